@@ -1,0 +1,1 @@
+"""The operator's command: a gRPC client of the collector."""

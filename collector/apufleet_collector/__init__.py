@@ -1,0 +1,1 @@
+"""The central service: API, dispatch and store."""

@@ -1,0 +1,256 @@
+"""What the three programs' command lines share.
+
+Every option can also be set as APUFLEET_<OPTION> or in a TOML file given by --config. A flag beats
+a variable, which beats the file. One file serves all of a program's commands.
+"""
+
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from apufleet import __version__
+from apufleet.errors import ApufleetError, InvalidInput, quoted, unknown
+from apufleet.names import parse_address
+from apufleet.quantities import parse_duration
+from apufleet.toml_files import read_toml
+
+_CONFIG = "apufleet.config"
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """An option type made from a function that reads text or raises InvalidInput."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self.name
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except InvalidInput as error:
+            self.fail(str(error), param, ctx)
+
+    def split_envvar_value(self, rv: str) -> Sequence[str]:
+        try:
+            return shlex.split(rv)
+        except ValueError as error:
+            self.fail(f"{quoted(rv)}: {str(error).lower()}")
+
+
+def parse_pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise InvalidInput(f"{quoted(text)} is not of the form KEY=VALUE")
+    return key.strip(), value.strip()
+
+
+def as_mapping(pairs: Sequence[tuple[str, str]], option: str) -> dict[str, str]:
+    """The values of a repeated K=V option. One key with two values is refused."""
+    mapping: dict[str, str] = {}
+    for key, value in pairs:
+        if mapping.setdefault(key, value) != value:
+            raise InvalidInput(
+                f"{option} gives {key} twice: {quoted(mapping[key])} and {quoted(value)}"
+            )
+    return mapping
+
+
+DURATION = Parsed("DURATION", parse_duration)
+PAIR = Parsed("K=V", parse_pair)
+
+
+def address_type(default_port: int, metavar: str = "HOST:PORT") -> Parsed:
+    return Parsed(metavar, lambda text: parse_address(text, default_port))
+
+
+class UserPath(click.Path):
+    """A path that may start with ~. In a config file, it is relative to that file."""
+
+    def __init__(self, **kinds: Any) -> None:
+        super().__init__(path_type=Path, **kinds)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)
+
+
+class ProgramPath(UserPath):
+    """As UserPath, except that a bare name such as python3 is left to be found on PATH."""
+
+
+def anchored(text: str, config: Path) -> str:
+    """A path from a config file, as seen from any directory."""
+    return str(config.absolute().parent / os.path.expanduser(text))
+
+
+def default_state_dir(program: str) -> Path:
+    base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(base, "apufleet", program)
+
+
+def config_file() -> tuple[Path, dict[str, Any]] | None:
+    """The running command's config file and its contents, for tables that are not options."""
+    config: tuple[Path, dict[str, Any]] | None = click.get_current_context().meta.get(_CONFIG)
+    return config
+
+
+class Command(click.Command):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params.append(
+            click.Option(
+                ["--config"],
+                type=UserPath(dir_okay=False),
+                is_eager=True,
+                expose_value=False,
+                callback=self._load_config,
+                help="A TOML file that sets any of these options.",
+            )
+        )
+        for key, option in _options(self).items():
+            option.envvar = f"APUFLEET_{key.upper()}"
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for argument in args:
+            if any("\ud800" <= character <= "\udfff" for character in argument):
+                raise InvalidInput(f"argument {quoted(argument)} is not valid UTF-8")
+        return super().parse_args(ctx, args)
+
+    def _load_config(self, ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
+        if path is None or ctx.resilient_parsing:
+            return
+        table = read_toml(path)
+        ctx.meta[_CONFIG] = (path, table)
+        program = ctx.find_root().command
+        tables = program.tables if isinstance(program, Program) else ()
+        known = {key for command in _commands(program) for key in _options(command)} - {"config"}
+        options = _options(self)
+        defaults: dict[str, Any] = {}
+        for written, value in table.items():
+            key = written.replace("-", "_")
+            if key in tables:
+                continue
+            if key not in known and key.removesuffix("s") in known:
+                key = key.removesuffix("s")
+            if key not in known:
+                raise InvalidInput(f"{path}: {unknown('key', written, [*known, *tables])}")
+            if (option := options.get(key)) and option.name:
+                if option.name in defaults:
+                    raise InvalidInput(f"{path}: {written}: sets {key} a second time")
+                try:
+                    defaults[option.name] = _as_typed(value, option, path)
+                    option.type_cast_value(ctx, defaults[option.name])
+                except (InvalidInput, click.BadParameter) as error:
+                    raise InvalidInput(f"{path}: {written}: {error}") from None
+        ctx.default_map = defaults
+
+
+class Group(click.Group):
+    command_class = Command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Let a command's options come before its name too, as in `apufleet --insecure hosts`."""
+        options = {
+            flag: option
+            for command in _commands(self)
+            for option in _options(command).values()
+            for flag in option.opts
+        }
+        at = 0
+        while at < len(args) and (option := options.get(args[at].partition("=")[0])):
+            at += 1 if option.is_flag or "=" in args[at] else 2
+        if 0 < at < len(args):
+            args = [args[at], *args[:at], *args[at + 1 :]]
+        return super().parse_args(ctx, args)
+
+
+class Program(Group):
+    """A program's root command. `tables` are the keys of its config that are not options."""
+
+    def __init__(self, *args: Any, tables: Sequence[str] = (), **kwargs: Any) -> None:
+        kwargs["context_settings"] = {
+            "help_option_names": ["-h", "--help"],
+            "max_content_width": 100,
+        }
+        super().__init__(*args, **kwargs)
+        self.tables = tuple(tables)
+        click.version_option(__version__, prog_name=self.name, message="%(prog)s %(version)s")(self)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # Left to click, an interrupt or a closed pipe would exit with 1, which means "fail".
+        try:
+            return super().invoke(ctx)
+        except ApufleetError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(128 + signal.SIGPIPE)
+
+
+def _commands(command: click.Command) -> Iterator[click.Command]:
+    if isinstance(command, click.Group):
+        for child in command.commands.values():
+            yield from _commands(child)
+    else:
+        yield command
+
+
+def _options(command: click.Command) -> dict[str, click.Option]:
+    """By config key: --state-dir is state_dir."""
+    return {
+        max(option.opts, key=len).lstrip("-").replace("-", "_"): option
+        for option in command.params
+        if isinstance(option, click.Option)
+    }
+
+
+def _as_typed(value: object, option: click.Option, config: Path) -> str | list[str]:
+    """A TOML value as it would be typed on the command line."""
+    if option.multiple:
+        if isinstance(value, dict):
+            return _pairs(value)
+        items = value if isinstance(value, list) else [value]
+        return [",".join(_pairs(item)) if isinstance(item, dict) else _text(item) for item in items]
+    if isinstance(value, bool) and not option.is_flag:
+        raise InvalidInput("expected a value, not true or false")
+    if isinstance(value, list) and not isinstance(option.type, Parsed):
+        raise InvalidInput("expected one value, not a list")
+    text = _text(value)
+    bare_program = isinstance(option.type, ProgramPath) and "/" not in text
+    if isinstance(option.type, UserPath) and not bare_program:
+        return anchored(text, config)
+    return text
+
+
+def _pairs(table: dict[str, object], prefix: str = "") -> list[str]:
+    # TOML reads the unquoted key matmul.sizes as a table within a table.
+    return [
+        pair
+        for key, item in table.items()
+        for pair in (
+            _pairs(item, f"{prefix}{key}.")
+            if isinstance(item, dict)
+            else [f"{prefix}{key}={_text(item)}"]
+        )
+    ]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        raise InvalidInput("expected a value, not a table")
+    if isinstance(value, list):
+        return ",".join(map(_text, value))
+    if "\0" in str(value):
+        raise InvalidInput("has a NUL character")
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,163 @@
+"""A JobSpec checked against what a host can run, and unfolded into steps.
+
+The collector does this at submission and the agent again on its own catalogue, so a local run and
+a submitted job accept exactly the same things.
+"""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from apufleet.errors import InvalidInput, quoted, unknown
+from apufleet.parameters import Value, check_params, values_for
+from apufleet.quantities import format_duration
+from apufleet.v1.check_pb2 import Catalogue, Check
+from apufleet.v1.host_pb2 import Runtime
+from apufleet.v1.job_pb2 import JobSpec
+
+DEFAULT_TIMEOUT = 600
+MIN_TIMEOUT = 1
+MAX_TIMEOUT = 7 * 86400
+# For starting a worker and importing torch, which takes a minute from a cold disk.
+START_ALLOWANCE = 120
+MAX_VARIANTS = 16
+MAX_DEVICES = 16
+MAX_PATTERNS = 256
+MAX_PATTERN_LENGTH = 256
+MAX_VARIABLE_LENGTH = 256
+
+
+@dataclass(frozen=True)
+class Step:
+    """One check on one device under one variant. The timeout bounds each step."""
+
+    check: str
+    brief: bool
+    device: str
+    variant: str
+    env: Mapping[str, str]
+    params: Mapping[str, Value]
+
+
+def resolve(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) -> JobSpec:
+    """A copy with runtime, devices, seed and timeout filled in, or else InvalidInput."""
+    check_params(spec.params, [check for check, _ in _select(spec.checks, catalogue)])
+    _check_variants(spec, catalogue)
+    _check_patterns(spec.cases)
+    runtime = _runtime(spec.runtime, runtimes)
+    resolved = JobSpec()
+    resolved.CopyFrom(spec)
+    resolved.runtime = runtime.name
+    resolved.devices[:] = parse_devices(",".join(spec.devices) or runtime.device)
+    if not spec.HasField("seed"):
+        resolved.seed = secrets.randbits(31)
+    if not spec.HasField("timeout"):
+        resolved.timeout.FromSeconds(DEFAULT_TIMEOUT)
+    if not MIN_TIMEOUT <= timeout_seconds(resolved) <= MAX_TIMEOUT:
+        raise InvalidInput(
+            f"the timeout must be from {format_duration(MIN_TIMEOUT)} "
+            f"to {format_duration(MAX_TIMEOUT)}"
+        )
+    return resolved
+
+
+def steps(spec: JobSpec, catalogue: Catalogue) -> list[Step]:
+    """The work of a resolved spec, in the order in which it runs."""
+    variants = [dict(variant.env) for variant in spec.variants] or [{}]
+    return [
+        Step(
+            check=check.name,
+            brief=brief,
+            device=device,
+            variant=variant_name(variant) if spec.variants else "",
+            env={**spec.env, **variant},
+            params=values_for(check, spec.params, device),
+        )
+        for variant in variants
+        for check, brief in _select(spec.checks, catalogue)
+        for device in spec.devices
+    ]
+
+
+def timeout_seconds(spec: JobSpec) -> float:
+    return spec.timeout.ToNanoseconds() / 1e9
+
+
+def time_limit(spec: JobSpec, catalogue: Catalogue) -> float:
+    """Seconds within which an attempt ends, even if each step needs a new worker and times out."""
+    return (len(steps(spec, catalogue)) + 1) * (timeout_seconds(spec) + START_ALLOWANCE)
+
+
+def variant_name(env: Mapping[str, str]) -> str:
+    return ",".join(f"{key}={value}" for key, value in sorted(env.items())) or "default"
+
+
+def parse_devices(text: str) -> list[str]:
+    """Read a list such as "gpu:1,cpu"."""
+    devices = list(dict.fromkeys(item.strip().lower() for item in text.split(",")))
+    for device in devices:
+        if not re.fullmatch(r"cpu|gpu(:(0|[1-9][0-9]?))?", device):
+            raise InvalidInput(f"unknown device {quoted(device)}; choose from gpu, gpu:N, cpu")
+    if len(devices) > MAX_DEVICES:
+        raise InvalidInput(f"a job can name at most {MAX_DEVICES} devices")
+    # Plain "gpu" already covers each GPU.
+    return [device for device in devices if not ("gpu" in devices and ":" in device)]
+
+
+def _select(names: Sequence[str], catalogue: Catalogue) -> list[tuple[Check, bool]]:
+    """The named checks in the catalogue's order, each with whether a few cases will do."""
+    if not names:
+        raise InvalidInput("name at least one check or suite")
+    checks = {check.name for check in catalogue.checks}
+    suites = {suite.name: suite for suite in catalogue.suites}
+    brief: dict[str, bool] = {}
+    for name in names:
+        if name in checks:
+            brief[name] = False
+        elif name in suites:
+            for member in suites[name].checks:
+                brief[member] = brief.get(member, True) and suites[name].brief
+        else:
+            raise InvalidInput(unknown("check or suite", name, checks | suites.keys()))
+    return [(check, brief[check.name]) for check in catalogue.checks if check.name in brief]
+
+
+def _runtime(name: str, runtimes: Sequence[Runtime]) -> Runtime:
+    for runtime in runtimes:
+        if name in ("", runtime.name):
+            return runtime
+    raise InvalidInput(unknown("runtime", name, [runtime.name for runtime in runtimes]))
+
+
+def _check_variants(spec: JobSpec, catalogue: Catalogue) -> None:
+    if len(spec.variants) > MAX_VARIANTS:
+        raise InvalidInput(f"a job can have at most {MAX_VARIANTS} variants")
+    allowed = {variable.name: variable for variable in catalogue.variables}
+    for env in (spec.env, *(variant.env for variant in spec.variants)):
+        for name, value in env.items():
+            if name not in allowed:
+                raise InvalidInput(
+                    f"a job may set only the variables that `apufleet checks` lists: "
+                    f"{unknown('variable', name, allowed)}"
+                )
+            fits = len(value) <= MAX_VARIABLE_LENGTH and re.fullmatch(allowed[name].pattern, value)
+            if value and not fits:
+                raise InvalidInput(
+                    f"{name} cannot be {quoted(value)}; "
+                    f"it takes a value such as {allowed[name].example}"
+                )
+    names = [variant_name(variant.env) for variant in spec.variants]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InvalidInput(f"variant {repeated[0]} is given twice")
+
+
+def _check_patterns(patterns: Sequence[str]) -> None:
+    if len(patterns) > MAX_PATTERNS:
+        raise InvalidInput(f"a job can have at most {MAX_PATTERNS} case patterns")
+    for pattern in patterns:
+        if not 0 < len(pattern) <= MAX_PATTERN_LENGTH or not pattern.isprintable():
+            raise InvalidInput(
+                f"case pattern {quoted(pattern)} must have "
+                f"1 to {MAX_PATTERN_LENGTH} printable characters"
+            )

@@ -1,0 +1,141 @@
+"""Real collectors and agents, as processes on free loopback ports."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+from tests.support.programs import BIN
+from tests.support.waiting import wait_for
+
+
+def run(program, *arguments, env=None, timeout=150):
+    """Run one of the three commands to its end."""
+    return subprocess.run(
+        [BIN / program, *map(str, arguments)],
+        env={**os.environ, "COLUMNS": "160", **(env or {})},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+
+
+class Daemon:
+    program = ""
+
+    def __init__(self, directory, arguments, env=None):
+        directory.mkdir(parents=True, exist_ok=True)
+        self.state_dir = directory / "state"
+        self.log_path = directory / "log"
+        self.arguments = [*arguments, "--state-dir", self.state_dir]
+        self.env = env or {}
+        self.process = None
+
+    def start(self, *more):
+        with self.log_path.open("ab") as log:
+            self._log_start = log.tell()
+            self.process = subprocess.Popen(
+                [BIN / self.program, "serve", *map(str, [*self.arguments, *more])],
+                env={**os.environ, **self.env},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    @property
+    def log(self):
+        """What it has logged since it last started."""
+        return self.log_path.read_bytes()[self._log_start :].decode(errors="replace")
+
+    def wait_for_log(self, pattern):
+        def logged():
+            ended = self.process.poll() is not None
+            match = re.search(pattern, self.log)
+            assert match or not ended, f"{self.program} exited:\n{self.log}"
+            return match
+
+        return wait_for(logged, f"{self.program} to log {pattern!r}")
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process.poll() is None:
+            self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def metrics(self):
+        with urllib.request.urlopen(f"http://{self.http}/metrics", timeout=10) as response:
+            return response.read().decode()
+
+
+class Collector(Daemon):
+    program = "apufleet-collector"
+    address = "127.0.0.1:0"
+
+    def start(self, *more):
+        """A restart keeps the gRPC port, so that agents find it again."""
+        super().start("--insecure", "--listen", self.address, "--http", "127.0.0.1:0", *more)
+        self.address = self.wait_for_log(r"serving gRPC on (\S+)")[1]
+        self.http = self.wait_for_log(r"serving metrics on http://([^/\s]+)")[1]
+
+    def client(self):
+        from apufleet import Client
+
+        return Client(self.address, insecure=True)
+
+    def cli(self, *arguments, **options):
+        return run("apufleet", *arguments, "--collector", self.address, "--insecure", **options)
+
+
+class Agent(Daemon):
+    program = "apufleet-agent"
+
+    def start(self, *more):
+        super().start("--listen", "127.0.0.1:0", *more)
+        self.http = self.wait_for_log(r"serving metrics on http://([^/\s]+)")[1]
+
+
+class Fleet:
+    def __init__(self, directory):
+        self.directory = directory
+        self.daemons = []
+
+    def collector(self, *arguments, name="collector"):
+        return self._start(Collector(self.directory / name, arguments))
+
+    def agent(self, name, collector, *arguments, root=None, python=sys.executable, env=None):
+        """An agent on the CPU, connected unless `collector` is None. It reads an empty root."""
+        if root is None:
+            root = self.directory / "empty-root"
+            root.mkdir(exist_ok=True)
+        link = ["--collector", collector.address, "--insecure"] if collector else []
+        runtime = ["--python", python, "--device", "cpu"] if python else []
+        arguments = ["--name", name, "--root", root, *link, *runtime, *arguments]
+        agent = self._start(Agent(self.directory / name, arguments, env))
+        if collector:
+            agent.wait_for_log("connected to")
+        return agent
+
+    def _start(self, daemon):
+        self.daemons.append(daemon)
+        daemon.start()
+        return daemon
+
+    def close(self):
+        for daemon in reversed(self.daemons):
+            daemon.kill()
+            # pytest shows this only for a test that failed.
+            print(f"--- {daemon.log_path}\n{daemon.log_path.read_text(errors='replace')}")
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    fleet = Fleet(tmp_path)
+    yield fleet
+    fleet.close()
