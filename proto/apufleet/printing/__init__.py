@@ -1,0 +1,1 @@
+"""Results for people and for programs, shared by `apufleet` and `apufleet-agent run`."""

@@ -1,0 +1,91 @@
+"""One job and its results, for people."""
+
+from collections.abc import Mapping
+
+from apufleet import verdicts
+from apufleet.printing import words
+from apufleet.printing.cases import TROUBLE, print_in_full, print_tables
+from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
+from apufleet.quantities import format_duration
+from apufleet.v1 import job_pb2
+from apufleet.v1.job_pb2 import Job
+
+
+def print_job(job: Job, *, verbose: bool = False) -> None:
+    """Print to stdout. `verbose` adds every case, all details and the whole fingerprint."""
+    _print_header(job)
+    usual = (job_pb2.ATTEMPT_OUTCOME_COMPLETED, job_pb2.ATTEMPT_OUTCOME_UNSPECIFIED)
+    if len(job.attempts) > 1 or any(each.outcome not in usual for each in job.attempts):
+        _print_attempts(job)
+    if verbose and job.attempts:
+        latest = job.attempts[-1]
+        _print_facts(f"fingerprint {latest.fingerprint.digest}", latest.fingerprint.components)
+        for environment in latest.environments:
+            _print_facts(f"worker's variables {environment.variant}", environment.variables)
+    print_tables(job.cases, verbose=verbose)
+    for case in job.cases:
+        if case.verdict in TROUBLE or (verbose and (case.details or "\n" in case.message)):
+            print_in_full(case)
+    if job.superseded_cases:
+        print_line()
+        earlier = words.tally(verdicts.tally(case.verdict for case in job.superseded_cases))
+        print_text(f"Not counted, since the stack changed and the job started again: {earlier}")
+        if verbose:
+            print_tables(job.superseded_cases, verbose=True)
+    if job.cases:
+        _print_total(job)
+
+
+def _print_header(job: Job) -> None:
+    spec, verdict = job.spec, words.verdict(job.verdict)
+    title = " ".join(filter(None, ["Job", job.id, job.host and f"on {job.host}"]))
+    print_line(Styled(title, "bold"), f": {words.state(job)}", ", " * bool(verdict.text), verdict)
+    seed = f", seed {spec.seed}" if spec.HasField("seed") else ""
+    waiting = job.state == job_pb2.JOB_STATE_QUEUED and job.HasField("deadline")
+    facts = {
+        "reason": job.reason,
+        "now": words.activity(job) if job.progress.check and not job.HasField("ended_at") else "",
+        "checks": " ".join(spec.checks),
+        "runtime": f"{spec.runtime}, device {','.join(spec.devices)}{seed}",
+        "params": words.pairs(spec.params),
+        "cases": " ".join(spec.cases),
+        "env": words.pairs(spec.env),
+        "stack": words.stack(job.attempts[-1].fingerprint.components) if job.attempts else "",
+        "created": words.moment(job.created_at) if job.HasField("created_at") else "",
+        "expires": words.moment(job.deadline) if waiting else "",
+    }
+    print_table(([Styled(key, "dim"), text] for key, text in facts.items() if text), indent=2)
+
+
+def _print_attempts(job: Job) -> None:
+    print_line()
+    print_line(Styled("attempts", "bold"))
+    rows: list[list[Cell]] = [
+        [
+            str(attempt.number),
+            words.outcome(attempt),
+            format_duration(attempt.seconds) if attempt.seconds else "",
+            attempt.reason,
+        ]
+        for attempt in job.attempts
+    ]
+    print_table(rows, indent=2)
+
+
+def _print_facts(title: str, facts: Mapping[str, str]) -> None:
+    if facts:
+        print_line()
+        print_line(Styled(title.strip(), "bold"))
+        print_table(([Styled(key, "dim"), value] for key, value in sorted(facts.items())), indent=2)
+
+
+def _print_total(job: Job) -> None:
+    verdict = words.verdict(job.verdict)
+    total = words.tally(verdicts.tally(case.verdict for case in job.cases))
+    seconds = sum(attempt.seconds for attempt in job.attempts)
+    print_line()
+    print_line(
+        Styled(verdict.text.upper() or "So far", verdict.style),
+        f": {total}",
+        f" in {format_duration(seconds)}" if seconds else "",
+    )

@@ -1,0 +1,115 @@
+"""The progress of jobs, on stderr: live on a terminal, and a few plain lines anywhere else."""
+
+import heapq
+import os
+import sys
+import time
+from typing import TYPE_CHECKING, Self
+
+from apufleet.printing import words
+from apufleet.printing.terminal import Cell, Styled, print_line, safe, width
+from apufleet.v1 import job_pb2
+from apufleet.v1.job_pb2 import Job
+from apufleet.verdicts import FINAL_STATES
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+    from rich.live import Live
+
+# A log of more jobs than this gets a count now and then, not a line for each change.
+_FEW_JOBS = 10
+_SECONDS_BETWEEN_COUNTS = 10
+_MOST_ROWS = 20
+_BAR = 16
+
+
+class ProgressView:
+    """Use as a context manager, and call `update` with each new state of any job."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[str, Job] = {}
+        self._said: dict[str, tuple[str, str]] = {}
+        self._started = self._counted = time.monotonic()
+        self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+            from rich.console import Console
+            from rich.live import Live
+
+            self._live = Live(
+                console=Console(stderr=True, markup=False, emoji=False, highlight=False),
+                get_renderable=self._render,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def update(self, job: Job) -> None:
+        # The live view reads from another thread, and the caller may go on changing its job.
+        kept = Job(id=job.id, host=job.host, state=job.state, verdict=job.verdict)
+        kept.MergeFrom(Job(reason=job.reason, tally=job.tally, progress=job.progress))
+        self._jobs[job.id] = kept
+        if not self._live:
+            self._log(kept)
+
+    def _log(self, job: Job) -> None:
+        if len(self._jobs) > _FEW_JOBS:
+            if time.monotonic() - self._counted >= _SECONDS_BETWEEN_COUNTS:
+                self._counted = time.monotonic()
+                print_line(words.standings(self._jobs.values()), err=True)
+            return
+        alone = len(self._jobs) == 1
+        activity = words.activity(job) if alone or job.state != job_pb2.JOB_STATE_RUNNING else ""
+        news = (words.standing(job).text, activity)
+        if self._said.get(job.id) != news:
+            self._said[job.id] = news
+            print_line(f"{job.host}: " * bool(job.host), ", ".join(filter(None, news)), err=True)
+
+    def _render(self) -> "RenderableType":
+        from rich.console import Group
+        from rich.text import Text
+
+        jobs = list(self._jobs.values())
+        room = max(min(_MOST_ROWS, self._live.console.height - 3), 1) if self._live else 1
+        shown = jobs if len(jobs) <= room else heapq.nsmallest(room, jobs, key=_urgency)
+        host_width = max((width(job.host) for job in shown), default=0)
+        rows = [_row(job, host_width) for job in shown]
+        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+        total = words.standings(jobs) if len(jobs) > 1 else ""
+        if len(jobs) == 1:
+            total = words.tally(jobs[0].progress.tally)
+        rows.append([Styled(f"{minutes}:{seconds:02}  {total}", "dim")])
+        return Group(
+            *(
+                Text.assemble(
+                    *(safe(cell) if isinstance(cell, str) else cell for cell in row),
+                    no_wrap=True,
+                    overflow="ellipsis",
+                )
+                for row in rows
+            )
+        )
+
+
+def _urgency(job: Job) -> tuple[bool, bool]:
+    return job.state in FINAL_STATES, job.state != job_pb2.JOB_STATE_RUNNING
+
+
+def _row(job: Job, host_width: int) -> list[Cell]:
+    standing, progress = words.standing(job), job.progress
+    row: list[Cell] = [job.host + " " * (host_width - width(job.host) + 2 * bool(host_width))]
+    if job.state != job_pb2.JOB_STATE_RUNNING or not progress.steps:
+        return [*row, standing._replace(text=f"{standing.text:<9}"), " " + words.activity(job)]
+    in_step = progress.cases_done / progress.cases if progress.cases else 0
+    filled = round(_BAR * min((progress.steps_done + in_step) / progress.steps, 1))
+    full, empty = "━─" if "utf" in (sys.stderr.encoding or "").lower() else "#-"
+    row += [Styled(full * filled, "cyan"), Styled(empty * (_BAR - filled), "dim")]
+    if progress.tally.failed:
+        row.append(Styled(f" {progress.tally.failed} failed", "red"))
+    return [*row, f" {progress.device} {progress.case_id or progress.check}"]

@@ -1,0 +1,94 @@
+"""The parts of a job, each as a few words."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from apufleet.printing.terminal import Styled
+from apufleet.quantities import format_duration
+from apufleet.v1 import job_pb2
+from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Job, JobState
+from apufleet.v1.result_pb2 import Tally, Verdict
+from apufleet.verdicts import verdict_name
+
+_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "magenta", "skip": "dim"}
+_STACK = ("torch", "hip", "rocm", "cuda", "python", "kernel")
+_STANDINGS = ("pass", "warn", "fail", "error", "cancelled", "expired", "running", "queued")
+
+
+def verdict(value: Verdict.ValueType) -> Styled:
+    name = verdict_name(value)
+    return Styled(name, _COLOURS.get(name, ""))
+
+
+def state(job: Job) -> str:
+    if job.state not in JobState.values():
+        return "unknown"
+    return JobState.Name(job.state).removeprefix("JOB_STATE_").lower()
+
+
+def standing(job: Job) -> Styled:
+    """The verdict of a finished job, and the state of any other."""
+    return verdict(job.verdict) if job.state == job_pb2.JOB_STATE_FINISHED else Styled(state(job))
+
+
+def standings(jobs: Iterable[Job]) -> str:
+    """Such as "12 jobs: 9 pass, 1 fail, 2 running"."""
+    count = Counter(standing(job).text for job in jobs)
+    parts = [f"{count[name]} {name}" for name in _STANDINGS if count[name]]
+    return f"{counted(count.total(), 'job')}: {', '.join(parts)}"
+
+
+def outcome(attempt: Attempt) -> str:
+    if attempt.outcome not in AttemptOutcome.values():
+        return "unknown"
+    name = AttemptOutcome.Name(attempt.outcome).removeprefix("ATTEMPT_OUTCOME_")
+    return name.lower().replace("_", " ") if attempt.outcome else "running"
+
+
+def tally(counts: Tally) -> str:
+    parts = {
+        "passed": counts.passed,
+        "warned": counts.warned,
+        "failed": counts.failed,
+        "not tested": counts.errored,
+        "skipped": counts.skipped,
+    }
+    return ", ".join(f"{count} {word}" for word, count in parts.items() if count)
+
+
+def activity(job: Job) -> str:
+    """What a job is doing, or why it stands as it does."""
+    progress = job.progress
+    if job.state != job_pb2.JOB_STATE_RUNNING:
+        return job.reason or tally(job.tally)
+    if not progress.check:
+        return job.reason or "starting"
+    step = min(progress.steps_done + 1, progress.steps)
+    return f"{progress.check} on {progress.device} ({step} of {progress.steps})"
+
+
+def stack(components: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {components[name]}" for name in _STACK if components.get(name))
+
+
+def pairs(values: Mapping[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in sorted(values.items()))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def moment(when: Timestamp) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(when.seconds))
+
+
+def age(when: Timestamp) -> str:
+    """In the largest unit alone, such as "5m ago"."""
+    seconds = round(time.time() - when.seconds)
+    if seconds < 60:
+        return f"{max(seconds, 0)}s ago"
+    return f"{format_duration(seconds).split()[0]} ago"

@@ -1,0 +1,85 @@
+"""From the plain Python values that Client takes to the fields of the API's requests."""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from google.protobuf.duration_pb2 import Duration
+
+from apufleet.errors import InvalidInput, unknown
+from apufleet.quantities import MAX_SECONDS, parse_duration
+from apufleet.v1.job_pb2 import JobSpec, Variant
+
+Names = str | Iterable[str]
+# Seconds, or text such as "5m".
+Time = float | str | timedelta
+
+
+class SpecFields(TypedDict, total=False):
+    """The fields of a JobSpec. A parameter's value may be a number or a list."""
+
+    runtime: str
+    devices: Names
+    params: Mapping[str, object]
+    cases: Names
+    env: Mapping[str, object]
+    variants: Iterable[Mapping[str, object]]
+    seed: int | None
+    timeout: Time | None
+
+
+def build_spec(checks: Names | JobSpec, fields: SpecFields) -> JobSpec:
+    for name in fields.keys() - SpecFields.__optional_keys__:
+        raise TypeError(f"submit() got an unexpected keyword argument {name!r}")
+    if isinstance(checks, JobSpec):
+        if fields:
+            raise TypeError(f"give {', '.join(fields)} in the JobSpec, not beside it")
+        return checks
+    seed = fields.get("seed")
+    if seed is not None and not 0 <= seed < 2**32:
+        raise InvalidInput(f"the seed must be from 0 to {2**32 - 1}")
+    spec = JobSpec(
+        checks=listed(checks),
+        runtime=fields.get("runtime", ""),
+        devices=listed(fields.get("devices", ())),
+        params=_as_text(fields.get("params", {})),
+        cases=listed(fields.get("cases", ())),
+        env=_as_text(fields.get("env", {})),
+        variants=[Variant(env=_as_text(env)) for env in fields.get("variants", ())],
+        seed=seed,
+    )
+    if (timeout := fields.get("timeout")) is not None:
+        set_duration(spec.timeout, timeout)
+    return spec
+
+
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def set_duration(field: Duration, time: Time) -> None:
+    if isinstance(time, timedelta):
+        time = time.total_seconds()
+    seconds = parse_duration(time) if isinstance(time, str) else time
+    if not 0 <= seconds <= MAX_SECONDS:
+        raise InvalidInput(f"{seconds} s is not a length of time from 0 to ten years")
+    field.FromNanoseconds(round(seconds * 1e9))
+
+
+def numbered(
+    kind: str, values: str | Iterable[str | int], enum: Iterable[tuple[str, int]]
+) -> list[Any]:
+    """An enum's numbers, from numbers or from words such as "queued"."""
+    numbers = {name.rpartition("_")[2].lower(): number for name, number in enum if number}
+    given = [values] if isinstance(values, str) else list(values)
+    for value in given:
+        if isinstance(value, str) and value not in numbers:
+            raise InvalidInput(unknown(kind, value, numbers))
+    return [numbers[value] if isinstance(value, str) else value for value in given]
+
+
+def _as_text(values: Mapping[str, object]) -> dict[str, str]:
+    return {
+        key: ",".join(map(str, value)) if isinstance(value, list | tuple | range) else str(value)
+        for key, value in values.items()
+    }
