@@ -19,8 +19,8 @@ from apufleet.v1.job_pb2 import JobSpec
 DEFAULT_TIMEOUT = 600
 MIN_TIMEOUT = 1
 MAX_TIMEOUT = 7 * 86400
-# For starting a worker and importing torch, which takes a minute from a cold disk.
-START_ALLOWANCE = 120
+# For starting a worker and importing torch, which can take minutes from a cold disk.
+START_ALLOWANCE = 300
 MAX_VARIANTS = 16
 MAX_DEVICES = 16
 MAX_PATTERNS = 256
