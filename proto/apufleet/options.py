@@ -85,6 +85,11 @@ class UserPath(click.Path):
 class ProgramPath(UserPath):
     """As UserPath, except that a bare name such as python3 is left to be found on PATH."""
 
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = super().convert(value, param, ctx)
+        # Path would shorten ./python to a bare name.
+        return path.absolute() if "/" in str(value) else path
+
 
 def anchored(text: str, config: Path) -> str:
     """A path from a config file, as seen from any directory."""

@@ -1,0 +1,3 @@
+from apufleet_cli.main import main
+
+main(prog_name="apufleet")

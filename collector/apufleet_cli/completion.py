@@ -1,0 +1,61 @@
+"""Shell completion, which asks the collector for the names of checks, hosts and jobs."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import click
+from click.shell_completion import BashComplete, FishComplete, ZshComplete
+
+from apufleet.errors import ApufleetError
+from apufleet.options import Command
+from apufleet.printing.terminal import safe
+from apufleet_cli.connection import connect
+
+if TYPE_CHECKING:
+    from apufleet import Client
+
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+_SHELLS = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
+# Someone is waiting with a finger on the Tab key.
+_TIMEOUT = 2
+_RECENT_JOBS = 200
+
+
+@click.command(cls=Command)
+@click.argument("shell", type=click.Choice(list(_SHELLS)))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print the completion script for a shell.
+
+    \b
+    bash:  eval "$(apufleet completion bash)"     in ~/.bashrc
+    zsh:   eval "$(apufleet completion zsh)"      in ~/.zshrc
+    fish:  apufleet completion fish | source      in ~/.config/fish/config.fish
+    """
+    click.echo(
+        _SHELLS[shell](ctx.find_root().command, {}, "apufleet", "_APUFLEET_COMPLETE").source()
+    )
+
+
+def _from_collector(names: Callable[["Client"], Iterable[str]]) -> Completer:
+    def complete(ctx: click.Context, _: click.Parameter, typed: str) -> list[str]:
+        if not (address := ctx.params.get("collector")):
+            return []
+        try:
+            with connect(address, bool(ctx.params.get("insecure")), _TIMEOUT) as client:
+                return [safe(name) for name in names(client) if name.startswith(typed)]
+        except ApufleetError:
+            return []
+
+    return complete
+
+
+def _runnable(client: "Client") -> list[str]:
+    catalogue = client.checks()
+    return [check.name for check in catalogue.checks] + [suite.name for suite in catalogue.suites]
+
+
+check_names = _from_collector(_runnable)
+host_names = _from_collector(lambda client: (host.name for host in client.hosts()))
+job_ids = _from_collector(lambda client: (job.id for job in client.jobs(limit=_RECENT_JOBS)))

@@ -1,0 +1,89 @@
+"""The demo's fleet: a collector, an agent for this host, and agents that read made-up hosts."""
+
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from apufleet.errors import Unavailable
+from apufleet.names import (
+    AGENT_METRICS_PORT,
+    COLLECTOR_HTTP_PORT,
+    COLLECTOR_PORT,
+    Address,
+    parse_address,
+)
+from apufleet_cli.demo.daemons import Daemon, Daemons
+
+_LOOPBACK = "127.0.0.1"
+_ANY_PORT = f"{_LOOPBACK}:0"
+_SERVING = r"serving metrics on (http://[^/\s]+)"
+# Each with the options of the tree that it reads.
+_SIMULATED = {"sim-halo-1": (), "sim-halo-2": ("--carve-out", "96GiB", "--busy")}
+
+
+@dataclass(frozen=True)
+class Fleet:
+    address: Address
+    metrics: dict[str, str]
+    daemons: list[Daemon]
+
+
+def start_fleet(daemons: Daemons, python: str) -> Fleet:
+    """Return once every agent has connected."""
+    directory = daemons.directory
+
+    def serve(name: str, module: str, *options: object) -> Daemon:
+        state = directory / name.replace(" ", "-")
+        return daemons.start(name, module, "serve", "--insecure", "--state-dir", state, *options)
+
+    builders = {
+        name: daemons.start(
+            f"{name}-tree", "apufleet_agent.simulation", directory / "roots" / name, *options
+        )
+        for name, options in _SIMULATED.items()
+    }
+    collector = _on_default_ports(
+        lambda grpc, http: serve(
+            "collector", "apufleet_collector", "--listen", grpc, "--http", http
+        ),
+        COLLECTOR_PORT,
+        COLLECTOR_HTTP_PORT,
+    )
+    address = parse_address(collector.wait_for(r"serving gRPC on (\S+)")[1], COLLECTOR_PORT)
+    link = ("--collector", address, "--python", python)
+    agents = {}
+    for name, builder in builders.items():
+        if builder.process.wait():
+            raise builder.failure("could not be built")
+        made_up = ("--root", directory / "roots" / name, "--label", "simulated=true")
+        options = (*link, *made_up, "--name", name, "--device", "cpu", "--listen", _ANY_PORT)
+        agents[name] = serve(name, "apufleet_agent", *options)
+    own = _on_default_ports(
+        lambda http: serve("agent", "apufleet_agent", *link, "--listen", http), AGENT_METRICS_PORT
+    )
+    for agent in (own, *agents.values()):
+        agent.wait_for("connected to")
+    everyone = {"collector": collector, "this host": own, **agents}
+    metrics = {name: f"{each.wait_for(_SERVING)[1]}/metrics" for name, each in everyone.items()}
+    return Fleet(address, metrics, list(everyone.values()))
+
+
+def _on_default_ports(start: Callable[..., Daemon], *ports: int) -> Daemon:
+    """Start a daemon on these ports where they are free, and on any others where not."""
+    daemon = start(*(f"{_LOOPBACK}:{port}" if _is_free(port) else _ANY_PORT for port in ports))
+    try:
+        daemon.wait_for(_SERVING)
+    except Unavailable:
+        if daemon.process.poll() is None:
+            raise
+        # Someone may have taken a port since we looked. Any other cause shows again.
+        daemon = start(*[_ANY_PORT] * len(ports))
+    return daemon
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server((_LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,149 @@
+"""`apufleet jobs`, `show`, `watch` and `cancel`."""
+
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from apufleet.errors import Exit, InvalidInput
+from apufleet.options import Command
+from apufleet.printing import json_form, words
+from apufleet.printing.jobs import print_job
+from apufleet.printing.terminal import Cell, print_line, print_table, print_text
+from apufleet.v1.job_pb2 import JOB_STATE_RUNNING, Job
+from apufleet.verdicts import FINAL_STATES
+from apufleet_cli.completion import host_names, job_ids
+from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.results import verbose_option, wait_and_exit
+
+if TYPE_CHECKING:
+    from apufleet import Client
+
+_LIMIT = 50
+
+
+@click.command(cls=Command)
+@click.option("--host", metavar="NAME", shell_complete=host_names, help="Only this host's jobs.")
+@click.option(
+    "--state", multiple=True, metavar="S", help="queued, running, finished, cancelled or expired."
+)
+@click.option("--verdict", multiple=True, metavar="V", help="pass, warn, fail or error.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0, 10**9),
+    metavar="N",
+    default=_LIMIT,
+    help=f"The most jobs to list: {_LIMIT}. With 0, all of them.",
+)
+@json_option
+@with_client
+def jobs(
+    client: "Client",
+    host: str | None,
+    state: Sequence[str],
+    verdict: Sequence[str],
+    limit: int,
+    as_json: bool,
+) -> None:
+    """List jobs, newest first."""
+    if host:
+        # A misspelt host would otherwise look like one with no failures.
+        client.host(host)
+    found = list(
+        client.jobs(
+            host=host or "",
+            states=_split(state),
+            verdicts=_split(verdict),
+            limit=limit + 1 if limit else None,
+        )
+    )
+    shown = found[: limit or None]
+    if as_json:
+        click.echo(json_form.dumps(shown))
+    elif shown:
+        print_table(map(_row, shown), ["job", "host", "state", "verdict", "created", "checks", ""])
+    else:
+        print_text("No job matches." if host or state or verdict else "No jobs yet.")
+    if len(found) > len(shown):
+        print_line(f"These are the newest {limit}; --limit 0 lists all.", err=True)
+
+
+@click.command(cls=Command)
+@click.argument("job_id", metavar="ID", shell_complete=job_ids)
+@verbose_option
+@json_option
+@with_client
+def show(client: "Client", job_id: str, verbose: bool, as_json: bool) -> None:
+    """Show a job and its results. The start of its id is enough."""
+    job = client.job(job_id)
+    if as_json:
+        click.echo(json_form.dumps(job))
+    else:
+        print_job(job, verbose=verbose)
+
+
+@click.command(cls=Command)
+@click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=job_ids)
+@verbose_option
+@json_option
+@with_client
+def watch(client: "Client", ids: Sequence[str], verbose: bool, as_json: bool) -> None:
+    """Follow jobs to their end, and exit by their verdict.
+
+    With no ID, print a line for each change to any job, until interrupted.
+    """
+    if ids:
+        wait_and_exit(client, list(ids), as_json=as_json, verbose=verbose)
+    client.checks()  # Fails here, before the announcement, if the collector is out of reach.
+    print_line("Watching every job. Ctrl-C stops.", err=True)
+    said: dict[str, tuple[Cell, str]] = {}
+    for job in client.watch():
+        news = (words.standing(job), words.activity(job))
+        if as_json:
+            click.echo(json_form.dumps(job, indent=None))
+        elif said.get(job.id) != news:
+            print_line(f"{time.strftime('%T')}  {job.id}  {job.host}  ", news[0], f"  {news[1]}")
+        said[job.id] = news
+        if job.state in FINAL_STATES:
+            del said[job.id]
+
+
+@click.command(cls=Command)
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=job_ids)
+@json_option
+@with_client
+def cancel(client: "Client", ids: Sequence[str], as_json: bool) -> None:
+    """Cancel jobs. Their results so far are kept."""
+    cancelled = []
+    for job_id in ids:
+        try:
+            job = client.cancel(job_id)
+        except InvalidInput as error:
+            # One job that has just finished must not leave the others running.
+            print_line(f"Error: {error}", err=True)
+            continue
+        cancelled.append(job)
+        if not as_json:
+            print_line(f"Cancelled job {job.id} on {job.host}.")
+    if as_json and cancelled:
+        click.echo(json_form.dumps(cancelled if len(ids) > 1 else cancelled[0]))
+    if len(cancelled) < len(ids):
+        sys.exit(Exit.USAGE)
+
+
+def _split(values: Sequence[str]) -> list[str]:
+    return [word.strip().lower() for value in values for word in value.split(",")]
+
+
+def _row(job: Job) -> list[Cell]:
+    return [
+        job.id,
+        job.host,
+        words.state(job),
+        words.verdict(job.verdict),
+        words.age(job.created_at),
+        ",".join(job.spec.checks),
+        words.activity(job) if job.state == JOB_STATE_RUNNING else job.reason,
+    ]

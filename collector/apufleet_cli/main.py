@@ -1,0 +1,24 @@
+"""The `apufleet` command."""
+
+import click
+
+from apufleet.options import Program
+from apufleet_cli.checks import checks
+from apufleet_cli.completion import completion
+from apufleet_cli.demo.command import demo
+from apufleet_cli.hosts import hosts
+from apufleet_cli.jobs import cancel, jobs, show, watch
+from apufleet_cli.submit import submit
+
+
+@click.group(
+    "apufleet",
+    cls=Program,
+    commands=[hosts, checks, submit, jobs, show, watch, cancel, demo, completion],
+    epilog="Exit status: 0 pass or warn, 1 fail, 2 wrong usage, 3 could not test or connect.",
+)
+def main() -> None:
+    """Run checks on a fleet of Strix Halo hosts, and read the results.
+
+    Every option can also be set as APUFLEET_<OPTION>, or in a TOML file given by --config.
+    """

@@ -1,0 +1,75 @@
+"""`apufleet submit`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from apufleet.errors import InvalidInput
+from apufleet.job_options import job_options
+from apufleet.options import DURATION, PAIR, Command, as_mapping
+from apufleet.printing import json_form, words
+from apufleet.printing.terminal import print_line, print_table
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet_cli.completion import check_names, host_names
+from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.results import verbose_option, wait_and_exit
+
+if TYPE_CHECKING:
+    from apufleet import Client
+
+
+@click.command(cls=Command)
+@click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=check_names)
+@click.option(
+    "--host", metavar="NAME", multiple=True, shell_complete=host_names, help="Run on these hosts."
+)
+@click.option("--label", type=PAIR, multiple=True, help="Run on the hosts with all these labels.")
+@click.option("--all", "everywhere", is_flag=True, help="Run on every host, online or not.")
+@click.option("--now", is_flag=True, help="Run first, and regardless of other work on the host.")
+@click.option("--deadline", type=DURATION, help="Expire if still waiting after this long.")
+@click.option("--wait", is_flag=True, help="Show progress and results; exit by the verdict.")
+@click.option("--request-id", metavar="TEXT", help="A repeat with this id queues nothing new.")
+@job_options
+@verbose_option
+@json_option
+@with_client
+def submit(
+    client: "Client",
+    spec: JobSpec,
+    host: Sequence[str],
+    label: Sequence[tuple[str, str]],
+    everywhere: bool,
+    now: bool,
+    deadline: float | None,
+    wait: bool,
+    request_id: str | None,
+    verbose: bool,
+    as_json: bool,
+) -> None:
+    """Queue checks or suites, as one job on each chosen host.
+
+    \b
+    apufleet submit quick --all --wait
+    apufleet submit matmul --host halo-1 --param sizes=2048,4096
+    """
+    if sum(map(bool, (host, label, everywhere))) != 1:
+        raise InvalidInput("choose the hosts with exactly one of --host, --label and --all")
+    jobs = client.submit(
+        spec,
+        hosts=[name.strip() for names in host for name in names.split(",")],
+        labels=as_mapping(label, "--label"),
+        all=everywhere,
+        now=now,
+        deadline=deadline,
+        request_id=request_id or "",
+    )
+    if wait:
+        queued = f"job {jobs[0].id}" if len(jobs) == 1 else words.counted(len(jobs), "job")
+        print_line(f"Submitted {queued}.", err=True)
+        wait_and_exit(client, [job.id for job in jobs], as_json=as_json, verbose=verbose)
+    if as_json:
+        click.echo(json_form.dumps(jobs))
+    else:
+        rows = [[job.id, job.host, words.state(job), job.reason] for job in jobs]
+        print_table(rows, ["job", "host", "state", ""])
