@@ -1,0 +1,68 @@
+# Needs only Python 3.11+, git and make. Everything else goes into .venv.
+#
+#   make demo [PYTHON=PATH]   a small fleet on this machine; PATH is a Python that has torch
+#   make test [ARGS=...]      the tests, as in ARGS="tests/unit -k client"
+#   make lint                 ruff, mypy, import-linter, buf and the generated-code check
+#   make generate             the code that comes from the .proto files
+#   make lock [ARGS=...]      requirements-dev.txt, from pyproject.toml; ARGS=--upgrade
+#   make clean
+
+BIN := .venv/bin
+LOCK := requirements-dev.txt
+UV ?= .tools/uv/bin/uv
+# Many shells export a PYTHON for other purposes.
+NAMED_PYTHON := $(if $(filter command line,$(origin PYTHON)),$(PYTHON))
+
+.PHONY: help demo test lint generate lock clean torch
+
+help:
+	@sed -n '/^#/!q; s/^# \{0,1\}//p' Makefile
+
+demo: .venv/.base
+	@exec $(BIN)/apufleet demo --torch-env .venv $(if $(NAMED_PYTHON),--python "$(NAMED_PYTHON)")
+
+test: torch
+	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+# mypy reads torch's annotations.
+lint: torch
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint
+	$(BIN)/python scripts/generate_proto.py --check
+
+generate: .venv/.dev
+	$(BIN)/python scripts/generate_proto.py
+
+lock: $(filter .tools/%,$(UV))
+	$(UV) pip compile pyproject.toml --extra collector --extra postgres --group dev \
+		--universal --python-version 3.11 --custom-compile-command "make lock" \
+		--quiet --output-file $(LOCK) $(ARGS)
+
+clean:
+	rm -rf .venv .tools dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find agent collector proto scripts tests -name __pycache__ -prune -exec rm -rf {} +
+
+# Not in the lock, since the right build depends on the machine. One that is there is kept.
+torch: .venv/.dev
+	@$(BIN)/python -m apufleet_cli.demo.torches
+
+$(BIN)/pip:
+	@sh scripts/create_venv.sh .venv "$(NAMED_PYTHON)"
+
+.venv/.base: pyproject.toml $(LOCK) | $(BIN)/pip
+	@echo "Installing apufleet into .venv"
+	@$(BIN)/python -m pip install --quiet --constraint $(LOCK) hatchling editables
+	@$(BIN)/python -m pip install --quiet --constraint $(LOCK) --no-build-isolation -e ".[collector]"
+	@touch $@
+
+.venv/.dev: .venv/.base
+	@echo "Installing the development tools into .venv"
+	@$(BIN)/python -m pip install --quiet --requirement $(LOCK)
+	@touch $@
+
+.tools/uv/bin/uv:
+	@sh scripts/create_venv.sh .tools/uv
+	.tools/uv/bin/python -m pip install --quiet uv
