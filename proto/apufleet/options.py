@@ -124,9 +124,11 @@ class Command(click.Command):
             option.envvar = f"APUFLEET_{key.upper()}"
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        for argument in args:
-            if any("\ud800" <= character <= "\udfff" for character in argument):
-                raise InvalidInput(f"argument {quoted(argument)} is not valid UTF-8")
+        texts = [(f"argument {quoted(argument)}", argument) for argument in args]
+        texts += [(name, text) for name, text in os.environ.items() if name.startswith("APUFLEET_")]
+        for name, text in texts:
+            if any("\ud800" <= character <= "\udfff" for character in text):
+                raise InvalidInput(f"{name} is not valid UTF-8")
         return super().parse_args(ctx, args)
 
     def _load_config(self, ctx: click.Context, _: click.Parameter, path: Path | None) -> None:

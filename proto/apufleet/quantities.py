@@ -80,7 +80,7 @@ def format_quantity(value: float, unit: str) -> str:
         case "B":
             return format_size(value)
         case "1":
-            return f"{value * 100:.3g} %"
+            return f"{_digits(value * 100)} %"
         case "Cel":
             return f"{value:.3g} °C"
         case "":

@@ -1,0 +1,32 @@
+from apufleet.v1.job_pb2 import JOB_STATE_EXPIRED, JOB_STATE_FINISHED, Job
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
+from apufleet_cli.results import print_results
+
+
+def finished(host, verdict, cases=1):
+    cases = [{"check": "c", "id": f"c/{host}/{n}", "verdict": verdict} for n in range(cases)]
+    fields = {"state": JOB_STATE_FINISHED, "verdict": verdict, "attempts": [{}], "cases": cases}
+    return Job(id=f"id-{host}", host=host, **fields)
+
+
+def test_a_few_jobs_are_printed_in_full(capsys):
+    print_results([finished("a", VERDICT_PASS), finished("b", VERDICT_PASS)])
+    text = capsys.readouterr().out
+    assert "c/a/0" in text
+    assert "c/b/0" in text
+    assert text.endswith("2 jobs: 2 pass\n")
+
+
+def test_many_jobs_get_a_table_with_failures_and_absent_hosts(capsys):
+    jobs = [finished(f"good{n}", VERDICT_PASS) for n in range(5)]
+    jobs += [finished(f"broken{n}", VERDICT_ERROR) for n in range(12)]
+    jobs += [finished("bad", VERDICT_FAIL, cases=50)]
+    jobs += [Job(id="id-off", host="off", state=JOB_STATE_EXPIRED, verdict=VERDICT_ERROR)]
+    print_results(jobs)
+    text = capsys.readouterr().out
+    assert all(job.id in text for job in jobs)
+    assert "c/good0" not in text
+    assert "FAIL c/bad/0" in text
+    assert "For 47 more: apufleet show id-bad" in text
+    assert "3 more jobs" in text
+    assert text.endswith("Never ran on: off\n19 jobs: 5 pass, 1 fail, 12 error, 1 expired\n")
