@@ -5,4 +5,4 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 for name in [name for name in os.environ if name.startswith("APUFLEET_")]:
     del os.environ[name]
 
-pytest_plugins = ["tests.support.fleet"]
+pytest_plugins = ["tests.support.databases", "tests.support.fleet", "tests.support.scripted_agent"]

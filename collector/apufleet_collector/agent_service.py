@@ -1,0 +1,101 @@
+"""AgentService: admitting agents, and knowing which are attached to this collector."""
+
+import asyncio
+import logging
+import urllib.parse
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+from apufleet.errors import ApufleetError, Conflict, InvalidInput, Unavailable
+from apufleet.v1.agent_pb2 import AttemptKey, ConnectRequest, Hello
+from apufleet.v1.agent_pb2_grpc import AgentServiceServicer
+from apufleet_collector import screening
+from apufleet_collector.link import HEARTBEAT, Link
+from apufleet_collector.news import News
+from apufleet_collector.status_codes import Context, reported
+from apufleet_collector.store import dispatch
+from apufleet_collector.store.database import Database
+from apufleet_collector.store.presence import Replaced, Seat, Sighting
+
+Admission = tuple[Seat, list[AttemptKey]]
+
+log = logging.getLogger(__name__)
+
+
+class AgentService(AgentServiceServicer):
+    def __init__(self, database: Database, news: News) -> None:
+        self._database = database
+        self._news = news
+        # By host name.
+        self.links: dict[str, Link] = {}
+
+    async def Connect(  # type: ignore[override]
+        self, request_iterator: AsyncIterator[ConnectRequest], context: Context
+    ) -> None:
+        async with reported(context):
+            hello = await _read_hello(context)
+            address = _peer_address(context.peer())
+            seat, unwanted = await self._admit(hello, address)
+            link = Link(self._database, self._news, context, hello, seat)
+            self._attach(link)
+            log.info("%s connected from %s", link.name, address)
+            try:
+                await link.run(unwanted)
+            except ApufleetError as error:
+                log.info("ending the stream of %s: %s", link.name, error)
+                raise
+            finally:
+                if self.links.get(link.name) is link:
+                    del self.links[link.name]
+                    log.info("%s disconnected", link.name)
+                self._depart(seat, link.sighting(connected=False))
+
+    async def _admit(self, hello: Hello, address: str) -> Admission:
+        now = datetime.now(UTC)
+        admission = asyncio.create_task(self._database.write(dispatch.connect, hello, address, now))
+
+        def undo(task: asyncio.Task[Admission]) -> None:
+            if not task.cancelled() and not task.exception():
+                self._depart(task.result()[0], Sighting(now, False, None))
+
+        try:
+            return await asyncio.shield(admission)
+        except asyncio.CancelledError:
+            # The agent has gone, but the transaction that marks it as online goes on.
+            admission.add_done_callback(undo)
+            raise
+        except Conflict as error:
+            log.warning("refused an agent at %s: %s", address, error)
+            raise
+
+    def _attach(self, link: Link) -> None:
+        older, newer = self.links.get(link.name), link
+        if older and older.seat.epoch > link.seat.epoch:
+            older, newer = link, older
+        if older:
+            older.end(Replaced())
+        if self._news.stopping:
+            link.end(Unavailable("the collector is stopping"))
+        self.links[link.name] = newer
+        self._news.jobs_changed()
+
+    def _depart(self, seat: Seat, sighting: Sighting) -> None:
+        self._news.sightings[seat] = sighting
+        self._news.urgent.set()
+
+
+async def _read_hello(context: Context) -> Hello:
+    try:
+        async with asyncio.timeout(2 * HEARTBEAT):
+            first = await context.read()
+    except TimeoutError:
+        first = None
+    if not isinstance(first, ConnectRequest) or not first.HasField("hello"):
+        raise InvalidInput("a stream must open with Hello")
+    screening.check_hello(first.hello)
+    return first.hello
+
+
+def _peer_address(peer: str) -> str:
+    """The address in gRPC's "ipv4:127.0.0.1:4000" or "ipv6:%5B::1%5D:4000"."""
+    return urllib.parse.unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")

@@ -1,0 +1,109 @@
+"""FleetService: the operators' calls, each one transaction of the store."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from grpc import StatusCode
+
+from apufleet.errors import Unavailable
+from apufleet.v1 import fleet_pb2 as api
+from apufleet.v1.agent_pb2 import AttemptKey
+from apufleet.v1.fleet_pb2_grpc import FleetServiceServicer
+from apufleet_collector.link import Link
+from apufleet_collector.news import News
+from apufleet_collector.screening import check_request
+from apufleet_collector.status_codes import Context, reported
+from apufleet_collector.store import hosts, jobs, settling, submissions
+from apufleet_collector.store.database import Database
+
+# A watch rests this many times as long as its last look took, so that one of thousands of
+# jobs cannot take over the collector. The cap is in seconds.
+_WATCH_REST = 4
+_MAX_WATCH_REST = 1.0
+
+
+class FleetService(FleetServiceServicer):
+    def __init__(self, database: Database, news: News, links: Mapping[str, Link]) -> None:
+        self._database = database
+        self._news = news
+        self._links = links
+
+    async def ListHosts(
+        self, request: api.ListHostsRequest, context: Context
+    ) -> api.ListHostsResponse:
+        async with reported(context):
+            check_request(request)
+            return await self._database.read(hosts.page, request, datetime.now(UTC))
+
+    async def GetHost(self, request: api.GetHostRequest, context: Context) -> api.GetHostResponse:
+        async with reported(context):
+            check_request(request)
+            host = await self._database.read(hosts.get, request.name, datetime.now(UTC))
+            return api.GetHostResponse(host=host)
+
+    async def ListChecks(
+        self, request: api.ListChecksRequest, context: Context
+    ) -> api.ListChecksResponse:
+        async with reported(context):
+            check_request(request)
+            catalogue = await self._database.read(hosts.checks, request.host)
+            return api.ListChecksResponse(catalogue=catalogue)
+
+    async def SubmitJobs(
+        self, request: api.SubmitJobsRequest, context: Context
+    ) -> api.SubmitJobsResponse:
+        async with reported(context):
+            check_request(request)
+            queued = await self._database.write(submissions.submit, request, datetime.now(UTC))
+            for job in queued:
+                if link := self._links.get(job.host):
+                    link.wake()
+            self._news.jobs_changed()
+            return api.SubmitJobsResponse(jobs=queued)
+
+    async def GetJob(self, request: api.GetJobRequest, context: Context) -> api.GetJobResponse:
+        async with reported(context):
+            check_request(request)
+            job = await self._database.read(jobs.get, request.id, datetime.now(UTC))
+            return api.GetJobResponse(job=job)
+
+    async def ListJobs(
+        self, request: api.ListJobsRequest, context: Context
+    ) -> api.ListJobsResponse:
+        async with reported(context):
+            check_request(request)
+            return await self._database.read(jobs.page, request, datetime.now(UTC))
+
+    async def WatchJobs(  # type: ignore[override]
+        self, request: api.WatchJobsRequest, context: Context
+    ) -> None:
+        async with reported(context):
+            check_request(request)
+            watch = await self._database.read(jobs.start_watch, request.ids)
+            # Tells a client that its watch is in place, even while there is nothing to send.
+            await context.send_initial_metadata(())
+            while not self._news.stopping:
+                change, began = self._news.next_change, time.monotonic()
+                changed, watch = await self._database.read(jobs.changes, watch, datetime.now(UTC))
+                rest = min(_WATCH_REST * (time.monotonic() - began), _MAX_WATCH_REST)
+                for job in changed:
+                    await context.write(api.WatchJobsResponse(job=job))
+                if watch.over:
+                    return
+                await asyncio.sleep(rest)
+                await change.wait()
+            raise Unavailable("the collector is stopping")
+
+    async def CancelJob(
+        self, request: api.CancelJobRequest, context: Context
+    ) -> api.CancelJobResponse:
+        async with reported(context, conflict=StatusCode.FAILED_PRECONDITION):
+            check_request(request)
+            job = await self._database.write(settling.cancel, request.id, datetime.now(UTC))
+            link = self._links.get(job.host)
+            if link and job.attempts and not job.attempts[-1].outcome:
+                link.cancel(AttemptKey(job_id=job.id, number=job.attempts[-1].number))
+            self._news.jobs_changed()
+            return api.CancelJobResponse(job=job)

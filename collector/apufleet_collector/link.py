@@ -1,0 +1,183 @@
+"""The collector's end of one agent's stream."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+import grpc
+
+from apufleet.errors import ApufleetError, InvalidInput
+from apufleet.v1.agent_pb2 import (
+    AgentStatus,
+    AttemptKey,
+    AttemptProgress,
+    AttemptReport,
+    ConnectRequest,
+    ConnectResponse,
+    Hello,
+    OfferReply,
+    ReportAck,
+    Welcome,
+)
+from apufleet_collector import screening
+from apufleet_collector.news import News
+from apufleet_collector.status_codes import Context
+from apufleet_collector.store import dispatch, presence
+from apufleet_collector.store.database import Database
+from apufleet_collector.store.presence import Seat, Sighting
+
+# Seconds. Heartbeats are most of what an idle fleet costs.
+HEARTBEAT = 15
+# An agent that keeps declining while it says that it is ready gets offers ever more slowly.
+_DECLINE_PAUSES = (0, 0.5, 1, 2, 5, 15, 30)
+
+log = logging.getLogger(__name__)
+
+
+class Link:
+    def __init__(
+        self, database: Database, news: News, context: Context, hello: Hello, seat: Seat
+    ) -> None:
+        self.name = hello.host.name
+        self.seat = seat
+        self.heard = time.monotonic()
+        self._heard_at = datetime.now(UTC)
+        self._database = database
+        self._news = news
+        self._context = context
+        self._not_ready: str | None = presence.JUST_CONNECTED
+        self._unreported = {_pair(key) for key in hello.attempts}
+        # By attempt: whether its cancel has been sent on this stream.
+        self._cancels: dict[tuple[str, int], bool] = {}
+        self._declines = 0
+        self._no_offer_before = 0.0
+        self._woken = asyncio.Event()
+        # Keeps a reply, a report and an offer from overtaking each other.
+        self._turn = asyncio.Lock()
+        self._ending: asyncio.Future[ApufleetError] = asyncio.get_running_loop().create_future()
+
+    def wake(self) -> None:
+        """There may be a job for this host."""
+        self._woken.set()
+
+    def cancel(self, key: AttemptKey) -> None:
+        if not self._cancels.setdefault(_pair(key), False):
+            self._woken.set()
+
+    def end(self, why: ApufleetError) -> None:
+        if not self._ending.done():
+            self._ending.set_result(why)
+
+    def sighting(self, *, connected: bool = True) -> Sighting:
+        return Sighting(self._heard_at, connected, self._not_ready)
+
+    async def run(self, unwanted: Iterable[AttemptKey]) -> None:
+        """Serve the stream until the agent closes it, or raise the reason for ending it."""
+        welcome = Welcome(epoch=self.seat.epoch)
+        welcome.heartbeat.FromSeconds(HEARTBEAT)
+        await self._context.write(ConnectResponse(welcome=welcome))
+        for key in unwanted:
+            self.cancel(key)
+        tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._speak())]
+        either: list[asyncio.Future[Any]] = [*tasks, self._ending]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            endings = await asyncio.gather(*tasks, return_exceptions=True)
+        if self._ending.done():
+            raise self._ending.result()
+        for ending in endings:
+            if isinstance(ending, Exception):
+                raise ending
+
+    async def _listen(self) -> None:
+        while (request := await self._context.read()) is not grpc.aio.EOF:
+            self.heard, self._heard_at = time.monotonic(), datetime.now(UTC)
+            async with self._turn:
+                await self._handle(request)
+
+    async def _handle(self, request: ConnectRequest) -> None:
+        match request.WhichOneof("body"):
+            case "status":
+                self._on_status(request.status)
+            case "progress":
+                self._on_progress(request.progress)
+            case "offer_reply":
+                await self._on_reply(request.offer_reply)
+            case "report":
+                await self._on_report(request.report)
+            case "host":
+                # A host keeps its name for the life of the stream.
+                request.host.name = self.name
+                screening.check_host(request.host)
+                await self._database.write(presence.describe, self.seat, request.host)
+            case "hello":
+                raise InvalidInput("Hello may be sent only once")
+
+    def _on_status(self, status: AgentStatus) -> None:
+        screening.repair(status)
+        self._set_not_ready(None if status.ready else status.reason or "no reason given")
+
+    def _on_progress(self, progress: AttemptProgress) -> None:
+        screening.repair(progress)
+        self._news.progress[self.seat.host_id] = progress
+
+    async def _on_reply(self, reply: OfferReply) -> None:
+        screening.repair(reply)
+        if reply.accepted:
+            self._declines = 0
+        else:
+            self._set_not_ready(reply.reason or "it declined a job")
+            pause = _DECLINE_PAUSES[min(self._declines, len(_DECLINE_PAUSES) - 1)]
+            self._no_offer_before = time.monotonic() + pause
+            self._declines += 1
+        await self._database.write(dispatch.answer, self.seat, reply, datetime.now(UTC))
+        self._news.jobs_changed()
+
+    async def _on_report(self, report: AttemptReport) -> None:
+        ack = ReportAck(key=report.key)
+        await asyncio.to_thread(screening.repair_report, report)
+        # If the database fails, the stream ends without an ack and the agent sends it again.
+        ack.refusal = await self._database.write(
+            dispatch.store_report, self.seat.host_id, report, datetime.now(UTC)
+        )
+        if ack.refusal:
+            log.warning("refused a report from %s: %s", self.name, ack.refusal)
+        self._unreported.discard(_pair(report.key))
+        self._cancels.pop(_pair(report.key), None)
+        self._news.jobs_changed()
+        await self._context.write(ConnectResponse(report_ack=ack))
+        self.wake()
+
+    def _set_not_ready(self, reason: str | None) -> None:
+        if reason != self._not_ready:
+            self._not_ready = reason
+            self._news.sightings[self.seat] = self.sighting()
+            self.wake()
+
+    async def _speak(self) -> None:
+        while True:
+            await self._woken.wait()
+            async with self._turn:
+                self._woken.clear()
+                for job_id, number in [key for key, sent in self._cancels.items() if not sent]:
+                    self._cancels[job_id, number] = True
+                    key = AttemptKey(job_id=job_id, number=number)
+                    await self._context.write(ConnectResponse(cancel=key))
+                free = self._not_ready is None and not self._unreported
+                if free and time.monotonic() >= self._no_offer_before:
+                    await self._offer()
+
+    async def _offer(self) -> None:
+        if offer := await self._database.write(dispatch.offer, self.seat, datetime.now(UTC)):
+            self._news.jobs_changed()
+            await self._context.write(ConnectResponse(offer=offer))
+
+
+def _pair(key: AttemptKey) -> tuple[str, int]:
+    return key.job_id, key.number

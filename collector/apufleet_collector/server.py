@@ -1,0 +1,125 @@
+"""Starting the collector's parts in order, and stopping them cleanly."""
+
+import asyncio
+import logging
+import signal
+import socket
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_health.v1.health_pb2 import HealthCheckResponse
+from sqlalchemy import URL
+
+from apufleet.errors import Unavailable
+from apufleet.names import Address
+from apufleet.v1 import agent_pb2_grpc, fleet_pb2_grpc
+from apufleet_collector import metrics, reflection
+from apufleet_collector.agent_service import AgentService
+from apufleet_collector.fleet_service import FleetService
+from apufleet_collector.news import News
+from apufleet_collector.store import presence
+from apufleet_collector.store.database import Database, opened
+from apufleet_collector.upkeep import Upkeep
+
+MAX_MESSAGE_BYTES = 64 << 20
+_SERVICES = ("apufleet.v1.AgentService", "apufleet.v1.FleetService")
+# Seconds for calls in progress to finish.
+_STOP_GRACE = 3
+_OPTIONS = (
+    # Otherwise a second collector silently shares the port.
+    ("grpc.so_reuseport", 0),
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    # Clients ping every 30 s; the margin allows for pings that bunch up on the way.
+    ("grpc.http2.min_ping_interval_without_data_ms", 10_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    # Our own pings find a peer that vanished without closing its connection.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # A whole fleet dials at once after a restart, and gRPC sheds a backlog above 1,000 calls.
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 30_000),
+)
+
+log = logging.getLogger(__name__)
+
+
+async def serve(listen: Address, http: Address, url: URL) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    with opened(url) as database:
+        if not database.shared:
+            await database.write(presence.disconnect_all)
+        server = grpc.aio.server(options=_OPTIONS)
+        listen = _bind(server, listen)
+        with metrics.served(http, database) as http:
+            await _run(server, database, stop, listen, http)
+    log.info("stopped")
+
+
+async def _run(
+    server: grpc.aio.Server, database: Database, stop: asyncio.Event, listen: Address, http: Address
+) -> None:
+    news = News()
+    agents = AgentService(database, news)
+    upkeep = Upkeep(database, news, agents.links)
+    checker = health.aio.HealthServicer()
+
+    async def set_healthy(healthy: bool) -> None:
+        status = HealthCheckResponse.SERVING if healthy else HealthCheckResponse.NOT_SERVING
+        for service in ("", *_SERVICES):
+            await checker.set(service, status)
+
+    agent_pb2_grpc.add_AgentServiceServicer_to_server(agents, server)
+    fleet = FleetService(database, news, agents.links)
+    fleet_pb2_grpc.add_FleetServiceServicer_to_server(fleet, server)
+    health_pb2_grpc.add_HealthServicer_to_server(checker, server)
+    reflection.add_to(server, [*_SERVICES, health.SERVICE_NAME])
+    await set_healthy(True)
+    await server.start()
+    rounds = asyncio.create_task(upkeep.run(set_healthy))
+    log.info("using the database %s", database.name)
+    log.info("serving gRPC on %s", listen)
+    log.info("serving metrics on http://%s/metrics", http)
+
+    await stop.wait()
+    await checker.enter_graceful_shutdown()
+    news.stopping = True
+    news.jobs_changed()
+    for link in agents.links.values():
+        link.end(Unavailable("the collector is stopping"))
+    await server.stop(_STOP_GRACE)
+    rounds.cancel()
+    await asyncio.wait([rounds])
+    for link in agents.links.values():
+        news.sightings[link.seat] = link.sighting(connected=False)
+    try:
+        await upkeep.flush()
+    except Unavailable as error:
+        log.warning("hosts will show as online for a minute: %s", error)
+
+
+def _bind(server: grpc.aio.Server, address: Address) -> Address:
+    # gRPC is content with either of localhost's addresses, which would hide a port in use.
+    if address.host.lower() == "localhost":
+        address = address._replace(host="127.0.0.1")
+    try:
+        return address._replace(port=server.add_insecure_port(str(address)))
+    except RuntimeError:
+        raise Unavailable(
+            f"cannot listen on {address}: {_why_not(address)}; choose another --listen"
+        ) from None
+
+
+def _why_not(address: Address) -> str:
+    """gRPC does not say why it could not bind, so ask the kernel again."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        with socket.socket(family) as probe:
+            probe.bind(address)
+    except OSError as error:
+        return str(error.strerror)
+    return "the port was in use"

@@ -1,0 +1,234 @@
+"""An attempt from its offer to its report. Each function locks the host's row first."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import BigInteger, Connection, bindparam, delete, insert, or_, select, update
+
+from apufleet.errors import quoted
+from apufleet.v1.agent_pb2 import (
+    AttemptKey,
+    AttemptProgress,
+    AttemptReport,
+    Hello,
+    Offer,
+    OfferReply,
+)
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet_collector.store import documents, interning, presence, results, settling
+from apufleet_collector.store.presence import Seat
+from apufleet_collector.store.schema import AnyRow, attempts, fingerprints, hosts, jobs
+from apufleet_collector.store.words import OUTCOMES, UNFINISHED
+
+# Beyond an attempt's limit: time for an agent to stop its worker, reconnect and report.
+GRACE = timedelta(minutes=5)
+
+_OPEN = attempts.c.outcome.is_(None)
+
+
+@dataclass(frozen=True)
+class Due:
+    """What needs doing, by host id, whichever collector caused it."""
+
+    offers: Sequence[int]
+    cancels: Mapping[int, AttemptKey]
+    overdue: Sequence[int]
+
+
+def connect(
+    db: Connection, hello: Hello, address: str, now: datetime
+) -> tuple[Seat, list[AttemptKey]]:
+    """Admit an agent and reconcile its attempts. Returns those of them that it should stop."""
+    seat = presence.admit(db, hello, address, now)
+    if attempt := _open_attempt(db, seat.host_id):
+        if AttemptKey(job_id=attempt.public_id, number=attempt.number) in hello.attempts:
+            _update(db, attempt, accepted=True)
+        elif attempt.accepted:
+            _lose(db, attempt, "the agent came back with no record of it", now)
+        else:
+            _withdraw(db, attempt, "", now)
+    unwanted = [
+        key
+        for key in hello.attempts
+        if not (listed := _attempt(db, seat.host_id, key)) or listed.state not in UNFINISHED
+    ]
+    return seat, unwanted
+
+
+def offer(db: Connection, seat: Seat, now: datetime) -> Offer | None:
+    """Open an attempt at the host's next job, if it has one and is free."""
+    presence.lock_seat(db, seat)
+    job = db.execute(
+        select(jobs)
+        .where(jobs.c.host_id == seat.host_id, jobs.c.state == "queued")
+        .where(or_(jobs.c.deadline.is_(None), jobs.c.deadline > now))
+        .order_by(jobs.c.run_now.desc(), jobs.c.id)
+        .limit(1)
+    ).first()
+    if not job or _open_attempt(db, seat.host_id):
+        return None
+    limit = timedelta(seconds=job.limit_seconds)
+    made = Offer(
+        key=AttemptKey(job_id=job.public_id, number=job.offers + 1),
+        spec=documents.load(job.spec, JobSpec()),
+        now=job.run_now,
+    )
+    made.limit.FromTimedelta(limit)
+    if job.offers:
+        _add_earlier_work(db, job.id, made)
+    db.execute(
+        insert(attempts),
+        {
+            "job_id": job.id,
+            "number": made.key.number,
+            "host_id": seat.host_id,
+            "started_at": now,
+            "due_at": now + limit + GRACE,
+        },
+    )
+    settling.change(db, job.id, state="running", reason="", offers=made.key.number)
+    return made
+
+
+def answer(db: Connection, seat: Seat, reply: OfferReply, now: datetime) -> None:
+    presence.lock_seat(db, seat)
+    attempt = _attempt(db, seat.host_id, reply.key)
+    if not attempt or attempt.outcome or attempt.accepted:
+        return
+    if reply.accepted:
+        _update(db, attempt, accepted=True)
+    else:
+        _withdraw(db, attempt, f"the host declined it: {reply.reason or 'no reason given'}", now)
+
+
+def note_progress(db: Connection, news: Mapping[int, AttemptProgress]) -> None:
+    """Store a batch, by host id. It changes no state, so it needs no lock on the hosts."""
+    db.execute(
+        update(jobs)
+        .where(jobs.c.public_id == bindparam("job"), jobs.c.host_id == bindparam("host"))
+        .where(jobs.c.state == "running", jobs.c.offers == bindparam("number", type_=BigInteger))
+        .values(revision=jobs.c.revision + 1),
+        [
+            {
+                "job": item.key.job_id,
+                "host": host_id,
+                "number": item.key.number,
+                "progress": documents.dump(item.progress),
+            }
+            for host_id, item in sorted(news.items())
+        ],
+    )
+
+
+def store_report(db: Connection, host_id: int, report: AttemptReport, now: datetime) -> str:
+    """Store a report once, from a stream of any epoch. Returns why not, if it never can be."""
+    presence.lock(db, host_id)
+    attempt = _attempt(db, host_id, report.key)
+    if not attempt:
+        return f"this host has no attempt {report.key.number} at job {quoted(report.key.job_id)}"
+    if attempt.reported:
+        return ""
+    told = report.attempt
+    stacks = interning.fingerprint_ids(db, [told.fingerprint])
+    _update(
+        db,
+        attempt,
+        outcome=OUTCOMES.word(told.outcome),
+        reason=told.reason,
+        accepted=True,
+        reported=True,
+        ended_at=now,
+        seconds=told.seconds,
+        fingerprint_id=stacks.get(told.fingerprint.digest),
+        environments=[documents.dump(each) for each in told.environments] or None,
+    )
+    results.store(db, attempt.id, report.cases)
+    settling.settle(db, attempt.job_id, now)
+    return ""
+
+
+def due(db: Connection, now: datetime) -> Due:
+    """One look at the whole fleet. Its cost follows the unfinished jobs, not the history."""
+    queued = select(jobs.c.host_id).where(jobs.c.state == "queued")
+    busy = select(attempts.c.host_id).where(_OPEN)
+    ready = select(hosts.c.id).where(hosts.c.connected, hosts.c.not_ready_reason.is_(None))
+    # A subquery, so that no planner starts from the ever-growing list of cancelled jobs.
+    cancelled = select(jobs.c.public_id).where(
+        jobs.c.id == attempts.c.job_id, jobs.c.state == "cancelled"
+    )
+    job_id = cancelled.scalar_subquery()
+    stopping = select(attempts.c.host_id, attempts.c.number, job_id).where(
+        _OPEN, job_id.is_not(None)
+    )
+    late = queued.where(jobs.c.deadline <= now).union(busy.where(attempts.c.due_at <= now))
+    return Due(
+        offers=db.scalars(ready.where(hosts.c.id.in_(queued), hosts.c.id.not_in(busy))).all(),
+        cancels={
+            host_id: AttemptKey(job_id=public_id, number=number)
+            for host_id, number, public_id in db.execute(stopping)
+        },
+        overdue=db.scalars(late).all(),
+    )
+
+
+def end_overdue(db: Connection, host_id: int, now: datetime) -> None:
+    """Declare a silent attempt lost, and expire the jobs that waited too long."""
+    presence.lock(db, host_id)
+    attempt = _open_attempt(db, host_id)
+    if attempt and attempt.due_at <= now:
+        _lose(db, attempt, "the host did not report within the time limit", now)
+    settling.expire(db, host_id, now)
+
+
+def _add_earlier_work(db: Connection, job_id: int, made: Offer) -> None:
+    made.fingerprint_digest = (
+        db.scalar(
+            select(fingerprints.c.digest)
+            .select_from(attempts.join(fingerprints))
+            .where(attempts.c.job_id == job_id, ~attempts.c.superseded)
+            .limit(1)
+        )
+        or ""
+    )
+    for case in results.load(db, job_id, measured=False):
+        made.finished.add(
+            check=case.check,
+            id=case.id,
+            device=case.device,
+            variant=case.variant,
+            verdict=case.verdict,
+            ended_check=case.ended_check,
+        )
+
+
+_WITH_JOB = select(attempts, jobs.c.public_id, jobs.c.state).join_from(attempts, jobs)
+
+
+def _open_attempt(db: Connection, host_id: int) -> AnyRow | None:
+    return db.execute(_WITH_JOB.where(attempts.c.host_id == host_id, _OPEN)).first()
+
+
+def _attempt(db: Connection, host_id: int, key: AttemptKey) -> AnyRow | None:
+    return db.execute(
+        _WITH_JOB.where(
+            jobs.c.public_id == key.job_id,
+            attempts.c.number == key.number,
+            attempts.c.host_id == host_id,
+        )
+    ).first()
+
+
+def _update(db: Connection, attempt: AnyRow, **values: Any) -> None:
+    db.execute(update(attempts).where(attempts.c.id == attempt.id), values)
+
+
+def _lose(db: Connection, attempt: AnyRow, reason: str, now: datetime) -> None:
+    _update(db, attempt, outcome="lost", reason=reason, ended_at=now)
+    settling.settle(db, attempt.job_id, now)
+
+
+def _withdraw(db: Connection, attempt: AnyRow, note: str, now: datetime) -> None:
+    db.execute(delete(attempts).where(attempts.c.id == attempt.id))
+    settling.settle(db, attempt.job_id, now, note)

@@ -1,0 +1,191 @@
+"""Reading hosts: by name, by label, and with what they can run."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, func, select
+
+from apufleet.errors import InvalidInput, NotFound, quoted, unknown
+from apufleet.names import check_labels
+from apufleet.v1.check_pb2 import Catalogue
+from apufleet.v1.fleet_pb2 import HostSelector, ListHostsRequest, ListHostsResponse
+from apufleet.v1.host_pb2 import Fingerprint, Gpu, Host, Runtime
+from apufleet_collector.store import documents, pages
+from apufleet_collector.store.database import batches
+from apufleet_collector.store.schema import (
+    AnyRow,
+    catalogues,
+    fingerprints,
+    hosts,
+    jobs,
+    labels,
+    runtimes,
+)
+from apufleet_collector.store.words import RUNTIME_KINDS, UNFINISHED
+
+# A collector that was killed could not mark its hosts as gone. A live one refreshes
+# last_seen_at at least twice within this time.
+STALE_AFTER = timedelta(seconds=60)
+_NO_HOSTS = "no agent has connected yet"
+
+
+def online(now: datetime) -> ColumnElement[bool]:
+    return hosts.c.connected & (hosts.c.last_seen_at > now - STALE_AFTER)
+
+
+def find(db: Connection, name: str) -> AnyRow:
+    if row := db.execute(select(hosts).where(hosts.c.name == name)).first():
+        return row
+    raise _unknown_host(db, name)
+
+
+def get(db: Connection, name: str, now: datetime) -> Host:
+    rows = db.execute(_with_presence(now).where(hosts.c.name == name)).all()
+    if not rows:
+        raise _unknown_host(db, name)
+    return _messages(db, rows)[0]
+
+
+def page(db: Connection, request: ListHostsRequest, now: datetime) -> ListHostsResponse:
+    size = pages.HOSTS.size(request.page_size)
+    query = _with_presence(now).where(*_having(request.labels))
+    if request.page_token:
+        query = query.where(hosts.c.name > pages.HOSTS.key(request.page_token))
+    rows, token = pages.HOSTS.cut(
+        db.execute(query.order_by(hosts.c.name).limit(size + 1)).all(), size
+    )
+    return ListHostsResponse(hosts=_messages(db, rows), next_page_token=token)
+
+
+def count(db: Connection, now: datetime) -> tuple[int, int]:
+    """How many hosts are online, and how many offline."""
+    up, total = db.execute(
+        select(func.count().filter(online(now)), func.count()).select_from(hosts)
+    ).one()
+    return up, total - up
+
+
+def selected(db: Connection, selector: HostSelector) -> Sequence[AnyRow]:
+    """At least one host, in order of name."""
+    if [bool(selector.names), bool(selector.labels), selector.all].count(True) != 1:
+        raise InvalidInput("select hosts by exactly one of names, labels and all")
+    query = select(hosts.c.id, hosts.c.name, hosts.c.catalogue_id).order_by(hosts.c.name)
+    if selector.names:
+        names = sorted(set(selector.names))
+        rows = [
+            row
+            for batch in batches(names)
+            for row in db.execute(query.where(hosts.c.name.in_(batch)))
+        ]
+        for name in sorted(set(names) - {row.name for row in rows}):
+            raise _unknown_host(db, name)
+        return rows
+    if found := db.execute(query.where(*_having(selector.labels))).all():
+        return found
+    raise NotFound(_why_none(db, selector.labels))
+
+
+def catalogue(db: Connection, catalogue_id: int) -> Catalogue:
+    query = select(catalogues.c.body).where(catalogues.c.id == catalogue_id)
+    return Catalogue.FromString(db.execute(query).scalar_one())
+
+
+def checks(db: Connection, name: str) -> Catalogue:
+    """One host's catalogue, or all hosts' together, where the newest describes a shared name."""
+    if name:
+        return catalogue(db, find(db, name).catalogue_id)
+    merged = Catalogue()
+    in_use = select(hosts.c.catalogue_id).distinct().order_by(hosts.c.catalogue_id.desc())
+    for catalogue_id in db.scalars(in_use).all():
+        other = catalogue(db, catalogue_id)
+        for field in ("checks", "suites", "variables"):
+            entries = getattr(merged, field)
+            known = {entry.name for entry in entries}
+            entries.extend(entry for entry in getattr(other, field) if entry.name not in known)
+    return merged
+
+
+def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Runtime]]:
+    query = select(runtimes, fingerprints.c.digest, fingerprints.c.components)
+    query = query.select_from(runtimes.outerjoin(fingerprints)).order_by(
+        runtimes.c.host_id, runtimes.c.position
+    )
+    found: dict[int, list[Runtime]] = defaultdict(list)
+    for batch in batches(host_ids):
+        for row in db.execute(query.where(runtimes.c.host_id.in_(batch))):
+            stack = Fingerprint(digest=row.digest, components=row.components)
+            found[row.host_id].append(
+                Runtime(
+                    name=row.name,
+                    kind=RUNTIME_KINDS.value(row.kind),
+                    source=row.source,
+                    device=row.device,
+                    fingerprint=stack if row.digest else None,
+                    problem=row.problem,
+                )
+            )
+    return found
+
+
+def _with_presence(now: datetime) -> Select[*tuple[Any, ...]]:
+    return select(hosts, online(now).label("online"))
+
+
+def _having(wanted: Mapping[str, str]) -> list[ColumnElement[bool]]:
+    check_labels(wanted)
+    return [
+        hosts.c.id.in_(
+            select(labels.c.host_id).where(labels.c.name == name, labels.c.value == value)
+        )
+        for name, value in wanted.items()
+    ]
+
+
+def _messages(db: Connection, rows: Sequence[AnyRow]) -> list[Host]:
+    ids = [row.id for row in rows]
+    runtimes_by_host = runtimes_of(db, ids)
+    found = {}
+    for row in rows:
+        found[row.id] = host = Host(
+            name=row.name,
+            online=row.online,
+            agent_version=row.agent_version,
+            gpus=[documents.load(gpu, Gpu()) for gpu in row.gpus],
+            runtimes=runtimes_by_host[row.id],
+            metrics_address=row.metrics_address,
+            address=row.address,
+            simulated=row.simulated,
+        )
+        host.last_seen_at.FromDatetime(row.last_seen_at)
+    for label in db.execute(select(labels).where(labels.c.host_id.in_(ids))):
+        found[label.host_id].labels[label.name] = label.value
+    work = (
+        select(jobs.c.host_id, jobs.c.state, func.count(), func.min(jobs.c.public_id))
+        .where(jobs.c.host_id.in_(ids), jobs.c.state.in_(UNFINISHED))
+        .group_by(jobs.c.host_id, jobs.c.state)
+    )
+    for host_id, state, number, public_id in db.execute(work):
+        if state == "running":
+            found[host_id].running_job_id = public_id
+        else:
+            found[host_id].queued_jobs = number
+    return list(found.values())
+
+
+def _unknown_host(db: Connection, name: str) -> NotFound:
+    known = db.scalars(select(hosts.c.name)).all()
+    return NotFound(unknown("host", name, known) + ("" if known else f"; {_NO_HOSTS}"))
+
+
+def _why_none(db: Connection, wanted: Mapping[str, str]) -> str:
+    if not db.execute(select(hosts.c.id).limit(1)).first():
+        return f"there are no hosts: {_NO_HOSTS}"
+    pairs = db.execute(select(labels.c.name, labels.c.value).distinct())
+    known = {f"{name}={value}" for name, value in pairs}
+    asked = sorted(f"{name}={value}" for name, value in wanted.items())
+    for pair in asked:
+        if pair not in known:
+            return unknown("label", pair, known)
+    return f"no one host has all of the labels {', '.join(map(quoted, asked))}"

@@ -1,0 +1,59 @@
+"""Values that many rows share, stored once: fingerprints, catalogues, cases and quantities."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, Table, select
+
+from apufleet.v1.check_pb2 import Catalogue
+from apufleet.v1.host_pb2 import Fingerprint
+from apufleet_collector.store.database import batches, insert_missing
+from apufleet_collector.store.schema import catalogues, fingerprints
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def row_ids(
+    db: Connection, table: Table, columns: Sequence[str], rows: Sequence[tuple[str | None, ...]]
+) -> list[int]:
+    """The id of each row of text. A digest is the key, since an index limits the text's length."""
+    digests = {row: digest(json.dumps(row).encode()) for row in set(rows)}
+    ids = _intern(
+        db, table, {key: dict(zip(columns, row, strict=True)) for row, key in digests.items()}
+    )
+    return [ids[digests[row]] for row in rows]
+
+
+def fingerprint_ids(db: Connection, stacks: Iterable[Fingerprint]) -> dict[str, int]:
+    """By digest. One without a digest is no fingerprint."""
+    rows = {stack.digest: {"components": dict(stack.components)} for stack in stacks}
+    rows.pop("", None)
+    return _intern(db, fingerprints, rows)
+
+
+def catalogue_id(db: Connection, catalogue: Catalogue) -> int:
+    body = catalogue.SerializeToString(deterministic=True)
+    [found] = _intern(db, catalogues, {digest(body): {"body": body}}).values()
+    return found
+
+
+def _intern(db: Connection, table: Table, rows: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:
+    ids = _find(db, table, list(rows))
+    # In order, so that two transactions that add the same rows cannot deadlock.
+    if missing := sorted(rows.keys() - ids.keys()):
+        db.execute(insert_missing(db, table), [{"digest": key, **rows[key]} for key in missing])
+        ids |= _find(db, table, missing)
+    return ids
+
+
+def _find(db: Connection, table: Table, digests: Sequence[str]) -> dict[str, int]:
+    query = select(table.c.digest, table.c.id)
+    return {
+        row.digest: row.id
+        for batch in batches(digests)
+        for row in db.execute(query.where(table.c.digest.in_(batch)))
+    }

@@ -1,0 +1,227 @@
+"""Hosts, jobs, attempts and their results."""
+
+import sqlalchemy as sa
+from alembic import op
+from sqlalchemy.dialects.postgresql import JSONB
+
+revision = "0001"
+down_revision = None
+
+SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+JSON = sa.JSON().with_variant(JSONB(), "postgresql")
+TIME = sa.DateTime(timezone=True)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "cases",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("digest", NAME, nullable=False),
+        sa.Column("check_name", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("device", sa.Text(), nullable=False),
+        sa.Column("variant", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="cases_pk"),
+        sa.UniqueConstraint("digest", name="cases_digest_key"),
+    )
+    op.create_table(
+        "catalogues",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("digest", NAME, nullable=False),
+        sa.Column("body", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="catalogues_pk"),
+        sa.UniqueConstraint("digest", name="catalogues_digest_key"),
+    )
+    op.create_table(
+        "fingerprints",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("digest", NAME, nullable=False),
+        sa.Column("components", JSON, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="fingerprints_pk"),
+        sa.UniqueConstraint("digest", name="fingerprints_digest_key"),
+    )
+    op.create_table(
+        "quantities",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("digest", NAME, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("unit", sa.Text(), nullable=False),
+        sa.Column("better", sa.Text()),
+        sa.PrimaryKeyConstraint("id", name="quantities_pk"),
+        sa.UniqueConstraint("digest", name="quantities_digest_key"),
+    )
+    op.create_table(
+        "submissions",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("request_id", NAME),
+        sa.Column("request_digest", sa.Text(), nullable=False),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="submissions_pk"),
+        sa.UniqueConstraint("request_id", name="submissions_request_id_key"),
+    )
+    op.create_table(
+        "hosts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("agent_id", sa.Text(), nullable=False),
+        sa.Column("epoch", sa.BigInteger(), nullable=False),
+        sa.Column("connected", sa.Boolean(), nullable=False),
+        sa.Column("not_ready_reason", sa.Text()),
+        sa.Column("first_seen_at", TIME, nullable=False),
+        sa.Column("last_seen_at", TIME, nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("metrics_address", sa.Text(), nullable=False),
+        sa.Column("agent_version", sa.Text(), nullable=False),
+        sa.Column("simulated", sa.Boolean(), nullable=False),
+        sa.Column("gpus", JSON, nullable=False),
+        sa.Column("catalogue_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["catalogue_id"], ["catalogues.id"], name="hosts_catalogue_id_fk"),
+        sa.PrimaryKeyConstraint("id", name="hosts_pk"),
+        sa.UniqueConstraint("name", name="hosts_name_key"),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("public_id", NAME, nullable=False),
+        sa.Column("submission_id", SERIAL, nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("verdict", sa.Text()),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("spec", JSON, nullable=False),
+        sa.Column("run_now", sa.Boolean(), nullable=False),
+        sa.Column("limit_seconds", sa.Double(), nullable=False),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.Column("deadline", TIME),
+        sa.Column("ended_at", TIME),
+        sa.Column("offers", sa.Integer(), nullable=False),
+        sa.Column("passed", sa.Integer(), nullable=False),
+        sa.Column("warned", sa.Integer(), nullable=False),
+        sa.Column("failed", sa.Integer(), nullable=False),
+        sa.Column("skipped", sa.Integer(), nullable=False),
+        sa.Column("errored", sa.Integer(), nullable=False),
+        sa.Column("progress", JSON),
+        sa.Column("revision", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="jobs_host_id_fk"),
+        sa.ForeignKeyConstraint(
+            ["submission_id"], ["submissions.id"], name="jobs_submission_id_fk"
+        ),
+        sa.PrimaryKeyConstraint("id", name="jobs_pk"),
+        sa.UniqueConstraint("public_id", name="jobs_public_id_key"),
+        sa.UniqueConstraint("submission_id", "host_id", name="jobs_submission_id_host_id_key"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("jobs_host_id_id_ix", "jobs", ["host_id", "id"])
+    op.create_index("jobs_host_id_state_ix", "jobs", ["host_id", "state"])
+    op.create_index("jobs_state_id_ix", "jobs", ["state", "id"])
+    op.create_index("jobs_verdict_id_ix", "jobs", ["verdict", "id"])
+    op.create_index(
+        "one_running_job_a_host",
+        "jobs",
+        ["host_id"],
+        unique=True,
+        sqlite_where=sa.text("state = 'running'"),
+        postgresql_where=sa.text("state = 'running'"),
+    )
+    op.create_table(
+        "labels",
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("value", NAME, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["host_id"], ["hosts.id"], name="labels_host_id_fk", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("host_id", "name", name="labels_pk"),
+    )
+    op.create_index("labels_name_value_ix", "labels", ["name", "value"])
+    op.create_table(
+        "runtimes",
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text()),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("device", sa.Text(), nullable=False),
+        sa.Column("fingerprint_id", sa.Integer()),
+        sa.Column("problem", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["fingerprint_id"], ["fingerprints.id"], name="runtimes_fingerprint_id_fk"
+        ),
+        sa.ForeignKeyConstraint(
+            ["host_id"], ["hosts.id"], name="runtimes_host_id_fk", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("host_id", "position", name="runtimes_pk"),
+    )
+    op.create_table(
+        "attempts",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("job_id", SERIAL, nullable=False),
+        sa.Column("number", sa.BigInteger(), nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("outcome", sa.Text()),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("accepted", sa.Boolean(), nullable=False),
+        sa.Column("reported", sa.Boolean(), nullable=False),
+        sa.Column("superseded", sa.Boolean(), nullable=False),
+        sa.Column("started_at", TIME, nullable=False),
+        sa.Column("due_at", TIME, nullable=False),
+        sa.Column("ended_at", TIME),
+        sa.Column("seconds", sa.Double()),
+        sa.Column("fingerprint_id", sa.Integer()),
+        sa.Column("environments", JSON),
+        sa.ForeignKeyConstraint(
+            ["fingerprint_id"], ["fingerprints.id"], name="attempts_fingerprint_id_fk"
+        ),
+        sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name="attempts_host_id_fk"),
+        sa.ForeignKeyConstraint(
+            ["job_id"], ["jobs.id"], name="attempts_job_id_fk", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="attempts_pk"),
+        sa.UniqueConstraint("job_id", "number", name="attempts_job_id_number_key"),
+    )
+    op.create_index(
+        "one_open_attempt_a_host",
+        "attempts",
+        ["host_id"],
+        unique=True,
+        sqlite_where=sa.text("outcome IS NULL"),
+        postgresql_where=sa.text("outcome IS NULL"),
+    )
+    op.create_table(
+        "case_results",
+        sa.Column("attempt_id", SERIAL, nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("case_id", sa.Integer(), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("ended_check", sa.Boolean(), nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("details", JSON),
+        sa.ForeignKeyConstraint(
+            ["attempt_id"], ["attempts.id"], name="case_results_attempt_id_fk", ondelete="CASCADE"
+        ),
+        sa.ForeignKeyConstraint(["case_id"], ["cases.id"], name="case_results_case_id_fk"),
+        sa.PrimaryKeyConstraint("attempt_id", "position", name="case_results_pk"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "measurements",
+        sa.Column("attempt_id", SERIAL, nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("ordinal", sa.Integer(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=False),
+        sa.Column("quantity_id", sa.Integer(), nullable=False),
+        sa.Column("samples", sa.LargeBinary()),
+        sa.ForeignKeyConstraint(
+            ["attempt_id", "position"],
+            ["case_results.attempt_id", "case_results.position"],
+            name="measurements_attempt_id_fk",
+            ondelete="CASCADE",
+        ),
+        sa.ForeignKeyConstraint(
+            ["quantity_id"], ["quantities.id"], name="measurements_quantity_id_fk"
+        ),
+        sa.PrimaryKeyConstraint("attempt_id", "position", "ordinal", name="measurements_pk"),
+        sqlite_with_rowid=False,
+    )

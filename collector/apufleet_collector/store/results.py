@@ -1,0 +1,114 @@
+"""Case results and their measurements, as rows and back."""
+
+import struct
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, insert, select
+
+from apufleet.v1.result_pb2 import CaseResult, Measurement
+from apufleet_collector.store import interning
+from apufleet_collector.store.schema import attempts, case_results, cases, measurements, quantities
+from apufleet_collector.store.words import BETTER, VERDICTS
+
+
+def store(db: Connection, attempt_id: int, results: Sequence[CaseResult]) -> None:
+    if not results:
+        return
+    case_ids = interning.row_ids(
+        db,
+        cases,
+        ("check_name", "name", "device", "variant"),
+        [(case.check, case.id, case.device, case.variant) for case in results],
+    )
+    db.execute(
+        insert(case_results),
+        [
+            {
+                "attempt_id": attempt_id,
+                "position": position,
+                "case_id": case_ids[position],
+                "seconds": case.seconds,
+                "ended_check": case.ended_check,
+                "verdict": VERDICTS.word(case.verdict),
+                "message": case.message,
+                "details": dict(case.details) or None,
+            }
+            for position, case in enumerate(results)
+        ],
+    )
+    _store_measurements(db, attempt_id, results)
+
+
+def load(
+    db: Connection, job_id: int, *, superseded: bool = False, measured: bool = True
+) -> list[CaseResult]:
+    """A job's results in the order in which they ran: those that count, or the others."""
+    rows = db.execute(
+        select(attempts.c.number, case_results, cases)
+        .select_from(attempts.join(case_results).join(cases))
+        .where(attempts.c.job_id == job_id, attempts.c.superseded == superseded)
+        .order_by(attempts.c.number, case_results.c.position)
+    )
+    found = {
+        (row.attempt_id, row.position): CaseResult(
+            check=row.check_name,
+            id=row.name,
+            device=row.device,
+            variant=row.variant,
+            verdict=VERDICTS.value(row.verdict),
+            message=row.message,
+            seconds=row.seconds,
+            details=row.details,
+            ended_check=row.ended_check,
+            attempt=row.number,
+        )
+        for row in rows
+    }
+    if not found or not measured:
+        return list(found.values())
+    for row in db.execute(
+        select(measurements, quantities)
+        .select_from(measurements.join(quantities))
+        .where(measurements.c.attempt_id.in_({attempt_id for attempt_id, _ in found}))
+        .order_by(*measurements.primary_key)
+    ):
+        found[row.attempt_id, row.position].measurements.append(
+            Measurement(
+                name=row.name,
+                value=row.value,
+                unit=row.unit,
+                better=BETTER.value(row.better),
+                samples=[sample for (sample,) in struct.iter_unpack("<d", row.samples or b"")],
+            )
+        )
+    return list(found.values())
+
+
+def _store_measurements(db: Connection, attempt_id: int, results: Sequence[CaseResult]) -> None:
+    placed = [
+        (position, ordinal, measurement)
+        for position, case in enumerate(results)
+        for ordinal, measurement in enumerate(case.measurements)
+    ]
+    if not placed:
+        return
+    quantity_ids = interning.row_ids(
+        db,
+        quantities,
+        ("name", "unit", "better"),
+        [(number.name, number.unit, BETTER.word(number.better)) for _, _, number in placed],
+    )
+    db.execute(
+        insert(measurements),
+        [
+            {
+                "attempt_id": attempt_id,
+                "position": position,
+                "ordinal": ordinal,
+                "value": number.value,
+                "quantity_id": quantity_id,
+                "samples": struct.pack(f"<{len(number.samples)}d", *number.samples) or None,
+            }
+            for (position, ordinal, number), quantity_id in zip(placed, quantity_ids, strict=True)
+        ],
+    )

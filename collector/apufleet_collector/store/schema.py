@@ -1,0 +1,243 @@
+"""The tables. A change here needs a migration, and a line in docs/database.md."""
+
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    ForeignKeyConstraint,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Row,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    text,
+)
+from sqlalchemy.dialects.postgresql import JSONB
+
+AnyRow: TypeAlias = Row[*tuple[Any, ...]]
+
+
+class Time(TypeDecorator[datetime]):
+    """A moment. SQLite keeps no zone, so it is given UTC."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value.replace(tzinfo=UTC) if value and not value.tzinfo else value
+
+
+# SQLite numbers rows by itself only for INTEGER, which has 64 bits there.
+Serial = BigInteger().with_variant(Integer(), "sqlite")
+# Sorts by bytes on both engines, whatever the server's locale.
+Name = Text().with_variant(Text(collation="C"), "postgresql")
+Json = JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "%(table_name)s_pk",
+        "fk": "%(table_name)s_%(column_0_name)s_fk",
+        "uq": "%(table_name)s_%(column_0_N_name)s_key",
+        "ix": "%(table_name)s_%(column_0_N_name)s_ix",
+    }
+)
+
+
+def _required(name: str, *arguments: Any, **options: Any) -> Column[Any]:
+    return Column(name, *arguments, nullable=False, **options)
+
+
+def _owner(name: str, target: str, **options: Any) -> Column[Any]:
+    """A reference to the row that this one is part of, and is deleted with."""
+    return _required(name, ForeignKey(target, ondelete="CASCADE"), **options)
+
+
+def _interned(name: str, *columns: Column[Any]) -> Table:
+    """A table of values that many rows share, each stored once under its digest."""
+    return Table(
+        name,
+        metadata,
+        Column("id", Integer, primary_key=True),
+        _required("digest", Name, unique=True),
+        *columns,
+    )
+
+
+def _unique_where(name: str, column: str, condition: str) -> Index:
+    where = text(condition)
+    return Index(name, column, unique=True, sqlite_where=where, postgresql_where=where)
+
+
+fingerprints = _interned("fingerprints", _required("components", Json))
+# In protobuf's binary form, which keeps the fields of a newer agent.
+catalogues = _interned("catalogues", _required("body", LargeBinary))
+cases = _interned(
+    "cases",
+    _required("check_name", Text),
+    _required("name", Text),
+    _required("device", Text),
+    _required("variant", Text),
+)
+quantities = _interned(
+    "quantities", _required("name", Text), _required("unit", Text), Column("better", Text)
+)
+
+hosts = Table(
+    "hosts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    _required("name", Name, unique=True),
+    _required("agent_id", Text),
+    _required("epoch", BigInteger),
+    _required("connected", Boolean),
+    # NULL while the agent would accept work.
+    Column("not_ready_reason", Text),
+    _required("first_seen_at", Time),
+    _required("last_seen_at", Time),
+    _required("address", Text),
+    _required("metrics_address", Text),
+    _required("agent_version", Text),
+    _required("simulated", Boolean),
+    _required("gpus", Json),
+    _required("catalogue_id", ForeignKey("catalogues.id")),
+)
+
+labels = Table(
+    "labels",
+    metadata,
+    _owner("host_id", "hosts.id", primary_key=True),
+    Column("name", Name, primary_key=True),
+    _required("value", Name),
+    Index(None, "name", "value"),
+)
+
+runtimes = Table(
+    "runtimes",
+    metadata,
+    _owner("host_id", "hosts.id", primary_key=True),
+    Column("position", Integer, primary_key=True),
+    _required("name", Text),
+    Column("kind", Text),
+    _required("source", Text),
+    _required("device", Text),
+    Column("fingerprint_id", ForeignKey("fingerprints.id")),
+    _required("problem", Text),
+)
+
+submissions = Table(
+    "submissions",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("request_id", Name, unique=True),
+    _required("request_digest", Text),
+    _required("created_at", Time),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    # The order of submission. Watches and page tokens rely on no number being used twice.
+    Column("id", Serial, primary_key=True),
+    _required("public_id", Name, unique=True),
+    _required("submission_id", ForeignKey("submissions.id")),
+    _required("host_id", ForeignKey("hosts.id")),
+    _required("state", Text),
+    Column("verdict", Text),
+    _required("reason", Text, default=""),
+    _required("spec", Json),
+    _required("run_now", Boolean),
+    _required("limit_seconds", Double),
+    _required("created_at", Time),
+    Column("deadline", Time),
+    Column("ended_at", Time),
+    # The number of the latest offer, which outlives an attempt that was declined.
+    _required("offers", Integer, default=0),
+    _required("passed", Integer, default=0),
+    _required("warned", Integer, default=0),
+    _required("failed", Integer, default=0),
+    _required("skipped", Integer, default=0),
+    _required("errored", Integer, default=0),
+    Column("progress", Json),
+    # Rises with each change, for watches.
+    _required("revision", BigInteger, default=0),
+    UniqueConstraint("submission_id", "host_id"),
+    Index(None, "host_id", "id"),
+    Index(None, "host_id", "state"),
+    Index(None, "state", "id"),
+    Index(None, "verdict", "id"),
+    _unique_where("one_running_job_a_host", "host_id", "state = 'running'"),
+    sqlite_autoincrement=True,
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _owner("job_id", "jobs.id"),
+    _required("number", BigInteger),
+    _required("host_id", ForeignKey("hosts.id")),
+    # NULL while the attempt is open.
+    Column("outcome", Text),
+    _required("reason", Text, default=""),
+    _required("accepted", Boolean, default=False),
+    # False for an attempt that the collector declared lost, which a late report replaces.
+    _required("reported", Boolean, default=False),
+    # Whether the stack changed afterwards, so that its cases no longer count.
+    _required("superseded", Boolean, default=False),
+    _required("started_at", Time),
+    # When silence makes it lost.
+    _required("due_at", Time),
+    Column("ended_at", Time),
+    Column("seconds", Double),
+    Column("fingerprint_id", ForeignKey("fingerprints.id")),
+    Column("environments", Json),
+    UniqueConstraint("job_id", "number"),
+    _unique_where("one_open_attempt_a_host", "host_id", "outcome IS NULL"),
+)
+
+case_results = Table(
+    "case_results",
+    metadata,
+    _owner("attempt_id", "attempts.id", primary_key=True),
+    Column("position", Integer, primary_key=True),
+    _required("case_id", ForeignKey("cases.id")),
+    _required("seconds", Double),
+    _required("ended_check", Boolean),
+    _required("verdict", Text),
+    _required("message", Text),
+    Column("details", Json),
+    sqlite_with_rowid=False,
+)
+
+measurements = Table(
+    "measurements",
+    metadata,
+    Column("attempt_id", Serial, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    Column("ordinal", Integer, primary_key=True),
+    _required("value", Double),
+    _required("quantity_id", ForeignKey("quantities.id")),
+    # Little-endian float64.
+    Column("samples", LargeBinary),
+    ForeignKeyConstraint(
+        ["attempt_id", "position"],
+        ["case_results.attempt_id", "case_results.position"],
+        ondelete="CASCADE",
+    ),
+    sqlite_with_rowid=False,
+)

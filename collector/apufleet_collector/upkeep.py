@@ -1,0 +1,95 @@
+"""The one periodic round: write what was batched, then see what time and other collectors did."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+
+from apufleet.errors import Unavailable
+from apufleet_collector.link import HEARTBEAT, Link
+from apufleet_collector.news import News
+from apufleet_collector.store import dispatch, presence
+from apufleet_collector.store.database import Database
+
+# All in seconds. The period bounds how late progress is, and news from another collector.
+_PERIOD = 0.5
+# With the heartbeat, this stays under half of hosts.STALE_AFTER.
+_ROLL_CALL = 10
+# An agent whose connection lives on while it has stopped talking.
+_SILENCE = 3 * HEARTBEAT
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(self, database: Database, news: News, links: Mapping[str, Link]) -> None:
+        self._database = database
+        self._news = news
+        self._links = links
+        self._last_roll_call = time.monotonic()
+
+    async def run(self, set_healthy: Callable[[bool], Awaitable[None]]) -> None:
+        healthy = True
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PERIOD):
+                    await self._news.urgent.wait()
+            self._news.urgent.clear()
+            was_healthy, healthy = healthy, False
+            try:
+                await self.round()
+                healthy = True
+            except Exception as error:
+                if was_healthy:
+                    log.error("%s", error, exc_info=not isinstance(error, Unavailable))
+            if healthy != was_healthy:
+                await set_healthy(healthy)
+                if healthy:
+                    log.info("the database is working again")
+
+    async def round(self) -> None:
+        self.call_roll(time.monotonic())
+        await self.flush()
+        due = await self._database.read(dispatch.due, datetime.now(UTC))
+        if due.offers or due.cancels:
+            by_id = self._by_id()
+            for host_id in by_id.keys() & due.offers:
+                by_id[host_id].wake()
+            for host_id in by_id.keys() & due.cancels.keys():
+                by_id[host_id].cancel(due.cancels[host_id])
+        for host_id in due.overdue:
+            await self._database.write(dispatch.end_overdue, host_id, datetime.now(UTC))
+        self._news.jobs_changed()
+
+    def call_roll(self, clock: float) -> None:
+        """Now and then, note who has been heard from, and drop who has not for too long."""
+        if clock - self._last_roll_call < _ROLL_CALL:
+            return
+        for link in self._links.values():
+            if link.heard >= self._last_roll_call:
+                self._news.sightings[link.seat] = link.sighting()
+            elif clock - link.heard > _SILENCE:
+                link.end(Unavailable(f"no heartbeat came for {_SILENCE} s"))
+        self._last_roll_call = clock
+
+    async def flush(self) -> None:
+        news = self._news
+        if sightings := news.sightings:
+            news.sightings = {}
+            try:
+                replaced = await self._database.write(presence.record, sightings)
+            except BaseException:
+                # A departure is noted only once, so it must wait for the next round.
+                news.sightings = sightings | news.sightings
+                raise
+            for link in self._links.values() if replaced else ():
+                if link.seat in replaced:
+                    link.end(presence.Replaced())
+        if progress := news.progress:
+            news.progress = {}
+            await self._database.write(dispatch.note_progress, progress)
+
+    def _by_id(self) -> dict[int, Link]:
+        return {link.seat.host_id: link for link in self._links.values()}

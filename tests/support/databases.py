@@ -1,0 +1,130 @@
+"""Empty databases on both engines. PostgreSQL is a throwaway server on loopback."""
+
+import glob
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.programs import free_port, missing, program
+from tests.support.waiting import wait_for
+
+
+class Postgres:
+    def __init__(self):
+        try:
+            import psycopg
+        except ImportError:
+            missing("psycopg is not installed")
+        self._psycopg = psycopg
+        debian = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+        self._bin = Path(program("initdb", *debian)).resolve().parent
+        # pytest's own directories are closed to the user that the server may have to run as.
+        self._user = _unprivileged_user()
+        self._directory = Path(tempfile.mkdtemp(prefix="apufleet-postgres-"))
+        self._names = (f"test{number}" for number in itertools.count())
+        self._process = None
+        self.port = free_port()
+
+    def create(self):
+        if self._user:
+            os.chown(self._directory, self._user.pw_uid, self._user.pw_gid)
+        options = ["--username=apufleet", "--auth=trust", "--encoding=UTF8", "--locale=C"]
+        done = subprocess.run(
+            self._command("initdb", *options, "--no-sync"), cwd="/", capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+
+    def start(self):
+        settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "fsync=off"]
+        log = self._directory / "log"
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                self._command("postgres", f"--port={self.port}", *(f"--{s}" for s in settings)),
+                cwd="/",
+                stdout=output,
+                stderr=output,
+            )
+
+        def answers():
+            assert self._process.poll() is None, log.read_text()
+            try:
+                self.execute("SELECT 1")
+            except self._psycopg.OperationalError:
+                return False
+            return True
+
+        wait_for(answers, "PostgreSQL to start")
+
+    def stop(self):
+        if self._process and self._process.poll() is None:
+            self._process.send_signal(signal.SIGINT)
+            self._process.wait(60)
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self._directory)
+
+    def url(self, name):
+        return f"postgresql://apufleet@127.0.0.1:{self.port}/{name}"
+
+    def execute(self, statement):
+        with self._psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(statement)
+
+    def new_database(self, options=""):
+        """The URL of an empty database."""
+        name = next(self._names)
+        self.execute(f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def _command(self, name, *arguments):
+        command = [self._bin / name, "-D", self._directory / "data", *arguments]
+        if not self._user:
+            return command
+        ids = [f"--reuid={self._user.pw_uid}", f"--regid={self._user.pw_gid}"]
+        return [program("setpriv"), *ids, "--clear-groups", "--pdeathsig=INT", *command]
+
+
+def _unprivileged_user():
+    """Whom to run the server as, since it refuses root. None where we are not root."""
+    if os.geteuid() != 0:
+        return None
+    try:
+        return pwd.getpwnam("postgres")
+    except KeyError:
+        return pwd.getpwnam("nobody")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    try:
+        server.create()
+        server.start()
+        yield server
+    finally:
+        server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def database_url(request, tmp_path):
+    """As --db takes it."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/test.db"
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def database(database_url):
+    from apufleet_collector.store import urls
+    from apufleet_collector.store.database import opened
+
+    with opened(urls.parse(database_url)) as database:
+        yield database
