@@ -11,6 +11,7 @@ import grpc
 
 from apufleet.errors import ApufleetError, Conflict, InvalidInput, NotFound, Unavailable
 from apufleet.names import COLLECTOR_PORT, parse_address, require_insecure_loopback
+from apufleet.printing.terminal import safe
 from apufleet.quantities import format_duration
 from apufleet.requests import Names, SpecFields, Time, build_spec, listed, numbered, set_duration
 from apufleet.v1 import fleet_pb2 as api
@@ -36,6 +37,10 @@ _CHANNEL_OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 1000),
     # Despite its name, this bounds one attempt to connect. The default is 20 s.
     ("grpc.min_reconnect_backoff_ms", 4000),
+    # A watch can be silent for hours, so only pings tell a dead connection from a quiet one.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
     # Otherwise a new client inherits an older one's failed connection.
     ("grpc.use_local_subchannel_pool", 1),
 )
@@ -216,7 +221,7 @@ class Client:
         ids = _ids(jobs)
         full: dict[str, str] = {}
         for job in self.watch(ids, timeout=timeout):
-            full |= dict.fromkeys(_prefixes(job.id), job.id) if job.state in FINAL_STATES else {}
+            full.update(dict.fromkeys(_prefixes(job.id), job.id))
             if on_update:
                 on_update(job)
         requests = [api.GetJobRequest(id=full[typed]) for typed in ids]
@@ -267,7 +272,7 @@ class Client:
                 return response
 
     def _explain(self, error: grpc.RpcError) -> ApufleetError:
-        code, details = error.code(), error.details() or ""
+        code, details = error.code(), safe(error.details() or "")
         collector = f"the collector at {self.address}"
         if code in _REFUSALS:
             return _REFUSALS[code](details)
