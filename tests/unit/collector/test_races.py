@@ -1,0 +1,81 @@
+"""Transactions that start at the same moment, as those of several collectors would."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from sqlalchemy import text
+
+from apufleet.errors import Conflict
+from apufleet_collector.store import dispatch, settling, submissions
+from tests.support.scripted_agent import case, submission
+from tests.support.waiting import wait_for
+
+on_postgresql = pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
+
+
+def at_once(work, items):
+    barrier = threading.Barrier(len(items))
+
+    def run(item):
+        barrier.wait()
+        return work(item)
+
+    with ThreadPoolExecutor(len(items)) as threads:
+        return list(threads.map(run, items))
+
+
+def overlapped(store, first, second):
+    """Run `first`, and commit it only once `second` is waiting for one of its locks."""
+
+    def blocked():
+        with store.database.reading() as db:
+            return db.scalar(text("SELECT count(*) FROM pg_locks WHERE NOT granted"))
+
+    with ThreadPoolExecutor(1) as thread:
+        with store.database.writing() as db:
+            won = first[0](db, *first[1:], store.now)
+            rival = thread.submit(store.write, *second)
+            wait_for(lambda: rival.done() or blocked(), "the rival to block")
+        return won, rival.result()
+
+
+@on_postgresql
+def test_two_dispatchers_cannot_double_book_a_host(store):
+    seat = store.connect()
+    [first], [_] = store.submit(), store.submit()
+    won, lost = overlapped(store, (dispatch.offer, seat), (dispatch.offer, seat))
+    assert (won.key.job_id, lost) == (first.id, None)
+
+
+@on_postgresql
+def test_a_job_that_is_being_cancelled_is_not_offered(store):
+    seat = store.connect()
+    [job] = store.submit()
+    assert overlapped(store, (settling.cancel, job.id), (dispatch.offer, seat))[1] is None
+
+
+@on_postgresql
+def test_a_retry_that_overtakes_its_request_queues_nothing_more(store):
+    store.connect()
+    request = (submissions.submit, submission(request_id="once"))
+    first, second = overlapped(store, request, request)
+    assert first == second
+
+
+def test_one_of_several_new_agents_gets_a_name(store):
+    def connect(agent_id):
+        try:
+            return store.connect(agent_id=agent_id)
+        except Conflict:
+            return None
+
+    assert len(list(filter(None, at_once(connect, "abcd")))) == 1
+
+
+def test_hosts_can_report_the_same_new_cases_in_any_order(store):
+    seats = [store.connect(name) for name in "abcd"]
+    store.submit()
+    cases = [case(f"probe/{number}") for number in range(200)]
+    done = at_once(lambda seat: store.run(seat, *cases[:: (-1) ** seat.host_id], stack="b"), seats)
+    assert [job.tally.passed for job in done] == [200] * 4

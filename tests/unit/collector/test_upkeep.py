@@ -1,0 +1,46 @@
+"""Batched heartbeats, with real links and a real database but no stream."""
+
+import asyncio
+import time
+from datetime import UTC, datetime
+
+from apufleet_collector.link import Link
+from apufleet_collector.news import News
+from apufleet_collector.store import hosts
+from apufleet_collector.upkeep import Upkeep
+from tests.support.scripted_agent import hello
+
+
+class SilentStream:
+    async def write(self, message):
+        pass
+
+    async def read(self):
+        await asyncio.Event().wait()
+
+
+def test_a_roll_call_refreshes_the_live_and_ends_the_silent_and_the_replaced(store):
+    store.now = datetime.now(UTC)
+    store.wait(-3600)
+    seats = {name: store.connect(name) for name in ("live", "silent", "replaced")}
+    store.connect("replaced")
+
+    async def roll_call():
+        news = News()
+        links = {
+            name: Link(store.database, news, SilentStream(), hello(name), seat)
+            for name, seat in seats.items()
+        }
+        upkeep = Upkeep(store.database, news, links)
+        later = time.monotonic() + 46
+        links["live"].heard = links["replaced"].heard = later
+        upkeep.call_roll(later)
+        await upkeep.flush()
+        ended = [links["silent"].run([]), links["replaced"].run([])]
+        return await asyncio.gather(*ended, return_exceptions=True)
+
+    silent, replaced = asyncio.run(roll_call())
+    assert "no heartbeat" in str(silent)
+    assert "newer stream" in str(replaced)
+    store.wait(3600)
+    assert [name for name in seats if store.read(hosts.get, name).online] == ["live"]
