@@ -1,7 +1,9 @@
 """Starting the collector's parts in order, and stopping them cleanly."""
 
 import asyncio
+import contextlib
 import logging
+import resource
 import signal
 import socket
 
@@ -50,6 +52,7 @@ async def serve(listen: Address, http: Address, url: URL) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    _raise_file_limit()
     with opened(url) as database:
         if not database.shared:
             await database.write(presence.disconnect_all)
@@ -100,6 +103,13 @@ async def _run(
         await upkeep.flush()
     except Unavailable as error:
         log.warning("hosts will show as online for a minute: %s", error)
+
+
+def _raise_file_limit() -> None:
+    """Each agent takes a descriptor, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
 
 
 def _bind(server: grpc.aio.Server, address: Address) -> Address:

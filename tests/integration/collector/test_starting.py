@@ -1,5 +1,6 @@
 """What `apufleet-collector serve` says when it cannot start."""
 
+import resource
 import socket
 import sqlite3
 import subprocess
@@ -96,3 +97,13 @@ def test_a_missing_extra_is_named(tmp_path):
     assert without(extra, "--version").stdout.startswith("apufleet-collector ")
     refused(without(extra, *serve), 3, "apufleet[collector]")
     refused(without(["psycopg"], *serve, "--db", "postgres://127.0.0.1/x"), 3, "apufleet[postgres]")
+
+
+def test_a_low_soft_limit_on_open_files_does_not_cap_the_fleet(fleet):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard - 1, hard))
+    try:
+        collector = fleet.collector()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    assert resource.prlimit(collector.process.pid, resource.RLIMIT_NOFILE) == (hard, hard)
