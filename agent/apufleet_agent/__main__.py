@@ -1,0 +1,3 @@
+from apufleet_agent.main import main
+
+main()

@@ -1,0 +1,28 @@
+"""The checks' own catalogue, as the message that agent and collector validate jobs against."""
+
+from dataclasses import asdict
+
+from apufleet.v1.check_pb2 import Catalogue, Check, CheckKind, Parameter, Suite, Variable
+from apufleet_checks import catalogue, variables
+
+MODULES = {check.name: check.module for check in catalogue.CHECKS}
+
+
+def describe() -> Catalogue:
+    return Catalogue(
+        checks=[
+            Check(
+                name=check.name,
+                kind=CheckKind.Value(f"CHECK_KIND_{check.kind.upper()}"),
+                summary=check.summary,
+                parameters=[_parameter(parameter) for parameter in check.parameters],
+            )
+            for check in catalogue.CHECKS
+        ],
+        suites=[Suite(**asdict(suite)) for suite in catalogue.SUITES],
+        variables=[Variable(**variable._asdict()) for variable in variables.SETTABLE],
+    )
+
+
+def _parameter(parameter: catalogue.Parameter) -> Parameter:
+    return Parameter(**{**asdict(parameter), "type": f"PARAMETER_TYPE_{parameter.type.upper()}"})

@@ -1,0 +1,1 @@
+"""Running jobs: runtimes, workers, attempts and the spool."""

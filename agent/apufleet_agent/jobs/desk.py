@@ -1,0 +1,102 @@
+"""Takes offers one at a time, and keeps what the collector has yet to hear.
+
+It knows nothing of connections: a job runs to its end whether or not the link is up.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Mapping
+
+from apufleet.v1 import job_pb2
+from apufleet.v1.agent_pb2 import AgentStatus, AttemptKey, Offer, OfferReply, ReportAck
+from apufleet_agent.jobs.attempts import AttemptRun
+from apufleet_agent.jobs.runtimes import Runtime
+from apufleet_agent.jobs.spool import Spool, name_of
+from apufleet_agent.jobs.workers import Worker
+from apufleet_agent.telemetry.sampler import Sampler
+
+log = logging.getLogger(__name__)
+
+# How long the host takes no work after its spool could not be written.
+_SPOOL_RETRY_SECONDS = 30
+_REMEMBERED = 100
+
+
+class Desk:
+    def __init__(self, runtimes: Mapping[str, Runtime], sampler: Sampler, spool: Spool) -> None:
+        self.spool = spool
+        self.running: AttemptRun | None = None
+        # Set whenever there may be something new to tell the collector.
+        self.changed = asyncio.Event()
+        self._runtimes = runtimes
+        self._sampler = sampler
+        self._task: asyncio.Task[None] | None = None
+        self._stuck: Worker | None = None
+        self._problem = ""
+        self._closing = False
+        self._acknowledged: deque[str] = deque(maxlen=_REMEMBERED)
+
+    def status(self) -> AgentStatus:
+        if self._stuck and not self._stuck.alive:
+            self._stuck = None
+        if self._closing:
+            reason = "the agent is stopping"
+        elif self.running:
+            reason = f"job {self.running.key.job_id[:8]} is running"
+        elif self._stuck:
+            reason = "a killed worker is stuck in the kernel; the host may need a reboot"
+        else:
+            reason = self._problem
+        return AgentStatus(ready=not reason, reason=reason)
+
+    def consider(self, offer: Offer) -> OfferReply:
+        name = name_of(offer.key)
+        if name in self.spool.journals or name in self._acknowledged:
+            return OfferReply(key=offer.key, accepted=True)
+        if reason := self.status().reason:
+            return OfferReply(key=offer.key, reason=reason)
+        try:
+            journal = self.spool.begin(offer.key)
+        except OSError as error:
+            self._problem = f"the agent cannot write its spool: {error.strerror}"
+            log.error("declined job %s: %s", offer.key.job_id, self._problem)
+            asyncio.get_running_loop().call_later(_SPOOL_RETRY_SECONDS, self._forget_problem)
+            return OfferReply(key=offer.key, reason=self._problem)
+        log.info("running job %s: %s", offer.key.job_id, " ".join(offer.spec.checks))
+        self.running = AttemptRun(offer, self._runtimes, self._sampler, journal, self.changed.set)
+        self._task = asyncio.create_task(self._run(self.running))
+        return OfferReply(key=offer.key, accepted=True)
+
+    def cancel(self, key: AttemptKey) -> None:
+        if self.running and self.running.key == key:
+            self.running.stop(job_pb2.ATTEMPT_OUTCOME_CANCELLED, "the job was cancelled")
+
+    def acknowledge(self, ack: ReportAck) -> None:
+        self._acknowledged.append(name_of(ack.key))
+        self.spool.forget(ack.key, ack.refusal)
+
+    async def close(self) -> None:
+        self._closing = True
+        if self.running and self._task:
+            self.running.stop(job_pb2.ATTEMPT_OUTCOME_LOST, "the agent was stopped")
+            await self._task
+
+    async def _run(self, attempt: AttemptRun) -> None:
+        try:
+            report = await attempt.run()
+        finally:
+            self.running, self._stuck = None, attempt.stuck
+            self.changed.set()
+        outcome = job_pb2.AttemptOutcome.Name(report.attempt.outcome)
+        log.info(
+            "job %s: %s after %d cases%s",
+            attempt.key.job_id,
+            outcome.removeprefix("ATTEMPT_OUTCOME_").lower().replace("_", " "),
+            len(report.cases),
+            report.attempt.reason and f": {report.attempt.reason}",
+        )
+
+    def _forget_problem(self) -> None:
+        self._problem = ""
+        self.changed.set()

@@ -1,0 +1,141 @@
+"""An attempt's report as it grows, and the file that lets it outlive the agent.
+
+The file has one JSON object a line, and is only ever appended to:
+
+    {"format": 1, "boot_id": ..., "report": {"key": ...}}   first
+    {"report": ...}                 part of an AttemptReport; the parts are merged in order
+    {"running": ..., "seconds": ...}  the CaseResult, as yet without verdict, about to run
+
+A line that a crash or a full disk has torn is passed over.
+"""
+
+import asyncio
+import json
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
+from google.protobuf.message import Message
+
+from apufleet.v1 import job_pb2
+from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
+from apufleet.v1.job_pb2 import Attempt
+from apufleet.v1.result_pb2 import VERDICT_FAIL, CaseResult
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+
+
+class Journal:
+    """With no path, it is kept in memory alone."""
+
+    def __init__(self, key: AttemptKey, path: Path | None = None) -> None:
+        self.report = AttemptReport(key=key, attempt=Attempt(number=key.number))
+        self.path = path
+        self._failing = False
+
+    @property
+    def ended(self) -> bool:
+        return self.report.attempt.outcome != job_pb2.ATTEMPT_OUTCOME_UNSPECIFIED
+
+    def begin(self, boot_id: str) -> None:
+        """Put the start on disk, or raise OSError."""
+        if self.path:
+            self._append({"format": FORMAT, "boot_id": boot_id, "report": _plain(self.report)})
+            _sync(self.path)
+            _sync(self.path.parent)
+
+    def add(self, part: AttemptReport) -> None:
+        self.report.MergeFrom(part)
+        self._append_if_possible({"report": _plain(part)})
+
+    async def about_to_run(self, case: CaseResult, seconds: float) -> None:
+        """Once this returns, a power cut leaves all earlier results and the name of this case."""
+        self._append_if_possible({"running": _plain(case), "seconds": seconds})
+        await self.flush()
+
+    async def flush(self) -> None:
+        if self.path:
+            try:
+                await asyncio.to_thread(_sync, self.path)
+            except OSError as error:
+                self._complain(error)
+
+    def _append_if_possible(self, record: dict[str, Any]) -> None:
+        """On a full disk the report is still sent from memory."""
+        try:
+            self._append(record)
+        except OSError as error:
+            self._complain(error)
+
+    def _append(self, record: dict[str, Any]) -> None:
+        if self.path:
+            with self.path.open("ab") as file:
+                # The leading newline closes a torn line.
+                file.write(b"\n" + json.dumps(record, separators=(",", ":")).encode())
+
+    def _complain(self, error: OSError) -> None:
+        if not self._failing:
+            log.error("cannot write %s: %s; results are in memory only", self.path, error.strerror)
+        self._failing = True
+
+
+class NewerFormat(Exception):
+    """A later release wrote the file."""
+
+
+def recover(key: AttemptKey, path: Path, boot_id: str) -> Journal:
+    """Read what an earlier agent left, and end the attempt if it did not."""
+    journal = Journal(key, path)
+    first_boot, running, seconds = "", None, 0.0
+    for line in path.read_bytes().splitlines():
+        try:
+            record = json.loads(line)
+            if record.get("format", FORMAT) > FORMAT:
+                raise NewerFormat
+            first_boot = record.get("boot_id", first_boot)
+            if "running" in record:
+                running = ParseDict(record["running"], CaseResult(), ignore_unknown_fields=True)
+                seconds = float(record["seconds"])
+            else:
+                part = ParseDict(record["report"], AttemptReport(), ignore_unknown_fields=True)
+                journal.report.MergeFrom(part)
+                running = None if part.cases else running
+        except (ValueError, TypeError, KeyError, AttributeError, ParseError):
+            continue
+    if not journal.ended:
+        rebooted = bool(first_boot and boot_id and first_boot != boot_id)
+        journal.add(_ending(running if rebooted else None, seconds))
+    return journal
+
+
+def _ending(suspect: CaseResult | None, seconds: float) -> AttemptReport:
+    """An agent that is shut down ends its attempt, so a reboot without that was unclean."""
+    if suspect is None:
+        outcome, reason = job_pb2.ATTEMPT_OUTCOME_LOST, "the agent ended while the job was running"
+        return AttemptReport(attempt=Attempt(outcome=outcome, reason=reason, seconds=seconds))
+    suspect.verdict = VERDICT_FAIL
+    suspect.ended_check = True
+    suspect.message = (
+        "the host went down without shutting down while this case was running; "
+        "the job is not retried, in case it was the cause"
+    )
+    outcome, reason = job_pb2.ATTEMPT_OUTCOME_CRASHED, f"the host went down during {suspect.id}"
+    return AttemptReport(
+        attempt=Attempt(outcome=outcome, reason=reason, seconds=seconds), cases=[suspect]
+    )
+
+
+def _plain(message: Message) -> dict[str, Any]:
+    return MessageToDict(message, preserving_proto_field_name=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,59 @@
+"""What it means when a worker stops answering: whose fault it is, and what the case is told."""
+
+import shlex
+from dataclasses import dataclass
+
+from apufleet.quantities import format_duration
+from apufleet.specs import Step
+from apufleet.v1 import job_pb2
+from apufleet.v1.job_pb2 import AttemptOutcome, JobSpec
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult, Verdict
+from apufleet_agent.config import DEFAULT_RUNTIME
+from apufleet_agent.jobs.runtimes import Runtime
+from apufleet_agent.jobs.workers import OutOfTime, Stalled, Worker
+
+
+@dataclass(frozen=True)
+class Mishap:
+    outcome: AttemptOutcome.ValueType
+    message: str
+    verdict: Verdict.ValueType
+    details: dict[str, str]
+
+
+def explain(error: Exception, worker: Worker, stall_limit: float, time_limit: float) -> Mishap:
+    """Call this before killing the worker, which would change how it ended."""
+    details = {"stderr": worker.stderr} if worker.stderr else {}
+    if isinstance(error, Stalled):
+        message = f"hung: no progress for {format_duration(stall_limit)}, so it was killed"
+        return Mishap(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, message, VERDICT_FAIL, details)
+    if isinstance(error, OutOfTime):
+        message = (
+            f"still making progress when its {format_duration(time_limit)} ran out; "
+            "give a longer --timeout"
+        )
+        return Mishap(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, message, VERDICT_ERROR, details)
+    if worker.signal:
+        details["signal"] = worker.signal.name
+    message = f"crashed: the worker {worker.fate}"
+    return Mishap(job_pb2.ATTEMPT_OUTCOME_CRASHED, message, VERDICT_FAIL, details)
+
+
+def rerun_command(
+    spec: JobSpec, step: Step, case: CaseResult, runtime: Runtime, whole_check: bool
+) -> str:
+    """What to type on the host to run this case again, with the same inputs."""
+    command = ["apufleet-agent", "run", step.check, "--device", case.device]
+    config = runtime.launcher.config
+    if runtime.name != DEFAULT_RUNTIME or config.image or config.env:
+        command += ["--config", "AGENT.toml", "--runtime", runtime.name]
+    else:
+        command += ["--python", config.python]
+    if not whole_check:
+        command += ["--case", case.id]
+    for key, value in sorted(spec.params.items()):
+        if key.removeprefix(f"{step.check}.") in step.params:
+            command += ["--param", f"{key}={value}"]
+    for key, value in sorted(step.env.items()):
+        command += ["--env", f"{key}={value}"]
+    return shlex.join([*command, "--seed", str(spec.seed)])

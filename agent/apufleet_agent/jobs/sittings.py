@@ -1,0 +1,150 @@
+"""One worker's share of an attempt: the steps that it runs before it exits or is killed."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from google.protobuf.json_format import ParseDict
+
+from apufleet.quantities import format_duration
+from apufleet.specs import START_ALLOWANCE, Step, timeout_seconds
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, CaseResult
+from apufleet_agent.catalogue import MODULES
+from apufleet_agent.jobs import conditions
+from apufleet_agent.jobs.launchers import CannotStart
+from apufleet_agent.jobs.mishaps import Mishap, explain, rerun_command
+from apufleet_agent.jobs.runtimes import Runtime
+from apufleet_agent.jobs.workers import Exited, OutOfTime, Stalled
+from apufleet_agent.telemetry.sampler import Sampler
+
+# Generous, since MIOpen compiles a kernel for each new shape.
+_MAX_STALL = 300
+# A short --timeout bounds the checks, and must not turn torch's import into a hang.
+_MIN_START = 30
+_MIN_EXIT, _MAX_EXIT = 5, 30
+
+
+class Recorder(Protocol):
+    async def about_to_run(self, case: CaseResult, done: int, total: int) -> None: ...
+    def record(self, case: CaseResult) -> None: ...
+    def suffer(self, mishap: Mishap, case: CaseResult) -> None: ...
+
+
+def start_limit(spec: JobSpec) -> float:
+    return min(max(timeout_seconds(spec), _MIN_START), START_ALLOWANCE)
+
+
+class Sitting:
+    def __init__(
+        self, spec: JobSpec, runtime: Runtime, env: Mapping[str, str], recorder: Recorder
+    ) -> None:
+        self.worker = runtime.new_worker(env)
+        self.env = env
+        self._spec = spec
+        self._runtime = runtime
+        self._recorder = recorder
+        self._timeout = timeout_seconds(spec)
+        self._stall_limit = min(self._timeout / 2, _MAX_STALL)
+        self._budget: dict[str, Any] = {}
+        self._last_tested: CaseResult | None = None
+
+    async def start(self, sampler: Sampler) -> dict[str, str]:
+        """Return the variables that the worker got, or raise CannotStart."""
+        self._budget = await asyncio.to_thread(conditions.memory_budget, sampler)
+        variables = await self.worker.start(start_limit(self._spec))
+        for name, value in self.env.items():
+            if value and variables.get(name) != value:
+                raise CannotStart(
+                    f"the job sets {name}={value}, but the worker got "
+                    f"{variables.get(name, 'nothing')}; something in the runtime overrides it"
+                )
+        return variables
+
+    async def run(
+        self, step: Step, finished: Sequence[CaseResult], host: Mapping[str, Any]
+    ) -> bool:
+        """Run one step, and return whether the worker is fit for another."""
+        self.worker.send(
+            command="step",
+            check=step.check,
+            module=MODULES[step.check],
+            device=step.device,
+            brief=step.brief,
+            params=step.params,
+            seed=self._spec.seed,
+            patterns=list(self._spec.cases),
+            finished=[(case.id, case.device) for case in finished],
+            stall_limit=self._stall_limit,
+            host=host,
+            **self._budget,
+        )
+        case = _named(step, f"{step.check}/start", step.device)
+        is_stage, left, started = True, 0, time.monotonic()
+        # The check's own time begins once torch is imported.
+        time_limit = start_limit(self._spec)
+        stall_limit, deadline, importing = time_limit / 2, started + time_limit, True
+        try:
+            while (event := await self.worker.receive(deadline, stall_limit))["event"] != "done":
+                if event["event"] == "result":
+                    result = ParseDict(event["result"], case)
+                    self._record(step, result, is_stage, left)
+                    case, is_stage = _named(step, f"{step.check}/between-cases", case.device), True
+                    continue
+                case, is_stage = (
+                    _named(step, event["id"], event["device"]),
+                    event["event"] != "case",
+                )
+                left = event["total"] - event["done"] - (not is_stage)
+                await self._recorder.about_to_run(case, event["done"], event["total"])
+                started = time.monotonic()
+                if importing and not case.id.endswith("/import-torch"):
+                    time_limit, stall_limit = self._timeout, self._stall_limit
+                    deadline, importing = started + time_limit, False
+                self.worker.send(command="go")
+        except (Exited, Stalled, OutOfTime) as error:
+            mishap = explain(error, self.worker, stall_limit, time_limit)
+            self._recorder.suffer(mishap, case)
+            case.verdict, case.message, case.ended_check = mishap.verdict, mishap.message, True
+            case.seconds = time.monotonic() - started
+            case.details.update(mishap.details)
+            self._record(step, case, is_stage, left)
+            return False
+        return not event["tainted"]
+
+    async def leave(self) -> None:
+        """A stack that hangs or crashes at exit does so to its users too, which earns a warning."""
+        seconds = min(max(self._stall_limit, _MIN_EXIT), _MAX_EXIT)
+        left = await self.worker.leave(seconds)
+        if (last := self._last_tested) is None or self.worker.status == 0 or self.worker.killed:
+            return
+        fate = self.worker.fate if left else f"hung for {format_duration(seconds)} and was killed"
+        self._recorder.record(
+            CaseResult(
+                check=last.check,
+                id=f"{last.check}/exit",
+                device=last.device,
+                variant=last.variant,
+                verdict=VERDICT_WARN,
+                message=f"at exit, with every result reported, the worker {fate}",
+                details={"stderr": self.worker.stderr} if self.worker.stderr else {},
+            )
+        )
+
+    def _record(self, step: Step, case: CaseResult, is_stage: bool, left: int) -> None:
+        if case.ended_check and left > 0:
+            case.details["not_run"] = (
+                f"{left} later {'case' if left == 1 else 'cases'} of this check"
+            )
+        if case.verdict == VERDICT_FAIL:
+            case.details["rerun"] = rerun_command(self._spec, step, case, self._runtime, is_stage)
+            if "traceback" in case.details and self.worker.stderr:
+                case.details["stderr"] = self.worker.stderr
+        if case.verdict in (VERDICT_PASS, VERDICT_WARN, VERDICT_FAIL):
+            self._last_tested = case
+        self._recorder.record(case)
+
+
+def _named(step: Step, case_id: str, device: str) -> CaseResult:
+    return CaseResult(check=step.check, id=case_id, device=device, variant=step.variant)

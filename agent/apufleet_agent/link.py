@@ -1,0 +1,196 @@
+"""The stream to the collector: dialled by the agent, and dialled again for as long as it takes."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+from collections.abc import Callable, Iterator
+
+import grpc
+
+from apufleet.names import Address
+from apufleet.v1.agent_pb2 import (
+    AgentStatus,
+    AttemptProgress,
+    ConnectRequest,
+    ConnectResponse,
+    Hello,
+    OfferReply,
+)
+from apufleet.v1.agent_pb2_grpc import AgentServiceStub
+from apufleet.v1.host_pb2 import Host
+from apufleet_agent import catalogue
+from apufleet_agent.jobs.desk import Desk
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY = 0.5
+# Spreads a large fleet's return after a restart, and still has everyone back within a minute.
+_LONGEST_RETRY = 30
+# A connection that lasts this long was a success, so the waits start short again.
+_STABLE_SECONDS = 10
+_WELCOME_SECONDS = 30
+_PROGRESS_INTERVAL = 0.25
+_CHANNEL_OPTIONS = (
+    # Notices a connection that has died silently.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.enable_http_proxy", 0),
+    # Otherwise a new channel inherits the old one's own backoff.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+
+Call = grpc.aio.StreamStreamCall[ConnectRequest, ConnectResponse]
+
+
+def retry_delay(failures: int, chance: float) -> float:
+    """Seconds to wait after this many failures in a row, given a random number from 0 to 1."""
+    ceiling: float = min(_FIRST_RETRY * 2 ** min(failures, 16), _LONGEST_RETRY)
+    return ceiling * (0.1 + 0.9 * chance)
+
+
+class Link:
+    def __init__(
+        self, address: Address, agent_id: str, describe: Callable[[], Host], desk: Desk
+    ) -> None:
+        self.connected = False
+        self._address = address
+        self._agent_id = agent_id
+        self._describe = describe
+        self._desk = desk
+
+    async def run(self) -> None:
+        failures, last_cause = 0, ""
+        while True:
+            began = time.monotonic()
+            cause = await self._connect_once()
+            if self.connected or cause != last_cause:
+                state = "lost" if self.connected else "cannot reach"
+                log.warning("%s the collector at %s: %s; retrying", state, self._address, cause)
+            if self.connected and time.monotonic() - began > _STABLE_SECONDS:
+                failures = 0
+            self.connected, last_cause = False, cause
+            await asyncio.sleep(retry_delay(failures, random.random()))
+            failures += 1
+
+    async def _connect_once(self) -> str:
+        """Return why the connection ended."""
+        async with grpc.aio.insecure_channel(str(self._address), _CHANNEL_OPTIONS) as channel:
+            call = AgentServiceStub(channel).Connect()
+            try:
+                await self._converse(call)
+            except TimeoutError:
+                return "it did not answer"
+            except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                # The second is how a write finds that the call has ended.
+                pass
+            if not call.done():
+                return "it closed the stream"
+            # gRPC's own text for a refused connection ends with the cause.
+            details = await call.details()
+            return details.rpartition("connect to remote host: ")[2] or "it closed the stream"
+
+    async def _converse(self, call: Call) -> None:
+        host = self._describe()
+        hello = Hello(
+            host=host,
+            agent_id=self._agent_id,
+            catalogue=catalogue.describe(),
+            attempts=[journal.report.key for journal in self._desk.spool.journals.values()],
+        )
+        async with asyncio.timeout(_WELCOME_SECONDS):
+            await call.write(ConnectRequest(hello=hello))
+            first = await call.read()
+        if not isinstance(first, ConnectResponse):
+            return
+        self.connected = True
+        log.info("connected to the collector at %s as %s", self._address, host.name)
+        heartbeat = max(first.welcome.heartbeat.ToNanoseconds() / 1e9, 0.1)
+        outbox = _Outbox(self._desk, self._describe, host, heartbeat)
+        tasks = [
+            asyncio.create_task(self._receive(call, outbox)),
+            asyncio.create_task(self._send(call, outbox)),
+        ]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    async def _receive(self, call: Call, outbox: "_Outbox") -> None:
+        while isinstance(message := await call.read(), ConnectResponse):
+            match message.WhichOneof("body"):
+                case "offer":
+                    outbox.replies.append(self._desk.consider(message.offer))
+                case "cancel":
+                    self._desk.cancel(message.cancel)
+                case "report_ack":
+                    self._desk.acknowledge(message.report_ack)
+            self._desk.changed.set()
+
+    async def _send(self, call: Call, outbox: "_Outbox") -> None:
+        while True:
+            self._desk.changed.clear()
+            for request in outbox.due():
+                await call.write(request)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(outbox.seconds_to_next()):
+                    await self._desk.changed.wait()
+
+
+class _Outbox:
+    """What this one connection has not yet been told. Nothing queues up behind a slow link."""
+
+    def __init__(
+        self, desk: Desk, describe: Callable[[], Host], host: Host, heartbeat: float
+    ) -> None:
+        self.replies: list[OfferReply] = []
+        self._desk = desk
+        self._describe = describe
+        self._host = host
+        self._heartbeat = heartbeat
+        self._reported: set[str] = set()
+        self._status: AgentStatus | None = None
+        self._progress: AttemptProgress | None = None
+        self._status_due = self._progress_due = 0.0
+
+    def due(self) -> Iterator[ConnectRequest]:
+        while self.replies:
+            self._status = None
+            yield ConnectRequest(offer_reply=self.replies.pop(0))
+        if (host := self._describe()) != self._host:
+            self._host = host
+            yield ConnectRequest(host=host)
+        journals = self._desk.spool.journals
+        self._reported &= journals.keys()
+        for name, journal in list(journals.items()):
+            running = self._desk.running and self._desk.running.key == journal.report.key
+            if journal.ended and not running and name not in self._reported:
+                self._reported.add(name)
+                self._status = None
+                yield ConnectRequest(report=journal.report)
+        if (progress := self._new_progress()) and time.monotonic() >= self._progress_due:
+            self._progress, self._progress_due = progress, time.monotonic() + _PROGRESS_INTERVAL
+            yield ConnectRequest(progress=progress)
+        if (status := self._desk.status()) != self._status or time.monotonic() >= self._status_due:
+            self._status, self._status_due = status, time.monotonic() + self._heartbeat
+            yield ConnectRequest(status=status)
+
+    def seconds_to_next(self) -> float:
+        due = (
+            min(self._status_due, self._progress_due) if self._new_progress() else self._status_due
+        )
+        return due - time.monotonic()
+
+    def _new_progress(self) -> AttemptProgress | None:
+        if not (running := self._desk.running):
+            return None
+        progress = AttemptProgress(key=running.key, progress=running.progress)
+        return None if progress == self._progress else progress

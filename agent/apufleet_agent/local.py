@@ -1,0 +1,97 @@
+"""`apufleet-agent run`: a job on this host, with no daemon and no collector."""
+
+import asyncio
+import secrets
+import signal
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from apufleet import specs, verdicts
+from apufleet.v1 import job_pb2
+from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
+from apufleet.v1.job_pb2 import Job, JobSpec
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL
+from apufleet_agent import catalogue
+from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.jobs.attempts import AttemptRun
+from apufleet_agent.jobs.journals import Journal
+from apufleet_agent.jobs.runtimes import Runtime
+from apufleet_agent.telemetry.sampler import Sampler
+
+_RETRIES = 5
+
+
+class LocalJob:
+    def __init__(
+        self,
+        spec: JobSpec,
+        host: str,
+        configs: Mapping[str, RuntimeConfig],
+        root: Path,
+        state: Path,
+    ) -> None:
+        """Raise InvalidInput for a job that this host cannot run."""
+        job_id = secrets.token_hex(8)
+        self._runtimes = {
+            name: Runtime(name, config, root, state / "cache", job_id)
+            for name, config in configs.items()
+        }
+        described = [runtime.description for runtime in self._runtimes.values()]
+        spec = specs.resolve(spec, catalogue.describe(), described)
+        self._job = Job(id=job_id, host=host, spec=spec, state=job_pb2.JOB_STATE_RUNNING, now=True)
+        self._job.created_at.GetCurrentTime()
+        self._sampler = Sampler(root)
+        self._digest = ""
+
+    async def run(self, show: Callable[[Job], None]) -> Job:
+        """An interrupt cancels the job, and what it found so far is still returned."""
+        job = self._job
+        while job.state == job_pb2.JOB_STATE_RUNNING:
+            await self._attempt(show)
+            self._settle()
+        job.ended_at.GetCurrentTime()
+        job.ClearField("progress")
+        job.tally.CopyFrom(verdicts.tally(case.verdict for case in job.cases))
+        return job
+
+    async def _attempt(self, show: Callable[[Job], None]) -> None:
+        job = self._job
+        key = AttemptKey(job_id=job.id, number=len(job.attempts) + 1)
+        offer = Offer(key=key, spec=job.spec, finished=job.cases, fingerprint_digest=self._digest)
+        offer.limit.FromSeconds(round(specs.time_limit(job.spec, catalogue.describe())))
+        job.attempts.add(number=key.number).started_at.GetCurrentTime()
+
+        def on_progress() -> None:
+            job.progress.CopyFrom(run.progress)
+            show(job)
+
+        run = AttemptRun(offer, self._runtimes, self._sampler, Journal(key), on_progress)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(
+                number, run.stop, job_pb2.ATTEMPT_OUTCOME_CANCELLED, "interrupted"
+            )
+        self._absorb(await run.run())
+
+    def _absorb(self, report: AttemptReport) -> None:
+        job = self._job
+        job.attempts[-1].MergeFrom(report.attempt)
+        job.attempts[-1].ended_at.GetCurrentTime()
+        if (digest := report.attempt.fingerprint.digest) and digest != self._digest:
+            job.superseded_cases.extend(job.cases)
+            del job.cases[:]
+            self._digest = digest
+        job.cases.extend(report.cases)
+
+    def _settle(self) -> None:
+        job = self._job
+        last = job.attempts[-1]
+        losses = sum(attempt.outcome == job_pb2.ATTEMPT_OUTCOME_LOST for attempt in job.attempts)
+        lost = last.outcome == job_pb2.ATTEMPT_OUTCOME_LOST
+        if last.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED or (lost and losses <= _RETRIES):
+            return
+        cancelled = last.outcome == job_pb2.ATTEMPT_OUTCOME_CANCELLED
+        job.state = job_pb2.JOB_STATE_CANCELLED if cancelled else job_pb2.JOB_STATE_FINISHED
+        job.verdict, job.reason = verdicts.judge(job.cases)
+        if (lost or cancelled) and job.verdict != VERDICT_FAIL:
+            job.verdict = VERDICT_ERROR
+            job.reason = f"lost {losses} times; {last.reason}" if lost else last.reason

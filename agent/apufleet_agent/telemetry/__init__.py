@@ -1,0 +1,1 @@
+"""What the kernel says about the host, read from sysfs and procfs alone."""

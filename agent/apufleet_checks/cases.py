@@ -1,0 +1,131 @@
+"""What a check is written with.
+
+A check's module has a function `cases(plan)` that lists Cases without doing any work. The
+framework selects them, seeds them, opens the device, and turns each one's end into a verdict.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import torch
+
+    from apufleet_checks.devices import Device
+
+MIB = 1 << 20
+
+
+class Failure(Exception):
+    """The stack gave a wrong answer."""
+
+
+class Skip(Exception):
+    """This case is not supported here, or does not fit."""
+
+
+class Untestable(Exception):
+    """Nothing can be said about the stack."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the job asks of one check."""
+
+    params: Mapping[str, Any]
+    on_gpu: bool
+    seed: int
+    # Seconds without a beat after which the agent calls a case hung.
+    stall_limit: float = math.inf
+    # Bytes that a case may take on the GPU and in host memory. None is unknown.
+    gpu_budget: int | None = None
+    host_budget: int | None = None
+    gpu_uses_host_memory: bool = False
+    # What the agent saw of the host just before the worker started.
+    host: Mapping[str, Any] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    # The case's id, less the check's name. It must not depend on the seed.
+    name: str
+    run: Callable[[Trial], None]
+    # Whether the `quick` suite includes it.
+    brief: bool = False
+    # If not, it runs once, before any device is opened.
+    on_device: bool = True
+
+
+def derive_seed(seed: int, name: str) -> int:
+    """So that a case has the same inputs whichever other cases run."""
+    return int.from_bytes(hashlib.sha256(f"{seed}/{name}".encode()).digest()[:7], "big")
+
+
+class Trial:
+    """One run of one case: its device and random numbers, and what it has found so far."""
+
+    def __init__(
+        self, plan: Plan, case_id: str, device: Device | None, beat: Callable[[], None]
+    ) -> None:
+        self.plan = plan
+        self.seed = derive_seed(plan.seed, case_id)
+        # Call this between long operations, or the case will be taken to hang.
+        self.beat = beat
+        self.message = ""
+        self.warnings: list[str] = []
+        self.details: dict[str, str] = {}
+        self.measurements: list[dict[str, object]] = []
+        self._device = device
+
+    @property
+    def device(self) -> Device:
+        if self._device is None:
+            raise Untestable("this case was declared to need no device")
+        return self._device
+
+    @cached_property
+    def generator(self) -> torch.Generator:
+        """On the CPU, so that inputs are the same on every device."""
+        import torch
+
+        return torch.Generator().manual_seed(self.seed)
+
+    def measure(
+        self,
+        name: str,
+        value: float,
+        unit: str,
+        better: Literal["higher", "lower", "unspecified"] = "unspecified",
+        samples: Sequence[float] = (),
+    ) -> None:
+        """Record a number in one of the base units that Measurement.unit lists."""
+        if math.isfinite(value):
+            self.measurements.append(
+                {
+                    "name": name,
+                    "value": value,
+                    "unit": unit,
+                    "better": f"BETTER_{better.upper()}",
+                    "samples": list(samples),
+                }
+            )
+
+    def require_memory(self, device: int, host: int) -> None:
+        """Skip the case unless these many bytes fit the job's budget."""
+        # On unified memory the device's share comes out of the host's too.
+        shared = not self.plan.on_gpu or self.plan.gpu_uses_host_memory
+        needs = [("host", host + device * shared, self.plan.host_budget)]
+        if self.plan.on_gpu:
+            needs.append(("GPU", device, self.plan.gpu_budget))
+        for place, need, budget in needs:
+            if budget is not None and need > budget:
+                raise Skip(
+                    f"needs {math.ceil(need / MIB):,} MiB of {place} memory, "
+                    f"and the job's budget is {budget // MIB:,} MiB"
+                )

@@ -1,0 +1,136 @@
+"""The devices that checks run on. Every call into `torch.cuda` is in this module.
+
+ROCm builds of torch use the same `torch.cuda` API as CUDA builds.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from apufleet_checks.cases import Untestable
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+# Older and CUDA builds lack some of these.
+_PROPERTIES = (
+    "name",
+    "gcnArchName",
+    "major",
+    "minor",
+    "multi_processor_count",
+    "warp_size",
+    "total_memory",
+    "L2_cache_size",
+    "is_integrated",
+    "pci_domain_id",
+    "pci_bus_id",
+    "pci_device_id",
+)
+
+
+@dataclass(frozen=True)
+class Device:
+    # As results show it: "cpu" or "gpu:N".
+    name: str
+    place: torch.device
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.place.type == "cuda"
+
+    def select(self) -> None:
+        if self.is_gpu:
+            torch.cuda.set_device(self.place)
+
+    def synchronize(self) -> None:
+        if self.is_gpu:
+            torch.cuda.synchronize(self.place)
+
+    def release_memory(self) -> None:
+        """Hand cached blocks back, so that a sweep holds only what its current case needs."""
+        if self.is_gpu:
+            torch.cuda.empty_cache()
+
+    def put(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Always a real copy, on the CPU device too."""
+        return tensor.to(self.place, copy=True)
+
+    def fetch(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to("cpu", copy=True)
+
+    def still_works(self) -> bool:
+        """After some errors, every later call in the process fails too."""
+        try:
+            return bool((torch.ones(2, device=self.place) + 1).tolist() == [2, 2])
+        except Exception:
+            return False
+
+    def properties(self) -> dict[str, str]:
+        if not self.is_gpu:
+            return {"name": _cpu_name(), "capability": torch.backends.cpu.get_cpu_capability()}
+        properties = torch.cuda.get_device_properties(self.place)
+        found = {key: getattr(properties, key) for key in _PROPERTIES if hasattr(properties, key)}
+        found["free_memory"] = torch.cuda.mem_get_info(self.place)[0]
+        found["preferred_blas"] = str(torch.backends.cuda.preferred_blas_library()).split(".")[-1]
+        return {key: str(value) for key, value in found.items()}
+
+
+def open_devices(name: str) -> list[Device]:
+    """The devices behind "cpu", "gpu" or "gpu:N". A missing GPU never becomes the CPU."""
+    if name == "cpu":
+        return [Device("cpu", torch.device("cpu"))]
+    if not torch.cuda.is_available():
+        raise Untestable(f"{_why_no_gpu()}. To test the CPU instead, ask for --device cpu")
+    count = torch.cuda.device_count()
+    gpus = [Device(f"gpu:{index}", torch.device("cuda", index)) for index in range(count)]
+    chosen = [gpu for gpu in gpus if name in ("gpu", gpu.name)]
+    if not chosen:
+        raise Untestable(f"there is no {name}: torch sees {', '.join(gpu.name for gpu in gpus)}")
+    return chosen
+
+
+def compiled_architectures() -> list[str]:
+    """Unlike torch.cuda.get_arch_list(), this does not start the GPU runtime."""
+    flags = getattr(torch._C, "_cuda_getArchFlags", None)
+    return (flags() or "").split() if flags else []
+
+
+def seed_all(seed: int, device: Device | None) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device and device.is_gpu:
+        torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def cpu_threads(count: int | None) -> Iterator[None]:
+    if count is None:
+        yield
+        return
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _why_no_gpu() -> str:
+    version = f"torch {torch.__version__}"
+    if torch.version.hip:
+        return (
+            f"{version} is a ROCm build but sees no GPU: check access to /dev/kfd and "
+            "/dev/dri/renderD*, and HIP_VISIBLE_DEVICES"
+        )
+    if torch.version.cuda:
+        return f"{version} is a CUDA build and sees no NVIDIA GPU; an AMD GPU needs a ROCm build"
+    return f"{version} is a CPU-only build; an AMD GPU needs a ROCm build"
+
+
+def _cpu_name() -> str:
+    try:
+        with open("/proc/cpuinfo", errors="replace") as lines:
+            return next(line for line in lines if "model name" in line).partition(":")[2].strip()
+    except (OSError, StopIteration):
+        return "CPU"

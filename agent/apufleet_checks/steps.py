@@ -1,0 +1,206 @@
+"""Runs one check on one device, and reports each of its cases."""
+
+from __future__ import annotations
+
+import fnmatch
+import importlib
+import re
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from apufleet_checks.cases import Case, Failure, Plan, Skip, Trial, Untestable
+from apufleet_checks.channel import Channel
+
+if TYPE_CHECKING:
+    from apufleet_checks.devices import Device
+
+_OLDEST_TORCH = (2, 4)
+# Keeps a result far below the agent's limit on the length of an event.
+_MAX_TEXT = 8000
+
+
+class _CheckEnded(Exception):
+    """The rest of the check cannot run in this process."""
+
+
+def run(step: dict[str, Any], channel: Channel) -> None:
+    running = _Step(step, channel)
+    try:
+        running.run()
+    except _CheckEnded:
+        running.tainted = True
+    channel.send("done", tainted=running.tainted)
+
+
+def matches(case_id: str, patterns: Sequence[str]) -> bool:
+    """A pattern may leave out the check's name, and may stop at any '/'."""
+    return not patterns or any(
+        fnmatch.fnmatchcase(f"{name}/", pattern.rstrip("/") + "/*")
+        for pattern in patterns
+        for name in (case_id, case_id.partition("/")[2])
+    )
+
+
+class _Step:
+    def __init__(self, step: dict[str, Any], channel: Channel) -> None:
+        self._step = step
+        self._channel = channel
+        self._plan = Plan(
+            params=step["params"],
+            on_gpu=step["device"] != "cpu",
+            seed=step["seed"],
+            stall_limit=step["stall_limit"],
+            gpu_budget=step["gpu_budget"],
+            host_budget=step["host_budget"],
+            gpu_uses_host_memory=step["gpu_uses_host_memory"],
+            host=step["host"],
+            variables=step["variables"],
+        )
+        self._finished = {(case_id, device) for case_id, device in step["finished"]}
+        self._done = self._total = 0
+        # An exception may have left the stack in any state, so the next check gets a new process.
+        self.tainted = False
+
+    def run(self) -> None:
+        with self._stage("import-torch"):
+            _import_torch(self._channel.beat)
+            from apufleet_checks import devices
+        with self._stage("list-cases"):
+            cases = self._select(importlib.import_module(self._step["module"]).cases(self._plan))
+        self._total = len(cases)
+        on_device = [case for case in cases if case.on_device]
+        with devices.cpu_threads(self._plan.params.get("threads")):
+            for case in cases:
+                if not case.on_device:
+                    self._try(case, None)
+            if not on_device:
+                return
+            with self._stage("open-device"):
+                opened = devices.open_devices(self._step["device"])
+            self._total += len(on_device) * (len(opened) - 1)
+            for device in opened:
+                with self._stage("open-device"):
+                    device.select()
+                for case in on_device:
+                    self._try(case, device)
+
+    def _id(self, name: str) -> str:
+        return f"{self._step['check']}/{name}"
+
+    def _select(self, cases: Iterable[Case]) -> list[Case]:
+        listed = list(cases)
+        if len({case.name for case in listed}) < len(listed):
+            raise Untestable("the check gives two cases the same name")
+        return [
+            case
+            for case in listed
+            if (case.brief or not self._step["brief"])
+            and matches(self._id(case.name), self._step["patterns"])
+        ]
+
+    def _announce(self, event: str, name: str, device: str) -> None:
+        self._channel.send(
+            event, id=self._id(name), device=device, done=self._done, total=self._total
+        )
+        self._channel.receive()
+
+    @contextmanager
+    def _stage(self, name: str) -> Iterator[None]:
+        """Preparation, which is reported like a case only if it goes wrong."""
+        self._announce("stage", name, self._step["device"])
+        try:
+            yield
+        except Exception as error:
+            verdict, message, details = _judge(error)
+            self._report(verdict, message, details, ended_check=True)
+            raise _CheckEnded from None
+
+    def _try(self, case: Case, device: Device | None) -> None:
+        from apufleet_checks import devices
+
+        where = device.name if device else self._step["device"]
+        if (self._id(case.name), where) in self._finished:
+            self._done += 1
+            return
+        self._announce("case", case.name, where)
+        trial = Trial(self._plan, self._id(case.name), device, self._channel.beat)
+        started = time.perf_counter()
+        try:
+            devices.seed_all(trial.seed, device)
+            case.run(trial)
+            if device:
+                # An asynchronous error must surface in the case that caused it.
+                device.synchronize()
+            verdict = "WARN" if trial.warnings else "PASS"
+            message = "; ".join(trial.warnings) or trial.message
+        except Exception as error:
+            verdict, message, details = _judge(error)
+            trial.details |= details
+        raised = "traceback" in trial.details
+        self.tainted |= raised
+        broken = raised and device is not None and not device.still_works()
+        self._report(
+            verdict,
+            message,
+            trial.details,
+            measurements=trial.measurements,
+            seconds=time.perf_counter() - started,
+            ended_check=broken,
+        )
+        self._done += 1
+        if broken:
+            raise _CheckEnded
+
+    def _report(self, verdict: str, message: str, details: dict[str, str], **more: object) -> None:
+        result = {
+            "verdict": f"VERDICT_{verdict}",
+            "message": _storable(message),
+            "details": {_storable(key): _storable(value) for key, value in details.items()},
+            **more,
+        }
+        self._channel.send("result", result=result)
+
+
+def _judge(error: Exception) -> tuple[str, str, dict[str, str]]:
+    """The verdict, message and details for whatever ended a case early."""
+    for kind, verdict in ((Failure, "FAIL"), (Skip, "SKIP"), (Untestable, "ERROR")):
+        if isinstance(error, kind):
+            return verdict, str(error), {}
+    summary = f"{type(error).__name__}: {str(error).strip()}"
+    # By name, since this must work when torch itself is what failed to import.
+    if type(error).__name__ in ("OutOfMemoryError", "MemoryError") or (
+        "DefaultCPUAllocator: can't allocate" in summary
+    ):
+        return "SKIP", f"does not fit: {summary}", {}
+    return "FAIL", summary, {"traceback": "".join(traceback.format_exception(error))[-_MAX_TEXT:]}
+
+
+def _storable(text: object) -> str:
+    """Bounded, and free of what protobuf (lone surrogates) or PostgreSQL (NUL) refuses."""
+    return str(text)[:_MAX_TEXT].encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def _import_torch(beat: Callable[[], None]) -> None:
+    class Beating:
+        """Each module looked up is progress, which tells a slow disk from a hang."""
+
+        def find_spec(self, *_: object) -> None:
+            beat()
+
+    sys.meta_path.insert(0, finder := Beating())
+    try:
+        import torch
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise Untestable(
+            f"{sys.executable} has no torch; name an interpreter that has it with --python"
+        ) from None
+    finally:
+        sys.meta_path.remove(finder)
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST_TORCH:
+        raise Untestable(f"the checks need torch 2.4 or later, and this is {torch.__version__}")

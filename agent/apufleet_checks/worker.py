@@ -1,0 +1,50 @@
+"""The worker process: it takes commands from the agent until it is told to exit.
+
+    agent                          worker
+    greeting (code, settings)  ->
+                               <-  started (the variables that it got)
+    inventory                  ->
+                               <-  inventory
+    step                       ->
+                               <-  stage, then beats     for importing torch or opening a device
+                               <-  case
+    go, once that is on disk   ->
+                               <-  beats, then result    and so on for each case
+                               <-  done
+    exit                       ->
+
+Torch is first imported by a step.
+"""
+
+import faulthandler
+import os
+import resource
+from pathlib import Path
+from typing import Any
+
+from apufleet_checks import kernel_cache, lifeline, steps, variables
+from apufleet_checks.channel import Channel
+
+
+def main(greeting: dict[str, Any]) -> None:
+    lifeline.fork_watched()
+    channel = Channel()
+    # A core file would hold gigabytes of mapped GPU memory.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(all_threads=False)
+    # An engine can add variables to an image's, but cannot take any away.
+    for name in greeting["unset"]:
+        os.environ.pop(name, None)
+    received = variables.that_matter(os.environ)
+    channel.send("started", variables=received)
+    if greeting["cache"]:
+        kernel_cache.use(Path(greeting["cache"]), greeting["cache_limit"])
+    while (command := channel.receive())["command"] != "exit":
+        if command["command"] == "inventory":
+            from apufleet_checks import inventory
+
+            channel.send(
+                "inventory", components=inventory.components(), watch=inventory.watched_paths()
+            )
+        else:
+            steps.run({**command, "variables": received}, channel)
