@@ -73,7 +73,7 @@ def _print_check(check: Check) -> None:
 def _describe(parameter: Parameter) -> str:
     gpu, cpu = (text or "left to torch" for text in (parameter.gpu_default, parameter.cpu_default))
     default = gpu if gpu == cpu else f"{gpu}; on the CPU, {cpu}"
-    values = "a list of " * parameter.many + allowed(parameter)
+    values = allowed(parameter) + "; one or several, with commas" * parameter.many
     return f"{parameter.summary}\ntakes {values}\ndefault {default}"
 
 

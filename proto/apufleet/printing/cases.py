@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate
 
 from apufleet.printing import words
 from apufleet.printing.terminal import (
+    NARROWEST_TEXT,
     Cell,
     Styled,
     columns,
@@ -50,7 +52,7 @@ def print_in_full(case: CaseResult) -> None:
         print_text(case.message, _INDENT)
     if case.measurements:
         print_text(_inline(case.measurements), _INDENT)
-    if case.ended_check:
+    if case.ended_check and "not_run" not in case.details:
         print_text(f"The later cases of {case.check} were not run.", _INDENT)
     # Not wrapped: these are commands to copy, and tracebacks. The command to rerun comes last.
     for key, value in sorted(case.details.items(), key=lambda item: (item[0] == "rerun", item)):
@@ -92,14 +94,13 @@ def _measurement_columns(cases: list[CaseResult]) -> list[str]:
     measured = sum(1 for case in cases if case.measurements)
     shared = [name for name, times in count.items() if times > 1 and 2 * times > measured]
     room = columns() - _INDENT - len("error  ") - max((width(case.id) for case in cases), default=0)
-    names = []
-    for name in shared:
-        values = [_value(case, name) for case in cases]
-        room -= 2 + max(map(width, [_title(name), *values]))
-        if room < 0:
-            break
-        names.append(name)
-    return names
+    widths = [
+        2 + max(width(_title(name)), *(width(_value(case, name)) for case in cases))
+        for name in shared
+    ]
+    if len(shared) < len(count) or sum(widths) > room or any(case.message for case in cases):
+        room -= 2 + NARROWEST_TEXT
+    return [name for name, end in zip(shared, accumulate(widths), strict=True) if end <= room]
 
 
 def _row(case: CaseResult, names: list[str]) -> list[Cell]:

@@ -30,6 +30,7 @@ class ProgressView:
         self._jobs: dict[str, Job] = {}
         self._said: dict[str, tuple[str, str]] = {}
         self._started = self._counted = time.monotonic()
+        self._bar = ("━", "─") if "utf" in (sys.stderr.encoding or "").lower() else ("#", "-")
         self._live: Live | None = None
 
     def __enter__(self) -> Self:
@@ -64,10 +65,12 @@ class ProgressView:
                 self._counted = time.monotonic()
                 print_line(words.standings(self._jobs.values()), err=True)
             return
-        alone = len(self._jobs) == 1
-        activity = words.activity(job) if alone or job.state != job_pb2.JOB_STATE_RUNNING else ""
-        news = (words.standing(job).text, activity)
-        if self._said.get(job.id) != news:
+        news = (words.standing(job).text, words.activity(job))
+        if job.state == job_pb2.JOB_STATE_RUNNING and not job.progress.check:
+            return
+        said = self._said.get(job.id, ("", ""))
+        # Only a lone job is followed from check to check.
+        if news[0] != said[0] or (news != said and len(self._jobs) == 1):
             self._said[job.id] = news
             print_line(f"{job.host}: " * bool(job.host), ", ".join(filter(None, news)), err=True)
 
@@ -79,7 +82,7 @@ class ProgressView:
         room = max(min(_MOST_ROWS, self._live.console.height - 3), 1) if self._live else 1
         shown = jobs if len(jobs) <= room else heapq.nsmallest(room, jobs, key=_urgency)
         host_width = max((width(job.host) for job in shown), default=0)
-        rows = [_row(job, host_width) for job in shown]
+        rows = [_row(job, host_width, self._bar) for job in shown]
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
         total = words.standings(jobs) if len(jobs) > 1 else ""
         if len(jobs) == 1:
@@ -101,14 +104,14 @@ def _urgency(job: Job) -> tuple[bool, bool]:
     return job.state in FINAL_STATES, job.state != job_pb2.JOB_STATE_RUNNING
 
 
-def _row(job: Job, host_width: int) -> list[Cell]:
+def _row(job: Job, host_width: int, bar: tuple[str, str]) -> list[Cell]:
     standing, progress = words.standing(job), job.progress
     row: list[Cell] = [job.host + " " * (host_width - width(job.host) + 2 * bool(host_width))]
     if job.state != job_pb2.JOB_STATE_RUNNING or not progress.steps:
         return [*row, standing._replace(text=f"{standing.text:<9}"), " " + words.activity(job)]
     in_step = progress.cases_done / progress.cases if progress.cases else 0
     filled = round(_BAR * min((progress.steps_done + in_step) / progress.steps, 1))
-    full, empty = "━─" if "utf" in (sys.stderr.encoding or "").lower() else "#-"
+    full, empty = bar
     row += [Styled(full * filled, "cyan"), Styled(empty * (_BAR - filled), "dim")]
     if progress.tally.failed:
         row.append(Styled(f" {progress.tally.failed} failed", "red"))

@@ -13,7 +13,7 @@ import click
 
 _GAP = "  "
 # With less room than this beside the other columns, a table's last cell goes under its row.
-_NARROWEST_TEXT = 24
+NARROWEST_TEXT = 24
 # Programs colour their own stderr; spelt out, those codes would only be noise.
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 # Glues a number to its unit while a line is wrapped. `safe` escapes any that the text had itself.
@@ -100,7 +100,7 @@ def print_table(
             line += _GAP
         text, style = _styled(row[last] if last in used else "")
         margin, lines = start, _wrap(text, room)
-        if widths and room < _NARROWEST_TEXT and width(text) > room:
+        if widths and room < NARROWEST_TEXT and width(text) > room:
             margin = indent + 4
             is_title = bool(header) and number == 0
             lines = ["", *([] if is_title else _wrap(text, columns() - margin))]
