@@ -1,0 +1,94 @@
+"""Offers and attempts with real workers, but no collector, so that odd orders can be forced."""
+
+import asyncio
+import shutil
+
+from apufleet.v1 import job_pb2
+from apufleet.v1.agent_pb2 import AttemptKey, Offer, ReportAck
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult
+from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.jobs.attempts import AttemptRun
+from apufleet_agent.jobs.desk import Desk
+from apufleet_agent.jobs.journals import Journal
+from apufleet_agent.jobs.runtimes import Runtime
+from apufleet_agent.jobs.spool import Spool
+from apufleet_agent.telemetry.sampler import Sampler
+from tests.support.planted import PlantedPython
+from tests.support.processes import is_running
+
+
+def offer(job_id="a1", checks=("matmul",), **fields):
+    spec = JobSpec(checks=checks, params={"sizes": "16", "dtypes": "fp32"})
+    return Offer(key=AttemptKey(job_id=job_id, number=1), spec=spec, now=True, **fields)
+
+
+def runtimes(tmp_path, python):
+    config = RuntimeConfig(python=str(python), device="cpu")
+    return {"default": Runtime("default", config, tmp_path, tmp_path, "owner")}
+
+
+def attempt(tmp_path, python, offered, **options):
+    run = AttemptRun(
+        offered,
+        runtimes(tmp_path, python),
+        Sampler(tmp_path),
+        Journal(offered.key),
+        lambda: None,
+        **options,
+    )
+    return asyncio.run(run.run())
+
+
+def test_a_repeated_offer_runs_once_and_another_is_declined(tmp_path):
+    async def scenario():
+        desk = Desk(runtimes(tmp_path, "/bin/false"), Sampler(tmp_path), Spool(tmp_path / "s", ""))
+        assert desk.consider(offer()).accepted
+        running = desk.running
+        assert desk.consider(offer()).accepted
+        assert desk.running is running
+        declined = desk.consider(offer("b2"))
+        assert (declined.accepted, declined.reason) == (False, "job a1 is running")
+        while desk.running:
+            desk.changed.clear()
+            await desk.changed.wait()
+        desk.acknowledge(ReportAck(key=offer().key))
+        assert desk.consider(offer()).accepted
+        assert desk.running is None
+        assert desk.status().ready
+
+    asyncio.run(scenario())
+
+
+def test_an_offer_that_cannot_be_written_down_is_declined(tmp_path):
+    async def scenario():
+        desk = Desk({}, Sampler(tmp_path), Spool(tmp_path / "spool", ""))
+        shutil.rmtree(tmp_path / "spool")
+        assert "cannot write its spool" in desk.consider(offer()).reason
+        assert not desk.status().ready
+
+    asyncio.run(scenario())
+
+
+def test_a_suspend_is_a_yield_even_if_the_worker_crashes_on_waking(tmp_path):
+    python = PlantedPython(tmp_path / "stack", "before('mm', lambda: (mark(), segfault()))")
+    report = attempt(tmp_path, python, offer(), suspended=lambda: 3600 * bool(python.reached()))
+    assert (report.attempt.outcome, list(report.cases)) == (job_pb2.ATTEMPT_OUTCOME_YIELDED, [])
+
+
+def test_the_agent_enforces_the_limit_of_an_attempt_by_itself(tmp_path):
+    python = PlantedPython(tmp_path / "stack", "before('mm', hang)")
+    report = attempt(tmp_path, python, offer(limit={"seconds": 4}))
+    assert report.attempt.outcome == job_pb2.ATTEMPT_OUTCOME_TIMED_OUT
+    assert [case.verdict for case in report.cases] == [VERDICT_ERROR]
+    assert not python.reached() or not is_running(python.reached())
+
+
+def test_a_check_that_an_earlier_attempt_ended_is_not_resumed(tmp_path):
+    python = PlantedPython(tmp_path / "stack")
+    digest = asyncio.run(runtimes(tmp_path, python)["default"].refresh()).fingerprint.digest
+    crashed = CaseResult(
+        check="transfer", id="transfer/create", device="cpu", verdict=VERDICT_FAIL, ended_check=True
+    )
+    offered = offer(checks=["transfer", "matmul"], finished=[crashed], fingerprint_digest=digest)
+    assert [case.id for case in attempt(tmp_path, python, offered).cases] == ["matmul/fp32/16"]

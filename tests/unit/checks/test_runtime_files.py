@@ -1,0 +1,46 @@
+import os
+import subprocess
+import sys
+
+from apufleet_checks import inventory, kernel_cache, variables
+
+
+def test_the_cache_loses_its_oldest_files_first(tmp_path):
+    for age, name in enumerate(["new", "middle", "old"]):
+        (tmp_path / name).write_bytes(bytes(100))
+        os.utime(tmp_path / name, (1e9 - age, 1e9 - age))
+    kernel_cache.prune(tmp_path, 250)
+    assert sorted(os.listdir(tmp_path)) == ["middle", "new"]
+
+
+def test_inventory_reads_a_rocm_wheel_from_its_files(tmp_path, monkeypatch):
+    (tmp_path / "torch/lib").mkdir(parents=True)
+    (tmp_path / "torch/version.py").write_text(
+        "__version__ = '2.11.0+rocm7.14.0'\ncuda: Optional[str] = None\n"
+        "hip: Optional[str] = '7.14.1'\n"
+    )
+    for name in ("libaotriton_v2.so", "libaotriton_v2.so.0.12.50"):
+        (tmp_path / "torch/lib" / name).touch()
+    for name in ("rocm_sdk_device_gfx1151-7.14.0", "requests-2.0"):
+        (tmp_path / f"{name}.dist-info").mkdir()
+    monkeypatch.setattr(inventory, "torch_directory", lambda: tmp_path / "torch")
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    found = inventory.components()
+    assert found["torch"] == "2.11.0+rocm7.14.0"
+    assert (found["hip"], found["aotriton"]) == ("7.14.1", "0.12.50")
+    assert [name for name in found if "package" in name] == ["package.rocm-sdk-device-gfx1151"]
+    assert "cuda" not in found
+
+
+def test_only_variables_that_matter_are_reported():
+    environment = {"HSA_XNACK": "1", "ROCM_PATH": "/r", "HF_TOKEN": "secret", "PATH": "/bin"}
+    assert variables.that_matter(environment) == {"HSA_XNACK": "1", "ROCM_PATH": "/r"}
+
+
+def test_the_agent_and_the_inventory_never_import_torch():
+    program = (
+        "import sys, apufleet_agent.main, apufleet_agent.daemon, apufleet_agent.local\n"
+        "from apufleet_checks import inventory, worker\n"
+        "assert 'torch' in inventory.components() and 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
