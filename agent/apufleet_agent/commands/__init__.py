@@ -1,0 +1,1 @@
+"""The commands of `apufleet-agent`. Each imports what it needs only once it runs."""

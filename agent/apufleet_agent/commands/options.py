@@ -1,0 +1,42 @@
+"""Options that several of the agent's commands take."""
+
+import socket
+
+import click
+
+from apufleet import names
+from apufleet.options import (
+    Parsed,
+    ProgramPath,
+    UserPath,
+    default_state_dir,
+)
+
+name = click.option(
+    "--name",
+    type=Parsed("NAME", lambda text: names.check_name("host", text)),
+    default=socket.gethostname,
+    help="This host's name in the fleet; by default, its host name.",
+)
+python = click.option(
+    "--python",
+    type=ProgramPath(),
+    help="An interpreter, or a virtual environment, that has your torch.",
+)
+root = click.option(
+    "--root",
+    type=UserPath(exists=True, file_okay=False),
+    default="/",
+    metavar="DIR",
+    help="Read DIR/sys and DIR/proc in place of /sys and /proc.",
+)
+state_dir = click.option(
+    "--state-dir",
+    type=UserPath(file_okay=False),
+    default=lambda: default_state_dir("agent"),
+    metavar="DIR",
+    help="For spooled results and kernel caches: ~/.local/state/apufleet/agent.",
+)
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -1,0 +1,82 @@
+"""`apufleet-agent run`."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import TextIO
+
+import click
+
+from apufleet.errors import InvalidInput
+from apufleet.job_options import job_options
+from apufleet.options import (
+    Command,
+    UserPath,
+    config_file,
+)
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet.verdicts import exit_status
+from apufleet_agent.commands import options
+from apufleet_agent.config import load_runtimes
+
+
+@click.command(cls=Command)
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@options.python
+@job_options
+@options.as_json
+@click.option(
+    "--output",
+    type=UserPath(dir_okay=False),
+    metavar="FILE",
+    help="Also write the job to this file, as JSON.",
+)
+@click.option("--verbose", "-v", is_flag=True, help="Show every case and all details.")
+@options.name
+@options.state_dir
+@options.root
+def run(
+    spec: JobSpec,
+    python: Path | None,
+    as_json: bool,
+    output: Path | None,
+    verbose: bool,
+    name: str,
+    state_dir: Path,
+    root: Path,
+) -> None:
+    """Run checks or suites here, with no daemon: by default, correctness and benchmark.
+
+    Exits with 0 for pass or warn, 1 for fail, 2 for wrong usage and 3 if it could not test.
+    """
+    from apufleet.printing.jobs import print_job
+    from apufleet.printing.json_form import dumps
+    from apufleet.printing.progress import ProgressView
+    from apufleet_agent.local import LocalJob
+
+    spec.checks[:] = spec.checks[:] or ["correctness", "benchmark"]
+    local = LocalJob(spec, name, load_runtimes(config_file(), python, None), root, state_dir)
+    # Found out now, not after the run; an earlier result there stays until the new one is ready.
+    if output:
+        _open(output, "a").close()
+    with ProgressView() as view:
+        job = asyncio.run(local.run(view.update))
+    try:
+        if output:
+            with _open(output, "w") as file:
+                print(dumps(job), file=file)
+    except OSError as error:
+        raise InvalidInput(f"cannot write {output}: {error.strerror}") from None
+    finally:
+        if as_json:
+            click.echo(dumps(job))
+        else:
+            print_job(job, verbose=verbose)
+    sys.exit(exit_status([job.verdict]))
+
+
+def _open(path: Path, mode: str) -> TextIO:
+    try:
+        return open(path, mode, encoding="utf-8")  # type: ignore[return-value]
+    except OSError as error:
+        raise InvalidInput(f"cannot write {path}: {error.strerror}") from None
