@@ -15,7 +15,7 @@ from apufleet_collector.link import Link
 from apufleet_collector.news import News
 from apufleet_collector.screening import check_request
 from apufleet_collector.status_codes import Context, reported
-from apufleet_collector.store import hosts, jobs, settling, submissions
+from apufleet_collector.store import events, hosts, jobs, settling, submissions
 from apufleet_collector.store.database import Database
 
 # A watch rests this many times as long as its last look took, so that one of thousands of
@@ -107,3 +107,10 @@ class FleetService(FleetServiceServicer):
                 link.cancel(AttemptKey(job_id=job.id, number=job.attempts[-1].number))
             self._news.jobs_changed()
             return api.CancelJobResponse(job=job)
+
+    async def ListEvents(
+        self, request: api.ListEventsRequest, context: Context
+    ) -> api.ListEventsResponse:
+        async with reported(context):
+            check_request(request)
+            return await self._database.read(events.page, request)

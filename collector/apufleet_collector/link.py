@@ -17,6 +17,8 @@ from apufleet.v1.agent_pb2 import (
     AttemptReport,
     ConnectRequest,
     ConnectResponse,
+    EventAck,
+    EventBatch,
     Hello,
     OfferReply,
     ReportAck,
@@ -25,7 +27,7 @@ from apufleet.v1.agent_pb2 import (
 from apufleet_collector import screening
 from apufleet_collector.news import News
 from apufleet_collector.status_codes import Context
-from apufleet_collector.store import dispatch, presence
+from apufleet_collector.store import dispatch, events, presence
 from apufleet_collector.store.database import Database
 from apufleet_collector.store.presence import Seat, Sighting
 
@@ -111,6 +113,8 @@ class Link:
                 await self._on_reply(request.offer_reply)
             case "report":
                 await self._on_report(request.report)
+            case "events":
+                await self._on_events(request.events)
             case "host":
                 # A host keeps its name for the life of the stream.
                 request.host.name = self.name
@@ -153,6 +157,11 @@ class Link:
         self._news.jobs_changed()
         await self._context.write(ConnectResponse(report_ack=ack))
         self.wake()
+
+    async def _on_events(self, batch: EventBatch) -> None:
+        await asyncio.to_thread(screening.repair_events, batch)
+        await self._database.write(events.store, self.seat.host_id, batch.events, self._heard_at)
+        await self._context.write(ConnectResponse(event_ack=EventAck()))
 
     def _set_not_ready(self, reason: str | None) -> None:
         if reason != self._not_ready:

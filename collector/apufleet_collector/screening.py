@@ -13,7 +13,9 @@ from google.protobuf.message import Message
 
 from apufleet import names
 from apufleet.errors import InvalidInput, quoted
-from apufleet.v1.agent_pb2 import AttemptReport, Hello
+from apufleet.quantities import MAX_SECONDS
+from apufleet.v1.agent_pb2 import AttemptReport, EventBatch, Hello
+from apufleet.v1.event_pb2 import KernelEvent
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.job_pb2 import ATTEMPT_OUTCOME_LOST
 from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult
@@ -80,6 +82,26 @@ def repair_report(report: AttemptReport) -> None:
         attempt.seconds = 0
     for case in report.cases:
         _repair_case(case)
+    for event in attempt.kernel_events:
+        _repair_event(event)
+
+
+def repair_events(batch: EventBatch) -> None:
+    for each in batch.events:
+        _repair_event(each.event)
+        seconds = each.age.seconds + each.age.nanos / 1e9
+        each.age.FromMicroseconds(round(min(max(seconds, 0), MAX_SECONDS) * 1e6))
+
+
+def _repair_event(event: KernelEvent) -> None:
+    repair(event)
+    event.ClearField("time")
+    event.kind = event.kind[:MAX_IDENTIFIER]
+    event.boot_id = event.boot_id[:MAX_IDENTIFIER]
+    # The column is signed.
+    event.sequence %= 1 << 63
+    if not math.isfinite(event.seconds_since_boot):
+        event.seconds_since_boot = 0
 
 
 def _repair_case(case: CaseResult) -> None:

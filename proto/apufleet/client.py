@@ -5,9 +5,11 @@ import logging
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import grpc
+from google.protobuf.duration_pb2 import Duration
 
 from apufleet.errors import ApufleetError, Conflict, InvalidInput, NotFound, Unavailable
 from apufleet.names import COLLECTOR_PORT, parse_address, require_insecure_loopback
@@ -16,6 +18,7 @@ from apufleet.quantities import format_duration
 from apufleet.requests import Names, SpecFields, Time, build_spec, listed, numbered, set_duration
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.check_pb2 import Catalogue
+from apufleet.v1.event_pb2 import KernelEvent
 from apufleet.v1.fleet_pb2_grpc import FleetServiceStub
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.job_pb2 import Job, JobSpec, JobState
@@ -147,6 +150,26 @@ class Client:
         )
         pages = self._pages(self._stub.ListJobs, request)
         return itertools.islice((job for page in pages for job in page.jobs), limit)
+
+    def events(
+        self,
+        *,
+        host: str = "",
+        kinds: Names = (),
+        since: datetime | Time | None = None,
+        limit: int | None = None,
+    ) -> Iterator[KernelEvent]:
+        """Kernel events, newest first. `since` is a moment, or a length of time such as "2h"."""
+        request = api.ListEventsRequest(
+            host=host, kinds=listed(kinds), page_size=min(limit or _PAGE, _PAGE)
+        )
+        if isinstance(since, datetime):
+            request.since.FromDatetime(since.astimezone())
+        elif since is not None:
+            set_duration(ago := Duration(), since)
+            request.since.FromNanoseconds(time.time_ns() - ago.ToNanoseconds())
+        pages = self._pages(self._stub.ListEvents, request)
+        return itertools.islice((event for page in pages for event in page.events), limit)
 
     def cancel(self, job: str | Job) -> Job:
         return self._call(self._stub.CancelJob, api.CancelJobRequest(id=_id(job))).job

@@ -50,6 +50,7 @@ class KernelLog:
         self._lock = threading.Lock()
         self._stream: _Stream | None = None
         self._retry_at = 0.0
+        self._events: KernelEvents | None = None
         self._start("")
 
     def read(self) -> KernelEvents | None:
@@ -71,6 +72,12 @@ class KernelLog:
                 self._events = KernelEvents(counts, recent, self._boot_id, self._origin or (0, 0))
             return self._events
 
+    @property
+    def behind(self) -> bool:
+        """Whether the last read stopped before the end of a very long log."""
+        stream = self._stream
+        return stream is None or stream.behind
+
     def now(self) -> float:
         """The present on the clock of `Incident.seconds_since_boot`."""
         if (stream := self._stream) and stream.is_device:
@@ -90,7 +97,7 @@ class KernelLog:
     def _start(self, boot_id: str) -> None:
         self._boot_id = boot_id
         self._grouper = Grouper()
-        self._events: KernelEvents | None = None
+        self._events = None
         self._origin: tuple[int, float] | None = None
         self._newest = 0.0
         # The hash and the sequence number of the latest records, and the highest number let go.
@@ -142,6 +149,7 @@ class _Stream:
         self.is_device = stat.S_ISCHR(self._status.st_mode)
         self._rest = self._last_chunk = b""
         self._offset = 0
+        self.behind = True
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -173,6 +181,7 @@ class _Stream:
                 if not chunk and self.is_device:
                     # Container engines mask a device with /dev/null.
                     raise OSError(errno.ENODEV, "it is some other device than the kernel's log")
+            self.behind = bool(chunk)
             if chunk:
                 self._offset += len(chunk)
                 self._last_chunk = (self._last_chunk + chunk)[-kmsg.MAX_RECORD :]

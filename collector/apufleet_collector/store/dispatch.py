@@ -143,6 +143,7 @@ def store_report(db: Connection, host_id: int, report: AttemptReport, now: datet
         seconds=told.seconds,
         fingerprint_id=stacks.get(told.fingerprint.digest),
         environments=[documents.dump(each) for each in told.environments] or None,
+        kernel_events=[documents.dump(each) for each in told.kernel_events] or None,
     )
     results.store(db, attempt.id, report.cases)
     settling.settle(db, attempt.job_id, now)

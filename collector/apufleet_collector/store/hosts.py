@@ -100,7 +100,7 @@ def checks(db: Connection, name: str) -> Catalogue:
     in_use = select(hosts.c.catalogue_id).distinct().order_by(hosts.c.catalogue_id.desc())
     for catalogue_id in db.scalars(in_use).all():
         other = catalogue(db, catalogue_id)
-        for field in ("checks", "suites", "variables"):
+        for field in ("checks", "suites", "variables", "event_kinds"):
             entries = getattr(merged, field)
             known = {entry.name for entry in entries}
             entries.extend(entry for entry in getattr(other, field) if entry.name not in known)

@@ -18,6 +18,8 @@ from apufleet_collector.store.schema import AnyRow, attempts, fingerprints, host
 from apufleet_collector.store.words import OUTCOMES, STATES, UNFINISHED, VERDICTS, Words
 
 _MATCHES_SHOWN = 5
+# Columns of attempts that lists leave out.
+_BULKY = ("environments", "kernel_events")
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def _messages(
     ).all()
     reasons = _reasons(db, rows, now)
     found = {row.id: _job(row, reasons[row.id]) for row in rows}
-    columns = [column for column in attempts.c if in_full or column.name != "environments"]
+    columns = [column for column in attempts.c if in_full or column.name not in _BULKY]
     stack = [fingerprints.c.digest, *([fingerprints.c.components] if in_full else [])]
     for row in db.execute(
         select(*columns, *stack)
@@ -157,6 +159,8 @@ def _messages(
             attempt.fingerprint.components.update(row.components if in_full else {})
         for environment in (in_full and row.environments) or ():
             documents.load(environment, attempt.environments.add())
+        for event in (in_full and row.kernel_events) or ():
+            documents.load(event, attempt.kernel_events.add())
     return list(found.values())
 
 

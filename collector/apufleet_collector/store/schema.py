@@ -206,6 +206,7 @@ attempts = Table(
     Column("seconds", Double),
     Column("fingerprint_id", ForeignKey("fingerprints.id")),
     Column("environments", Json),
+    Column("kernel_events", Json),
     UniqueConstraint("job_id", "number"),
     _unique_where("one_open_attempt_a_host", "host_id", "outcome IS NULL"),
 )
@@ -240,4 +241,25 @@ measurements = Table(
         ondelete="CASCADE",
     ),
     sqlite_with_rowid=False,
+)
+
+kernel_events = Table(
+    "kernel_events",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _owner("host_id", "hosts.id"),
+    _required("boot_id", Name),
+    _required("sequence", BigInteger),
+    _required("occurred_at", Time),
+    _required("seconds_since_boot", Double),
+    _required("kind", Name),
+    _required("pci", Text),
+    _required("message", Text),
+    _required("process", Text),
+    # 0 if the log names no culprit.
+    _required("pid", BigInteger),
+    UniqueConstraint("host_id", "boot_id", "sequence"),
+    Index(None, "occurred_at", "id"),
+    Index(None, "host_id", "occurred_at"),
+    Index(None, "kind", "occurred_at"),
 )

@@ -8,7 +8,10 @@ from apufleet.printing.cases import TROUBLE, print_in_full, print_tables
 from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
 from apufleet.quantities import format_duration
 from apufleet.v1 import job_pb2
+from apufleet.v1.event_pb2 import KernelEvent
 from apufleet.v1.job_pb2 import Job
+
+_EVENTS_SHOWN = 10
 
 
 def print_job(job: Job, *, verbose: bool = False) -> None:
@@ -26,6 +29,7 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
     for case in job.cases:
         if case.verdict in TROUBLE or (verbose and (case.details or "\n" in case.message)):
             print_in_full(case)
+    _print_kernel_events(job, verbose)
     if job.superseded_cases:
         print_line()
         earlier = words.tally(verdicts.tally(case.verdict for case in job.superseded_cases))
@@ -34,6 +38,10 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
             print_tables(job.superseded_cases, verbose=True)
     if job.cases:
         _print_total(job)
+
+
+def culprit(event: KernelEvent) -> str:
+    return f"{event.process} ({event.pid})" if event.pid else event.process
 
 
 def _print_header(job: Job) -> None:
@@ -70,6 +78,28 @@ def _print_attempts(job: Job) -> None:
         for attempt in job.attempts
     ]
     print_table(rows, indent=2)
+
+
+def _print_kernel_events(job: Job, verbose: bool) -> None:
+    rows: list[list[Cell]] = [
+        [
+            f"attempt {attempt.number}" if len(job.attempts) > 1 else "",
+            Styled(f"[{event.seconds_since_boot:.3f}]", "dim"),
+            event.pci,
+            event.kind,
+            culprit(event),
+            event.message,
+        ]
+        for attempt in job.attempts
+        for event in attempt.kernel_events
+    ]
+    if not rows:
+        return
+    print_line()
+    print_line(Styled("kernel events during the run", "bold"))
+    print_table(rows if verbose else rows[:_EVENTS_SHOWN], indent=2)
+    if not verbose and len(rows) > _EVENTS_SHOWN:
+        print_text(f"and {len(rows) - _EVENTS_SHOWN} more, which --verbose shows", indent=2)
 
 
 def _print_facts(title: str, facts: Mapping[str, str]) -> None:

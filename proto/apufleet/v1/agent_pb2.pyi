@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from apufleet.v1 import check_pb2 as _check_pb2
+from apufleet.v1 import event_pb2 as _event_pb2
 from apufleet.v1 import host_pb2 as _host_pb2
 from apufleet.v1 import job_pb2 as _job_pb2
 from apufleet.v1 import result_pb2 as _result_pb2
@@ -35,6 +36,7 @@ class ConnectRequest(_message.Message):
     OFFER_REPLY_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello:
         """Always first, and only once."""
@@ -59,6 +61,10 @@ class ConnectRequest(_message.Message):
     def report(self) -> Global___AttemptReport:
         """Resent on each connection until a ReportAck comes."""
 
+    @_builtins.property
+    def events(self) -> Global___EventBatch:
+        """One at a time, and resent on each connection until an EventAck comes."""
+
     def __init__(
         self,
         *,
@@ -68,12 +74,13 @@ class ConnectRequest(_message.Message):
         offer_reply: Global___OfferReply | None = ...,
         progress: Global___AttemptProgress | None = ...,
         report: Global___AttemptReport | None = ...,
+        events: Global___EventBatch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "hello", b"hello", "host", b"host", "offer_reply", b"offer_reply", "progress", b"progress", "report", b"report", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "events", b"events", "hello", b"hello", "host", b"host", "offer_reply", b"offer_reply", "progress", b"progress", "report", b"report", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "hello", b"hello", "host", b"host", "offer_reply", b"offer_reply", "progress", b"progress", "report", b"report", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "events", b"events", "hello", b"hello", "host", b"host", "offer_reply", b"offer_reply", "progress", b"progress", "report", b"report", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "status", "host", "offer_reply", "progress", "report"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "status", "host", "offer_reply", "progress", "report", "events"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -89,6 +96,7 @@ class ConnectResponse(_message.Message):
     OFFER_FIELD_NUMBER: _builtins.int
     CANCEL_FIELD_NUMBER: _builtins.int
     REPORT_ACK_FIELD_NUMBER: _builtins.int
+    EVENT_ACK_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome:
         """The answer to Hello."""
@@ -105,6 +113,10 @@ class ConnectResponse(_message.Message):
     def report_ack(self) -> Global___ReportAck:
         """The agent may forget this attempt."""
 
+    @_builtins.property
+    def event_ack(self) -> Global___EventAck:
+        """The agent may forget the events of its last batch."""
+
     def __init__(
         self,
         *,
@@ -112,12 +124,13 @@ class ConnectResponse(_message.Message):
         offer: Global___Offer | None = ...,
         cancel: Global___AttemptKey | None = ...,
         report_ack: Global___ReportAck | None = ...,
+        event_ack: Global___EventAck | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "event_ack", b"event_ack", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "event_ack", b"event_ack", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "offer", "cancel", "report_ack"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "offer", "cancel", "report_ack", "event_ack"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -388,8 +401,8 @@ class AttemptReport(_message.Message):
 
     @_builtins.property
     def attempt(self) -> _job_pb2.Attempt:
-        """Outcome, reason, seconds, fingerprint and environments. The fingerprint is
-        unset if the attempt ended before it was read.
+        """Outcome, reason, seconds, fingerprint, environments and kernel events. The
+        fingerprint is unset if the attempt ended before it was read.
         """
 
     @_builtins.property
@@ -438,3 +451,76 @@ class ReportAck(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReportAck: _TypeAlias = ReportAck  # noqa: Y015
+
+@_typing.final
+class EventBatch(_message.Message):
+    """Kernel events that the collector may not have. Repeating one is harmless,
+    and adds its culprit if that was missing.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgedEvent]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        events: _abc.Iterable[Global___AgedEvent] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EventBatch: _TypeAlias = EventBatch  # noqa: Y015
+
+@_typing.final
+class AgedEvent(_message.Message):
+    """An event, timed without trusting the host's clock to be set."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENT_FIELD_NUMBER: _builtins.int
+    AGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def event(self) -> _event_pb2.KernelEvent:
+        """Without host and time."""
+
+    @_builtins.property
+    def age(self) -> _duration_pb2.Duration:
+        """How long before this message it began."""
+
+    def __init__(
+        self,
+        *,
+        event: _event_pb2.KernelEvent | None = ...,
+        age: _duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "event", b"event"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["age", b"age", "event", b"event"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AgedEvent: _TypeAlias = AgedEvent  # noqa: Y015
+
+@_typing.final
+class EventAck(_message.Message):
+    """Sent once an EventBatch is committed."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EventAck: _TypeAlias = EventAck  # noqa: Y015

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from apufleet.v1 import event_pb2 as _event_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -86,6 +87,7 @@ class Catalogue(_message.Message):
     CHECKS_FIELD_NUMBER: _builtins.int
     SUITES_FIELD_NUMBER: _builtins.int
     VARIABLES_FIELD_NUMBER: _builtins.int
+    EVENT_KINDS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Check]:
         """Correctness checks and benchmarks, in the order in which they run."""
@@ -98,16 +100,21 @@ class Catalogue(_message.Message):
     def variables(self) -> _containers.RepeatedCompositeFieldContainer[Global___Variable]:
         """The only environment variables that a job may set."""
 
+    @_builtins.property
+    def event_kinds(self) -> _containers.RepeatedCompositeFieldContainer[_event_pb2.EventKind]:
+        """The kinds of kernel event that are recognised."""
+
     def __init__(
         self,
         *,
         checks: _abc.Iterable[Global___Check] | None = ...,
         suites: _abc.Iterable[Global___Suite] | None = ...,
         variables: _abc.Iterable[Global___Variable] | None = ...,
+        event_kinds: _abc.Iterable[_event_pb2.EventKind] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "suites", b"suites", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "event_kinds", b"event_kinds", "suites", b"suites", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

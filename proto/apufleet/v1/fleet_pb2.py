@@ -23,13 +23,15 @@ _sym_db = _symbol_database.Default()
 
 
 from apufleet.v1 import check_pb2 as apufleet_dot_v1_dot_check__pb2
+from apufleet.v1 import event_pb2 as apufleet_dot_v1_dot_event__pb2
 from apufleet.v1 import host_pb2 as apufleet_dot_v1_dot_host__pb2
 from apufleet.v1 import job_pb2 as apufleet_dot_v1_dot_job__pb2
 from apufleet.v1 import result_pb2 as apufleet_dot_v1_dot_result__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/fleet.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/check.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x15\x61pufleet/v1/job.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1egoogle/protobuf/duration.proto\"\xa3\x01\n\x10ListHostsRequest\x12\x39\n\x06labels\x18\x01 \x03(\x0b\x32).apufleet.v1.ListHostsRequest.LabelsEntry\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"N\n\x11ListHostsResponse\x12 \n\x05hosts\x18\x01 \x03(\x0b\x32\x11.apufleet.v1.Host\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x0eGetHostRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x0fGetHostResponse\x12\x1f\n\x04host\x18\x01 \x01(\x0b\x32\x11.apufleet.v1.Host\"!\n\x11ListChecksRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\"?\n\x12ListChecksResponse\x12)\n\tcatalogue\x18\x01 \x01(\x0b\x32\x16.apufleet.v1.Catalogue\"\x90\x01\n\x0cHostSelector\x12\r\n\x05names\x18\x01 \x03(\t\x12\x35\n\x06labels\x18\x02 \x03(\x0b\x32%.apufleet.v1.HostSelector.LabelsEntry\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xaf\x01\n\x11SubmitJobsRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12(\n\x05hosts\x18\x02 \x01(\x0b\x32\x19.apufleet.v1.HostSelector\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0b\n\x03now\x18\x04 \x01(\x08\x12+\n\x08\x64\x65\x61\x64line\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"4\n\x12SubmitJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.apufleet.v1.Job\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"/\n\x0eGetJobResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x95\x01\n\x0fListJobsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12%\n\x06states\x18\x02 \x03(\x0e\x32\x15.apufleet.v1.JobState\x12&\n\x08verdicts\x18\x03 \x03(\x0e\x32\x14.apufleet.v1.Verdict\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"K\n\x10ListJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.apufleet.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x10WatchJobsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"2\n\x11WatchJobsResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"2\n\x11\x43\x61ncelJobResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job2\x87\x05\n\x0c\x46leetService\x12O\n\tListHosts\x12\x1d.apufleet.v1.ListHostsRequest\x1a\x1e.apufleet.v1.ListHostsResponse\"\x03\x90\x02\x01\x12I\n\x07GetHost\x12\x1b.apufleet.v1.GetHostRequest\x1a\x1c.apufleet.v1.GetHostResponse\"\x03\x90\x02\x01\x12R\n\nListChecks\x12\x1e.apufleet.v1.ListChecksRequest\x1a\x1f.apufleet.v1.ListChecksResponse\"\x03\x90\x02\x01\x12M\n\nSubmitJobs\x12\x1e.apufleet.v1.SubmitJobsRequest\x1a\x1f.apufleet.v1.SubmitJobsResponse\x12\x46\n\x06GetJob\x12\x1a.apufleet.v1.GetJobRequest\x1a\x1b.apufleet.v1.GetJobResponse\"\x03\x90\x02\x01\x12L\n\x08ListJobs\x12\x1c.apufleet.v1.ListJobsRequest\x1a\x1d.apufleet.v1.ListJobsResponse\"\x03\x90\x02\x01\x12Q\n\tWatchJobs\x12\x1d.apufleet.v1.WatchJobsRequest\x1a\x1e.apufleet.v1.WatchJobsResponse\"\x03\x90\x02\x01\x30\x01\x12O\n\tCancelJob\x12\x1d.apufleet.v1.CancelJobRequest\x1a\x1e.apufleet.v1.CancelJobResponse\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/fleet.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/check.proto\x1a\x17\x61pufleet/v1/event.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x15\x61pufleet/v1/job.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa3\x01\n\x10ListHostsRequest\x12\x39\n\x06labels\x18\x01 \x03(\x0b\x32).apufleet.v1.ListHostsRequest.LabelsEntry\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"N\n\x11ListHostsResponse\x12 \n\x05hosts\x18\x01 \x03(\x0b\x32\x11.apufleet.v1.Host\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x0eGetHostRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x0fGetHostResponse\x12\x1f\n\x04host\x18\x01 \x01(\x0b\x32\x11.apufleet.v1.Host\"!\n\x11ListChecksRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\"?\n\x12ListChecksResponse\x12)\n\tcatalogue\x18\x01 \x01(\x0b\x32\x16.apufleet.v1.Catalogue\"\x90\x01\n\x0cHostSelector\x12\r\n\x05names\x18\x01 \x03(\t\x12\x35\n\x06labels\x18\x02 \x03(\x0b\x32%.apufleet.v1.HostSelector.LabelsEntry\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xaf\x01\n\x11SubmitJobsRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12(\n\x05hosts\x18\x02 \x01(\x0b\x32\x19.apufleet.v1.HostSelector\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0b\n\x03now\x18\x04 \x01(\x08\x12+\n\x08\x64\x65\x61\x64line\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"4\n\x12SubmitJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.apufleet.v1.Job\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"/\n\x0eGetJobResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x95\x01\n\x0fListJobsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12%\n\x06states\x18\x02 \x03(\x0e\x32\x15.apufleet.v1.JobState\x12&\n\x08verdicts\x18\x03 \x03(\x0e\x32\x14.apufleet.v1.Verdict\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"K\n\x10ListJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.apufleet.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x10WatchJobsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"2\n\x11WatchJobsResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"2\n\x11\x43\x61ncelJobResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x82\x01\n\x11ListEventsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05kinds\x18\x02 \x03(\t\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"W\n\x12ListEventsResponse\x12(\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.apufleet.v1.KernelEvent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xdb\x05\n\x0c\x46leetService\x12O\n\tListHosts\x12\x1d.apufleet.v1.ListHostsRequest\x1a\x1e.apufleet.v1.ListHostsResponse\"\x03\x90\x02\x01\x12I\n\x07GetHost\x12\x1b.apufleet.v1.GetHostRequest\x1a\x1c.apufleet.v1.GetHostResponse\"\x03\x90\x02\x01\x12R\n\nListChecks\x12\x1e.apufleet.v1.ListChecksRequest\x1a\x1f.apufleet.v1.ListChecksResponse\"\x03\x90\x02\x01\x12M\n\nSubmitJobs\x12\x1e.apufleet.v1.SubmitJobsRequest\x1a\x1f.apufleet.v1.SubmitJobsResponse\x12\x46\n\x06GetJob\x12\x1a.apufleet.v1.GetJobRequest\x1a\x1b.apufleet.v1.GetJobResponse\"\x03\x90\x02\x01\x12L\n\x08ListJobs\x12\x1c.apufleet.v1.ListJobsRequest\x1a\x1d.apufleet.v1.ListJobsResponse\"\x03\x90\x02\x01\x12Q\n\tWatchJobs\x12\x1d.apufleet.v1.WatchJobsRequest\x1a\x1e.apufleet.v1.WatchJobsResponse\"\x03\x90\x02\x01\x30\x01\x12O\n\tCancelJob\x12\x1d.apufleet.v1.CancelJobRequest\x1a\x1e.apufleet.v1.CancelJobResponse\"\x03\x90\x02\x02\x12R\n\nListEvents\x12\x1e.apufleet.v1.ListEventsRequest\x1a\x1f.apufleet.v1.ListEventsResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -54,44 +56,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FLEETSERVICE'].methods_by_name['WatchJobs']._serialized_options = b'\220\002\001'
   _globals['_FLEETSERVICE'].methods_by_name['CancelJob']._loaded_options = None
   _globals['_FLEETSERVICE'].methods_by_name['CancelJob']._serialized_options = b'\220\002\002'
-  _globals['_LISTHOSTSREQUEST']._serialized_start=171
-  _globals['_LISTHOSTSREQUEST']._serialized_end=334
-  _globals['_LISTHOSTSREQUEST_LABELSENTRY']._serialized_start=289
-  _globals['_LISTHOSTSREQUEST_LABELSENTRY']._serialized_end=334
-  _globals['_LISTHOSTSRESPONSE']._serialized_start=336
-  _globals['_LISTHOSTSRESPONSE']._serialized_end=414
-  _globals['_GETHOSTREQUEST']._serialized_start=416
-  _globals['_GETHOSTREQUEST']._serialized_end=446
-  _globals['_GETHOSTRESPONSE']._serialized_start=448
-  _globals['_GETHOSTRESPONSE']._serialized_end=498
-  _globals['_LISTCHECKSREQUEST']._serialized_start=500
-  _globals['_LISTCHECKSREQUEST']._serialized_end=533
-  _globals['_LISTCHECKSRESPONSE']._serialized_start=535
-  _globals['_LISTCHECKSRESPONSE']._serialized_end=598
-  _globals['_HOSTSELECTOR']._serialized_start=601
-  _globals['_HOSTSELECTOR']._serialized_end=745
-  _globals['_HOSTSELECTOR_LABELSENTRY']._serialized_start=289
-  _globals['_HOSTSELECTOR_LABELSENTRY']._serialized_end=334
-  _globals['_SUBMITJOBSREQUEST']._serialized_start=748
-  _globals['_SUBMITJOBSREQUEST']._serialized_end=923
-  _globals['_SUBMITJOBSRESPONSE']._serialized_start=925
-  _globals['_SUBMITJOBSRESPONSE']._serialized_end=977
-  _globals['_GETJOBREQUEST']._serialized_start=979
-  _globals['_GETJOBREQUEST']._serialized_end=1006
-  _globals['_GETJOBRESPONSE']._serialized_start=1008
-  _globals['_GETJOBRESPONSE']._serialized_end=1055
-  _globals['_LISTJOBSREQUEST']._serialized_start=1058
-  _globals['_LISTJOBSREQUEST']._serialized_end=1207
-  _globals['_LISTJOBSRESPONSE']._serialized_start=1209
-  _globals['_LISTJOBSRESPONSE']._serialized_end=1284
-  _globals['_WATCHJOBSREQUEST']._serialized_start=1286
-  _globals['_WATCHJOBSREQUEST']._serialized_end=1317
-  _globals['_WATCHJOBSRESPONSE']._serialized_start=1319
-  _globals['_WATCHJOBSRESPONSE']._serialized_end=1369
-  _globals['_CANCELJOBREQUEST']._serialized_start=1371
-  _globals['_CANCELJOBREQUEST']._serialized_end=1401
-  _globals['_CANCELJOBRESPONSE']._serialized_start=1403
-  _globals['_CANCELJOBRESPONSE']._serialized_end=1453
-  _globals['_FLEETSERVICE']._serialized_start=1456
-  _globals['_FLEETSERVICE']._serialized_end=2103
+  _globals['_FLEETSERVICE'].methods_by_name['ListEvents']._loaded_options = None
+  _globals['_FLEETSERVICE'].methods_by_name['ListEvents']._serialized_options = b'\220\002\001'
+  _globals['_LISTHOSTSREQUEST']._serialized_start=229
+  _globals['_LISTHOSTSREQUEST']._serialized_end=392
+  _globals['_LISTHOSTSREQUEST_LABELSENTRY']._serialized_start=347
+  _globals['_LISTHOSTSREQUEST_LABELSENTRY']._serialized_end=392
+  _globals['_LISTHOSTSRESPONSE']._serialized_start=394
+  _globals['_LISTHOSTSRESPONSE']._serialized_end=472
+  _globals['_GETHOSTREQUEST']._serialized_start=474
+  _globals['_GETHOSTREQUEST']._serialized_end=504
+  _globals['_GETHOSTRESPONSE']._serialized_start=506
+  _globals['_GETHOSTRESPONSE']._serialized_end=556
+  _globals['_LISTCHECKSREQUEST']._serialized_start=558
+  _globals['_LISTCHECKSREQUEST']._serialized_end=591
+  _globals['_LISTCHECKSRESPONSE']._serialized_start=593
+  _globals['_LISTCHECKSRESPONSE']._serialized_end=656
+  _globals['_HOSTSELECTOR']._serialized_start=659
+  _globals['_HOSTSELECTOR']._serialized_end=803
+  _globals['_HOSTSELECTOR_LABELSENTRY']._serialized_start=347
+  _globals['_HOSTSELECTOR_LABELSENTRY']._serialized_end=392
+  _globals['_SUBMITJOBSREQUEST']._serialized_start=806
+  _globals['_SUBMITJOBSREQUEST']._serialized_end=981
+  _globals['_SUBMITJOBSRESPONSE']._serialized_start=983
+  _globals['_SUBMITJOBSRESPONSE']._serialized_end=1035
+  _globals['_GETJOBREQUEST']._serialized_start=1037
+  _globals['_GETJOBREQUEST']._serialized_end=1064
+  _globals['_GETJOBRESPONSE']._serialized_start=1066
+  _globals['_GETJOBRESPONSE']._serialized_end=1113
+  _globals['_LISTJOBSREQUEST']._serialized_start=1116
+  _globals['_LISTJOBSREQUEST']._serialized_end=1265
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1267
+  _globals['_LISTJOBSRESPONSE']._serialized_end=1342
+  _globals['_WATCHJOBSREQUEST']._serialized_start=1344
+  _globals['_WATCHJOBSREQUEST']._serialized_end=1375
+  _globals['_WATCHJOBSRESPONSE']._serialized_start=1377
+  _globals['_WATCHJOBSRESPONSE']._serialized_end=1427
+  _globals['_CANCELJOBREQUEST']._serialized_start=1429
+  _globals['_CANCELJOBREQUEST']._serialized_end=1459
+  _globals['_CANCELJOBRESPONSE']._serialized_start=1461
+  _globals['_CANCELJOBRESPONSE']._serialized_end=1511
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1514
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1644
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1646
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1733
+  _globals['_FLEETSERVICE']._serialized_start=1736
+  _globals['_FLEETSERVICE']._serialized_end=2467
 # @@protoc_insertion_point(module_scope)

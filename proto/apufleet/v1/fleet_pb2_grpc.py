@@ -75,6 +75,11 @@ class FleetServiceStub:
                 request_serializer=apufleet_dot_v1_dot_fleet__pb2.CancelJobRequest.SerializeToString,
                 response_deserializer=apufleet_dot_v1_dot_fleet__pb2.CancelJobResponse.FromString,
                 _registered_method=True)
+        self.ListEvents = channel.unary_unary(
+                '/apufleet.v1.FleetService/ListEvents',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.ListEventsRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListEventsResponse.FromString,
+                _registered_method=True)
 
 
 class FleetServiceServicer:
@@ -142,6 +147,14 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListEvents(self, request, context):
+        """Lists GPU incidents from the hosts' kernel logs, newest first. An unknown
+        host is NOT_FOUND and an unknown kind INVALID_ARGUMENT, with near matches.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FleetServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -184,6 +197,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.CancelJob,
                     request_deserializer=apufleet_dot_v1_dot_fleet__pb2.CancelJobRequest.FromString,
                     response_serializer=apufleet_dot_v1_dot_fleet__pb2.CancelJobResponse.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListEventsRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.ListEventsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -403,6 +421,33 @@ class FleetService:
             '/apufleet.v1.FleetService/CancelJob',
             apufleet_dot_v1_dot_fleet__pb2.CancelJobRequest.SerializeToString,
             apufleet_dot_v1_dot_fleet__pb2.CancelJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/ListEvents',
+            apufleet_dot_v1_dot_fleet__pb2.ListEventsRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.ListEventsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -57,6 +57,10 @@ class FleetServiceStub:
     """Cancels a job and stops its worker. Results so far are kept. Cancelling
     twice is harmless; a finished or expired job is FAILED_PRECONDITION.
     """
+    ListEvents: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListEventsRequest, _fleet_pb2.ListEventsResponse]
+    """Lists GPU incidents from the hosts' kernel logs, newest first. An unknown
+    host is NOT_FOUND and an unknown kind INVALID_ARGUMENT, with near matches.
+    """
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
@@ -86,6 +90,10 @@ class FleetServiceAsyncStub(FleetServiceStub):
     CancelJob: _aio.UnaryUnaryMultiCallable[_fleet_pb2.CancelJobRequest, _fleet_pb2.CancelJobResponse]  # type: ignore[assignment]
     """Cancels a job and stops its worker. Results so far are kept. Cancelling
     twice is harmless; a finished or expired job is FAILED_PRECONDITION.
+    """
+    ListEvents: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListEventsRequest, _fleet_pb2.ListEventsResponse]  # type: ignore[assignment]
+    """Lists GPU incidents from the hosts' kernel logs, newest first. An unknown
+    host is NOT_FOUND and an unknown kind INVALID_ARGUMENT, with near matches.
     """
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -161,6 +169,16 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_fleet_pb2.CancelJobResponse, _abc.Awaitable[_fleet_pb2.CancelJobResponse]]:
         """Cancels a job and stops its worker. Results so far are kept. Cancelling
         twice is harmless; a finished or expired job is FAILED_PRECONDITION.
+        """
+
+    @_abc_1.abstractmethod
+    def ListEvents(
+        self,
+        request: _fleet_pb2.ListEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ListEventsResponse, _abc.Awaitable[_fleet_pb2.ListEventsResponse]]:
+        """Lists GPU incidents from the hosts' kernel logs, newest first. An unknown
+        host is NOT_FOUND and an unknown kind INVALID_ARGUMENT, with near matches.
         """
 
 def add_FleetServiceServicer_to_server(servicer: FleetServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from apufleet.v1 import event_pb2 as _event_pb2
 from apufleet.v1 import host_pb2 as _host_pb2
 from apufleet.v1 import result_pb2 as _result_pb2
 from collections import abc as _abc
@@ -389,6 +390,7 @@ class Attempt(_message.Message):
     SECONDS_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     ENVIRONMENTS_FIELD_NUMBER: _builtins.int
+    KERNEL_EVENTS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Rises within a job, from 1. Offers that the host declined leave gaps."""
     outcome: Global___AttemptOutcome.ValueType
@@ -417,6 +419,12 @@ class Attempt(_message.Message):
         GetJob fills this in.
         """
 
+    @_builtins.property
+    def kernel_events(self) -> _containers.RepeatedCompositeFieldContainer[_event_pb2.KernelEvent]:
+        """The GPU incidents that the kernel logged while it ran, oldest first. Only
+        GetJob fills this in.
+        """
+
     def __init__(
         self,
         *,
@@ -428,10 +436,11 @@ class Attempt(_message.Message):
         seconds: _builtins.float = ...,
         fingerprint: _host_pb2.Fingerprint | None = ...,
         environments: _abc.Iterable[Global___WorkerEnvironment] | None = ...,
+        kernel_events: _abc.Iterable[_event_pb2.KernelEvent] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "fingerprint", b"fingerprint", "started_at", b"started_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "environments", b"environments", "fingerprint", b"fingerprint", "number", b"number", "outcome", b"outcome", "reason", b"reason", "seconds", b"seconds", "started_at", b"started_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "environments", b"environments", "fingerprint", b"fingerprint", "kernel_events", b"kernel_events", "number", b"number", "outcome", b"outcome", "reason", b"reason", "seconds", b"seconds", "started_at", b"started_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -97,6 +97,14 @@ def test_each_kind_is_recognised(file, log, kind):
     assert kinds(log) == [kind]
 
 
+def test_the_manual_lists_each_kind():
+    manual = (Path(__file__).resolve().parents[3] / "docs/events.md").read_text()
+    listed = re.findall(r"(?m)^\| `(\w+)` \| (.*) \| (?:(\d+) s)? \|$", manual)
+    assert [(name, text, int(gap or 0)) for name, text, gap in listed] == [
+        (name, kind.description, kind.gap) for name, kind in incidents.PATTERNS.items()
+    ]
+
+
 def test_what_is_no_incident(file, log):
     file.add(1, RESET, priority=11)
     file.add(

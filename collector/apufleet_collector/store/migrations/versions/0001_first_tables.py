@@ -1,4 +1,4 @@
-"""Hosts, jobs, attempts and their results."""
+"""Hosts, jobs, attempts, their results, and kernel events."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -170,6 +170,7 @@ def upgrade() -> None:
         sa.Column("seconds", sa.Double()),
         sa.Column("fingerprint_id", sa.Integer()),
         sa.Column("environments", JSON),
+        sa.Column("kernel_events", JSON),
         sa.ForeignKeyConstraint(
             ["fingerprint_id"], ["fingerprints.id"], name="attempts_fingerprint_id_fk"
         ),
@@ -225,3 +226,29 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("attempt_id", "position", "ordinal", name="measurements_pk"),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "kernel_events",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("boot_id", NAME, nullable=False),
+        sa.Column("sequence", sa.BigInteger(), nullable=False),
+        sa.Column("occurred_at", TIME, nullable=False),
+        sa.Column("seconds_since_boot", sa.Double(), nullable=False),
+        sa.Column("kind", NAME, nullable=False),
+        sa.Column("pci", sa.Text(), nullable=False),
+        sa.Column("message", sa.Text(), nullable=False),
+        sa.Column("process", sa.Text(), nullable=False),
+        sa.Column("pid", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["host_id"], ["hosts.id"], name="kernel_events_host_id_fk", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name="kernel_events_pk"),
+        sa.UniqueConstraint(
+            "host_id", "boot_id", "sequence", name="kernel_events_host_id_boot_id_sequence_key"
+        ),
+    )
+    op.create_index("kernel_events_occurred_at_id_ix", "kernel_events", ["occurred_at", "id"])
+    op.create_index(
+        "kernel_events_host_id_occurred_at_ix", "kernel_events", ["host_id", "occurred_at"]
+    )
+    op.create_index("kernel_events_kind_occurred_at_ix", "kernel_events", ["kind", "occurred_at"])
