@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from apufleet_checks.devices import Device
 
 MIB = 1 << 20
+_LARGE = 64 * MIB
 
 
 class Failure(Exception):
@@ -81,6 +82,8 @@ class Trial:
         self.warnings: list[str] = []
         self.details: dict[str, str] = {}
         self.measurements: list[dict[str, object]] = []
+        # Whether running out of memory is no surprise.
+        self.is_large = False
         self._device = device
 
     @property
@@ -118,6 +121,7 @@ class Trial:
 
     def require_memory(self, device: int, host: int) -> None:
         """Skip the case unless these many bytes fit the job's budget."""
+        self.is_large = device >= _LARGE
         # On unified memory the device's share comes out of the host's too.
         shared = not self.plan.on_gpu or self.plan.gpu_uses_host_memory
         needs = [("host", host + device * shared, self.plan.host_budget)]

@@ -138,7 +138,7 @@ class _Step:
             verdict = "WARN" if trial.warnings else "PASS"
             message = "; ".join(trial.warnings) or trial.message
         except Exception as error:
-            verdict, message, details = _judge(error)
+            verdict, message, details = _judge(error, trial.is_large)
             trial.details |= details
         raised = "traceback" in trial.details
         self.tainted |= raised
@@ -165,17 +165,19 @@ class _Step:
         self._channel.send("result", result=result)
 
 
-def _judge(error: Exception) -> tuple[str, str, dict[str, str]]:
+def _judge(error: Exception, is_large: bool = False) -> tuple[str, str, dict[str, str]]:
     """The verdict, message and details for whatever ended a case early."""
     for kind, verdict in ((Failure, "FAIL"), (Skip, "SKIP"), (Untestable, "ERROR")):
         if isinstance(error, kind):
             return verdict, str(error), {}
     summary = f"{type(error).__name__}: {str(error).strip()}"
     # By name, since this must work when torch itself is what failed to import.
-    if type(error).__name__ in ("OutOfMemoryError", "MemoryError") or (
+    out_of_memory = type(error).__name__ in ("OutOfMemoryError", "MemoryError") or (
         "DefaultCPUAllocator: can't allocate" in summary
-    ):
-        return "SKIP", f"does not fit: {summary}", {}
+    )
+    if out_of_memory:
+        # A device with no room for a small case has not been tested.
+        return "SKIP" if is_large else "ERROR", f"out of memory: {summary}", {}
     return "FAIL", summary, {"traceback": "".join(traceback.format_exception(error))[-_MAX_TEXT:]}
 
 

@@ -145,6 +145,8 @@ class Command(click.Command):
             key = written.replace("-", "_")
             if key in tables:
                 continue
+            if f"{key}s" in tables and isinstance(value, dict):
+                raise InvalidInput(f"{path}: {written}: did you mean [{key}s.NAME]?")
             if key not in known and key.removesuffix("s") in known:
                 key = key.removesuffix("s")
             if key not in known:

@@ -86,7 +86,8 @@ def timeout_seconds(spec: JobSpec) -> float:
 
 def time_limit(spec: JobSpec, catalogue: Catalogue) -> float:
     """Seconds within which an attempt ends, even if each step needs a new worker and times out."""
-    return (len(steps(spec, catalogue)) + 1) * (timeout_seconds(spec) + START_ALLOWANCE)
+    # The second allowance is for telling, at a step's deadline, whether it is slow or hung.
+    return (len(steps(spec, catalogue)) + 1) * (timeout_seconds(spec) + 2 * START_ALLOWANCE)
 
 
 def variant_name(env: Mapping[str, str]) -> str:

@@ -70,6 +70,7 @@ class Worker(asyncio.SubprocessProtocol):
         self._launch = launcher.launch(_sources()["apufleet_checks.bootstrap"], env, cache)
         self._unset = [name for name, value in {**launcher.config.env, **env}.items() if not value]
         self._transport: asyncio.SubprocessTransport | None = None
+        self._started = False
         self._partial_line = b""
         self._stderr = b""
         self._events: deque[Event] = deque(maxlen=_MAX_PENDING_EVENTS)
@@ -91,6 +92,7 @@ class Worker(asyncio.SubprocessProtocol):
             modules=_sources(), unset=self._unset, cache=self._launch.cache, cache_limit=CACHE_LIMIT
         )
         variables: dict[str, str] = (await self.answer("started", seconds))["variables"]
+        self._started = True
         return variables
 
     async def answer(self, name: str, seconds: float) -> Event:
@@ -103,7 +105,7 @@ class Worker(asyncio.SubprocessProtocol):
         except OutOfTime:
             raise CannotStart(f"{program} gave no answer in {format_duration(seconds)}") from None
         except Exited:
-            last_words = self.stderr.rpartition("\n")[2] or "is it a Python interpreter?"
+            last_words = self._last_words or "is it a Python interpreter?"
             raise CannotStart(f"{program} {self.fate} at its start: {last_words}") from None
         return event
 
@@ -120,14 +122,20 @@ class Worker(asyncio.SubprocessProtocol):
                 await _set_within(self._drained, _DRAIN_SECONDS)
                 if self._events:
                     break
+                if self._engine_failed and self._started:
+                    raise Killed(f"the container engine failed: {self._last_words}")
                 if self.killed:
                     raise Killed(f"the worker {self.fate}, from someone else or the OOM killer")
                 raise Exited
             now, stalled_at = time.monotonic(), self._last_heard + stall_limit
-            if now >= min(stalled_at, deadline):
-                raise Stalled if stalled_at <= deadline else OutOfTime
+            # A worker that is silent at its deadline has yet to show whether it is slow or hung.
+            can_stall = stall_limit < math.inf
+            if (self._last_heard if can_stall else now) >= deadline:
+                raise OutOfTime
+            if now >= stalled_at:
+                raise Stalled
             self._changed.clear()
-            await _set_within(self._changed, min(stalled_at, deadline) - now)
+            await _set_within(self._changed, (stalled_at if can_stall else deadline) - now)
         return self._events.popleft()
 
     async def leave(self, seconds: float) -> bool:
@@ -191,6 +199,15 @@ class Worker(asyncio.SubprocessProtocol):
     def stderr(self) -> str:
         return self._stderr.decode(errors="replace").replace("\0", "\ufffd").strip()
 
+    @property
+    def _last_words(self) -> str:
+        return self.stderr.rpartition("\n")[2]
+
+    @property
+    def _engine_failed(self) -> bool:
+        # Docker and Podman keep this status for their own failures.
+        return bool(self._launch.container) and self.status == 125
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.SubprocessTransport)
         self._transport = transport
@@ -208,7 +225,7 @@ class Worker(asyncio.SubprocessProtocol):
             self._last_heard = time.monotonic()
             if event["event"] != "beat":
                 self._events.append(event)
-                self._changed.set()
+            self._changed.set()
 
     def process_exited(self) -> None:
         self.exited.set()

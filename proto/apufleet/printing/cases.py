@@ -52,8 +52,6 @@ def print_in_full(case: CaseResult) -> None:
         print_text(case.message, _INDENT)
     if case.measurements:
         print_text(_inline(case.measurements), _INDENT)
-    if case.ended_check and "not_run" not in case.details:
-        print_text(f"The later cases of {case.check} were not run.", _INDENT)
     # Not wrapped: these are commands to copy, and tracebacks. The command to rerun comes last.
     for key, value in sorted(case.details.items(), key=lambda item: (item[0] == "rerun", item)):
         lines = safe_lines(value)
