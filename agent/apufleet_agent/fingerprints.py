@@ -3,12 +3,15 @@
 import hashlib
 import json
 import re
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 
 from apufleet.v1.host_pb2 import Fingerprint
-from apufleet_agent.telemetry.files import list_dir, read_text
-from apufleet_agent.telemetry.gpus import find_gpus
+from apufleet_agent.telemetry.files import read_text
+from apufleet_agent.telemetry.gpus import Gpu, find_gpus
+from apufleet_agent.telemetry.hwmon import read_performance_level
+from apufleet_agent.telemetry.sources import Source, read_together
 
 _FILES = {
     "kernel": "proc/sys/kernel/osrelease",
@@ -28,29 +31,37 @@ _FILES = {
         for name in names.split()
     },
 }
-_GPU_FILES = {
-    "vbios": "vbios_version",
-    "performance_level": "power_dpm_force_performance_level",
-    "memory.vram": "mem_info_vram_total",
-    "memory.gtt": "mem_info_gtt_total",
-}
-_BOOT_PARAMETER = re.compile(r"(?:^|\s)((?:amdgpu|ttm|amdttm)\.\w+|amd_iommu|iommu)=(\S+)")
+BOOT_PARAMETER = re.compile(r"(?:^|\s)((?:amdgpu|ttm|amdttm)\.\w+|amd_iommu|iommu)=(\S+)")
+
+_levels: dict[Path, Source[str]] = {}
+_levels_lock = threading.Lock()
 
 
 def host_components(root: Path) -> dict[str, str]:
     found = {name: read_text(root / path) for name, path in _FILES.items()}
-    for name, value in _BOOT_PARAMETER.findall(read_text(root / "proc/cmdline")):
+    for name, value in BOOT_PARAMETER.findall(read_text(root / "proc/cmdline")):
         found[f"param.{name}"] = found.get(f"param.{name}") or value
     for index, gpu in enumerate(find_gpus(root)):
         # Without PCI addresses, so that hosts with the same stack have the same digest.
         prefix = f"gpu{index}." if index else ""
         found[f"{prefix}gfx_target"] = gpu.gfx_target
-        for name, file in _GPU_FILES.items():
-            found[prefix + name] = read_text(gpu.directory / file)
-        for file in list_dir(gpu.directory / "fw_version"):
-            name = f"{prefix}firmware.{file.removesuffix('_fw_version')}"
-            found[name] = read_text(gpu.directory / "fw_version" / file)
+        found[f"{prefix}vbios"] = gpu.vbios
+        found[f"{prefix}performance_level"] = _performance_level(gpu)
+        for domain in ("vram", "gtt"):
+            found[f"{prefix}memory.{domain}"] = read_text(
+                gpu.directory / f"mem_info_{domain}_total"
+            )
+        found |= {f"{prefix}firmware.{name}": version for name, version in gpu.firmware.items()}
     return {name: value for name, value in found.items() if value}
+
+
+def _performance_level(gpu: Gpu) -> str:
+    """The last that could be read: a sick GPU blocks or fails here, and that is no new stack."""
+    with _levels_lock:
+        if gpu.directory not in _levels:
+            _levels[gpu.directory] = Source(lambda: read_performance_level(gpu) or None)
+        read_together([source := _levels[gpu.directory]])
+    return source.last_good or ""
 
 
 def fingerprint(components: Mapping[str, str]) -> Fingerprint:

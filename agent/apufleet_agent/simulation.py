@@ -4,6 +4,7 @@ The demo and the tests use it. Its layout follows the kernel's; its values are m
 """
 
 import shutil
+import struct
 import uuid
 from pathlib import Path
 
@@ -18,7 +19,20 @@ GIB = 1 << 30
 _INSTALLED = 128 * GIB
 # What firmware and the kernel keep for themselves.
 _RESERVED = 2 * GIB + (512 << 20)
-_FIRMWARE = {"mes": 0x80, "mes_kiq": 0x6F, "mec": 0x20, "sdma": 0x11, "smc": 0x0A640600}
+_FIRMWARE = {
+    "asd": 0x210000FC,
+    "dmcub": 0x09003100,
+    "imu": 0x0B352300,
+    "me": 0x1F,
+    "mec": 0x20,
+    "mes": 0x80,
+    "mes_kiq": 0x6F,
+    "pfp": 0x2E,
+    "rlc": 0x11530506,
+    "sdma": 0x11,
+    "smc": 0x0A640600,
+    "vcn": 0x09118010,
+}
 
 
 class SimulatedHost:
@@ -38,11 +52,17 @@ class SimulatedHost:
             "sys/class/dmi/id/board_name": "Simulated Strix Halo",
             "sys/class/dmi/id/bios_version": "1.00",
             "sys/firmware/acpi/platform_profile": "balanced",
+            "sys/class/hwmon/hwmon2/name": "k10temp",
+            "sys/class/hwmon/hwmon2/temp1_input": 43125,
+            "dev/kfd": "",
+            "dev/kmsg": "6,0,0,-;Linux version 6.18.9-simulated",
+            "proc/uptime": "3600.00 110000.00",
             "sys/class/kfd/kfd/topology/nodes/0/properties": _table(
                 cpu_cores_count=32, simd_count=0, gfx_target_version=0
             ),
         }.items():
             self.write(path, text)
+        self._records = 0
         self.reboot()
         self.set_cpu_ticks(busy=1_000, idle=1_000_000)
         self.set_available(self.ram - 4 * GIB)
@@ -64,19 +84,66 @@ class SimulatedHost:
         lines += [f"cpu{n} {busy // 32} 0 0 {idle // 32} 0 0 0 0 0 0" for n in range(32)]
         self.write("proc/stat", "\n".join(lines))
 
-    def set_available(self, available: int, mapped: int = GIB // 4) -> None:
-        sizes = {"MemTotal": self.ram, "MemAvailable": available, "Mapped": mapped}
+    def set_available(self, available: int, mapped: int = GIB // 4, **more: int) -> None:
+        sizes = {"MemTotal": self.ram, "MemAvailable": available, "Mapped": mapped, **more}
         lines = (f"{name + ':':<16}{size // 1024:>8} kB" for name, size in sizes.items())
         self.write("proc/meminfo", "\n".join(lines))
 
     def add_gpu(self, card: int, bus: int) -> "SimulatedGpu":
         return SimulatedGpu(self, card, bus)
 
+    def log(self, seconds: float, *lines: str) -> None:
+        """Append to the kernel log, as the driver of the first GPU."""
+        with (self.root / "dev/kmsg").open("a") as kmsg:
+            for line in lines:
+                self._records += 1
+                head = f"3,{self._records},{round(seconds * 1e6)},-"
+                kmsg.write(f"{head};amdgpu {self.gpu.pci}: amdgpu: {line}\n")
+
+    def add_process(
+        self,
+        pid: int,
+        name: str | bytes,
+        gtt: int = 0,
+        vram: int = 0,
+        kfd: bool = False,
+        client_id: int | None = None,
+        **engine_seconds: float,
+    ) -> None:
+        """A client of the first GPU. Calling this again for the same pid updates it."""
+        self.write(f"proc/{pid}/comm", name + b"\n" if isinstance(name, bytes) else name)
+        lines = [
+            "pos:\t0\nflags:\t02100002\ndrm-driver:\tamdgpu",
+            f"drm-client-id:\t{client_id or pid}\ndrm-pdev:\t{self.gpu.pci}",
+            *(
+                f"drm-{kind}-{domain}:\t{size // 1024} KiB"
+                for kind in ("total", "resident", "memory")
+                for domain, size in (("gtt", gtt), ("vram", vram))
+            ),
+            *(f"drm-engine-{name}:\t{round(s * 1e9)} ns" for name, s in engine_seconds.items()),
+        ]
+        self.open_file(pid, 5, "/dev/dri/renderD128", "\n".join(lines))
+        if kfd:
+            self.open_file(pid, 4, "/dev/kfd")
+            self.write(f"sys/class/kfd/kfd/proc/{pid}/vram_{self.gpu.gpu_id}", gtt + vram)
+
+    def open_file(self, pid: int, descriptor: int, target: str, fdinfo: str = "pos:\t0") -> None:
+        self.write(f"proc/{pid}/fdinfo/{descriptor}", fdinfo)
+        link = self.root / f"proc/{pid}/fd/{descriptor}"
+        link.parent.mkdir(exist_ok=True)
+        if not link.is_symlink():
+            link.symlink_to(target)
+
+    def remove_process(self, pid: int) -> None:
+        shutil.rmtree(self.root / f"proc/{pid}")
+        shutil.rmtree(self.root / f"sys/class/kfd/kfd/proc/{pid}", ignore_errors=True)
+
 
 class SimulatedGpu:
     def __init__(self, host: SimulatedHost, card: int, bus: int) -> None:
         self.pci = f"0000:{bus:02x}:00.0"
         self.directory = host.root / f"sys/class/drm/card{card}/device"
+        self.gpu_id = 40_000 + bus
         self._host = host
         self._node = host.root / f"sys/class/kfd/kfd/topology/nodes/{card + 1}"
         for name, text in {
@@ -86,6 +153,7 @@ class SimulatedGpu:
             "revision": "0xc1",
             "vbios_version": "113-STRXLGEN-001",
             "power_dpm_force_performance_level": "auto",
+            "vcn_busy_percent": 0,
             "mem_info_vram_total": host.carve_out,
             "mem_info_gtt_total": host.gtt,
             "hwmon/hwmon4/name": "amdgpu",
@@ -110,6 +178,10 @@ class SimulatedGpu:
             max_engine_clk_fcompute=2900,
         )
         host.write(self._node / "properties", properties)
+        host.write(self._node / "gpu_id", self.gpu_id)
+        bank = _table(heap_type=1, size_in_bytes=max(host.gtt, host.carve_out), width=256)
+        host.write(self._node / "mem_banks/0/properties", f"{bank}\nmem_clk_max 1000")
+        host.write(f"dev/dri/renderD{127 + card}", "")
         self.set_memory(vram=150 << 20, gtt=20 << 20)
         self.set_load(busy=0, celsius=41, watts=9, megahertz=600)
 
@@ -120,7 +192,10 @@ class SimulatedGpu:
         self.write("mem_info_vram_used", vram)
         self.write("mem_info_gtt_used", gtt)
 
-    def set_load(self, busy: int, celsius: int, watts: int, megahertz: int) -> None:
+    def set_load(self, busy: int, celsius: int, watts: int, megahertz: int, **more: int) -> None:
+        """`more` sets the other arguments of gpu_metrics_v3_0, which otherwise follow `busy`."""
+        rest = {"gfx_milliwatts": busy * 800, "dram_reads": 600 + busy * 450, **more}
+        self.write("gpu_metrics", gpu_metrics_v3_0(busy, celsius, watts, megahertz, **rest))
         self.write("gpu_busy_percent", busy)
         self.write("hwmon/hwmon4/temp1_input", celsius * 1000)
         self.write("hwmon/hwmon4/power1_average", watts * 10**6)
@@ -130,6 +205,35 @@ class SimulatedGpu:
     def remove(self) -> None:
         shutil.rmtree(self.directory.parent)
         shutil.rmtree(self._node)
+
+
+def gpu_metrics_v3_0(
+    busy: int,
+    celsius: int,
+    watts: int,
+    megahertz: int,
+    gfx_milliwatts: int,
+    dram_reads: int,
+    npu_busy: int = 0,
+    thermal_ticks: int = 0,
+) -> bytes:
+    """The kernel's struct, field by field, with Strix Halo's zeros, junk and unfilled fields."""
+    return b"".join(
+        struct.pack(f"<{layout}", *values)
+        for layout, *values in (
+            ("HBB", 264, 3, 0),
+            ("19H", celsius * 100, celsius * 100 - 125, *[0] * 17),
+            ("10H", busy, 0, *[npu_busy] * 8),
+            ("16H", *[core % 3 for core in range(16)]),
+            ("5H", dram_reads, 280, 0, 0, 0xFFFF),
+            ("QIHH", 3600 * 10**9, watts * 1000, npu_busy * 20, 0xFFFF),
+            ("4I", watts * 1000, gfx_milliwatts, 0, 1400),
+            ("19H", *[12 + core for core in range(16)], 63536, 0xFFFF, 0xFFFF),
+            ("8H", megahertz, 600, 800, 0, 1600, 800, 1000, 0),
+            ("19H", *[2000] * 16, 5100, 2900, 0xFFFF),
+            ("9I", 0, 8, 4200, 1300, 95, thermal_ticks, 0, 1_000_000, 0xFFFFFFFF),
+        )
+    )
 
 
 def _table(**values: int) -> str:
@@ -149,6 +253,10 @@ def main(directory: Path, carve_out: int, busy: bool) -> None:
     host = SimulatedHost(directory.absolute(), carve_out)
     if busy:
         host.gpu.set_load(busy=97, celsius=78, watts=118, megahertz=2850)
+        gtt, vram = (24 * GIB, 0) if host.gtt > carve_out else (0, 24 * GIB)
+        host.add_process(4242, "llama-server", gtt, vram, kfd=True)
+        host.gpu.set_memory(vram + (150 << 20), gtt + (20 << 20))
+        host.set_available(host.ram - 4 * GIB - gtt)
 
 
 if __name__ == "__main__":

@@ -6,10 +6,17 @@ It knows nothing of connections: a job runs to its end whether or not the link i
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from apufleet.v1 import job_pb2
-from apufleet.v1.agent_pb2 import AgentStatus, AttemptKey, Offer, OfferReply, ReportAck
+from apufleet.v1.agent_pb2 import (
+    AgentStatus,
+    AttemptKey,
+    AttemptReport,
+    Offer,
+    OfferReply,
+    ReportAck,
+)
 from apufleet_agent.jobs.attempts import AttemptRun
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.spool import Spool, name_of
@@ -23,9 +30,20 @@ _SPOOL_RETRY_SECONDS = 30
 _REMEMBERED = 100
 
 
+def outcome_name(outcome: job_pb2.AttemptOutcome.ValueType) -> str:
+    return job_pb2.AttemptOutcome.Name(outcome).removeprefix("ATTEMPT_OUTCOME_").lower()
+
+
 class Desk:
-    def __init__(self, runtimes: Mapping[str, Runtime], sampler: Sampler, spool: Spool) -> None:
+    def __init__(
+        self,
+        runtimes: Mapping[str, Runtime],
+        sampler: Sampler,
+        spool: Spool,
+        on_end: Callable[[Offer, AttemptReport], None] = lambda *_: None,
+    ) -> None:
         self.spool = spool
+        self._on_end = on_end
         self.running: AttemptRun | None = None
         # Set whenever there may be something new to tell the collector.
         self.changed = asyncio.Event()
@@ -65,7 +83,7 @@ class Desk:
             return OfferReply(key=offer.key, reason=self._problem)
         log.info("running job %s: %s", offer.key.job_id, " ".join(offer.spec.checks))
         self.running = AttemptRun(offer, self._runtimes, self._sampler, journal, self.changed.set)
-        self._task = asyncio.create_task(self._run(self.running))
+        self._task = asyncio.create_task(self._run(offer, self.running))
         return OfferReply(key=offer.key, accepted=True)
 
     def cancel(self, key: AttemptKey) -> None:
@@ -82,17 +100,17 @@ class Desk:
             self.running.stop(job_pb2.ATTEMPT_OUTCOME_LOST, "the agent was stopped")
             await self._task
 
-    async def _run(self, attempt: AttemptRun) -> None:
+    async def _run(self, offer: Offer, attempt: AttemptRun) -> None:
         try:
             report = await attempt.run()
         finally:
             self.running, self._stuck = None, attempt.stuck
             self.changed.set()
-        outcome = job_pb2.AttemptOutcome.Name(report.attempt.outcome)
+        self._on_end(offer, report)
         log.info(
             "job %s: %s after %d cases%s",
             attempt.key.job_id,
-            outcome.removeprefix("ATTEMPT_OUTCOME_").lower().replace("_", " "),
+            outcome_name(report.attempt.outcome).replace("_", " "),
             len(report.cases),
             report.attempt.reason and f": {report.attempt.reason}",
         )

@@ -41,6 +41,13 @@ class Journal:
     def ended(self) -> bool:
         return self.report.attempt.outcome != job_pb2.ATTEMPT_OUTCOME_UNSPECIFIED
 
+    @property
+    def size(self) -> int:
+        try:
+            return self.path.stat().st_size if self.path else 0
+        except OSError:
+            return 0
+
     def begin(self, boot_id: str) -> None:
         """Put the start on disk, or raise OSError."""
         if self.path:

@@ -2,21 +2,48 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 # A sysfs attribute is at most one page, and must be taken in one read.
 _PAGE = 4096
+_INTEGER = re.compile(r"-?[0-9]{1,20}")
+_TABLE_LINE = re.compile(r"(?m)^([^\s:]+):? +([0-9]{1,20})\b")
+
+_recordings: list[dict[str, bytes]] = []
+
+
+@contextmanager
+def recording() -> Iterator[dict[str, bytes]]:
+    """Collect what any thread reads, by path, so that a capture cannot miss a source."""
+    seen: dict[str, bytes] = {}
+    _recordings.append(seen)
+    try:
+        yield seen
+    finally:
+        _recordings.pop()
 
 
 def read_bytes(path: str | Path, limit: int = _PAGE) -> bytes | None:
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            return os.read(descriptor, limit)
+            content = os.read(descriptor, limit)
         finally:
             os.close(descriptor)
     except OSError:
         return None
+    for seen in _recordings:
+        seen[str(path)] = content
+    return content
+
+
+def exists(path: str | Path) -> bool:
+    if found := os.path.exists(path):
+        for seen in _recordings:
+            seen.setdefault(str(path), b"")
+    return found
 
 
 def read_text(path: str | Path, limit: int = _PAGE) -> str:
@@ -29,7 +56,7 @@ def read_int(path: str | Path) -> int | None:
 
 
 def parse_int(text: str) -> int | None:
-    return int(text) if re.fullmatch(r"-?[0-9]{1,20}", text) else None
+    return int(text) if _INTEGER.fullmatch(text) else None
 
 
 def list_dir(path: str | Path) -> list[str]:
@@ -41,6 +68,4 @@ def list_dir(path: str | Path) -> list[str]:
 
 def parse_table(text: str) -> dict[str, int]:
     """Lines of `key number`, as in KFD's properties, or of `Key: number kB`, as in meminfo."""
-    return {
-        key: int(value) for key, value in re.findall(r"(?m)^([^\s:]+):? +([0-9]{1,20})\b", text)
-    }
+    return {key: int(value) for key, value in _TABLE_LINE.findall(text)}

@@ -1,34 +1,57 @@
-"""A GPU's load and its hwmon sensors, under /sys/class/drm/cardN/device."""
+"""A GPU's plain sensor files: those under device/hwmon, and the *_busy_percent beside them.
 
+See the kernel's Documentation/gpu/amdgpu/thermal.rst. The voltages are left out, since an APU's
+are hard-coded zeros.
+"""
+
+import re
 from dataclasses import dataclass
 
-from apufleet_agent.telemetry.files import list_dir, read_int
+from apufleet_agent.telemetry.files import list_dir, read_int, read_text
 from apufleet_agent.telemetry.gpus import Gpu
+from apufleet_agent.telemetry.sensors import Quantity, Readings, plausible
+
+# By file: the reading, and how many of the file's units make the base unit. The labels of
+# amdgpu's channels are fixed. Of two files for one reading, the first that answers is taken.
+_Files = dict[str, tuple[tuple[Quantity, str], float]]
+_IN_HWMON: _Files = {
+    "temp1_input": ((Quantity.TEMPERATURE, "gfx"), 1e3),
+    "temp2_input": ((Quantity.TEMPERATURE, "hotspot"), 1e3),
+    "temp3_input": ((Quantity.TEMPERATURE, "memory"), 1e3),
+    # Up to 0.9 W low on kernels before mid-2026, which misplace the fraction.
+    "power1_average": ((Quantity.POWER, "socket"), 1e6),
+    "power1_input": ((Quantity.POWER, "socket"), 1e6),
+    "freq1_input": ((Quantity.CLOCK, "gfx"), 1),
+    "freq2_input": ((Quantity.CLOCK, "memory"), 1),
+}
+_IN_DEVICE: _Files = {
+    "gpu_busy_percent": ((Quantity.ACTIVITY, "gfx"), 100),
+    "vcn_busy_percent": ((Quantity.ACTIVITY, "video"), 100),
+    "mem_busy_percent": ((Quantity.ACTIVITY, "memory"), 100),
+}
+_WORD = re.compile(r"[a-z_-]{1,40}")
 
 
 @dataclass(frozen=True)
-class Sensors:
-    """In base units. None is not measured."""
-
-    busy: float | None
-    temperature: float | None
-    socket_power: float | None
-    clock: float | None
+class Hwmon:
+    readings: Readings
+    performance_level: str
 
 
-def read_sensors(gpu: Gpu) -> Sensors:
-    hwmon = gpu.directory / "hwmon" / next(iter(list_dir(gpu.directory / "hwmon")), "")
-    microwatts = read_int(hwmon / "power1_average")
-    if microwatts is None:
-        microwatts = read_int(hwmon / "power1_input")
-    return Sensors(
-        busy=_divided(read_int(gpu.directory / "gpu_busy_percent"), 100),
-        # Firmware reports a missing sensor as 0.
-        temperature=_divided(read_int(hwmon / "temp1_input") or None, 1e3),
-        socket_power=_divided(microwatts, 1e6),
-        clock=read_int(hwmon / "freq1_input"),
-    )
+def read_hwmon(gpu: Gpu) -> Hwmon | None:
+    """These reads go to the GPU's power controller, and may block."""
+    device = str(gpu.directory)
+    places = [(f"{device}/hwmon/{name}", _IN_HWMON) for name in list_dir(f"{device}/hwmon")[:1]]
+    readings: Readings = {}
+    for directory, files in (*places, (device, _IN_DEVICE)):
+        for name, (key, units) in files.items():
+            if key in readings or (raw := read_int(f"{directory}/{name}")) is None:
+                continue
+            if plausible(key[0], raw / units):
+                readings[key] = raw / units
+    return Hwmon(readings, read_performance_level(gpu)) if readings else None
 
 
-def _divided(value: int | None, by: float) -> float | None:
-    return None if value is None else value / by
+def read_performance_level(gpu: Gpu) -> str:
+    level = read_text(f"{gpu.directory}/power_dpm_force_performance_level")
+    return level if _WORD.fullmatch(level) else ""

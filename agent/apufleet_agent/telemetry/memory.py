@@ -1,14 +1,17 @@
 """The one memory pool that the CPU and an integrated GPU share, and what a job may take of it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from apufleet_agent.telemetry.files import parse_table, read_int, read_text
+from apufleet_agent.telemetry.files import read_int, read_text
 from apufleet_agent.telemetry.gpus import Gpu
 
 # A job leaves this share of RAM free, for the worker's own libraries and for everyone else.
 _RESERVE = 0.05
+_PAGE = 4096
+_MEMINFO_LINE = re.compile(r"\n(MemTotal|MemAvailable|Mapped|GPUReclaim):\s+([0-9]{1,20}) kB")
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,18 @@ class HostMemory:
     total: int
     available: int
     mapped: int
+    # Freed GPU pages that TTM keeps for reuse. They count as neither GTT nor available. Kernels
+    # before 7.1 do not say.
+    gpu_reclaimable: int | None = None
+
+
+@dataclass(frozen=True)
+class Ttm:
+    """The kernel's limit on the RAM that all GPUs together may hold."""
+
+    # "ttm", or "amdttm" with AMD's DKMS driver.
+    module: str
+    limit: int
 
 
 @dataclass(frozen=True)
@@ -48,16 +63,32 @@ class Budget:
 
 
 def read_meminfo(root: Path) -> HostMemory | None:
-    table = parse_table(read_text(root / "proc/meminfo"))
-    if "MemTotal" not in table or "MemAvailable" not in table:
+    return parse_meminfo(read_text(f"{root}/proc/meminfo"))
+
+
+def parse_meminfo(text: str) -> HostMemory | None:
+    # The unit is part of the pattern, so that a line cut short does not pass for a small number.
+    size = {key: int(kib) * 1024 for key, kib in _MEMINFO_LINE.findall(f"\n{text}")}
+    total, available = size.get("MemTotal"), size.get("MemAvailable")
+    if not total or available is None or available > total:
         return None
-    return HostMemory(*(table.get(key, 0) * 1024 for key in ("MemTotal", "MemAvailable", "Mapped")))
+    # The kernel's count has been seen above MemTotal. It can only be part of what is in use.
+    reclaimable = min(size["GPUReclaim"], total - available) if "GPUReclaim" in size else None
+    return HostMemory(total, available, size.get("Mapped", 0), reclaimable)
+
+
+def read_ttm(root: Path) -> Ttm | None:
+    # With both loaded, amdgpu uses amdttm, and ttm serves some other driver.
+    for module in ("amdttm", "ttm"):
+        if (pages := read_int(f"{root}/sys/module/{module}/parameters/pages_limit") or 0) > 0:
+            return Ttm(module, pages * _PAGE)
+    return None
 
 
 def read_mem_info(gpu: Gpu) -> GpuMemory | None:
     names = ("vram_total", "vram_used", "gtt_total", "gtt_used")
-    read = (read_int(gpu.directory / f"mem_info_{name}") for name in names)
-    values = [value for value in read if value is not None]
+    read = (read_int(f"{gpu.directory}/mem_info_{name}") for name in names)
+    values = [value for value in read if value is not None and value >= 0]
     return GpuMemory(gpu.integrated, *values) if len(values) == len(names) else None
 
 
@@ -68,6 +99,17 @@ def pool_total(host: HostMemory, gpu: GpuMemory) -> int:
 def pool_used(host: HostMemory, gpu: GpuMemory) -> int:
     """GTT is not added: its pages are already missing from MemAvailable."""
     return host.total - host.available + gpu.vram_used
+
+
+def ceiling(host: HostMemory, gpu: GpuMemory) -> int:
+    """The most that the GPU could hold. The GTT limit can be set above the RAM there is."""
+    return gpu.vram_total + (min(gpu.gtt_total, host.total) if gpu.integrated else 0)
+
+
+def headroom(host: HostMemory, gpu: GpuMemory) -> int:
+    """What the GPU could still take, with no reserve."""
+    in_ram = min(gpu.gtt_total - gpu.gtt_used, host.available + (host.gpu_reclaimable or 0))
+    return max(gpu.vram_total - gpu.vram_used, 0) + (max(in_ram, 0) if gpu.integrated else 0)
 
 
 def job_budget(host: HostMemory | None, gpus: Sequence[GpuMemory]) -> Budget:

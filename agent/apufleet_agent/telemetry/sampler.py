@@ -1,33 +1,187 @@
-"""One sample of everything that the agent reads from the host."""
+"""One sample of everything that the agent reads from the host, in bounded time."""
 
+import logging
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from apufleet_agent.telemetry.gpus import Gpu, find_gpus
-from apufleet_agent.telemetry.hwmon import Sensors, read_sensors
-from apufleet_agent.telemetry.memory import GpuMemory, HostMemory, read_mem_info, read_meminfo
-from apufleet_agent.telemetry.sources import Source
+from apufleet_agent.telemetry.clients import ClientReader, Clients
+from apufleet_agent.telemetry.gpu_metrics import Table, read_gpu_metrics
+from apufleet_agent.telemetry.gpus import Gpu, GpuFinder
+from apufleet_agent.telemetry.hwmon import read_hwmon
+from apufleet_agent.telemetry.kernel_log import KernelEvents, KernelLog
+from apufleet_agent.telemetry.memory import (
+    GpuMemory,
+    HostMemory,
+    Ttm,
+    read_mem_info,
+    read_meminfo,
+    read_ttm,
+)
+from apufleet_agent.telemetry.platform import Platform, PlatformReader
+from apufleet_agent.telemetry.sensors import Quantity, Sensors
+from apufleet_agent.telemetry.sources import Source, read_together
+
+log = logging.getLogger(__name__)
+
+SOURCES = {
+    "amdgpu": "/sys/class/drm and the KFD topology; 0 on a host with no amdgpu device",
+    "gpu_metrics": "the firmware's table; 0 also if its version is unknown",
+    "hwmon": "the GPU's hwmon files, its busy percentages and its performance level",
+    "gpu_memory": "the driver's mem_info files",
+    "meminfo": "/proc/meminfo and the TTM limit",
+    "platform": "the ACPI profile and the CPU's temperature",
+    "clients": "DRM fdinfo and KFD's processes",
+    "kmsg": "the kernel log",
+}
 
 
 @dataclass(frozen=True)
 class Sample:
+    """What could not be read is None, or absent from its mapping."""
+
+    # On the monotonic clock.
+    time: float
     gpus: Sequence[Gpu]
+    # By the names in SOURCES. One that there is for each GPU is up only if all of them are.
+    up: Mapping[str, bool]
     host_memory: HostMemory | None
+    ttm: Ttm | None
+    platform: Platform | None
+    clients: Clients | None
+    kernel_events: KernelEvents | None
     # By PCI address.
     sensors: Mapping[str, Sensors]
+    tables: Mapping[str, Table]
+    performance_levels: Mapping[str, str]
     memory: Mapping[str, GpuMemory]
+
+
+class _GpuSources:
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.table = Source(lambda: read_gpu_metrics(self.gpu))
+        self.hwmon = Source(lambda: read_hwmon(self.gpu))
+        self.memory = Source(lambda: read_mem_info(self.gpu))
+
+    def sensors(self, platform: Platform | None) -> Sensors:
+        hwmon = plain.readings if (plain := self.hwmon.value) else {}
+        # The table is finer, and right where hwmon drops digits. For video it is the less certain.
+        readings = {**hwmon, **(table.readings if (table := self.table.value) else {})}
+        if (video := (Quantity.ACTIVITY, "video")) in hwmon:
+            readings[video] = hwmon[video]
+        if self.gpu.integrated and platform and platform.cpu_temperature:
+            readings[Quantity.TEMPERATURE, "cpu"] = platform.cpu_temperature
+        return Sensors(readings)
 
 
 class Sampler:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._sensors = Source(
-            "hwmon", lambda: {gpu.pci: read_sensors(gpu) for gpu in find_gpus(root)}
-        )
+        self.kernel_log = KernelLog(root)
+        clients = ClientReader(root)
+        self._finder = Source(GpuFinder(root).find)
+        self._meminfo = Source(lambda: (read_meminfo(root), read_ttm(root)))
+        self._platform = Source(PlatformReader(root).read)
+        self._clients = Source(lambda: clients.read(self._finder.last_good or ()))
+        self._kmsg = Source(self.kernel_log.read)
+        # By card as well as address, so that a read blocked on a card that has gone holds up no
+        # successor.
+        self._of_gpus: dict[tuple[str, Path], _GpuSources] = {}
+        self._lock = threading.Lock()
+        self._latest: Sample | None = None
+        self._told: set[str] = set()
 
     def sample(self) -> Sample:
-        sensors = self._sensors.start()
-        gpus = find_gpus(self.root)
-        memory = {gpu.pci: info for gpu in gpus if (info := read_mem_info(gpu))}
-        return Sample(gpus, read_meminfo(self.root), sensors.value() or {}, memory)
+        """Takes under a second, whatever blocks. Callers who overlap share one sample."""
+        asked = time.monotonic()
+        with self._lock:
+            if not self._latest or self._latest.time < asked:
+                self._read()
+                self._latest = self._assemble()
+                self._tell(self._latest)
+            return self._latest
+
+    def _read(self) -> None:
+        shared: list[Source[Any]] = [self._finder, self._meminfo]
+        about_gpus: list[Source[Any]] = [self._platform, self._kmsg, self._clients]
+        known = self._of_gpus
+        read_together([*shared, *_each(known), *(about_gpus if known else [self._kmsg])])
+        gpus = {(gpu.pci, gpu.directory): gpu for gpu in self._finder.last_good or ()}
+        self._of_gpus = {key: known.get(key) or _GpuSources(gpu) for key, gpu in gpus.items()}
+        for key, sources in self._of_gpus.items():
+            sources.gpu = gpus[key]
+        if new := {key: sources for key, sources in self._of_gpus.items() if key not in known}:
+            read_together([*_each(new), *(() if known else about_gpus)])
+
+    def _assemble(self) -> Sample:
+        each = {pci: sources for (pci, _), sources in self._of_gpus.items()}
+        host_memory, ttm = self._meminfo.value or (None, None)
+        platform, clients = (self._platform.value, self._clients.value) if each else (None, None)
+        tables = {pci: table for pci, at in each.items() if (table := at.table.value)}
+        hwmons = {pci: hwmon for pci, at in each.items() if (hwmon := at.hwmon.value)}
+        memory = {pci: memory for pci, at in each.items() if (memory := at.memory.value)}
+        events = self._kmsg.value
+        up = {"amdgpu": bool(self._finder.value), "meminfo": bool(host_memory)}
+        if each:
+            up |= {
+                "gpu_metrics": sum(bool(table.readings) for table in tables.values()) == len(each),
+                "hwmon": len(hwmons) == len(each),
+                "gpu_memory": len(memory) == len(each),
+                "platform": platform is not None,
+                "clients": clients is not None,
+            }
+        # A host with no GPU need not let us read its log, but one whose GPU has gone still counts.
+        if each or events is not None:
+            up["kmsg"] = events is not None
+        return Sample(
+            time=time.monotonic(),
+            gpus=[at.gpu for at in each.values()],
+            up=up,
+            host_memory=host_memory,
+            ttm=ttm,
+            platform=platform,
+            clients=clients,
+            kernel_events=events,
+            sensors={pci: at.sensors(platform) for pci, at in each.items()},
+            tables=tables,
+            performance_levels={pci: hwmon.performance_level for pci, hwmon in hwmons.items()},
+            memory=memory,
+        )
+
+    def blind_spots(self, sample: Sample) -> dict[str, str]:
+        """What the sample lacks and why, in plain words, by a key that stays the same."""
+        found = {
+            name: f"cannot read {SOURCES[name].partition(';')[0]} at present"
+            for name, up in sample.up.items()
+            if not up
+        }
+        if not sample.gpus:
+            found["amdgpu"] = "no amdgpu device is present, so there are no GPU metrics"
+        if "kmsg" in found and self.kernel_log.problem:
+            found["kmsg"] = self.kernel_log.problem
+        for pci, table in sample.tables.items():
+            if not table.known:
+                found["gpu_metrics"] = (
+                    f"{pci} has gpu_metrics {table.version}, which this release does not know; "
+                    "it falls back to hwmon"
+                )
+        if sample.clients and sample.clients.hidden:
+            found["hidden"] = (
+                "some processes cannot be examined, so the GPU's clients may be incomplete; "
+                "other users' need CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"
+            )
+        return found
+
+    def _tell(self, sample: Sample) -> None:
+        spots = self.blind_spots(sample)
+        for key in sorted(spots.keys() - self._told):
+            log.info("%s", spots[key])
+        self._told = set(spots)
+
+
+def _each(of_gpus: Mapping[Any, _GpuSources]) -> list[Source[Any]]:
+    return [source for at in of_gpus.values() for source in (at.memory, at.table, at.hwmon)]

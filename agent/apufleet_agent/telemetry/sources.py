@@ -1,64 +1,93 @@
 """Reads that may never return, as those from a sick GPU may not.
 
-Each source has one thread and at most one read outstanding, so a blocked source costs one thread
-and no waiting, and comes back by itself when its read returns.
+A source has at most one read outstanding. So a blocked one holds one thread, keeps nobody waiting
+after its deadline, and comes back by itself when its read returns.
 """
 
 import logging
-import queue
 import threading
 import time
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
 log = logging.getLogger(__name__)
 
-# A healthy read takes about a millisecond, and one from a dead SMU at least two seconds.
-DEADLINE = 0.5
-
-
-class Reading(Generic[T]):
-    def __init__(self) -> None:
-        self._deadline = time.monotonic() + DEADLINE
-        self._value: T | None = None
-        self.finished = threading.Event()
-
-    def finish(self, value: T | None) -> None:
-        self._value = value
-        self.finished.set()
-
-    def value(self) -> T | None:
-        """None if the read failed or has missed its deadline."""
-        self.finished.wait(self._deadline - time.monotonic())
-        return self._value
+# A healthy read takes about a millisecond, and one from a dead SMU at least two seconds. A sample
+# can take two rounds, and must still fit in one second.
+DEADLINE = 0.4
+# Sources are read in turn by one thread, which is cheapest, unless that takes longer than this.
+_PATIENCE = 0.05
+# A dead SMU makes the kernel spin through each read, so repeated slow failures earn a rest.
+_FIRST_REST, _LONGEST_REST = 5, 60
 
 
 class Source(Generic[T]):
-    def __init__(self, name: str, read: Callable[[], T | None]) -> None:
-        self.name = name
+    def __init__(self, read: Callable[[], T | None]) -> None:
+        self.last_good: T | None = None
         self._read = read
-        self._lock = threading.Lock()
-        self._latest: Reading[T] | None = None
-        self._requests: queue.SimpleQueue[Reading[T] | None] = queue.SimpleQueue()
-        threading.Thread(target=self._serve, name=f"read {name}", daemon=True).start()
+        self._value: T | None = None
+        self._outstanding = threading.Lock()
+        self._slow_failures = 0
+        self._rest_until = 0.0
 
-    def start(self) -> Reading[T]:
-        """Begin a read, or join the one that is outstanding."""
-        with self._lock:
-            if self._latest is None or self._latest.finished.is_set():
-                self._latest = Reading()
-                self._requests.put(self._latest)
-            return self._latest
+    @property
+    def value(self) -> T | None:
+        """What the last `read_together` got: None if the read failed or is overdue."""
+        return None if self._outstanding.locked() else self._value
 
-    def close(self) -> None:
-        self._requests.put(None)
+    def claim(self) -> bool:
+        return time.monotonic() >= self._rest_until and self._outstanding.acquire(blocking=False)
 
-    def _serve(self) -> None:
-        while reading := self._requests.get():
+    def run(self) -> None:
+        """Make the read that was claimed."""
+        started = time.monotonic()
+        try:
+            value = self._read()
+        except Exception:
+            log.exception("cannot read a source of telemetry")
+            value = None
+        ended = time.monotonic()
+        slow_failure = value is None and ended - started > DEADLINE
+        self._slow_failures = self._slow_failures + 1 if slow_failure else 0
+        if self._slow_failures > 1:
+            rest = _FIRST_REST * 2 ** min(self._slow_failures - 2, 8)
+            self._rest_until = ended + min(rest, _LONGEST_REST)
+        self._value = value
+        if value is not None:
+            self.last_good = value
+        self._outstanding.release()
+
+    def wait(self, until: float) -> bool:
+        if finished := self._outstanding.acquire(timeout=max(until - time.monotonic(), 0)):
+            self._outstanding.release()
+        return finished
+
+
+def read_together(sources: Iterable[Source[Any]]) -> None:
+    """Read the sources, and return within DEADLINE whatever they do."""
+    claimed = [source for source in sources if source.claim()]
+    if not claimed:
+        return
+    waiting, started = deque(claimed), time.monotonic()
+    _start_reader(waiting)
+    if not claimed[-1].wait(started + _PATIENCE):
+        for _ in range(len(waiting)):
+            _start_reader(waiting)
+    for source in claimed:
+        source.wait(started + DEADLINE)
+
+
+def _start_reader(waiting: deque[Source[Any]]) -> None:
+    def read() -> None:
+        while True:
             try:
-                reading.finish(self._read())
-            except Exception:
-                log.exception("cannot read %s", self.name)
-                reading.finish(None)
+                source = waiting.popleft()
+            except IndexError:
+                return
+            source.run()
+
+    # A daemon, so that a read blocked for ever does not keep the process from exiting.
+    threading.Thread(target=read, name="telemetry", daemon=True).start()

@@ -1,0 +1,1 @@
+"""The agent's Prometheus metrics. What was not measured has no series."""

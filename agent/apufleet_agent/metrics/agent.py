@@ -1,0 +1,26 @@
+"""The agent's own state, as series."""
+
+from collections.abc import Iterator
+
+from apufleet import __version__
+from apufleet.verdicts import WORST_FIRST, verdict_name
+from apufleet_agent.metrics.families import Series
+from apufleet_agent.standing import Standing
+
+
+def agent_series(standing: Standing | None) -> Iterator[Series]:
+    """`standing` is None for a plain exporter, which has no link and no jobs."""
+    yield "apufleet_agent_info", (__version__,), 1
+    if standing is None:
+        return
+    yield "apufleet_collector_connected", (), standing.connected
+    yield "apufleet_spool_reports", (), standing.spooled_reports
+    yield "apufleet_spool_bytes", (), standing.spooled_bytes
+    yield "apufleet_job_running", (), bool(standing.running_job)
+    for outcome, count in standing.attempts.items():
+        yield "apufleet_attempts_total", (outcome,), count
+    for check in standing.checks:
+        labels = (check.check, check.runtime, check.device)
+        yield "apufleet_check_last_run_timestamp_seconds", labels, check.time
+        for verdict in map(verdict_name, WORST_FIRST):
+            yield "apufleet_check_verdict", (*labels, verdict), verdict == check.verdict

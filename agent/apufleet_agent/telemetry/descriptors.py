@@ -1,0 +1,133 @@
+"""Which processes have a GPU open, found without walking every descriptor each time.
+
+Since Linux 6.2, the size of /proc/PID/fd is the number of open descriptors. So one stat() shows
+whether a process may have opened something, and only then are its descriptors read. Each process
+is also walked again now and then, for older kernels and for one descriptor swapped for another.
+"""
+
+import errno
+import os
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from apufleet_agent.telemetry.files import read_bytes
+
+# The processes are listed no more often than this, nor so often that it takes more than this share
+# of a core, however many there are and however often the host is sampled.
+_LEAST_INTERVAL = 1.0
+_LONGEST_INTERVAL = 30.0
+_CPU_SHARE = 0.005
+# An unchanged process is walked again after this many seconds, doubling up to the longest.
+_FIRST_REVISIT, _LONGEST_REVISIT = 8.0, 900.0
+# Walking stops after this long, and goes on at the next sample.
+_SLICE = 0.15
+
+
+class DescriptorIndex:
+    def __init__(self, root: Path) -> None:
+        # By pid, the descriptors that may be DRM clients.
+        self.descriptors: dict[int, list[str]] = {}
+        self._proc = f"{root}/proc"
+        # By pid: how its fd directory looked, when to walk it again, and the wait before that.
+        self._seen: dict[int, tuple[int, float, float]] = {}
+        self._denied: set[int] = set()
+        self._pending: dict[int, int] = {}
+        self._list_at = 0.0
+        self._proc_hides_others = False
+
+    @property
+    def hidden(self) -> int:
+        """Processes whose descriptors are unknown, by permissions or for want of time so far."""
+        unwalked = sum(pid not in self._seen for pid in self._pending)
+        return len(self._denied) + unwalked + self._proc_hides_others
+
+    def update(self, suspects: Collection[int] = ()) -> bool:
+        """`suspects` are looked at even between listings. Returns whether /proc can be read."""
+        now = time.monotonic()
+        if now >= self._list_at:
+            cpu_before = time.thread_time()
+            if not self._list(now):
+                return False
+            interval = (time.thread_time() - cpu_before) / _CPU_SHARE
+            self._list_at = now + min(max(interval, _LEAST_INTERVAL), _LONGEST_INTERVAL)
+        for pid in suspects:
+            self._look(pid, now)
+            if pid in self._pending:
+                self._walk(pid, self._pending.pop(pid), now)
+        while self._pending and time.monotonic() < now + _SLICE:
+            self._walk(*self._pending.popitem(), now)
+        return True
+
+    def _list(self, now: float) -> bool:
+        try:
+            names = os.listdir(self._proc)
+        except OSError:
+            return False
+        pids = {int(name) for name in names if name.isascii() and name.isdigit()}
+        # With hidepid, other users' processes are not even listed.
+        self._proc_hides_others = "self" in names and 1 not in pids
+        for pid in self._seen.keys() - pids:
+            del self._seen[pid]
+            self.descriptors.pop(pid, None)
+        self._denied &= pids
+        for pid in pids:
+            self._look(pid, now)
+        return True
+
+    def _look(self, pid: int, now: float) -> None:
+        for name in ("fd", "fdinfo"):
+            try:
+                status = os.stat(f"{self._proc}/{pid}/{name}")
+            except OSError:
+                continue
+            # The inode tells a new process from an old one with the same pid.
+            mark = hash((status.st_ino, status.st_size, status.st_mtime_ns))
+            break
+        else:
+            mark = 0
+        seen = self._seen.get(pid)
+        if not seen or seen[0] != mark or now >= seen[1]:
+            self._pending[pid] = mark
+
+    def _walk(self, pid: int, mark: int, now: float) -> None:
+        seen = self._seen.get(pid)
+        wait = min(seen[2] * 2, _LONGEST_REVISIT) if seen else _FIRST_REVISIT
+        if not seen and len(self._pending) > 100:
+            # A crowd at once is the agent's own start, and those processes are not young.
+            wait = _LONGEST_REVISIT
+        # The pid spreads revisits out, so that they do not all fall in one sample.
+        self._seen[pid] = (mark, now + wait * (0.5 + pid % 101 / 200), wait)
+        self._denied.discard(pid)
+        self.descriptors.pop(pid, None)
+        try:
+            if found := _drm_descriptors(f"{self._proc}/{pid}"):
+                self.descriptors[pid] = found
+        except PermissionError:
+            self._denied.add(pid)
+        except OSError:
+            pass
+
+
+def _drm_descriptors(process: str) -> list[str]:
+    try:
+        names = os.listdir(f"{process}/fd")
+    except FileNotFoundError:
+        # A capture has no links, only fdinfo.
+        names = os.listdir(f"{process}/fdinfo")
+        return [name for name in names if _mentions_drm(process, name)]
+    found = []
+    for name in names:
+        try:
+            if "/dev/dri/" in os.readlink(f"{process}/fd/{name}"):
+                found.append(name)
+        except PermissionError:
+            raise
+        except OSError as error:
+            if error.errno == errno.EINVAL and _mentions_drm(process, name):
+                found.append(name)
+    return found
+
+
+def _mentions_drm(process: str, descriptor: str) -> bool:
+    return b"drm-driver" in (read_bytes(f"{process}/fdinfo/{descriptor}") or b"")
