@@ -19,6 +19,7 @@ from apufleet.v1 import host_pb2, job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet_agent import exporter, standing
 from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.events import EventQueue
 from apufleet_agent.jobs.desk import Desk, outcome_name
 from apufleet_agent.jobs.launchers import CannotStart
 from apufleet_agent.jobs.runtimes import Runtime
@@ -95,6 +96,7 @@ class _Member:
         boot_id = read_text(root / "proc/sys/kernel/random/boot_id")
         spool = Spool(state / "spool", boot_id)
         self._desk = Desk(self._runtimes, sampler, spool, self._attempt_ended)
+        self._events = EventQueue(sampler.kernel_log, state / "events.json", boot_id)
         self._sampler = sampler
         self._gpus = sampler.sample().gpus
         self._simulated = (root / MARKER).exists()
@@ -138,7 +140,7 @@ class _Member:
         # gRPC takes a third of the agent's memory, which a plain exporter can do without.
         from apufleet_agent.link import Link
 
-        link = Link(collector, self._id, self._describe, self._desk)
+        link = Link(collector, self._id, self._describe, self._desk, self._events)
         self._is_connected = lambda: link.connected
 
         async def connect() -> None:
@@ -152,6 +154,7 @@ class _Member:
 
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(connect()), group.create_task(self._keep_standing())]
+            tasks.append(group.create_task(self._events.run(self._desk.changed.set)))
             await stopping.wait()
             await self._desk.close()
             with contextlib.suppress(TimeoutError):

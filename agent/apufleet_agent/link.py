@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import grpc
 
@@ -19,9 +19,12 @@ from apufleet.v1.agent_pb2 import (
     OfferReply,
 )
 from apufleet.v1.agent_pb2_grpc import AgentServiceStub
+from apufleet.v1.event_pb2 import EventKind
 from apufleet.v1.host_pb2 import Host
 from apufleet_agent import catalogue
+from apufleet_agent.events import EventQueue, Waiting
 from apufleet_agent.jobs.desk import Desk
+from apufleet_agent.telemetry.kernel_log import KINDS
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +57,19 @@ def retry_delay(failures: int, chance: float) -> float:
 
 class Link:
     def __init__(
-        self, address: Address, agent_id: str, describe: Callable[[], Host], desk: Desk
+        self,
+        address: Address,
+        agent_id: str,
+        describe: Callable[[], Host],
+        desk: Desk,
+        events: EventQueue,
     ) -> None:
         self.connected = False
         self._address = address
         self._agent_id = agent_id
         self._describe = describe
         self._desk = desk
+        self._events = events
 
     async def run(self) -> None:
         failures, last_cause = 0, ""
@@ -101,6 +110,9 @@ class Link:
             catalogue=catalogue.describe(),
             attempts=[journal.report.key for journal in self._desk.spool.journals.values()],
         )
+        hello.catalogue.event_kinds.extend(
+            EventKind(name=name, summary=summary) for name, summary in KINDS.items()
+        )
         async with asyncio.timeout(_WELCOME_SECONDS):
             await call.write(ConnectRequest(hello=hello))
             first = await call.read()
@@ -109,7 +121,7 @@ class Link:
         self.connected = True
         log.info("connected to the collector at %s as %s", self._address, host.name)
         heartbeat = max(first.welcome.heartbeat.ToNanoseconds() / 1e9, 0.1)
-        outbox = _Outbox(self._desk, self._describe, host, heartbeat)
+        outbox = _Outbox(self._desk, self._events, self._describe, host, heartbeat)
         tasks = [
             asyncio.create_task(self._receive(call, outbox)),
             asyncio.create_task(self._send(call, outbox)),
@@ -133,6 +145,9 @@ class Link:
                     self._desk.cancel(message.cancel)
                 case "report_ack":
                     self._desk.acknowledge(message.report_ack)
+                case "event_ack":
+                    self._events.forget(outbox.events_sent)
+                    outbox.events_sent = ()
             self._desk.changed.set()
 
     async def _send(self, call: Call, outbox: "_Outbox") -> None:
@@ -149,9 +164,16 @@ class _Outbox:
     """What this one connection has not yet been told. Nothing queues up behind a slow link."""
 
     def __init__(
-        self, desk: Desk, describe: Callable[[], Host], host: Host, heartbeat: float
+        self,
+        desk: Desk,
+        events: EventQueue,
+        describe: Callable[[], Host],
+        host: Host,
+        heartbeat: float,
     ) -> None:
         self.replies: list[OfferReply] = []
+        self.events_sent: Sequence[Waiting] = ()
+        self._events = events
         self._desk = desk
         self._describe = describe
         self._host = host
@@ -168,6 +190,9 @@ class _Outbox:
         if (host := self._describe()) != self._host:
             self._host = host
             yield ConnectRequest(host=host)
+        if not self.events_sent and (waiting := self._events.waiting):
+            self.events_sent = waiting
+            yield ConnectRequest(events=self._events.batch(waiting))
         journals = self._desk.spool.journals
         self._reported &= journals.keys()
         for name, journal in list(journals.items()):
