@@ -3,7 +3,7 @@
 import click
 
 from apufleet.options import Program
-from apufleet_agent.commands import run, serve
+from apufleet_agent.commands import doctor, run, serve
 
 
 @click.group("apufleet-agent", cls=Program, tables=["runtimes"])
@@ -13,3 +13,4 @@ def main() -> None:
 
 main.add_command(serve.serve)
 main.add_command(run.run)
+main.add_command(doctor.doctor)

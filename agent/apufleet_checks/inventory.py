@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from apufleet_checks import variables
@@ -42,7 +43,10 @@ def watched_paths() -> list[str]:
 
 
 def torch_directory() -> Path | None:
-    spec = importlib.util.find_spec("torch")
+    # Import hooks may act on being asked, so they are left for an editable install.
+    spec = PathFinder.find_spec("torch")
+    if not (spec and spec.origin):
+        spec = importlib.util.find_spec("torch")
     return Path(spec.origin).parent if spec and spec.origin else None
 
 

@@ -5,6 +5,8 @@
                                <-  started (the variables that it got)
     inventory                  ->
                                <-  inventory
+    survey (a root, nodes)     ->
+                               <-  survey                the inventory, and its access to the GPU
     step                       ->
                                <-  stage, then beats     for importing torch or opening a device
                                <-  case
@@ -46,5 +48,10 @@ def main(greeting: dict[str, Any]) -> None:
             channel.send(
                 "inventory", components=inventory.components(), watch=inventory.watched_paths()
             )
+        elif command["command"] == "survey":
+            from apufleet_checks import access, inventory
+
+            reach = access.gpu_access(command["root"], command["render_nodes"])
+            channel.send("survey", components=inventory.components(), access=reach)
         else:
             steps.run({**command, "variables": received}, channel)

@@ -18,6 +18,9 @@ from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Progress, WorkerEnviron
 from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult, Verdict
 from apufleet.verdicts import tally
 from apufleet_agent import catalogue
+from apufleet_agent.doctor import probing
+from apufleet_agent.doctor.facts import Host, Stack
+from apufleet_agent.doctor.hosts import read_host
 from apufleet_agent.jobs import conditions
 from apufleet_agent.jobs.journals import Journal
 from apufleet_agent.jobs.launchers import CannotStart
@@ -61,6 +64,8 @@ class AttemptRun:
         self._suspended_before = suspended()
         self._started = time.monotonic()
         self._sitting: Sitting | None = None
+        # Read only if the job includes the doctor's cases.
+        self._patient: Host | None = None
         self._verdicts: Counter[Verdict.ValueType] = Counter()
         self._ending = Attempt(outcome=job_pb2.ATTEMPT_OUTCOME_COMPLETED)
         self._stopped = asyncio.Event()
@@ -127,15 +132,22 @@ class AttemptRun:
             return self._give_up("job", str(error))
         runtime = self._runtimes[spec.runtime]
         stack = await runtime.refresh(max(specs.timeout_seconds(spec), start_limit(spec)))
+        steps = specs.steps(spec, described)
+        probes = [step for step in steps if step.check == "probe"]
+        if probes and probing.is_wanted(spec.cases):
+            self._patient = await asyncio.to_thread(read_host, self._sampler)
         if stack.problem:
-            return self._give_up("runtime", stack.problem)
+            self._give_up("runtime", stack.problem)
+            # Many hosts have no torch, and their firmware and memory settings still matter.
+            for step in probes:
+                self._diagnose(spec, step, None, _of_step(self._offer.finished, step))
+            return None
         self._journal.add(AttemptReport(attempt=Attempt(fingerprint=stack.fingerprint)))
         same_stack = stack.fingerprint.digest == self._offer.fingerprint_digest
         earlier = self._offer.finished if same_stack else ()
         self._verdicts.update(case.verdict for case in earlier)
-        steps = specs.steps(spec, described)
         host: dict[str, Any] = {}
-        if any(step.check == "probe" for step in steps):
+        if probes:
             host = await asyncio.to_thread(conditions.at_rest, self._sampler)
         self.progress.steps = len(steps)
         for index, step in enumerate(steps):
@@ -160,15 +172,33 @@ class AttemptRun:
             await self._end_sitting(politely=True)
         if self.stuck:
             return self._cannot_run(step, "an earlier worker is stuck in the kernel")
+        stack = None
         try:
             if not self._sitting:
                 self._sitting = Sitting(spec, runtime, step.env, self)
                 self._note_environment(step, await self._sitting.start(self._sampler))
-            fit = await self._sitting.run(step, finished, host)
+            if self._patient and step.check == "probe":
+                fit, stack = await self._sitting.examine(
+                    step, finished, host, self._patient, self._sampler.root
+                )
+            else:
+                fit = await self._sitting.run(step, finished, host)
         except CannotStart as error:
             fit = False
-            self._cannot_run(step, str(error))
+            self._cannot_run(step, runtime.explain(error))
+        self._diagnose(spec, step, stack, finished)
         return None if fit else await self._end_sitting()
+
+    def _diagnose(
+        self,
+        spec: job_pb2.JobSpec,
+        step: Step,
+        stack: Stack | None,
+        finished: Sequence[CaseResult],
+    ) -> None:
+        if self._patient and step.check == "probe":
+            for case in probing.cases(self._patient, stack, step, spec.cases, finished):
+                self.record(case)
 
     async def _end_sitting(self, politely: bool = False) -> None:
         if sitting := self._sitting:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from apufleet_agent.fingerprints import fingerprint, host_components
 from apufleet_agent.jobs.launchers import CannotStart, Container, Interpreter, Launcher
 from apufleet_agent.jobs.workers import Worker
 from apufleet_agent.telemetry.gpus import has_gpu
+from apufleet_checks.access import obstacle
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,14 @@ class Runtime:
             self._cache.mkdir(parents=True, exist_ok=True)
         return Worker(self.launcher, env, self._cache if self._cache.is_dir() else None)
 
+    def explain(self, error: CannotStart) -> str:
+        """Add what blocks the way to an interpreter, which is often someone's home directory."""
+        python = self.launcher.config.python
+        denied = isinstance(self.launcher, Interpreter) and os.strerror(errno.EACCES) in str(error)
+        if denied and "/" in python and (blocked := obstacle(python, os.X_OK)):
+            return f"{error}: {blocked}".encode(errors="replace").decode()
+        return str(error)
+
     async def refresh(self, for_job_within: float | None = None) -> host_pb2.Runtime:
         """Bring the description up to date, without opening the GPU.
 
@@ -62,7 +72,7 @@ class Runtime:
                         "name an interpreter that has it with --python"
                     )
             except CannotStart as error:
-                self._components, self._signature, problem = {}, None, str(error)
+                self._components, self._signature, problem = {}, None, self.explain(error)
             if problem and problem != self.description.problem and not for_job_within:
                 log.warning("runtime %s cannot run jobs: %s", self.name, problem)
             on_host = await asyncio.to_thread(host_components, self._root)

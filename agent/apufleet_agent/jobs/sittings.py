@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from google.protobuf.json_format import ParseDict
@@ -10,14 +11,23 @@ from google.protobuf.json_format import ParseDict
 from apufleet.quantities import format_duration
 from apufleet.specs import START_ALLOWANCE, Step, timeout_seconds
 from apufleet.v1.job_pb2 import JobSpec
-from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN, CaseResult
+from apufleet.v1.result_pb2 import (
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    VERDICT_PASS,
+    VERDICT_WARN,
+    CaseResult,
+)
 from apufleet_agent.catalogue import MODULES
+from apufleet_agent.doctor.facts import WITNESSES, Access, Host, Stack
+from apufleet_agent.doctor.hints import hint_for
 from apufleet_agent.jobs import conditions
-from apufleet_agent.jobs.launchers import CannotStart
+from apufleet_agent.jobs.launchers import CannotStart, Container
 from apufleet_agent.jobs.mishaps import Mishap, explain, rerun_command
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.workers import Exited, OutOfTime, Stalled
 from apufleet_agent.telemetry.sampler import Sampler
+from apufleet_checks.patterns import matches
 
 # Generous, since MIOpen compiles a kernel for each new shape.
 _MAX_STALL = 300
@@ -49,6 +59,9 @@ class Sitting:
         self._stall_limit = min(self._timeout / 2, _MAX_STALL)
         self._budget: dict[str, Any] = {}
         self._last_tested: CaseResult | None = None
+        self._variables: dict[str, str] = {}
+        # Where the doctor collects the results of a step.
+        self._witnessed: list[CaseResult] | None = None
 
     async def start(self, sampler: Sampler) -> dict[str, str]:
         """Return the variables that the worker got, or raise CannotStart."""
@@ -60,12 +73,43 @@ class Sitting:
                     f"the job sets {name}={value}, but the worker got "
                     f"{variables.get(name, 'nothing')}; something in the runtime overrides it"
                 )
+        self._variables = variables
         return variables
+
+    async def examine(
+        self,
+        step: Step,
+        finished: Sequence[CaseResult],
+        at_rest: Mapping[str, Any],
+        host: Host,
+        root: Path,
+    ) -> tuple[bool, Stack]:
+        """Run a step of the probe, and also return what the doctor's rules need of it.
+
+        All that needs no torch is gathered first, so that a crash cannot take it away.
+        """
+        contained = isinstance(self._runtime.launcher, Container)
+        self.worker.send(
+            command="survey",
+            root="/" if contained else str(root),
+            render_nodes=list(host.render_nodes.values()),
+        )
+        survey = await self.worker.answer("survey", start_limit(self._spec))
+        access = Access(**survey["access"]) if contained or host.has_device_nodes else None
+        self._witnessed = results = list(finished)
+        try:
+            fit = await self.run(step, finished, at_rest)
+        finally:
+            self._witnessed = None
+        return fit, Stack(survey["components"], self._variables, access, results)
 
     async def run(
         self, step: Step, finished: Sequence[CaseResult], host: Mapping[str, Any]
     ) -> bool:
         """Run one step, and return whether the worker is fit for another."""
+        patterns = list(self._spec.cases)
+        if patterns and self._witnessed is not None:
+            patterns += WITNESSES
         self.worker.send(
             command="step",
             check=step.check,
@@ -74,7 +118,7 @@ class Sitting:
             brief=step.brief,
             params=step.params,
             seed=self._spec.seed,
-            patterns=list(self._spec.cases),
+            patterns=patterns,
             finished=[(case.id, case.device) for case in finished],
             stall_limit=self._stall_limit,
             host=host,
@@ -141,6 +185,14 @@ class Sitting:
             case.details["rerun"] = rerun_command(self._spec, step, case, self._runtime, is_stage)
             if "traceback" in case.details and self.worker.stderr:
                 case.details["stderr"] = self.worker.stderr
+        troubled = case.verdict in (VERDICT_FAIL, VERDICT_ERROR)
+        if troubled and (hint := hint_for(case)):
+            case.details.update({"hint": hint.advice, "source": hint.source})
+        if self._witnessed is not None:
+            self._witnessed.append(case)
+            # It ran only for the doctor's sake.
+            if not troubled and not matches(case.id, self._spec.cases):
+                return
         if case.verdict in (VERDICT_PASS, VERDICT_WARN, VERDICT_FAIL):
             self._last_tested = case
         self._recorder.record(case)

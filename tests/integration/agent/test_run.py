@@ -34,7 +34,9 @@ def test_a_healthy_run_prints_a_table_and_writes_the_job(tmp_path):
     assert "matmul/fp32/16" in done.stdout
     assert "transfer" in done.stderr
     job = json.loads(text := (tmp_path / "job.json").read_text())
-    assert set(verdicts_of(job).values()) == {"pass"}
+    assert {name: verdict for name, verdict in verdicts_of(job).items() if verdict != "pass"} == {
+        "probe/doctor/torch-not-rocm": "warn"
+    }
     components = job["attempts"][0]["fingerprint"]["components"]
     assert (components["gfx_target"], components["env.HSA_XNACK"]) == ("gfx1151", "1")
     assert components["torch"] == cases_of(job)["probe/versions"]["details"]["torch"]

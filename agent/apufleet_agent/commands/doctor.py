@@ -1,0 +1,68 @@
+"""`apufleet-agent doctor`."""
+
+import asyncio
+import secrets
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from apufleet.errors import InvalidInput, unknown
+from apufleet.options import DURATION, Command, Parsed, config_file
+from apufleet.verdicts import exit_status
+from apufleet_agent.commands import options
+from apufleet_agent.config import load_runtimes, parse_device
+
+
+@click.command(cls=Command)
+@options.python
+@click.option("--runtime", metavar="NAME", help="Only this runtime of the config; by default, all.")
+@click.option(
+    "--device",
+    type=Parsed("gpu|cpu", parse_device),
+    help="For runtimes that name none; by default, the GPU if there is one.",
+)
+@click.option(
+    "--timeout",
+    type=DURATION,
+    default="1m",
+    help="For each runtime; half of it without progress is a hang: 1m.",
+)
+@options.as_json
+@options.root
+def doctor(
+    python: Path | None,
+    runtime: str | None,
+    device: str | None,
+    timeout: float,
+    as_json: bool,
+    root: Path,
+) -> None:
+    """Say what is wrong with this host and its runtimes, and how to fix it.
+
+    Exits with 0 for no findings or only warnings, 1 for a failure, 2 for wrong usage and 3 if it
+    could not examine.
+    """
+    from apufleet.printing.json_form import dumps
+    from apufleet_agent.doctor.printing import print_diagnosis
+    from apufleet_agent.doctor.visits import diagnose
+    from apufleet_agent.jobs.runtimes import Runtime
+    from apufleet_agent.telemetry.sampler import Sampler
+
+    configs = load_runtimes(config_file(), python, device)
+    if runtime and runtime not in configs:
+        raise InvalidInput(unknown("runtime", runtime, configs))
+    # A container may leave files there that are not ours to remove.
+    with tempfile.TemporaryDirectory(prefix="apufleet-", ignore_cleanup_errors=True) as caches:
+        runtimes = [
+            Runtime(name, config, root, Path(caches), secrets.token_hex(8))
+            for name, config in configs.items()
+            if name == (runtime or name)
+        ]
+        diagnosis = asyncio.run(diagnose(Sampler(root), runtimes, timeout))
+    if as_json:
+        click.echo(dumps(diagnosis))
+    else:
+        print_diagnosis(diagnosis)
+    sys.exit(exit_status([diagnosis.verdict]))

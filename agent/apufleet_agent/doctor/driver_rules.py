@@ -1,0 +1,232 @@
+"""Rules about the kernel, the driver, the firmware and the GPU's present clients."""
+
+import re
+from collections.abc import Iterator
+
+from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
+from apufleet_agent.doctor.facts import Facts, Host, Unknown, numbers
+from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Doubt, Table
+
+# These need no working GPU.
+BUS_RULES: Table[Host] = Table()
+RULES: Table[Facts] = Table()
+
+# What KFD reports for gfx1151 before the fix to its count of registers.
+_UNFIXED_CWSR_SIZE = 19169280
+# Stuck at 100 %, the package draws 30 to 59 W; at work, about 120 W.
+_IDLE_WATTS = 60
+# More than a desktop holds, so probably a model.
+_MODEL_BYTES = 4 << 30
+
+
+@BUS_RULES.rule(
+    "no-driver",
+    VERDICT_FAIL,
+    when="An AMD GPU is on the PCI bus, and amdgpu is not bound to it",
+    fix="Look for amdgpu in `journalctl -k`. Remove nomodeset and any blacklist entry, and install "
+    "a current kernel and linux-firmware.",
+    source=AMD_GUIDE,
+)
+def _no_driver(host: Host) -> str | None:
+    working = {gpu.pci for gpu in host.sample.gpus}
+    missing = {pci: driver for pci, driver in host.drivers.items() if pci not in working}
+    evidence = "; ".join(
+        f"the AMD GPU at {pci} is bound to {driver or 'no driver'}"
+        for pci, driver in missing.items()
+        if driver != "amdgpu"
+    )
+    if missing and not evidence:
+        raise Unknown(f"amdgpu shows no card for {', '.join(missing)}, so no GPU rule was tried")
+    # Beside a working GPU, it may be meant for a virtual machine.
+    return Doubt(evidence) if working else evidence
+
+
+@RULES.rule(
+    "mes-firmware",
+    VERDICT_FAIL,
+    when="gfx1151 has loaded MES firmware 0x83",
+    fix="Install linux-firmware 20260110 or later (or 20251111), remove any amdgpu-dkms-firmware "
+    "package, rebuild the initramfs and reboot.",
+    source=ROCM + "5724",
+)
+def _mes_firmware(facts: Facts) -> str | None:
+    if not facts.halo:
+        return None
+    if not re.fullmatch(r"0x[0-9a-fA-F]+", loaded := facts.gpu.firmware.get("mes", "")):
+        raise Unknown("the loaded MES firmware's version cannot be read")
+    # The driver keeps the version in the low 12 bits, and those of its interfaces above them.
+    if int(loaded, 16) & 0xFFF == 0x83:
+        return "the GPU runs MES firmware 0x83, which hangs or faults on basic tensor work"
+    return None
+
+
+def has_wave_save_fix(facts: Facts) -> bool:
+    """By what KFD reports, since distributions backport the fix."""
+    return facts.gpu.kfd.get("cwsr_size", 0) not in (0, _UNFIXED_CWSR_SIZE)
+
+
+def _release_has_fix(kernel: str) -> bool:
+    """AMD's minimums, with Ubuntu's OEM and HWE kernels."""
+    if oem := re.fullmatch(r"6\.14\.0-(\d{1,9})-oem", kernel):
+        return int(oem[1]) >= 1018
+    if hwe := re.fullmatch(r"6\.17\.0-(\d{1,9})-generic", kernel):
+        return int(hwe[1]) >= 19
+    return numbers(kernel) >= (6, 18, 4)
+
+
+@RULES.rule(
+    "wave-save",
+    VERDICT_FAIL,
+    when="KFD reports no wave save size for gfx1151, or the old one. A warning if only the "
+    "kernel's version says so, if that version should have the fix, or with `cwsr_enable=0`",
+    fix="Boot kernel 6.18.4 or later (Ubuntu: OEM 6.14.0-1018, HWE 6.17.0-19) and use ROCm 7.2.x "
+    "or 7.11 and later. Until then boot with amdgpu.cwsr_enable=0, and give Ollama Vulkan.",
+    source=THE_ROCK + "2991",
+)
+def _wave_save(facts: Facts) -> str | None:
+    kernel = facts.host.kernel
+    if not facts.halo or has_wave_save_fix(facts):
+        return None
+    if not facts.gpu.kfd:
+        if not numbers(kernel) or _release_has_fix(kernel):
+            raise Unknown("the GPU's KFD node cannot be read")
+        return Doubt(f"kernel {kernel} predates the wave save fix, and KFD cannot be asked")
+    size = facts.gpu.kfd.get("cwsr_size")
+    evidence = (
+        f"on kernel {kernel or 'unknown'}, KFD reports "
+        f"{f'the old cwsr_size, {size}' if size else 'no cwsr_size'}: without the wave save fix "
+        "the GPU hangs under load, and Ollama may silently use the CPU"
+    )
+    if facts.host.parameters["amdgpu.cwsr_enable"] == "0":
+        return Doubt(f"{evidence}; cwsr_enable=0 works around the hangs")
+    return Doubt(evidence) if not size and _release_has_fix(kernel) else evidence
+
+
+@RULES.rule(
+    "wave-save-off",
+    VERDICT_WARN,
+    when="`amdgpu.cwsr_enable=0` is still set on a kernel that has the fix",
+    fix="Once every runtime is ROCm 7.2.x or 7.11 and later, remove amdgpu.cwsr_enable=0.",
+    source=ROCM + "6273",
+)
+def _wave_save_off(facts: Facts) -> str | None:
+    off = facts.host.parameters["amdgpu.cwsr_enable"] == "0"
+    if facts.halo and off and has_wave_save_fix(facts):
+        return "amdgpu.cwsr_enable is 0 on a kernel that needs no such workaround"
+    return None
+
+
+def _stuck_at_full_load(facts: Facts) -> tuple[str, int]:
+    """The symptom if it shows, and the number of ROCm processes."""
+    if not facts.halo:
+        return "", 0
+    sensors = facts.host.sample.sensors.get(facts.gpu.pci)
+    if not sensors or sensors.busy is None or sensors.socket_power is None:
+        raise Unknown("the GPU's load or power cannot be read")
+    if sensors.busy < 0.99 or sensors.socket_power >= _IDLE_WATTS:
+        return "", 0
+    if not (clients := facts.host.sample.clients):
+        raise Unknown("the GPU's clients cannot be listed")
+    count = sum(process.uses_kfd for process in clients.processes)
+    if clients.hidden and not count:
+        raise Unknown("permissions hide other users' processes")
+    return f"the GPU reads {sensors.busy:.0%} busy at only {sensors.socket_power:.0f} W", count
+
+
+@RULES.rule(
+    "busy-while-idle",
+    VERDICT_WARN,
+    when=f"gfx1151 reads fully busy under {_IDLE_WATTS} W, with two or more ROCm processes",
+    fix="If they are idle, stop all but one, or try GPU_MAX_HW_QUEUES=1. Judge load by power.",
+    source=ROCM + "6639",
+)
+def _busy_while_idle(facts: Facts) -> str | None:
+    symptom, count = _stuck_at_full_load(facts)
+    return f"{symptom}, as it does when {count} ROCm processes sit idle" if count > 1 else None
+
+
+@RULES.rule(
+    "stalled-queue",
+    VERDICT_WARN,
+    when=f"gfx1151 reads fully busy under {_IDLE_WATTS} W, with one ROCm process",
+    fix="Unless a power limit explains it, see whether the process makes progress, and restart it "
+    "if not. The kernel logs nothing for this hang.",
+    source=ROCM + "6437",
+)
+def _stalled_queue(facts: Facts) -> str | None:
+    symptom, count = _stuck_at_full_load(facts)
+    return f"{symptom}, as it does when its one ROCm process hangs" if count == 1 else None
+
+
+def _clients_with(facts: Facts, variable: str) -> Iterator[tuple[str, str]]:
+    """Each ROCm client's name, and its value of the variable."""
+    if not (clients := facts.host.sample.clients):
+        raise Unknown("the GPU's clients cannot be listed")
+    users = [process for process in clients.processes if process.uses_kfd]
+    known = [(user, facts.host.client_variables.get(user.pid)) for user in users]
+    for user, variables in known:
+        if variables and variable in variables:
+            yield f"{user.name} (pid {user.pid})", variables[variable]
+    if any(variables is None for _, variables in known):
+        raise Unknown("the environment of a ROCm process cannot be read")
+
+
+@RULES.rule(
+    "managed-memory",
+    VERDICT_WARN,
+    when="A ROCm process on gfx1151 has `GGML_CUDA_ENABLE_UNIFIED_MEMORY`, with any value",
+    fix="Unset the variable and restart the process. Setting it to 0 still turns it on.",
+    source="https://github.com/ggml-org/llama.cpp/issues/26148",
+)
+def _managed_memory(facts: Facts) -> str | None:
+    for name, _ in _clients_with(facts, "GGML_CUDA_ENABLE_UNIFIED_MEMORY") if facts.halo else ():
+        return f"{name} has GGML_CUDA_ENABLE_UNIFIED_MEMORY, which corrupts some models' output"
+    return None
+
+
+@RULES.rule(
+    "client-override",
+    VERDICT_WARN,
+    when="A ROCm process on gfx1151 has an `HSA_OVERRIDE_GFX_VERSION` other than 11.5.1",
+    fix="Remove the variable from that service, and give it a build for gfx1151.",
+    source="https://github.com/unslothai/unsloth/pull/8480",
+)
+def _client_override(facts: Facts) -> str | None:
+    for name, value in _clients_with(facts, "HSA_OVERRIDE_GFX_VERSION") if facts.halo else ():
+        if value not in ("", "11.5.1"):
+            return f"{name} has HSA_OVERRIDE_GFX_VERSION={value} on gfx1151"
+    return None
+
+
+@RULES.rule(
+    "vulkan-timeout",
+    VERDICT_WARN,
+    when="A Vulkan process holds a model on gfx1151, on kernel 7 with the default job timeout",
+    fix="If long prompts end in ErrorDeviceLost, use a smaller batch or boot with "
+    "amdgpu.lockup_timeout=20000.",
+    source="https://github.com/ggml-org/llama.cpp/issues/25664",
+)
+def _vulkan_timeout(facts: Facts) -> str | None:
+    host, name = facts.host, "amdgpu.lockup_timeout"
+    changed = host.parameters[name] or host.boot_parameters.get(name)
+    if not facts.halo or changed or numbers(host.kernel) < (7,):
+        return None
+    if not host.sample.clients:
+        raise Unknown("the GPU's clients cannot be listed")
+    for process in host.sample.clients.processes:
+        if not process.uses_kfd and sum(process.memory.values()) > _MODEL_BYTES:
+            return f"{process.name} works without ROCm, and kernel {host.kernel} allows a job 2 s"
+    return None
+
+
+@RULES.rule(
+    "amdvlk",
+    VERDICT_WARN,
+    when="The AMDVLK Vulkan driver is installed on a gfx1151 host",
+    fix="Remove AMDVLK, or give Vulkan programs AMD_VULKAN_ICD=RADV.",
+    source="https://github.com/kyuz0/amd-strix-halo-toolboxes",
+)
+def _amdvlk(facts: Facts) -> str | None:
+    if facts.halo and (path := facts.host.amdvlk):
+        return f"{path} lets AMDVLK take over from RADV, and it can be far slower on prompts"
+    return None

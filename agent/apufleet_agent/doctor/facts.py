@@ -1,0 +1,141 @@
+"""What the rules are given. None always means "could not be read", never "fine"."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from apufleet.v1.result_pb2 import VERDICT_PASS, CaseResult
+from apufleet_agent.telemetry.gpus import Gpu
+from apufleet_agent.telemetry.memory import GpuMemory
+from apufleet_agent.telemetry.sampler import Sample
+
+STRIX_HALO = "gfx1151"
+_STRIX_HALO_ID = "0x1586"
+# The probe's cases whose results the rules read.
+WITNESSES = ("probe/versions", "probe/device", "probe/kernel")
+
+
+@dataclass(frozen=True)
+class Host:
+    sample: Sample
+    kernel: str
+    # As "module.name": what the loaded modules have, and what the kernel's command line asks for.
+    parameters: Mapping[str, str]
+    boot_parameters: Mapping[str, str]
+    # The driver of each AMD display device on the PCI bus, by address. Empty if it has none.
+    drivers: Mapping[str, str]
+    # By PCI address.
+    render_nodes: Mapping[str, str]
+    # False for a copy of a host's files, which says nothing about access.
+    has_device_nodes: bool
+    # The few variables that rules ask about, by the pid of a GPU client.
+    client_variables: Mapping[int, Mapping[str, str] | None]
+    amdvlk: str
+
+
+@dataclass(frozen=True)
+class Access:
+    """What blocks the worker from each node. Empty where nothing does."""
+
+    kfd: str
+    render: Mapping[str, str]
+    denied_nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A runtime, as its worker saw it."""
+
+    # From files, as in the fingerprint.
+    components: Mapping[str, str]
+    variables: Mapping[str, str]
+    access: Access | None
+    results: Sequence[CaseResult] = field(default_factory=list)
+
+    def passed(self, case_id: str) -> list[CaseResult]:
+        return [c for c in self.results if c.id == case_id and c.verdict == VERDICT_PASS]
+
+    def version(self, name: str) -> str:
+        """What the imported torch says, or else what its files do."""
+        said = next((c.details.get(name) for c in self.results if c.id == "probe/versions"), None)
+        return said if said and said not in ("none", "unreadable") else self._filed(name)
+
+    def _filed(self, name: str) -> str:
+        return self.components.get(name, "")
+
+    @property
+    def rocm(self) -> str:
+        """Never from torch.version.hip, which is numbered differently."""
+        tag = re.search(r"\+rocm(\d[\w.]*)", self.version("torch"))
+        return (
+            self._filed("package.rocm-sdk-core")
+            or (tag[1] if tag else "")
+            or self._filed("rocm")
+            or self._filed("rocm.system")
+        )
+
+    @property
+    def crash(self) -> CaseResult | None:
+        """The result that died of a signal, if one did."""
+        return next((case for case in self.results if "signal" in case.details), None)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """One GPU of a host, and the runtime that would use it."""
+
+    host: Host
+    gpu: Gpu
+    stack: Stack = field(default_factory=lambda: Stack({}, {}, None))
+
+    @property
+    def target(self) -> str:
+        return self.gpu.gfx_target or (STRIX_HALO if self.gpu.device_id == _STRIX_HALO_ID else "")
+
+    @property
+    def halo(self) -> bool:
+        return self.target == STRIX_HALO
+
+    @property
+    def memory(self) -> GpuMemory:
+        if memory := self.host.sample.memory.get(self.gpu.pci):
+            return memory
+        raise Unknown("the driver's mem_info files cannot be read")
+
+    @property
+    def ram(self) -> int:
+        if memory := self.host.sample.host_memory:
+            return memory.total
+        raise Unknown("/proc/meminfo cannot be read")
+
+    @property
+    def ttm_limit(self) -> int:
+        if (ttm := self.host.sample.ttm) and ttm.limit:
+            return ttm.limit
+        raise Unknown("the TTM limit cannot be read")
+
+    @property
+    def opened(self) -> CaseResult | None:
+        """The probe's description of this GPU, if torch opened it."""
+        cases = [case for case in self.stack.passed("probe/device") if case.device != "cpu"]
+        bus = str(int(self.gpu.pci.split(":")[-2], 16)) if _PCI.fullmatch(self.gpu.pci) else ""
+        only = bus if len(self.host.sample.gpus) == 1 else None
+        return next((case for case in cases if case.details.get("pci_bus_id", only) == bus), None)
+
+    @property
+    def ran_a_kernel(self) -> bool:
+        device = self.opened.device if self.opened else None
+        return any(case.device == device for case in self.stack.passed("probe/kernel"))
+
+
+_PCI = re.compile(r"[0-9a-f]+:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]")
+
+
+class Unknown(Exception):
+    """A rule needs a fact that could not be had. The text says which."""
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """The leading numbers: (7, 14, 0) from "7.14.0a20260609"."""
+    leading = re.match(r"[0-9]{1,9}(\.[0-9]{1,9})*", version)
+    return tuple(map(int, leading[0].split("."))) if leading else ()

@@ -1,0 +1,84 @@
+"""Reads the host's side of the facts, with no torch and without opening the GPU."""
+
+import contextlib
+import os
+import re
+import threading
+from pathlib import Path
+
+from apufleet_agent.doctor.facts import Host
+from apufleet_agent.telemetry.files import list_dir, read_bytes, read_text
+from apufleet_agent.telemetry.gpus import Gpu
+from apufleet_agent.telemetry.sampler import Sampler
+
+_PARAMETERS = ("amdgpu.cwsr_enable", "amdgpu.lockup_timeout")
+# Only these are kept, since an environment holds secrets.
+_CLIENT_VARIABLES = re.compile(
+    rb"(?:^|\0)(GGML_CUDA_ENABLE_UNIFIED_MEMORY|HSA_OVERRIDE_GFX_VERSION)=([^\0]{0,80})"
+)
+_ENVIRONMENT_BYTES = 1 << 17
+_ENVIRONMENT_SECONDS = 1
+_AMDVLK = ("etc/vulkan/icd.d/amd_icd64.json", "usr/share/vulkan/icd.d/amd_icd64.json")
+
+
+def read_host(sampler: Sampler) -> Host:
+    """To be called while no worker runs, which would count as a client."""
+    root, sample = sampler.root, sampler.sample()
+    pids = [process.pid for process in sample.clients.processes] if sample.clients else []
+    return Host(
+        sample=sample,
+        kernel=read_text(root / "proc/sys/kernel/osrelease"),
+        parameters={
+            name: read_text(root / "sys/module" / name.replace(".", "/parameters/"))
+            for name in _PARAMETERS
+        },
+        boot_parameters=dict(re.findall(r"(\w+\.\w+)=(\S+)", read_text(root / "proc/cmdline"))),
+        drivers=_drivers(root),
+        render_nodes={gpu.pci: node for gpu in sample.gpus if (node := _render_node(gpu))},
+        has_device_nodes=root == Path("/") or _has_device_nodes(root),
+        client_variables=_client_variables(root, pids),
+        amdvlk=next((f"/{path}" for path in _AMDVLK if os.path.exists(root / path)), ""),
+    )
+
+
+def _has_device_nodes(root: Path) -> bool:
+    try:
+        return bool({"kfd", "dri"} & set(os.listdir(root / "dev")))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+
+
+def _drivers(root: Path) -> dict[str, str]:
+    found = {}
+    for name in list_dir(devices := root / "sys/bus/pci/devices"):
+        device = devices / name
+        if read_text(device / "vendor") == "0x1002" and read_text(device / "class")[:4] == "0x03":
+            driver = re.search(r"(?m)^DRIVER=(.*)$", read_text(device / "uevent"))
+            found[name] = driver[1] if driver else ""
+            with contextlib.suppress(OSError):
+                found[name] = os.path.basename(os.readlink(device / "driver"))
+    return found
+
+
+def _render_node(gpu: Gpu) -> str:
+    if minor := gpu.kfd.get("drm_render_minor"):
+        return f"renderD{minor}"
+    return next((n for n in list_dir(gpu.directory / "drm") if n.startswith("renderD")), "")
+
+
+def _client_variables(root: Path, pids: list[int]) -> dict[int, dict[str, str] | None]:
+    """In a thread that can be left behind: the read takes a lock that a hung process may hold."""
+    found: dict[int, dict[str, str] | None] = dict.fromkeys(pids)
+
+    def read() -> None:
+        for pid in pids:
+            if (data := read_bytes(root / f"proc/{pid}/environ", _ENVIRONMENT_BYTES)) is not None:
+                found[pid] = {
+                    name.decode(): value.decode(errors="replace")
+                    for name, value in _CLIENT_VARIABLES.findall(data)
+                }
+
+    reader = threading.Thread(target=read, name="read environments", daemon=True)
+    reader.start()
+    reader.join(_ENVIRONMENT_SECONDS)
+    return dict(found)

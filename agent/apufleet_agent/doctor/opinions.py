@@ -1,0 +1,30 @@
+"""Puts the facts to the tables of rules."""
+
+from typing import Any
+
+from apufleet_agent.doctor import driver_rules, memory_rules, runtime_rules
+from apufleet_agent.doctor.facts import Facts, Host, Stack
+from apufleet_agent.doctor.rules import Opinion, Rule
+
+_GPU_RULES = (*driver_rules.RULES, *memory_rules.RULES)
+HOST_RULES: tuple[Rule[Any], ...] = (*driver_rules.BUS_RULES, *_GPU_RULES)
+RUNTIME_RULES = tuple(runtime_rules.RULES)
+
+
+def on_host(host: Host) -> Opinion:
+    opinion = Opinion()
+    opinion.consult(driver_rules.BUS_RULES, [("host", host)])
+    opinion.consult(_GPU_RULES, [(gpu.pci, Facts(host, gpu)) for gpu in host.sample.gpus])
+    return opinion
+
+
+def on_runtime(host: Host, stack: Stack | None) -> Opinion:
+    """`stack` is None for a runtime in which no worker ran."""
+    opinion = Opinion()
+    if stack and (host.sample.gpus or not host.drivers):
+        subjects = [(gpu.pci, Facts(host, gpu, stack)) for gpu in host.sample.gpus]
+        opinion.consult(RUNTIME_RULES, subjects)
+    elif host.sample.gpus or host.drivers:
+        reason = "amdgpu drives no GPU" if stack else "the runtime cannot be used"
+        opinion.unknown = {rule.id: reason for rule in RUNTIME_RULES}
+    return opinion

@@ -1,0 +1,93 @@
+"""What a rule is, and how a table of them becomes findings."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from apufleet.v1.doctor_pb2 import DoctorFinding
+from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN, Verdict
+from apufleet_agent.doctor.facts import Unknown
+
+T = TypeVar("T")
+# Returns what it saw, or None if all is well. Raises Unknown if it cannot tell.
+Test = Callable[[T], str | None]
+
+ROCM = "https://github.com/ROCm/legacy-rocm-build/issues/"
+THE_ROCK = "https://github.com/ROCm/TheRock/issues/"
+AMD_GUIDE = "https://rocm.docs.amd.com/en/latest/how-to/system-optimization/strixhalo.html"
+
+
+class Doubt(str):
+    """Evidence that earns only a warning, whatever the rule's severity: a version, for example."""
+
+
+@dataclass(frozen=True)
+class Rule(Generic[T]):
+    id: str
+    severity: Verdict.ValueType
+    test: Test[T]
+    fix: str
+    source: str
+    # For the manual.
+    when: str
+
+
+class Table(list[Rule[T]]):
+    def rule(
+        self, id: str, severity: Verdict.ValueType, *, when: str, fix: str, source: str
+    ) -> Callable[[Test[T]], Test[T]]:
+        def add(test: Test[T]) -> Test[T]:
+            self.append(Rule(id, severity, test, fix, source, when))
+            return test
+
+        return add
+
+
+@dataclass
+class Opinion:
+    findings: list[DoctorFinding] = field(default_factory=list)
+    # The reason, by rule.
+    unknown: dict[str, str] = field(default_factory=dict)
+
+    def consult(self, rules: Iterable[Rule[T]], subjects: Sequence[tuple[str, T]]) -> None:
+        """One finding a rule. Evidence is labelled where the subjects differ."""
+        for rule in rules:
+            seen = {}
+            for label, subject in subjects:
+                try:
+                    if evidence := rule.test(subject):
+                        seen[label] = evidence
+                except Unknown as gap:
+                    self.unknown[rule.id] = str(gap)
+            if not seen:
+                continue
+            lines = [f"{label}: {evidence}" for label, evidence in seen.items()]
+            if len(seen) == len(subjects) and len(set(seen.values())) == 1:
+                lines = list(set(seen.values()))
+            doubtful = all(isinstance(evidence, Doubt) for evidence in seen.values())
+            self.findings.append(
+                DoctorFinding(
+                    id=rule.id,
+                    severity=VERDICT_WARN if doubtful else rule.severity,
+                    evidence=storable("; ".join(lines)),
+                    fix=rule.fix,
+                    source=rule.source,
+                )
+            )
+        self.findings.sort(key=lambda finding: finding.severity != VERDICT_FAIL)
+
+    def soften(self) -> None:
+        """For work on the CPU, which none of this can break."""
+        for finding in self.findings:
+            finding.severity = VERDICT_WARN
+
+    def gaps(self) -> list[str]:
+        rules: dict[str, list[str]] = {}
+        for rule, reason in self.unknown.items():
+            rules.setdefault(reason, []).append(rule)
+        return [f"{', '.join(ids)}: {reason}" for reason, ids in rules.items()]
+
+
+def storable(text: str) -> str:
+    """Paths, variables and process names can hold what protobuf or PostgreSQL refuses."""
+    return text[:4000].encode(errors="replace").decode().replace("\0", "\ufffd")

@@ -1,0 +1,352 @@
+"""Rules about a runtime: its access to the GPU, its torch and ROCm, and its variables."""
+
+import re
+
+from apufleet.quantities import format_size
+from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
+from apufleet_agent.doctor.driver_rules import has_wave_save_fix
+from apufleet_agent.doctor.facts import Access, Facts, Unknown, numbers
+from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Doubt, Table
+
+RULES: Table[Facts] = Table()
+
+PREREQUISITES = (
+    "https://rocm.docs.amd.com/projects/install-on-linux/en/docs-6.2.2/install/prerequisites.html"
+)
+_JOIN_GROUP = (
+    "Add the agent's user to the group named (usually render and video) and restart the agent. "
+    "Give a container --device /dev/kfd --device /dev/dri and those groups."
+)
+_INSTALL = (
+    "Install a ROCm build for this GPU, such as `torch[device-gfx1151]` from "
+    "https://stable.repo.amd.com/rocm/whl-next/"
+)
+_EXPERIMENTAL = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL"
+# The chips that each generic code object runs on.
+_GENERIC = {
+    "gfx9-generic": "gfx90[02469c]",
+    "gfx9-4-generic": "gfx9[45].",
+    "gfx10-1-generic": "gfx101.",
+    "gfx10-3-generic": "gfx103.",
+    "gfx11-generic": "gfx11[05].",
+    "gfx12-generic": "gfx120.",
+}
+
+
+def _access(facts: Facts) -> Access:
+    if facts.stack.access is None:
+        raise Unknown("the root directory has no device nodes")
+    return facts.stack.access
+
+
+def _is_rocm(facts: Facts) -> bool:
+    if not facts.stack.version("torch"):
+        raise Unknown("the runtime has no torch")
+    return bool(facts.stack.version("hip"))
+
+
+def _target(facts: Facts) -> str:
+    if not facts.target:
+        raise Unknown("the GPU's KFD node cannot be read")
+    return facts.target
+
+
+def _unless_it_ran(facts: Facts, evidence: str) -> str:
+    if facts.ran_a_kernel:
+        return Doubt(f"{evidence}, though a first kernel did run")
+    return evidence
+
+
+@RULES.rule(
+    "kfd-access",
+    VERDICT_FAIL,
+    when="The worker cannot read and write `/dev/kfd`",
+    fix=_JOIN_GROUP,
+    source=PREREQUISITES,
+)
+def _kfd_access(facts: Facts) -> str | None:
+    obstacle = _access(facts).kfd
+    return obstacle and _unless_it_ran(facts, f"ROCm needs /dev/kfd: {obstacle}")
+
+
+@RULES.rule(
+    "render-access",
+    VERDICT_FAIL,
+    when="The worker cannot read and write the GPU's render node. A warning if it can another's",
+    fix=_JOIN_GROUP,
+    source=PREREQUISITES,
+)
+def _render_access(facts: Facts) -> str | None:
+    nodes = _access(facts).render
+    if (obstacle := nodes.get(facts.host.render_nodes.get(facts.gpu.pci, ""))) is None:
+        raise Unknown("the GPU names no render node")
+    evidence = obstacle and _unless_it_ran(facts, f"ROCm needs the render node: {obstacle}")
+    return evidence if all(nodes.values()) else Doubt(evidence)
+
+
+@RULES.rule(
+    "device-cgroup",
+    VERDICT_FAIL,
+    when="KFD answers the worker with EPERM for a GPU's properties",
+    fix="In a systemd unit, drop PrivateDevices and add DeviceAllow for char-drm and char-kfd. "
+    "Give a container --device /dev/kfd --device /dev/dri.",
+    source="https://github.com/torvalds/linux/blob/master/drivers/gpu/drm/amd/amdkfd/"
+    "kfd_topology.c",
+)
+def _device_cgroup(facts: Facts) -> str | None:
+    if not (denied := _access(facts).denied_nodes):
+        return None
+    evidence = f"a device cgroup hides a GPU: reading {', '.join(denied)} is not permitted"
+    return Doubt(evidence) if len(denied) < len(facts.host.sample.gpus) else evidence
+
+
+@RULES.rule(
+    "no-torch",
+    VERDICT_WARN,
+    when="The runtime has no torch. Telemetry needs none, but checks do",
+    fix="To run checks, name an interpreter that has a ROCm torch with --python.",
+    source=AMD_GUIDE,
+)
+def _no_torch(facts: Facts) -> str | None:
+    return None if facts.stack.version("torch") else "there is no torch, so no check can run"
+
+
+@RULES.rule(
+    "torch-not-rocm",
+    VERDICT_FAIL,
+    when="torch is a CUDA or CPU build. A warning if it does run on another maker's GPU",
+    fix=f"{_INSTALL} . Plain `pip install torch` brings a CUDA build.",
+    source="https://github.com/ROCm/TheRock/blob/main/RELEASES.md",
+)
+def _torch_not_rocm(facts: Facts) -> str | None:
+    stack = facts.stack
+    if _is_rocm(facts):
+        return None
+    kind = "CUDA" if stack.version("cuda") else "CPU-only"
+    evidence = f"torch {stack.version('torch')} is a {kind} build, which cannot use an AMD GPU"
+    elsewhere = any(case.device != "cpu" for case in stack.passed("probe/kernel"))
+    return Doubt(evidence) if elsewhere else evidence
+
+
+def _compiled_for(facts: Facts) -> bool:
+    if not (built := facts.stack.version("architectures").split()):
+        raise Unknown("torch does not say which GPUs it was built for")
+    names = [name.partition(":")[0] for name in built]
+    return any(re.fullmatch(_GENERIC.get(name, re.escape(name)), _target(facts)) for name in names)
+
+
+@RULES.rule(
+    "missing-kernels",
+    VERDICT_FAIL,
+    when="torch was not built for the GPU, or a multi-arch wheel lacks its device package",
+    fix=f"{_INSTALL} . The extra in brackets brings the kernels.",
+    source=THE_ROCK + "7839",
+)
+def _missing_kernels(facts: Facts) -> str | None:
+    stack = facts.stack
+    # A runtime that uses only other GPUs needs no kernels for this one.
+    other_gpu = not facts.opened and any(c.device != "cpu" for c in stack.passed("probe/kernel"))
+    if not _is_rocm(facts) or other_gpu:
+        return None
+    packages = [name.removeprefix("package.") for name in stack.components]
+    devices = [name for name in packages if re.match("(rocm-sdk|amd-torch)-device-", name)]
+    if (devices or "rocm-sdk-libraries" in packages) and (
+        wanted := f"rocm-sdk-device-{_target(facts)}"
+    ) not in devices:
+        has = ", ".join(devices) or "no device package"
+        return _unless_it_ran(facts, f"this multi-arch install has {has}, and not {wanted}")
+    if facts.ran_a_kernel or _compiled_for(facts):
+        return None
+    evidence = f"torch was built for {stack.version('architectures')}, and not {facts.target}"
+    # Other chips are commonly run under an override, as a relative that the wheel does know.
+    overridden = not facts.halo and "HSA_OVERRIDE_GFX_VERSION" in stack.variables
+    return Doubt(evidence) if overridden else evidence
+
+
+@RULES.rule(
+    "gfx-override",
+    VERDICT_FAIL,
+    when="`HSA_OVERRIDE_GFX_VERSION` is malformed, or names another chip than gfx1151. "
+    "On other chips, a warning if torch has their own kernels",
+    fix="Unset it, and install a torch that was built for this GPU.",
+    source="https://github.com/unslothai/unsloth/pull/8480",
+)
+def _gfx_override(facts: Facts) -> str | None:
+    for name, value in facts.stack.variables.items():
+        if not value or not re.fullmatch(r"HSA_OVERRIDE_GFX_VERSION(_\d+)?", name):
+            continue
+        if not re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{1,3}", value):
+            return _unless_it_ran(facts, f"{name}={value} is malformed, which stops ROCm starting")
+        claimed = "gfx{}{:x}{:x}".format(*numbers(value))
+        if claimed == _target(facts):
+            continue
+        evidence = f"{name}={value} makes ROCm take this {facts.target} for a {claimed}"
+        if facts.halo and len(facts.host.sample.gpus) == 1:
+            return _unless_it_ran(facts, evidence)
+        if facts.halo or (_is_rocm(facts) and _compiled_for(facts)):
+            return Doubt(evidence)
+    return None
+
+
+@RULES.rule(
+    "old-rocm",
+    VERDICT_FAIL,
+    when="ROCm is older than 7.2, or is 7.9 or 7.10, on gfx1151. A warning unless it also "
+    "crashes on a kernel that has the wave save fix",
+    fix="Use a torch with ROCm 7.2.x, or 7.11 and later. A wheel brings its own ROCm, so upgrading "
+    "the system's does not help. Fedora's patched 6.4.4 is an exception, and works.",
+    source="https://github.com/pytorch/pytorch/issues/173367",
+)
+def _old_rocm(facts: Facts) -> str | None:
+    if not facts.halo or not _is_rocm(facts):
+        return None
+    if not (version := numbers(facts.stack.rocm)[:2]):
+        raise Unknown("the runtime's ROCm version cannot be told")
+    if version >= (7, 2) and version not in ((7, 9), (7, 10)):
+        return None
+    evidence = f"ROCm {facts.stack.rocm} predates the wave save fix"
+    if not has_wave_save_fix(facts):
+        return Doubt(f"{evidence}, which the runtime needs as well as the kernel")
+    evidence += f" that kernel {facts.host.kernel} has"
+    if (crash := facts.stack.crash) and crash.device != "cpu":
+        return f"{evidence}, and died of {crash.details['signal']} in {crash.id}"
+    return Doubt(f"{evidence}; such pairs crash or hang")
+
+
+@RULES.rule(
+    "crashing-nightly",
+    VERDICT_WARN,
+    when="ROCm is a 7.14 nightly from 2026-06-09 to 06-12, on gfx1150 or gfx1151",
+    fix="Install a later ROCm.",
+    source=THE_ROCK + "5763",
+)
+def _crashing_nightly(facts: Facts) -> str | None:
+    rocm = facts.stack.rocm
+    if facts.target in ("gfx1150", "gfx1151") and "7.14.0a20260609" <= rocm <= "7.14.0a20260612":
+        return f"ROCm {rocm} is reported to crash as it starts"
+    return None
+
+
+@RULES.rule(
+    "norm-gradients",
+    VERDICT_WARN,
+    when="torch is a ROCm build of 2.12.0 or 2.12.1, on RDNA 3 or 4",
+    fix="Train with torch 2.13 or later, unless your build has AMD's backport of the fix.",
+    source="https://github.com/pytorch/pytorch/issues/183861",
+)
+def _norm_gradients(facts: Facts) -> str | None:
+    torch = facts.stack.version("torch")
+    affected = numbers(torch) in ((2, 12, 0), (2, 12, 1)) and re.match("gfx1[12]..", facts.target)
+    if affected and _is_rocm(facts):
+        return f"torch {torch} is reported to give wrong LayerNorm and RMSNorm weight gradients"
+    return None
+
+
+@RULES.rule(
+    "wide-attention",
+    VERDICT_WARN,
+    when="torch is a 2.14 nightly with ROCm 7.15 from 2026-06-27 to 07-13, on RDNA 3",
+    fix="Install another torch, or use the math back end for head sizes above 256.",
+    source=THE_ROCK + "6561",
+)
+def _wide_attention(facts: Facts) -> str | None:
+    torch, build = facts.stack.version("torch"), "2.14.0a0+rocm7.15.0a2026"
+    if facts.target.startswith("gfx11") and f"{build}0627" <= torch <= f"{build}0713":
+        return f"torch {torch} is reported to give wrong attention for head sizes above 256"
+    return None
+
+
+@RULES.rule(
+    "amd-smi-blind",
+    VERDICT_WARN,
+    when="The system's ROCm is 7.2.0, on gfx1151",
+    fix="Do not take N/A for idle. `apufleet-agent status` reads the same sensors from sysfs.",
+    source=ROCM + "6035",
+)
+def _amd_smi_blind(facts: Facts) -> str | None:
+    if facts.halo and numbers(facts.stack.version("rocm.system")) == (7, 2, 0):
+        return "the amd-smi of ROCm 7.2.0 is reported to show N/A for this GPU's load and power"
+    return None
+
+
+@RULES.rule(
+    "allocator-settings",
+    VERDICT_WARN,
+    when="A `PYTORCH_*ALLOC_CONF` has `expandable_segments:True` or `backend:malloc`",
+    fix="Remove the setting.",
+    source=ROCM + "6603",
+)
+def _allocator_settings(facts: Facts) -> str | None:
+    seen = []
+    for name, value in facts.stack.variables.items():
+        settings = "".join(value.split()) if re.fullmatch("PYTORCH_.*ALLOC_CONF", name) else ""
+        if "expandable_segments:True" in settings:
+            harm = "zeroed live tensors" if "max_split_size_mb" in settings else "hung uploads"
+            seen.append(f"{name}={value} has {harm} on ROCm")
+        elif "backend:malloc" in settings:
+            seen.append(f"{name}={value} is reported to crash")
+    return "; ".join(seen)
+
+
+@RULES.rule(
+    "aotriton-experimental",
+    VERDICT_WARN,
+    when=f"`{_EXPERIMENTAL}` is not 1, with AOTriton before 0.12 on gfx1151, "
+    "or any on gfx1150 and gfx1103",
+    fix=f"Set {_EXPERIMENTAL}=1 for the runtime.",
+    source="https://github.com/unslothai/unsloth/pull/8821",
+)
+def _aotriton_experimental(facts: Facts) -> str | None:
+    if facts.target not in ("gfx1151", "gfx1150", "gfx1103") or not _is_rocm(facts):
+        return None
+    if facts.stack.variables.get(_EXPERIMENTAL) == "1":
+        return None
+    if not numbers(version := facts.stack.version("aotriton")):
+        raise Unknown("the version of torch's AOTriton cannot be told")
+    if facts.halo and numbers(version) >= (0, 12):
+        return None
+    return (
+        f"AOTriton {version} counts {facts.target} as experimental, so attention falls back to "
+        "the math back end, which is many times slower and larger"
+    )
+
+
+def _torch_memory(facts: Facts, name: str) -> int:
+    if not (case := facts.opened) or not case.details.get(name, "").isdecimal():
+        raise Unknown("torch did not open the GPU")
+    return int(case.details[name])
+
+
+@RULES.rule(
+    "memory-capped",
+    VERDICT_WARN,
+    when="On an APU, torch sees under 90 % of the larger of the carve-out and GTT",
+    fix="Boot kernel 6.16.9 or later, and set pages_limit on the TTM module in use.",
+    source=ROCM + "5444",
+)
+def _memory_capped(facts: Facts) -> str | None:
+    if not facts.gpu.integrated or not _is_rocm(facts):
+        return None
+    total, memory = _torch_memory(facts, "total_memory"), facts.memory
+    if total >= 0.9 * max(memory.vram_total, min(memory.gtt_total, facts.ram)):
+        return None
+    return (
+        f"torch sees {format_size(total)}, with a carve-out of {format_size(memory.vram_total)}, "
+        f"{format_size(memory.gtt_total)} of GTT and {format_size(facts.ram)} of RAM"
+    )
+
+
+@RULES.rule(
+    "free-above-total",
+    VERDICT_WARN,
+    when="torch reports more free memory than it has in all",
+    fix="Make the TTM limit match GTT. Until then, do not size models by mem_get_info.",
+    source=ROCM + "6004",
+)
+def _free_above_total(facts: Facts) -> str | None:
+    if not _is_rocm(facts):
+        return None
+    free, total = _torch_memory(facts, "free_memory"), _torch_memory(facts, "total_memory")
+    if free <= total:
+        return None
+    return f"torch reports {format_size(free)} free of {format_size(total)}"
