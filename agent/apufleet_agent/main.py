@@ -3,7 +3,7 @@
 import click
 
 from apufleet.options import Program
-from apufleet_agent.commands import doctor, run, serve
+from apufleet_agent.commands import capture, doctor, run, serve, status
 
 
 @click.group("apufleet-agent", cls=Program, tables=["runtimes"])
@@ -14,3 +14,5 @@ def main() -> None:
 main.add_command(serve.serve)
 main.add_command(run.run)
 main.add_command(doctor.doctor)
+main.add_command(status.status)
+main.add_command(capture.capture)

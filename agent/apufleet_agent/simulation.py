@@ -156,6 +156,11 @@ class SimulatedGpu:
             "vcn_busy_percent": 0,
             "mem_info_vram_total": host.carve_out,
             "mem_info_gtt_total": host.gtt,
+            "mem_info_vis_vram_total": host.carve_out,
+            "hwmon/hwmon4/in0_label": "vddgfx",
+            "hwmon/hwmon4/in0_input": 0,
+            "hwmon/hwmon4/in1_label": "vddnb",
+            "hwmon/hwmon4/in1_input": 0,
             "hwmon/hwmon4/name": "amdgpu",
             "hwmon/hwmon4/temp1_label": "edge",
             "hwmon/hwmon4/power1_label": "PPT",
@@ -163,6 +168,9 @@ class SimulatedGpu:
             **{f"fw_version/{name}_fw_version": f"{v:#010x}" for name, v in _FIRMWARE.items()},
         }.items():
             self.write(name, text)
+        self._link = host.root / f"sys/class/hwmon/hwmon{card + 3}"
+        self._link.unlink(missing_ok=True)
+        self._link.symlink_to(f"../drm/card{card}/device/hwmon/hwmon4")
         host.write(f"sys/class/drm/card{card}-DP-1/status", "disconnected")
         properties = _table(
             simd_count=80,
@@ -205,6 +213,7 @@ class SimulatedGpu:
     def remove(self) -> None:
         shutil.rmtree(self.directory.parent)
         shutil.rmtree(self._node)
+        self._link.unlink()
 
 
 def gpu_metrics_v3_0(

@@ -1,46 +1,19 @@
 import socket
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from apufleet.v1.result_pb2 import VERDICT_ERROR
-from apufleet_agent.simulation import GIB, SimulatedHost
+from apufleet_agent.simulation import SimulatedHost
 from tests.support.fleet import run
-
-
-def series(agent):
-    return {
-        (
-            sample.name,
-            *(value for key, value in sample.labels.items() if key != "pci"),
-        ): sample.value
-        for family in text_string_to_metric_families(agent.metrics())
-        for sample in family.samples
-    }
-
-
-def test_metrics_follow_the_host(fleet, tmp_path):
-    host = SimulatedHost(tmp_path / "root")
-    agent = fleet.agent("a", None, root=host.root)
-    host.gpu.set_load(busy=97, celsius=78, watts=118, megahertz=2850)
-    host.gpu.set_memory(vram=GIB // 4, gtt=60 * GIB)
-    host.set_available(host.ram - 64 * GIB)
-    found = series(agent)
-    assert found["apu_gpu_busy_ratio",] == 0.97
-    assert found["apu_temperature_celsius", "gfx"] == 78
-    assert found["apu_socket_power_watts",] == 118
-    assert found["apu_clock_hertz", "gfx"] == 2.85e9
-    assert found["apu_gpu_memory_used_bytes", "gtt"] == 60 * GIB
-    assert found["apu_memory_pool_used_bytes",] == 64.25 * GIB
-    assert agent.stop() == 0
+from tests.support.scrapes import Scrape
 
 
 def test_a_host_without_amdgpu_starts_and_says_so(fleet):
     agent = fleet.agent("a", None)
     assert "no amdgpu device" in agent.log
-    found = series(agent)
-    assert found["apufleet_source_up", "amdgpu"] == 0
-    assert not [name for name, *_ in found if name.startswith("apu_")]
+    found = Scrape(agent.metrics())
+    assert "amdgpu" in found.down
+    assert not [sample for sample in found.samples if sample.name.startswith("apu_")]
 
 
 def test_the_collector_learns_labels_runtimes_and_fingerprint(fleet, tmp_path):

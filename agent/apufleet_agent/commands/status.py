@@ -1,0 +1,53 @@
+"""`apufleet-agent status`."""
+
+import itertools
+import os
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from apufleet.options import Command
+from apufleet_agent.commands import options
+
+# The firmware filters its values over a second, so looking more often shows nothing new.
+_WATCH_SECONDS = 1
+_FIRST_SECONDS = 0.25
+
+
+@click.command(cls=Command)
+@click.option("--watch", is_flag=True, help="Follow the host, once a second, until interrupted.")
+@options.state_dir
+@options.root
+def status(watch: bool, state_dir: Path, root: Path) -> None:
+    """Show this host's GPU, its users and its checks on one screen."""
+    import msgspec
+
+    from apufleet.printing.terminal import Styled, print_line, print_table, safe
+    from apufleet_agent import overview, standing
+    from apufleet_agent.telemetry.sampler import Sampler
+
+    sampler = Sampler(root)
+    sample = sampler.sample()
+    time.sleep(_FIRST_SECONDS)
+    while True:
+        before, sample = sample, sampler.sample()
+        saved = standing.load(state_dir)
+        # A killed agent could not take its pid back.
+        if saved and not os.path.exists(f"/proc/{saved.pid}"):
+            saved = msgspec.structs.replace(saved, pid=0)
+        rows = overview.rows(before, sample, sampler.blind_spots(sample), saved, time.time())
+        if watch:
+            click.clear()
+        for is_heading, group in itertools.groupby(rows, lambda row: not row[0]):
+            if is_heading:
+                for _, text in group:
+                    print_line(Styled(text, "bold"))
+            else:
+                print_table(([Styled(title, "dim"), safe(text)] for title, text in group), indent=2)
+        if not watch:
+            return
+        print_line()
+        sys.stdout.flush()
+        time.sleep(_WATCH_SECONDS)
