@@ -3,7 +3,8 @@
 #   make demo [PYTHON=PATH]   a small fleet on this machine; PATH is a Python that has torch
 #   make test [ARGS=...]      the tests, as in ARGS="tests/unit -k client"
 #   make lint                 ruff, mypy, import-linter, buf and the generated-code check
-#   make generate             the code that comes from the .proto files
+#   make bench [ARGS=NAME]    speed and memory against their targets
+#   make generate             the code from the .proto files, and the docs' reference tables
 #   make lock [ARGS=...]      requirements-dev.txt, from pyproject.toml; ARGS=--upgrade
 #   make clean
 
@@ -13,7 +14,7 @@ UV ?= .tools/uv/bin/uv
 # Many shells export a PYTHON for other purposes.
 NAMED_PYTHON := $(if $(filter command line,$(origin PYTHON)),$(PYTHON))
 
-.PHONY: help demo test lint generate lock clean torch
+.PHONY: help demo test bench lint generate lock clean torch
 
 help:
 	@sed -n '/^#/!q; s/^# \{0,1\}//p' Makefile
@@ -32,9 +33,15 @@ lint: torch
 	$(BIN)/lint-imports
 	$(BIN)/buf lint
 	$(BIN)/python scripts/generate_proto.py --check
+	$(BIN)/python scripts/generate_docs.py --check
 
 generate: .venv/.dev
 	$(BIN)/python scripts/generate_proto.py
+	$(BIN)/python scripts/generate_docs.py
+
+bench: torch
+	@scripts/fetch_peers.sh
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 lock: $(filter .tools/%,$(UV))
 	$(UV) pip compile pyproject.toml --extra collector --extra postgres --group dev \

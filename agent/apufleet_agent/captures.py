@@ -16,7 +16,7 @@ from apufleet_agent.fingerprints import BOOT_PARAMETER, host_components
 from apufleet_agent.simulation import MARKER
 from apufleet_agent.telemetry import files
 from apufleet_agent.telemetry.cpu import read_stat
-from apufleet_agent.telemetry.gpus import has_gpu
+from apufleet_agent.telemetry.gpus import display_devices
 from apufleet_agent.telemetry.kernel_log import gpu_records
 from apufleet_agent.telemetry.sampler import Sampler
 from apufleet_agent.telemetry.sources import Source, read_together
@@ -36,7 +36,7 @@ _NOBODY = 65534
 def gather(root: Path) -> tuple[dict[str, bytes], list[str]]:
     """File contents by path below the root, and what could not be read."""
     sampler = Sampler(root)
-    extras = Source(lambda: (has_gpu(root), read_stat(root), host_components(root)))
+    extras = Source(lambda: (_pci_gpus(root), read_stat(root), host_components(root)))
     kmsg = Source(lambda: gpu_records(root))
     with files.recording() as seen:
         sample = sampler.sample()
@@ -94,6 +94,12 @@ def archive(contents: Mapping[str, bytes], missing: Collection[str]) -> bytes:
             member.size, member.mtime = len(content), int(time.time())
             tar.addfile(member, io.BytesIO(content))
     return packed.getvalue()
+
+
+def _pci_gpus(root: Path) -> None:
+    """Read what shows the doctor a GPU with no driver."""
+    for name in display_devices(root):
+        files.read_bytes(root / "sys/bus/pci/devices" / name / "uevent")
 
 
 def _private_names(root: Path) -> set[str]:

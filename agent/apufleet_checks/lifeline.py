@@ -16,12 +16,15 @@ _PR_SET_PDEATHSIG = 1
 _POLL_MILLISECONDS = 50
 
 
-def fork_watched() -> None:
-    """Return in the child only. If signal N ends the child, the parent exits with 128 + N."""
+def fork_watched(journal: str) -> None:
+    """Return in the child only. If signal N ends the child, the parent exits with 128 + N.
+
+    If the agent dies, that is noted in its `journal`, so that no later reboot counts as a crash.
+    """
     parent = os.getpid()
     child = os.fork()
     if child:
-        _watch(child)
+        _watch(child, journal)
     # Some Python builds lack ctypes. The agent kills the process group in any case.
     with contextlib.suppress(ImportError, OSError, AttributeError):
         import ctypes
@@ -31,7 +34,7 @@ def fork_watched() -> None:
         os._exit(1)
 
 
-def _watch(child: int) -> NoReturn:
+def _watch(child: int, journal: str) -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     poller = select.poll()
     # Asks for no POLLIN, so commands stay unread for the child. A closed pipe is always reported.
@@ -43,6 +46,9 @@ def _watch(child: int) -> NoReturn:
         interval = _POLL_MILLISECONDS
     while True:
         if any(descriptor == 0 for descriptor, _ in poller.poll(interval)):
+            with contextlib.suppress(OSError):
+                os.kill(child, signal.SIGKILL)
+                os.write(os.open(journal, os.O_WRONLY | os.O_APPEND), b'\n{"orphaned":true}')
             os.killpg(0, signal.SIGKILL)
             # Only reached as a container's first process, whose exit ends all the others.
             os._exit(128 + signal.SIGKILL)

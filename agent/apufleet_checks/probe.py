@@ -28,7 +28,7 @@ _DTYPES = (
     "int8",
     "uint8",
 )
-_ESSENTIAL_DTYPES = ("float32", "float16", "bfloat16")
+_OPTIONAL_DTYPES = ("float8_e4m3fn", "float8_e5m2")
 _LIBRARIES = re.compile(
     r"/lib(rocblas|hipblaslt|hipblas|cublas|cublasLt|openblas|MIOpen|cudnn|amdhip64|hsa-runtime64"
     r"|aotriton_v2)[^/\s]*\.so[.\d]*$"
@@ -72,7 +72,9 @@ def _versions(trial: Trial) -> None:
 
 def _convolution_library() -> str:
     """MIOpen's or cuDNN's version, which torch packs into one number."""
-    number = torch.backends.cudnn.version() if torch.backends.cudnn.is_available() else None
+    # torch.backends.cudnn.version() would start the GPU runtime.
+    library = getattr(torch._C, "_cudnn", None)
+    number = library.getVersionInt() if library and torch.backends.cudnn.is_available() else None
     if not number:
         return ""
     if torch.version.hip:
@@ -171,7 +173,7 @@ def _dtypes(trial: Trial) -> None:
         try:
             got = trial.device.put(values).to(getattr(torch, name)).float().tolist()
         except (RuntimeError, TypeError) as error:
-            if name in _ESSENTIAL_DTYPES:
+            if name not in _OPTIONAL_DTYPES:
                 raise
             trial.details[name] = f"unsupported: {str(error).splitlines()[0]}"
             continue

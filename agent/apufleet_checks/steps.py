@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import fnmatch
 import importlib
 import re
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from apufleet_checks.cases import Case, Failure, Plan, Skip, Trial, Untestable
 from apufleet_checks.channel import Channel
+from apufleet_checks.patterns import matches
 
 if TYPE_CHECKING:
     from apufleet_checks.devices import Device
@@ -34,15 +34,6 @@ def run(step: dict[str, Any], channel: Channel) -> None:
     except _CheckEnded:
         running.tainted = True
     channel.send("done", tainted=running.tainted)
-
-
-def matches(case_id: str, patterns: Sequence[str]) -> bool:
-    """A pattern may leave out the check's name, and may stop at any '/'."""
-    return not patterns or any(
-        fnmatch.fnmatchcase(f"{name}/", pattern.rstrip("/") + "/*")
-        for pattern in patterns
-        for name in (case_id, case_id.partition("/")[2])
-    )
 
 
 class _Step:

@@ -29,7 +29,7 @@ from apufleet_checks.channel import Channel
 
 
 def main(greeting: dict[str, Any]) -> None:
-    lifeline.fork_watched()
+    lifeline.fork_watched(greeting["journal"])
     channel = Channel()
     # A core file would hold gigabytes of mapped GPU memory.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -28,7 +28,7 @@ root = click.option(
     type=UserPath(exists=True, file_okay=False),
     default="/",
     metavar="DIR",
-    help="Read DIR/sys and DIR/proc in place of /sys and /proc.",
+    help="Read DIR/sys, DIR/proc and DIR/dev/kmsg in place of the host's.",
 )
 state_dir = click.option(
     "--state-dir",

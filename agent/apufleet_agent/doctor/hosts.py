@@ -8,7 +8,7 @@ from pathlib import Path
 
 from apufleet_agent.doctor.facts import Host
 from apufleet_agent.telemetry.files import list_dir, read_bytes, read_text
-from apufleet_agent.telemetry.gpus import Gpu
+from apufleet_agent.telemetry.gpus import Gpu, display_devices
 from apufleet_agent.telemetry.sampler import Sampler
 
 _PARAMETERS = ("amdgpu.cwsr_enable", "amdgpu.lockup_timeout")
@@ -50,13 +50,12 @@ def _has_device_nodes(root: Path) -> bool:
 
 def _drivers(root: Path) -> dict[str, str]:
     found = {}
-    for name in list_dir(devices := root / "sys/bus/pci/devices"):
-        device = devices / name
-        if read_text(device / "vendor") == "0x1002" and read_text(device / "class")[:4] == "0x03":
-            driver = re.search(r"(?m)^DRIVER=(.*)$", read_text(device / "uevent"))
-            found[name] = driver[1] if driver else ""
-            with contextlib.suppress(OSError):
-                found[name] = os.path.basename(os.readlink(device / "driver"))
+    for name in display_devices(root):
+        device = root / "sys/bus/pci/devices" / name
+        driver = re.search(r"(?m)^DRIVER=(.*)$", read_text(device / "uevent"))
+        found[name] = driver[1] if driver else ""
+        with contextlib.suppress(OSError):
+            found[name] = os.path.basename(os.readlink(device / "driver"))
     return found
 
 

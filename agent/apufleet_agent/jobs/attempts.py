@@ -17,7 +17,7 @@ from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Progress, WorkerEnvironment
 from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult, Verdict
 from apufleet.verdicts import tally
-from apufleet_agent import catalogue
+from apufleet_agent import catalogue, events
 from apufleet_agent.doctor import probing
 from apufleet_agent.doctor.facts import Host, Stack
 from apufleet_agent.doctor.hosts import read_host
@@ -72,6 +72,7 @@ class AttemptRun:
 
     async def run(self) -> AttemptReport:
         """When this returns, the report is on disk and the worker is gone, or else `stuck`."""
+        log_before = self._sampler.kernel_log.read()
         work = asyncio.create_task(self._work_until_killed())
         work.add_done_callback(lambda _: self._stopped.set())
         try:
@@ -87,6 +88,8 @@ class AttemptRun:
             log.error("attempt at job %s broke down", self.key.job_id, exc_info=error)
             self._give_up("apufleet", f"internal error in the agent: {error!r}")
         self._ending.seconds = self._elapsed
+        log_after = self._sampler.kernel_log.read()
+        self._ending.kernel_events.extend(events.between(log_before, log_after))
         self._journal.add(AttemptReport(attempt=self._ending))
         await self._journal.flush()
         return self._journal.report
@@ -176,7 +179,8 @@ class AttemptRun:
         try:
             if not self._sitting:
                 self._sitting = Sitting(spec, runtime, step.env, self)
-                self._note_environment(step, await self._sitting.start(self._sampler))
+                variables = await self._sitting.start(self._sampler, self._journal.path)
+                self._note_environment(step, variables)
             if self._patient and step.check == "probe":
                 fit, stack = await self._sitting.examine(
                     step, finished, host, self._patient, self._sampler.root

@@ -5,6 +5,7 @@ The file has one JSON object a line, and is only ever appended to:
     {"format": 1, "boot_id": ..., "report": {"key": ...}}   first
     {"report": ...}                 part of an AttemptReport; the parts are merged in order
     {"running": ..., "seconds": ...}  the CaseResult, as yet without verdict, about to run
+    {"orphaned": true}              from the worker, on finding that the agent has died
 
 A line that a crash or a full disk has torn is passed over.
 """
@@ -104,7 +105,9 @@ def recover(key: AttemptKey, path: Path, boot_id: str) -> Journal:
             if record.get("format", FORMAT) > FORMAT:
                 raise NewerFormat
             first_boot = record.get("boot_id", first_boot)
-            if "running" in record:
+            if "orphaned" in record:
+                running = None
+            elif "running" in record:
                 running = ParseDict(record["running"], CaseResult(), ignore_unknown_fields=True)
                 seconds = float(record["seconds"])
             else:

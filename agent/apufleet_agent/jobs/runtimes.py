@@ -69,7 +69,7 @@ class Runtime:
                 if "torch" not in self._components:
                     problem = (
                         f"{self.description.source} has no torch; "
-                        "name an interpreter that has it with --python"
+                        "name an interpreter that has it, with --python or in the config"
                     )
             except CannotStart as error:
                 self._components, self._signature, problem = {}, None, self.explain(error)

@@ -63,10 +63,10 @@ class Sitting:
         # Where the doctor collects the results of a step.
         self._witnessed: list[CaseResult] | None = None
 
-    async def start(self, sampler: Sampler) -> dict[str, str]:
+    async def start(self, sampler: Sampler, journal: Path | None = None) -> dict[str, str]:
         """Return the variables that the worker got, or raise CannotStart."""
         self._budget = await asyncio.to_thread(conditions.memory_budget, sampler)
-        variables = await self.worker.start(start_limit(self._spec))
+        variables = await self.worker.start(start_limit(self._spec), journal)
         for name, value in self.env.items():
             if value and variables.get(name) != value:
                 raise CannotStart(

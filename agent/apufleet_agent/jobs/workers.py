@@ -79,7 +79,7 @@ class Worker(asyncio.SubprocessProtocol):
         self._drained = asyncio.Event()
         self.exited = asyncio.Event()
 
-    async def start(self, seconds: float) -> dict[str, str]:
+    async def start(self, seconds: float, journal: Path | None = None) -> dict[str, str]:
         """Start it in a process group of its own, and return the variables that it got."""
         program = self._launch.command[0]
         try:
@@ -89,7 +89,11 @@ class Worker(asyncio.SubprocessProtocol):
         except OSError as error:
             raise CannotStart(f"cannot run {program}: {error.strerror}") from None
         self.send(
-            modules=_sources(), unset=self._unset, cache=self._launch.cache, cache_limit=CACHE_LIMIT
+            modules=_sources(),
+            unset=self._unset,
+            cache=self._launch.cache,
+            cache_limit=CACHE_LIMIT,
+            journal=str(journal) if journal and not self._launch.container else "",
         )
         variables: dict[str, str] = (await self.answer("started", seconds))["variables"]
         self._started = True

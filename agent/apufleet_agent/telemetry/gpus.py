@@ -92,16 +92,18 @@ def find_gpus(root: Path) -> list[Gpu]:
 
 def has_gpu(root: Path) -> bool:
     """Whether there is a GPU that torch should reach, even one whose driver failed to load."""
+    return bool(_cards(root) or list_dir(root / "proc/driver/nvidia/gpus") or display_devices(root))
+
+
+def display_devices(root: Path) -> list[str]:
+    """The PCI addresses of AMD's display controllers, whichever driver has them."""
     devices = root / "sys/bus/pci/devices"
-    return bool(
-        _cards(root)
-        or list_dir(root / "proc/driver/nvidia/gpus")
-        or any(
-            read_text(devices / name / "vendor") == _AMD
-            and read_text(devices / name / "class").startswith("0x03")
-            for name in list_dir(devices)
-        )
-    )
+    return [
+        name
+        for name in list_dir(devices)
+        if read_text(devices / name / "vendor") == _AMD
+        and read_text(devices / name / "class").startswith("0x03")
+    ]
 
 
 def _cards(root: Path) -> dict[str, str]:

@@ -56,6 +56,14 @@ def test_a_crash_in_a_container_gives_its_signal(tmp_path, engine):
     assert cases_of(job)["matmul/fp32/16"]["details"]["signal"] == "SIGSEGV"
 
 
+def test_a_failure_of_the_engine_is_a_loss_and_not_a_crash(tmp_path, engine):
+    engine.add_image("rocm", "sha256:1")
+    once = "os.path.exists(f'{HERE}/reached') or (mark(), os._exit(125))"
+    config = configure(engine, PlantedPython(tmp_path / "stack", f"before('mm', lambda: {once})"))
+    status, job = run_locally(tmp_path, "matmul", *TINY, *config, python=None)
+    assert (status, job["attempts"][0]["outcome"]) == (0, "ATTEMPT_OUTCOME_LOST")
+
+
 def test_a_hung_container_is_stopped_through_the_engine(tmp_path, engine):
     engine.add_image("rocm", "sha256:1")
     python = PlantedPython(tmp_path / "stack", "before('mm', hang)")

@@ -9,7 +9,7 @@ from apufleet.v1 import job_pb2
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS
 from apufleet_agent.simulation import SimulatedHost
 from tests.support.planted import PlantedPython
-from tests.support.processes import is_running
+from tests.support.processes import is_running, stat
 from tests.support.waiting import wait_for
 
 COMPLETED, LOST = job_pb2.ATTEMPT_OUTCOME_COMPLETED, job_pb2.ATTEMPT_OUTCOME_LOST
@@ -91,12 +91,29 @@ def test_a_new_stack_starts_the_job_again(midway):
 
 
 def test_an_unclean_reboot_fails_the_running_case_and_is_not_retried(midway):
+    # In a power cut, neither sees the other go.
+    midway.agent.process.send_signal(signal.SIGSTOP)
+    os.killpg(os.getpgid(midway.worker), signal.SIGKILL)
     midway.agent.kill()
     midway.host.reboot()
     midway.agent.start()
     job = midway.finish()
     assert (job.verdict, outcomes(job)) == (VERDICT_FAIL, [job_pb2.ATTEMPT_OUTCOME_CRASHED])
     assert job.reason.startswith(f"{CASES[1]}: the host went down")
+
+
+def test_a_reboot_some_time_after_the_agent_was_killed_is_only_a_loss(midway):
+    parent = int(stat(midway.worker)[1])
+    midway.agent.kill()
+    wait_for(lambda: not is_running(parent), "the worker to end")
+    midway.host.reboot()
+    midway.agent.start()
+    assert outcomes(midway.finish()) == [LOST, COMPLETED]
+
+
+def test_a_result_carries_the_kernel_events_of_its_run(midway):
+    midway.host.log(3600, "[gfxhub] page fault (src_id:0 ring:24 vmid:8 pasid:1)")
+    assert [event.kind for event in midway.finish().attempts[0].kernel_events] == ["page_fault"]
 
 
 def test_a_result_waits_on_disk_for_the_collector(midway):

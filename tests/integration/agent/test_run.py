@@ -111,6 +111,27 @@ def test_running_out_of_time_while_progressing_is_an_error(tmp_path):
     assert "still making progress" in job["reason"]
 
 
+def test_a_hang_late_in_the_timeout_is_still_a_hang(tmp_path):
+    fault = """
+    started = time.monotonic()
+    before('mm', lambda: time.sleep(0.05) if time.monotonic() < started + 4.5 else hang())
+    """
+    arguments = ("matmul", "--param", "sizes=16", "--param", "steps=1000", "--timeout", "6s")
+    status, job = run_locally(tmp_path, *arguments, python=PlantedPython(tmp_path / "s", fault))
+    assert (status, "hung" in job["reason"]) == (1, True)
+
+
+def test_a_device_with_no_memory_at_all_is_not_a_pass(tmp_path):
+    fault = """
+    def full(*_, **__):
+        raise torch.OutOfMemoryError("HIP out of memory")
+    torch.Tensor.to = full
+    """
+    python = PlantedPython(tmp_path / "stack", fault)
+    status, job = run_locally(tmp_path, "transfer", "--case", "bytes", python=python)
+    assert (status, list(verdicts_of(job).values())) == (3, ["error", "error", "skip"])
+
+
 def test_a_hang_at_exit_is_only_a_warning(tmp_path):
     python = PlantedPython(tmp_path / "stack", "import atexit; atexit.register(hang)")
     status, job = run_locally(tmp_path, "matmul", *TINY, "--timeout", "8s", python=python)

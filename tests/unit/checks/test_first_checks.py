@@ -1,12 +1,14 @@
 """probe, transfer and matmul: each passes on honest torch and fails on a planted fault."""
 
+import types
+
 import pytest
 import torch
 
 from apufleet_checks import devices
 from apufleet_checks.cases import Failure, Skip, Trial, Untestable, derive_seed
+from apufleet_checks.patterns import matches
 from apufleet_checks.products import verify_product
-from apufleet_checks.steps import matches
 from tests.support.trials import CPU, Damage, cases_of, measured, plan_for, run_case
 
 aten = torch.ops.aten
@@ -166,7 +168,9 @@ def test_probe_warns_of_a_loaded_host(host, warning):
 def test_probe_reads_a_rocm_build(monkeypatch):
     monkeypatch.setattr(torch.version, "hip", "7.2.26015")
     monkeypatch.setattr(torch.backends.cudnn, "is_available", lambda: True)
-    monkeypatch.setattr(torch.backends.cudnn, "version", lambda: 3_005_001)
+    miopen = types.SimpleNamespace(getVersionInt=lambda: 3_005_001)
+    monkeypatch.setattr(torch._C, "_cudnn", miopen, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: pytest.fail("it opened the GPU"))
     monkeypatch.setattr(torch._C, "_cuda_getArchFlags", lambda: "gfx1100 gfx1151", raising=False)
     details = run_case("probe/versions").details
     assert (details["hip"], details["miopen"]) == ("7.2.26015", "3.5.1")

@@ -1,0 +1,81 @@
+"""Rewrite the reference tables in docs/, or with --check fail if they are out of date."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from apufleet.verdicts import verdict_name
+from apufleet_agent.doctor.hints import FIRST_TENSOR, HINTS
+from apufleet_agent.doctor.opinions import HOST_RULES, RUNTIME_RULES
+from apufleet_agent.doctor.rules import Rule
+from apufleet_agent.metrics.families import SECTIONS, kind_of
+from apufleet_agent.telemetry.sampler import SOURCES
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+MARK = "<!-- The rest of this page is written by scripts/generate_docs.py. -->\n"
+
+
+def table(title: str, columns: str, rows: Iterable[Iterable[str]]) -> list[str]:
+    header = columns.split(", ")
+    lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
+    return ["", f"## {title}", "", lines[0], "|---" * len(header) + "|", *lines[1:]]
+
+
+def code(words: Iterable[str]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def rule_table(title: str, rules: Iterable[Rule[Any]]) -> list[str]:
+    rows = [
+        (f"[`{rule.id}`]({rule.source})", verdict_name(rule.severity), rule.when, rule.fix)
+        for rule in rules
+    ]
+    return table(title, "Rule, At worst, When, Fix", rows)
+
+
+def doctor() -> list[str]:
+    signs = {hint: code(hint.strings) for hint in HINTS}
+    signs[FIRST_TENSOR] = "SIGSEGV on opening the GPU, or in the probe's first kernel"
+    hints = [(sign, f"{hint.advice} [Source]({hint.source})") for hint, sign in signs.items()]
+    return [
+        *rule_table("Host rules", HOST_RULES),
+        *rule_table("Runtime rules", RUNTIME_RULES),
+        *table("Hints", "Error, Hint", hints),
+    ]
+
+
+def metrics() -> list[str]:
+    lines = []
+    for title, families in SECTIONS.items():
+        rows = [
+            (code([name]), kind_of(name), code(family.labels), family.help)
+            for name, family in families.items()
+        ]
+        lines += table(title, "Metric, Type, Labels, Meaning", rows)
+    sources = [(code([name]), text) for name, text in SOURCES.items()]
+    return lines + table("Sources", "`source`, Reads", sources)
+
+
+PAGES = {"doctor.md": doctor, "metrics.md": metrics}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true")
+    check = parser.parse_args().check
+    status = 0
+    for name, tables in PAGES.items():
+        present = (DOCS / name).read_text(encoding="utf-8")
+        fresh = present.partition(MARK)[0] + MARK + "\n".join([*tables(), ""])
+        if not check:
+            (DOCS / name).write_text(fresh, encoding="utf-8")
+        elif fresh != present:
+            print(f"out of date: docs/{name}; run `make generate`", file=sys.stderr)
+            status = 1
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
