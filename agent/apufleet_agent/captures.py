@@ -96,10 +96,10 @@ def archive(contents: Mapping[str, bytes], missing: Collection[str]) -> bytes:
     return packed.getvalue()
 
 
-def _pci_gpus(root: Path) -> None:
+def _pci_gpus(root: Path) -> list[bytes | None]:
     """Read what shows the doctor a GPU with no driver."""
-    for name in display_devices(root):
-        files.read_bytes(root / "sys/bus/pci/devices" / name / "uevent")
+    devices = root / "sys/bus/pci/devices"
+    return [files.read_bytes(devices / name / "uevent") for name in display_devices(root)]
 
 
 def _private_names(root: Path) -> set[str]:

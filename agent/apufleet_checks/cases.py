@@ -11,12 +11,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 if TYPE_CHECKING:
     import torch
 
     from apufleet_checks.devices import Device
+
+T = TypeVar("T")
 
 MIB = 1 << 20
 _LARGE = 64 * MIB
@@ -51,6 +53,10 @@ class Plan:
     host: Mapping[str, Any] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)
 
+    def sized(self, gpu: T, cpu: T) -> T:
+        """The CPU runs the same cases as a GPU, with all but the telling dimension shrunk."""
+        return gpu if self.on_gpu else cpu
+
 
 @dataclass(frozen=True)
 class Case:
@@ -61,6 +67,8 @@ class Case:
     brief: bool = False
     # If not, it runs once, before any device is opened.
     on_device: bool = True
+    # Whether the seed picks its shapes. If so, a draw that has failed is run again in later jobs.
+    drawn: bool = False
 
 
 def derive_seed(seed: int, name: str) -> int:

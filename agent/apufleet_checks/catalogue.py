@@ -77,6 +77,31 @@ CHECKS = (
         ),
     ),
     Check(
+        "numerics",
+        "correctness",
+        "apufleet_checks.numerics",
+        "Compares the operations of inference and training, and their gradients, with float64.",
+        (DTYPES,),
+    ),
+    Check(
+        "attention",
+        "correctness",
+        "apufleet_checks.attention",
+        "Compares each attention back end, and its gradients, with a plain float64 attention.",
+        (
+            Parameter(
+                "backends",
+                "choice",
+                "The back ends to force, one at a time and as a list in this order.",
+                gpu_default="flash,efficient,math,cudnn",
+                cpu_default="flash,efficient,math,cudnn",
+                many=True,
+                choices=("flash", "efficient", "math", "cudnn"),
+            ),
+            DTYPES,
+        ),
+    ),
+    Check(
         "matmul",
         "benchmark",
         "apufleet_checks.matmul",
@@ -107,7 +132,11 @@ def _names(kind: str = "") -> tuple[str, ...]:
 
 SUITES = (
     Suite("quick", "The probe and a few cases of each family.", _names(), brief=True),
-    Suite("correctness", "Whether the answers are right.", _names("correctness")),
+    Suite(
+        "correctness",
+        "Whether the answers are right.",
+        ("probe", "transfer", "numerics", "attention"),
+    ),
     Suite("benchmark", "How fast the device is.", _names("benchmark")),
     Suite("deep", "Everything.", _names()),
 )

@@ -4,7 +4,7 @@ ROCm builds of torch use the same `torch.cuda` API as CUDA builds.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -39,6 +39,19 @@ class Device:
     @property
     def is_gpu(self) -> bool:
         return self.place.type == "cuda"
+
+    @property
+    def architecture(self) -> str:
+        """Such as "gfx1151" on ROCm, and otherwise empty."""
+        if not self.is_gpu or not torch.version.hip:
+            return ""
+        return self.properties().get("gcnArchName", "").partition(":")[0]
+
+    @property
+    def has_tf32(self) -> bool:
+        """By torch's own word: gfx1151's capability of 11.5 would pass any NVIDIA test."""
+        supported = getattr(torch.cuda, "is_tf32_supported", None)
+        return self.is_gpu and supported is not None and bool(supported())
 
     def select(self) -> None:
         if self.is_gpu:
@@ -77,10 +90,13 @@ class Device:
         return {key: str(value) for key, value in found.items()}
 
 
+CPU = Device("cpu", torch.device("cpu"))
+
+
 def open_devices(name: str) -> list[Device]:
     """The devices behind "cpu", "gpu" or "gpu:N". A missing GPU never becomes the CPU."""
     if name == "cpu":
-        return [Device("cpu", torch.device("cpu"))]
+        return [CPU]
     if not torch.cuda.is_available():
         raise Untestable(f"{_why_no_gpu()}. To test the CPU instead, ask for --device cpu")
     count = torch.cuda.device_count()
@@ -114,6 +130,27 @@ def cpu_threads(count: int | None) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextmanager
+def fp32_precision(tf32: bool) -> Iterator[None]:
+    """Make fp32 mean IEEE fp32, or TF32, and keep the partial sums of half products in fp32."""
+    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
+    settings: list[tuple[object, str, object]]
+    try:
+        # Reading these raises once anyone has used the newer API, and the two must not be mixed.
+        matmul.allow_tf32, cudnn.allow_tf32  # noqa: B018
+        settings = [(matmul, "allow_tf32", tf32), (cudnn, "allow_tf32", tf32)]
+    except (RuntimeError, AttributeError):
+        owners = (matmul, getattr(cudnn, "conv"), getattr(cudnn, "rnn"))  # noqa: B009
+        settings = [(owner, "fp32_precision", "tf32" if tf32 else "ieee") for owner in owners]
+    for half in ("fp16", "bf16"):
+        settings.append((matmul, f"allow_{half}_reduced_precision_reduction", False))
+    with ExitStack() as stack:
+        for owner, name, value in settings:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 def _why_no_gpu() -> str:

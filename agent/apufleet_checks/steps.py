@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import re
 import sys
@@ -93,9 +94,9 @@ class _Step:
             and matches(self._id(case.name), self._step["patterns"])
         ]
 
-    def _announce(self, event: str, name: str, device: str) -> None:
+    def _announce(self, event: str, name: str, device: str, drawn: bool = False) -> None:
         self._channel.send(
-            event, id=self._id(name), device=device, done=self._done, total=self._total
+            event, id=self._id(name), device=device, done=self._done, total=self._total, drawn=drawn
         )
         self._channel.receive()
 
@@ -111,26 +112,21 @@ class _Step:
             raise _CheckEnded from None
 
     def _try(self, case: Case, device: Device | None) -> None:
-        from apufleet_checks import devices
-
         where = device.name if device else self._step["device"]
         if (self._id(case.name), where) in self._finished:
             self._done += 1
             return
-        self._announce("case", case.name, where)
-        trial = Trial(self._plan, self._id(case.name), device, self._channel.beat)
+        self._announce("case", case.name, where, case.drawn)
         started = time.perf_counter()
-        try:
-            devices.seed_all(trial.seed, device)
-            case.run(trial)
-            if device:
-                # An asynchronous error must surface in the case that caused it.
-                device.synchronize()
-            verdict = "WARN" if trial.warnings else "PASS"
-            message = "; ".join(trial.warnings) or trial.message
-        except Exception as error:
-            verdict, message, details = _judge(error, trial.is_large)
-            trial.details |= details
+        # A luckier draw is no recovery, so the seeds whose draws have failed go first.
+        kept = self._step.get("kept_seeds", {}).get(self._id(case.name), []) if case.drawn else []
+        for seed in dict.fromkeys([*kept, self._plan.seed]):
+            plan = dataclasses.replace(self._plan, seed=seed)
+            trial = Trial(plan, self._id(case.name), device, self._channel.beat)
+            verdict, message = _verdict_of(case, trial, device)
+            if verdict in ("FAIL", "ERROR"):
+                trial.details |= {"kept_seed": str(seed)} if seed != self._plan.seed else {}
+                break
         raised = "traceback" in trial.details
         self.tainted |= raised
         broken = raised and device is not None and not device.still_works()
@@ -154,6 +150,22 @@ class _Step:
             **more,
         }
         self._channel.send("result", result=result)
+
+
+def _verdict_of(case: Case, trial: Trial, device: Device | None) -> tuple[str, str]:
+    from apufleet_checks import devices
+
+    try:
+        devices.seed_all(trial.seed, device)
+        case.run(trial)
+        if device:
+            # An asynchronous error must surface in the case that caused it.
+            device.synchronize()
+    except Exception as error:
+        verdict, message, details = _judge(error, trial.is_large)
+        trial.details |= details
+        return verdict, message
+    return ("WARN", "; ".join(trial.warnings)) if trial.warnings else ("PASS", trial.message)
 
 
 def _judge(error: Exception, is_large: bool = False) -> tuple[str, str, dict[str, str]]:

@@ -8,9 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from apufleet.parameters import values_for
 from apufleet_agent import catalogue
 from apufleet_checks.cases import Plan, Trial
-from apufleet_checks.devices import Device
-
-CPU = Device("cpu", torch.device("cpu"))
+from apufleet_checks.devices import CPU
 
 
 def plan_for(check, params=None, seed=1, device="cpu", **more):

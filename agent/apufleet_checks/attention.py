@@ -1,0 +1,5 @@
+"""The `attention` check."""
+
+
+def cases(plan: object) -> list[object]:
+    return []

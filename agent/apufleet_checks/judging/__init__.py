@@ -1,0 +1,1 @@
+"""Judging a computation on a device against float64 on the CPU."""

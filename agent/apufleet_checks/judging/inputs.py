@@ -1,0 +1,97 @@
+"""A problem's inputs: their values, drawn on the CPU, and their layout in the device's memory."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from apufleet_checks.devices import Device
+
+Shape = tuple[int, ...]
+Values = Callable[[Shape, torch.Generator], torch.Tensor]
+# transposed: the last two dimensions swapped. heads_last: the second and third, as attention's
+# projections leave them. strided: every second element. padded: rows inside a wider, misaligned
+# buffer.
+Layout = Literal["contiguous", "transposed", "heads_last", "channels_last", "strided", "padded"]
+
+# Fills the gaps of a layout, so that a kernel which reads them gives itself away.
+_JUNK = 77
+
+
+def normal(scale: float = 1, mean: float = 0) -> Values:
+    return lambda shape, generator: torch.empty(shape).normal_(mean, scale, generator=generator)
+
+
+def uniform(low: float, high: float) -> Values:
+    return lambda shape, generator: torch.empty(shape).uniform_(low, high, generator=generator)
+
+
+def integers(high: int, low: int = 0) -> Values:
+    return lambda shape, generator: torch.randint(low, high, shape, generator=generator)
+
+
+def booleans(share: float = 0.5) -> Values:
+    return lambda shape, generator: torch.rand(shape, generator=generator).double() < share
+
+
+def away_from(*kinks: float, scale: float = 1) -> Values:
+    """Normal values that no rounding can carry across a point where the gradient jumps."""
+
+    def draw(shape: Shape, generator: torch.Generator) -> torch.Tensor:
+        values = normal(scale)(shape, generator).double()
+        for kink in kinks:
+            gap = 0.05 * max(abs(kink), 1)
+            values[(values - kink).abs() < gap] = kink + 2 * gap
+        return values
+
+    return draw
+
+
+def distinct(shape: Shape, generator: torch.Generator) -> torch.Tensor:
+    """No ties among up to 3,072 values in any of the types, so that each maximum is unique."""
+    rank = torch.randperm(math.prod(shape), generator=generator).reshape(shape).double()
+    # A sign, the 7 bits of bf16's fraction, and 12 exponents that fp16 holds.
+    sign, fraction, exponent = 1 - rank % 2 * 2, rank // 2 % 128, rank // 256 % 12 - 6
+    return sign * (1 + fraction / 128) * 2**exponent
+
+
+_STANDARD = normal()
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: Shape
+    values: Values = _STANDARD
+    layout: Layout = "contiguous"
+    # Whether to check the gradient, if the values are floating point.
+    grad: bool = True
+    # For one that stays in a type of its own, such as fp32 statistics beside half activations.
+    dtype: torch.dtype | None = None
+
+    def draw(self, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
+        """Already rounded, so that the device and the reference start from the same numbers."""
+        values = self.values(self.shape, generator)
+        return values.to(self.dtype or dtype) if values.is_floating_point() else values
+
+    def __str__(self) -> str:
+        layout = "" if self.layout == "contiguous" else f" {self.layout}"
+        return f"{list(self.shape)}{layout}"
+
+
+def place(values: torch.Tensor, layout: Layout, device: Device) -> torch.Tensor:
+    """Arranged on the CPU, so that only a plain copy stands between the values and the kernel."""
+    if layout == "contiguous":
+        return device.put(values)
+    if layout in ("strided", "padded"):
+        width = values.shape[-1]
+        columns = slice(0, 2 * width, 2) if layout == "strided" else slice(1, width + 1)
+        wider = 2 * width if layout == "strided" else width + 3
+        buffer = values.new_full((*values.shape[:-1], wider), _JUNK)
+        buffer[..., columns] = values
+        return device.put(buffer)[..., columns]
+    source, target = {"transposed": (-2, -1), "heads_last": (1, 2), "channels_last": (1, -1)}[
+        layout
+    ]
+    return device.put(values.movedim(source, target).contiguous()).movedim(target, source)

@@ -1,0 +1,5 @@
+"""The `numerics` check."""
+
+
+def cases(plan: object) -> list[object]:
+    return []
