@@ -7,6 +7,7 @@ from apufleet.v1 import check_pb2 as _check_pb2
 from apufleet.v1 import event_pb2 as _event_pb2
 from apufleet.v1 import host_pb2 as _host_pb2
 from apufleet.v1 import job_pb2 as _job_pb2
+from apufleet.v1 import known_issue_pb2 as _known_issue_pb2
 from apufleet.v1 import result_pb2 as _result_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -278,6 +279,7 @@ class Offer(_message.Message):
     FINISHED_FIELD_NUMBER: _builtins.int
     FINGERPRINT_DIGEST_FIELD_NUMBER: _builtins.int
     NOW_FIELD_NUMBER: _builtins.int
+    KNOWN_ISSUES_FIELD_NUMBER: _builtins.int
     fingerprint_digest: _builtins.str
     """The digest of the stack that they ran on. On any other stack the agent
     ignores `finished` and starts again.
@@ -304,6 +306,12 @@ class Offer(_message.Message):
         variant, verdict and ended_check set.
         """
 
+    @_builtins.property
+    def known_issues(self) -> _containers.RepeatedCompositeFieldContainer[_known_issue_pb2.KnownIssue]:
+        """Every known issue, oldest first. The agent applies those that fit the
+        stack on which the attempt really runs.
+        """
+
     def __init__(
         self,
         *,
@@ -313,10 +321,11 @@ class Offer(_message.Message):
         finished: _abc.Iterable[_result_pb2.CaseResult] | None = ...,
         fingerprint_digest: _builtins.str = ...,
         now: _builtins.bool = ...,
+        known_issues: _abc.Iterable[_known_issue_pb2.KnownIssue] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "limit", b"limit", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint_digest", b"fingerprint_digest", "finished", b"finished", "key", b"key", "limit", b"limit", "now", b"now", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint_digest", b"fingerprint_digest", "finished", b"finished", "key", b"key", "known_issues", b"known_issues", "limit", b"limit", "now", b"now", "spec", b"spec"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,12 +26,13 @@ from apufleet.v1 import check_pb2 as apufleet_dot_v1_dot_check__pb2
 from apufleet.v1 import event_pb2 as apufleet_dot_v1_dot_event__pb2
 from apufleet.v1 import host_pb2 as apufleet_dot_v1_dot_host__pb2
 from apufleet.v1 import job_pb2 as apufleet_dot_v1_dot_job__pb2
+from apufleet.v1 import known_issue_pb2 as apufleet_dot_v1_dot_known__issue__pb2
 from apufleet.v1 import result_pb2 as apufleet_dot_v1_dot_result__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/fleet.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/check.proto\x1a\x17\x61pufleet/v1/event.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x15\x61pufleet/v1/job.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa3\x01\n\x10ListHostsRequest\x12\x39\n\x06labels\x18\x01 \x03(\x0b\x32).apufleet.v1.ListHostsRequest.LabelsEntry\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"N\n\x11ListHostsResponse\x12 \n\x05hosts\x18\x01 \x03(\x0b\x32\x11.apufleet.v1.Host\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x0eGetHostRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x0fGetHostResponse\x12\x1f\n\x04host\x18\x01 \x01(\x0b\x32\x11.apufleet.v1.Host\"!\n\x11ListChecksRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\"?\n\x12ListChecksResponse\x12)\n\tcatalogue\x18\x01 \x01(\x0b\x32\x16.apufleet.v1.Catalogue\"\x90\x01\n\x0cHostSelector\x12\r\n\x05names\x18\x01 \x03(\t\x12\x35\n\x06labels\x18\x02 \x03(\x0b\x32%.apufleet.v1.HostSelector.LabelsEntry\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xaf\x01\n\x11SubmitJobsRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12(\n\x05hosts\x18\x02 \x01(\x0b\x32\x19.apufleet.v1.HostSelector\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0b\n\x03now\x18\x04 \x01(\x08\x12+\n\x08\x64\x65\x61\x64line\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"4\n\x12SubmitJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.apufleet.v1.Job\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"/\n\x0eGetJobResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x95\x01\n\x0fListJobsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12%\n\x06states\x18\x02 \x03(\x0e\x32\x15.apufleet.v1.JobState\x12&\n\x08verdicts\x18\x03 \x03(\x0e\x32\x14.apufleet.v1.Verdict\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"K\n\x10ListJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.apufleet.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x10WatchJobsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"2\n\x11WatchJobsResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"2\n\x11\x43\x61ncelJobResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x82\x01\n\x11ListEventsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05kinds\x18\x02 \x03(\t\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"W\n\x12ListEventsResponse\x12(\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.apufleet.v1.KernelEvent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xdb\x05\n\x0c\x46leetService\x12O\n\tListHosts\x12\x1d.apufleet.v1.ListHostsRequest\x1a\x1e.apufleet.v1.ListHostsResponse\"\x03\x90\x02\x01\x12I\n\x07GetHost\x12\x1b.apufleet.v1.GetHostRequest\x1a\x1c.apufleet.v1.GetHostResponse\"\x03\x90\x02\x01\x12R\n\nListChecks\x12\x1e.apufleet.v1.ListChecksRequest\x1a\x1f.apufleet.v1.ListChecksResponse\"\x03\x90\x02\x01\x12M\n\nSubmitJobs\x12\x1e.apufleet.v1.SubmitJobsRequest\x1a\x1f.apufleet.v1.SubmitJobsResponse\x12\x46\n\x06GetJob\x12\x1a.apufleet.v1.GetJobRequest\x1a\x1b.apufleet.v1.GetJobResponse\"\x03\x90\x02\x01\x12L\n\x08ListJobs\x12\x1c.apufleet.v1.ListJobsRequest\x1a\x1d.apufleet.v1.ListJobsResponse\"\x03\x90\x02\x01\x12Q\n\tWatchJobs\x12\x1d.apufleet.v1.WatchJobsRequest\x1a\x1e.apufleet.v1.WatchJobsResponse\"\x03\x90\x02\x01\x30\x01\x12O\n\tCancelJob\x12\x1d.apufleet.v1.CancelJobRequest\x1a\x1e.apufleet.v1.CancelJobResponse\"\x03\x90\x02\x02\x12R\n\nListEvents\x12\x1e.apufleet.v1.ListEventsRequest\x1a\x1f.apufleet.v1.ListEventsResponse\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/fleet.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/check.proto\x1a\x17\x61pufleet/v1/event.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x15\x61pufleet/v1/job.proto\x1a\x1d\x61pufleet/v1/known_issue.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa3\x01\n\x10ListHostsRequest\x12\x39\n\x06labels\x18\x01 \x03(\x0b\x32).apufleet.v1.ListHostsRequest.LabelsEntry\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"N\n\x11ListHostsResponse\x12 \n\x05hosts\x18\x01 \x03(\x0b\x32\x11.apufleet.v1.Host\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1e\n\x0eGetHostRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x0fGetHostResponse\x12\x1f\n\x04host\x18\x01 \x01(\x0b\x32\x11.apufleet.v1.Host\"!\n\x11ListChecksRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\"?\n\x12ListChecksResponse\x12)\n\tcatalogue\x18\x01 \x01(\x0b\x32\x16.apufleet.v1.Catalogue\"\x90\x01\n\x0cHostSelector\x12\r\n\x05names\x18\x01 \x03(\t\x12\x35\n\x06labels\x18\x02 \x03(\x0b\x32%.apufleet.v1.HostSelector.LabelsEntry\x12\x0b\n\x03\x61ll\x18\x03 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xaf\x01\n\x11SubmitJobsRequest\x12\"\n\x04spec\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12(\n\x05hosts\x18\x02 \x01(\x0b\x32\x19.apufleet.v1.HostSelector\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x0b\n\x03now\x18\x04 \x01(\x08\x12+\n\x08\x64\x65\x61\x64line\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\"4\n\x12SubmitJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.apufleet.v1.Job\"\x1b\n\rGetJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"/\n\x0eGetJobResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x95\x01\n\x0fListJobsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12%\n\x06states\x18\x02 \x03(\x0e\x32\x15.apufleet.v1.JobState\x12&\n\x08verdicts\x18\x03 \x03(\x0e\x32\x14.apufleet.v1.Verdict\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"K\n\x10ListJobsResponse\x12\x1e\n\x04jobs\x18\x01 \x03(\x0b\x32\x10.apufleet.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x10WatchJobsRequest\x12\x0b\n\x03ids\x18\x01 \x03(\t\"2\n\x11WatchJobsResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x1e\n\x10\x43\x61ncelJobRequest\x12\n\n\x02id\x18\x01 \x01(\t\"2\n\x11\x43\x61ncelJobResponse\x12\x1d\n\x03job\x18\x01 \x01(\x0b\x32\x10.apufleet.v1.Job\"\x82\x01\n\x11ListEventsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05kinds\x18\x02 \x03(\t\x12)\n\x05since\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\"W\n\x12ListEventsResponse\x12(\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x18.apufleet.v1.KernelEvent\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\xd5\x01\n\x17\x43reateKnownIssueRequest\x12\r\n\x05\x63\x61ses\x18\x01 \x03(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x0f\n\x07runtime\x18\x05 \x01(\t\x12>\n\x05stack\x18\x06 \x03(\x0b\x32/.apufleet.v1.CreateKnownIssueRequest.StackEntry\x1a,\n\nStackEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"H\n\x18\x43reateKnownIssueResponse\x12,\n\x0bknown_issue\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.KnownIssue\"?\n\x16ListKnownIssuesRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"a\n\x17ListKnownIssuesResponse\x12-\n\x0cknown_issues\x18\x01 \x03(\x0b\x32\x17.apufleet.v1.KnownIssue\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"%\n\x17\x44\x65leteKnownIssueRequest\x12\n\n\x02id\x18\x01 \x01(\t\"H\n\x18\x44\x65leteKnownIssueResponse\x12,\n\x0bknown_issue\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.KnownIssue2\x85\x08\n\x0c\x46leetService\x12O\n\tListHosts\x12\x1d.apufleet.v1.ListHostsRequest\x1a\x1e.apufleet.v1.ListHostsResponse\"\x03\x90\x02\x01\x12I\n\x07GetHost\x12\x1b.apufleet.v1.GetHostRequest\x1a\x1c.apufleet.v1.GetHostResponse\"\x03\x90\x02\x01\x12R\n\nListChecks\x12\x1e.apufleet.v1.ListChecksRequest\x1a\x1f.apufleet.v1.ListChecksResponse\"\x03\x90\x02\x01\x12M\n\nSubmitJobs\x12\x1e.apufleet.v1.SubmitJobsRequest\x1a\x1f.apufleet.v1.SubmitJobsResponse\x12\x46\n\x06GetJob\x12\x1a.apufleet.v1.GetJobRequest\x1a\x1b.apufleet.v1.GetJobResponse\"\x03\x90\x02\x01\x12L\n\x08ListJobs\x12\x1c.apufleet.v1.ListJobsRequest\x1a\x1d.apufleet.v1.ListJobsResponse\"\x03\x90\x02\x01\x12Q\n\tWatchJobs\x12\x1d.apufleet.v1.WatchJobsRequest\x1a\x1e.apufleet.v1.WatchJobsResponse\"\x03\x90\x02\x01\x30\x01\x12O\n\tCancelJob\x12\x1d.apufleet.v1.CancelJobRequest\x1a\x1e.apufleet.v1.CancelJobResponse\"\x03\x90\x02\x02\x12R\n\nListEvents\x12\x1e.apufleet.v1.ListEventsRequest\x1a\x1f.apufleet.v1.ListEventsResponse\"\x03\x90\x02\x01\x12\x64\n\x10\x43reateKnownIssue\x12$.apufleet.v1.CreateKnownIssueRequest\x1a%.apufleet.v1.CreateKnownIssueResponse\"\x03\x90\x02\x02\x12\x61\n\x0fListKnownIssues\x12#.apufleet.v1.ListKnownIssuesRequest\x1a$.apufleet.v1.ListKnownIssuesResponse\"\x03\x90\x02\x01\x12_\n\x10\x44\x65leteKnownIssue\x12$.apufleet.v1.DeleteKnownIssueRequest\x1a%.apufleet.v1.DeleteKnownIssueResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,6 +43,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTHOSTSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_HOSTSELECTOR_LABELSENTRY']._loaded_options = None
   _globals['_HOSTSELECTOR_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_CREATEKNOWNISSUEREQUEST_STACKENTRY']._loaded_options = None
+  _globals['_CREATEKNOWNISSUEREQUEST_STACKENTRY']._serialized_options = b'8\001'
   _globals['_FLEETSERVICE'].methods_by_name['ListHosts']._loaded_options = None
   _globals['_FLEETSERVICE'].methods_by_name['ListHosts']._serialized_options = b'\220\002\001'
   _globals['_FLEETSERVICE'].methods_by_name['GetHost']._loaded_options = None
@@ -58,48 +61,66 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FLEETSERVICE'].methods_by_name['CancelJob']._serialized_options = b'\220\002\002'
   _globals['_FLEETSERVICE'].methods_by_name['ListEvents']._loaded_options = None
   _globals['_FLEETSERVICE'].methods_by_name['ListEvents']._serialized_options = b'\220\002\001'
-  _globals['_LISTHOSTSREQUEST']._serialized_start=229
-  _globals['_LISTHOSTSREQUEST']._serialized_end=392
-  _globals['_LISTHOSTSREQUEST_LABELSENTRY']._serialized_start=347
-  _globals['_LISTHOSTSREQUEST_LABELSENTRY']._serialized_end=392
-  _globals['_LISTHOSTSRESPONSE']._serialized_start=394
-  _globals['_LISTHOSTSRESPONSE']._serialized_end=472
-  _globals['_GETHOSTREQUEST']._serialized_start=474
-  _globals['_GETHOSTREQUEST']._serialized_end=504
-  _globals['_GETHOSTRESPONSE']._serialized_start=506
-  _globals['_GETHOSTRESPONSE']._serialized_end=556
-  _globals['_LISTCHECKSREQUEST']._serialized_start=558
-  _globals['_LISTCHECKSREQUEST']._serialized_end=591
-  _globals['_LISTCHECKSRESPONSE']._serialized_start=593
-  _globals['_LISTCHECKSRESPONSE']._serialized_end=656
-  _globals['_HOSTSELECTOR']._serialized_start=659
-  _globals['_HOSTSELECTOR']._serialized_end=803
-  _globals['_HOSTSELECTOR_LABELSENTRY']._serialized_start=347
-  _globals['_HOSTSELECTOR_LABELSENTRY']._serialized_end=392
-  _globals['_SUBMITJOBSREQUEST']._serialized_start=806
-  _globals['_SUBMITJOBSREQUEST']._serialized_end=981
-  _globals['_SUBMITJOBSRESPONSE']._serialized_start=983
-  _globals['_SUBMITJOBSRESPONSE']._serialized_end=1035
-  _globals['_GETJOBREQUEST']._serialized_start=1037
-  _globals['_GETJOBREQUEST']._serialized_end=1064
-  _globals['_GETJOBRESPONSE']._serialized_start=1066
-  _globals['_GETJOBRESPONSE']._serialized_end=1113
-  _globals['_LISTJOBSREQUEST']._serialized_start=1116
-  _globals['_LISTJOBSREQUEST']._serialized_end=1265
-  _globals['_LISTJOBSRESPONSE']._serialized_start=1267
-  _globals['_LISTJOBSRESPONSE']._serialized_end=1342
-  _globals['_WATCHJOBSREQUEST']._serialized_start=1344
-  _globals['_WATCHJOBSREQUEST']._serialized_end=1375
-  _globals['_WATCHJOBSRESPONSE']._serialized_start=1377
-  _globals['_WATCHJOBSRESPONSE']._serialized_end=1427
-  _globals['_CANCELJOBREQUEST']._serialized_start=1429
-  _globals['_CANCELJOBREQUEST']._serialized_end=1459
-  _globals['_CANCELJOBRESPONSE']._serialized_start=1461
-  _globals['_CANCELJOBRESPONSE']._serialized_end=1511
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1514
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1644
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1646
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1733
-  _globals['_FLEETSERVICE']._serialized_start=1736
-  _globals['_FLEETSERVICE']._serialized_end=2467
+  _globals['_FLEETSERVICE'].methods_by_name['CreateKnownIssue']._loaded_options = None
+  _globals['_FLEETSERVICE'].methods_by_name['CreateKnownIssue']._serialized_options = b'\220\002\002'
+  _globals['_FLEETSERVICE'].methods_by_name['ListKnownIssues']._loaded_options = None
+  _globals['_FLEETSERVICE'].methods_by_name['ListKnownIssues']._serialized_options = b'\220\002\001'
+  _globals['_LISTHOSTSREQUEST']._serialized_start=260
+  _globals['_LISTHOSTSREQUEST']._serialized_end=423
+  _globals['_LISTHOSTSREQUEST_LABELSENTRY']._serialized_start=378
+  _globals['_LISTHOSTSREQUEST_LABELSENTRY']._serialized_end=423
+  _globals['_LISTHOSTSRESPONSE']._serialized_start=425
+  _globals['_LISTHOSTSRESPONSE']._serialized_end=503
+  _globals['_GETHOSTREQUEST']._serialized_start=505
+  _globals['_GETHOSTREQUEST']._serialized_end=535
+  _globals['_GETHOSTRESPONSE']._serialized_start=537
+  _globals['_GETHOSTRESPONSE']._serialized_end=587
+  _globals['_LISTCHECKSREQUEST']._serialized_start=589
+  _globals['_LISTCHECKSREQUEST']._serialized_end=622
+  _globals['_LISTCHECKSRESPONSE']._serialized_start=624
+  _globals['_LISTCHECKSRESPONSE']._serialized_end=687
+  _globals['_HOSTSELECTOR']._serialized_start=690
+  _globals['_HOSTSELECTOR']._serialized_end=834
+  _globals['_HOSTSELECTOR_LABELSENTRY']._serialized_start=378
+  _globals['_HOSTSELECTOR_LABELSENTRY']._serialized_end=423
+  _globals['_SUBMITJOBSREQUEST']._serialized_start=837
+  _globals['_SUBMITJOBSREQUEST']._serialized_end=1012
+  _globals['_SUBMITJOBSRESPONSE']._serialized_start=1014
+  _globals['_SUBMITJOBSRESPONSE']._serialized_end=1066
+  _globals['_GETJOBREQUEST']._serialized_start=1068
+  _globals['_GETJOBREQUEST']._serialized_end=1095
+  _globals['_GETJOBRESPONSE']._serialized_start=1097
+  _globals['_GETJOBRESPONSE']._serialized_end=1144
+  _globals['_LISTJOBSREQUEST']._serialized_start=1147
+  _globals['_LISTJOBSREQUEST']._serialized_end=1296
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1298
+  _globals['_LISTJOBSRESPONSE']._serialized_end=1373
+  _globals['_WATCHJOBSREQUEST']._serialized_start=1375
+  _globals['_WATCHJOBSREQUEST']._serialized_end=1406
+  _globals['_WATCHJOBSRESPONSE']._serialized_start=1408
+  _globals['_WATCHJOBSRESPONSE']._serialized_end=1458
+  _globals['_CANCELJOBREQUEST']._serialized_start=1460
+  _globals['_CANCELJOBREQUEST']._serialized_end=1490
+  _globals['_CANCELJOBRESPONSE']._serialized_start=1492
+  _globals['_CANCELJOBRESPONSE']._serialized_end=1542
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1545
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1675
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1677
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1764
+  _globals['_CREATEKNOWNISSUEREQUEST']._serialized_start=1767
+  _globals['_CREATEKNOWNISSUEREQUEST']._serialized_end=1980
+  _globals['_CREATEKNOWNISSUEREQUEST_STACKENTRY']._serialized_start=1936
+  _globals['_CREATEKNOWNISSUEREQUEST_STACKENTRY']._serialized_end=1980
+  _globals['_CREATEKNOWNISSUERESPONSE']._serialized_start=1982
+  _globals['_CREATEKNOWNISSUERESPONSE']._serialized_end=2054
+  _globals['_LISTKNOWNISSUESREQUEST']._serialized_start=2056
+  _globals['_LISTKNOWNISSUESREQUEST']._serialized_end=2119
+  _globals['_LISTKNOWNISSUESRESPONSE']._serialized_start=2121
+  _globals['_LISTKNOWNISSUESRESPONSE']._serialized_end=2218
+  _globals['_DELETEKNOWNISSUEREQUEST']._serialized_start=2220
+  _globals['_DELETEKNOWNISSUEREQUEST']._serialized_end=2257
+  _globals['_DELETEKNOWNISSUERESPONSE']._serialized_start=2259
+  _globals['_DELETEKNOWNISSUERESPONSE']._serialized_end=2331
+  _globals['_FLEETSERVICE']._serialized_start=2334
+  _globals['_FLEETSERVICE']._serialized_end=3363
 # @@protoc_insertion_point(module_scope)

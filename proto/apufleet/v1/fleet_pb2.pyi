@@ -7,6 +7,7 @@ from apufleet.v1 import check_pb2 as _check_pb2
 from apufleet.v1 import event_pb2 as _event_pb2
 from apufleet.v1 import host_pb2 as _host_pb2
 from apufleet.v1 import job_pb2 as _job_pb2
+from apufleet.v1 import known_issue_pb2 as _known_issue_pb2
 from apufleet.v1 import result_pb2 as _result_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
@@ -609,3 +610,195 @@ class ListEventsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListEventsResponse: _TypeAlias = ListEventsResponse  # noqa: Y015
+
+@_typing.final
+class CreateKnownIssueRequest(_message.Message):
+    """What to mark. Name the stack by exactly one of job_id, host and stack."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class StackEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    CASES_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    RUNTIME_FIELD_NUMBER: _builtins.int
+    STACK_FIELD_NUMBER: _builtins.int
+    reason: _builtins.str
+    """As in KnownIssue.reason: one line of up to 500 characters. Required."""
+    job_id: _builtins.str
+    """The whole stack on which this job last ran. A unique prefix will do."""
+    host: _builtins.str
+    """The whole stack that this host has now."""
+    runtime: _builtins.str
+    """With host: which of its runtimes. Empty means its default."""
+    @_builtins.property
+    def cases(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As in KnownIssue.cases."""
+
+    @_builtins.property
+    def stack(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """Every stack with these components. A component's name that no host has
+        ever reported is INVALID_ARGUMENT.
+        """
+
+    def __init__(
+        self,
+        *,
+        cases: _abc.Iterable[_builtins.str] | None = ...,
+        reason: _builtins.str = ...,
+        job_id: _builtins.str = ...,
+        host: _builtins.str = ...,
+        runtime: _builtins.str = ...,
+        stack: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "host", b"host", "job_id", b"job_id", "reason", b"reason", "runtime", b"runtime", "stack", b"stack"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateKnownIssueRequest: _TypeAlias = CreateKnownIssueRequest  # noqa: Y015
+
+@_typing.final
+class CreateKnownIssueResponse(_message.Message):
+    """The stored mark."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KNOWN_ISSUE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def known_issue(self) -> _known_issue_pb2.KnownIssue:
+        """With its id."""
+
+    def __init__(
+        self,
+        *,
+        known_issue: _known_issue_pb2.KnownIssue | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["known_issue", b"known_issue"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["known_issue", b"known_issue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateKnownIssueResponse: _TypeAlias = CreateKnownIssueResponse  # noqa: Y015
+
+@_typing.final
+class ListKnownIssuesRequest(_message.Message):
+    """Selects a page for ListKnownIssues."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """The most to return: 100 if 0, and never more than 1000."""
+    page_token: _builtins.str
+    """The next_page_token of the previous response."""
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListKnownIssuesRequest: _TypeAlias = ListKnownIssuesRequest  # noqa: Y015
+
+@_typing.final
+class ListKnownIssuesResponse(_message.Message):
+    """A page of known issues."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KNOWN_ISSUES_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    """Opaque. Empty on the last page."""
+    @_builtins.property
+    def known_issues(self) -> _containers.RepeatedCompositeFieldContainer[_known_issue_pb2.KnownIssue]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        known_issues: _abc.Iterable[_known_issue_pb2.KnownIssue] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["known_issues", b"known_issues", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListKnownIssuesResponse: _TypeAlias = ListKnownIssuesResponse  # noqa: Y015
+
+@_typing.final
+class DeleteKnownIssueRequest(_message.Message):
+    """Names the known issue to remove."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The id, or a unique prefix of it."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteKnownIssueRequest: _TypeAlias = DeleteKnownIssueRequest  # noqa: Y015
+
+@_typing.final
+class DeleteKnownIssueResponse(_message.Message):
+    """The removed mark."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KNOWN_ISSUE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def known_issue(self) -> _known_issue_pb2.KnownIssue:
+        """As it was."""
+
+    def __init__(
+        self,
+        *,
+        known_issue: _known_issue_pb2.KnownIssue | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["known_issue", b"known_issue"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["known_issue", b"known_issue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteKnownIssueResponse: _TypeAlias = DeleteKnownIssueResponse  # noqa: Y015

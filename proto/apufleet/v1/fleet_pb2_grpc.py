@@ -80,6 +80,21 @@ class FleetServiceStub:
                 request_serializer=apufleet_dot_v1_dot_fleet__pb2.ListEventsRequest.SerializeToString,
                 response_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListEventsResponse.FromString,
                 _registered_method=True)
+        self.CreateKnownIssue = channel.unary_unary(
+                '/apufleet.v1.FleetService/CreateKnownIssue',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.CreateKnownIssueRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.CreateKnownIssueResponse.FromString,
+                _registered_method=True)
+        self.ListKnownIssues = channel.unary_unary(
+                '/apufleet.v1.FleetService/ListKnownIssues',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.ListKnownIssuesRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListKnownIssuesResponse.FromString,
+                _registered_method=True)
+        self.DeleteKnownIssue = channel.unary_unary(
+                '/apufleet.v1.FleetService/DeleteKnownIssue',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueResponse.FromString,
+                _registered_method=True)
 
 
 class FleetServiceServicer:
@@ -155,6 +170,30 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateKnownIssue(self, request, context):
+        """Marks cases as a known issue on one stack, for attempts that start from now
+        on. Marking the same cases on the same stack again replaces the reason. For
+        example: {"cases": ["attention/flash"], "reason": "reported upstream",
+        "stack": {"torch": "2.12.0"}}
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListKnownIssues(self, request, context):
+        """Lists known issues, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteKnownIssue(self, request, context):
+        """Removes a known issue. Stored results stay as they are.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FleetServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -202,6 +241,21 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListEventsRequest.FromString,
                     response_serializer=apufleet_dot_v1_dot_fleet__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'CreateKnownIssue': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateKnownIssue,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.CreateKnownIssueRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.CreateKnownIssueResponse.SerializeToString,
+            ),
+            'ListKnownIssues': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListKnownIssues,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListKnownIssuesRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.ListKnownIssuesResponse.SerializeToString,
+            ),
+            'DeleteKnownIssue': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteKnownIssue,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -448,6 +502,87 @@ class FleetService:
             '/apufleet.v1.FleetService/ListEvents',
             apufleet_dot_v1_dot_fleet__pb2.ListEventsRequest.SerializeToString,
             apufleet_dot_v1_dot_fleet__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateKnownIssue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/CreateKnownIssue',
+            apufleet_dot_v1_dot_fleet__pb2.CreateKnownIssueRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.CreateKnownIssueResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListKnownIssues(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/ListKnownIssues',
+            apufleet_dot_v1_dot_fleet__pb2.ListKnownIssuesRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.ListKnownIssuesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteKnownIssue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/DeleteKnownIssue',
+            apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueResponse.FromString,
             options,
             channel_credentials,
             insecure,

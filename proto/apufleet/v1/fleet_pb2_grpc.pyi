@@ -61,6 +61,16 @@ class FleetServiceStub:
     """Lists GPU incidents from the hosts' kernel logs, newest first. An unknown
     host is NOT_FOUND and an unknown kind INVALID_ARGUMENT, with near matches.
     """
+    CreateKnownIssue: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.CreateKnownIssueRequest, _fleet_pb2.CreateKnownIssueResponse]
+    """Marks cases as a known issue on one stack, for attempts that start from now
+    on. Marking the same cases on the same stack again replaces the reason. For
+    example: {"cases": ["attention/flash"], "reason": "reported upstream",
+    "stack": {"torch": "2.12.0"}}
+    """
+    ListKnownIssues: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListKnownIssuesRequest, _fleet_pb2.ListKnownIssuesResponse]
+    """Lists known issues, oldest first."""
+    DeleteKnownIssue: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteKnownIssueRequest, _fleet_pb2.DeleteKnownIssueResponse]
+    """Removes a known issue. Stored results stay as they are."""
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
@@ -95,6 +105,16 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Lists GPU incidents from the hosts' kernel logs, newest first. An unknown
     host is NOT_FOUND and an unknown kind INVALID_ARGUMENT, with near matches.
     """
+    CreateKnownIssue: _aio.UnaryUnaryMultiCallable[_fleet_pb2.CreateKnownIssueRequest, _fleet_pb2.CreateKnownIssueResponse]  # type: ignore[assignment]
+    """Marks cases as a known issue on one stack, for attempts that start from now
+    on. Marking the same cases on the same stack again replaces the reason. For
+    example: {"cases": ["attention/flash"], "reason": "reported upstream",
+    "stack": {"torch": "2.12.0"}}
+    """
+    ListKnownIssues: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListKnownIssuesRequest, _fleet_pb2.ListKnownIssuesResponse]  # type: ignore[assignment]
+    """Lists known issues, oldest first."""
+    DeleteKnownIssue: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteKnownIssueRequest, _fleet_pb2.DeleteKnownIssueResponse]  # type: ignore[assignment]
+    """Removes a known issue. Stored results stay as they are."""
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     """The collector's API for operators and their programs."""
@@ -180,5 +200,33 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         """Lists GPU incidents from the hosts' kernel logs, newest first. An unknown
         host is NOT_FOUND and an unknown kind INVALID_ARGUMENT, with near matches.
         """
+
+    @_abc_1.abstractmethod
+    def CreateKnownIssue(
+        self,
+        request: _fleet_pb2.CreateKnownIssueRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.CreateKnownIssueResponse, _abc.Awaitable[_fleet_pb2.CreateKnownIssueResponse]]:
+        """Marks cases as a known issue on one stack, for attempts that start from now
+        on. Marking the same cases on the same stack again replaces the reason. For
+        example: {"cases": ["attention/flash"], "reason": "reported upstream",
+        "stack": {"torch": "2.12.0"}}
+        """
+
+    @_abc_1.abstractmethod
+    def ListKnownIssues(
+        self,
+        request: _fleet_pb2.ListKnownIssuesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ListKnownIssuesResponse, _abc.Awaitable[_fleet_pb2.ListKnownIssuesResponse]]:
+        """Lists known issues, oldest first."""
+
+    @_abc_1.abstractmethod
+    def DeleteKnownIssue(
+        self,
+        request: _fleet_pb2.DeleteKnownIssueRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.DeleteKnownIssueResponse, _abc.Awaitable[_fleet_pb2.DeleteKnownIssueResponse]]:
+        """Removes a known issue. Stored results stay as they are."""
 
 def add_FleetServiceServicer_to_server(servicer: FleetServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,0 +1,47 @@
+"""Which stacks a known issue covers, and what it does to a result."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from apufleet.v1.host_pb2 import Fingerprint
+from apufleet.v1.known_issue_pb2 import KnownIssue
+from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN, CaseResult
+
+# The key in CaseResult.details that holds the id of the known issue.
+DETAIL = "known_issue"
+
+
+def covers(issue: KnownIssue, stack: Fingerprint) -> bool:
+    if issue.fingerprint_digest:
+        return issue.fingerprint_digest == stack.digest
+    return bool(issue.stack) and all(
+        name in stack.components and _is_version(stack.components[name], wanted)
+        for name, wanted in issue.stack.items()
+    )
+
+
+def apply(
+    case: CaseResult,
+    issues: Iterable[KnownIssue],
+    stack: Fingerprint,
+    matches: Callable[[str, Sequence[str]], bool],
+) -> CaseResult:
+    """A copy that warns if the case's failure is known on this stack, or else the case itself.
+
+    `matches(case_id, patterns)` is the rule of --case, which lives with the checks.
+    """
+    if case.verdict != VERDICT_FAIL:
+        return case
+    for issue in issues:
+        if issue.cases and covers(issue, stack) and matches(case.id, issue.cases):
+            known = CaseResult()
+            known.CopyFrom(case)
+            known.verdict = VERDICT_WARN
+            known.message = f"known issue ({issue.reason}): {case.message}".removesuffix(": ")
+            known.details[DETAIL] = issue.id
+            return known
+    return case
+
+
+def _is_version(found: str, wanted: str) -> bool:
+    # PEP 440's rule: a version without a local part stands for each build of it.
+    return wanted in (found, found.partition("+")[0])
