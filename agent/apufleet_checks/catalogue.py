@@ -102,6 +102,54 @@ CHECKS = (
         ),
     ),
     Check(
+        "memory",
+        "correctness",
+        "apufleet_checks.memory",
+        "Keeps patterns intact through allocation churn and large, pinned and mapped copies.",
+        (
+            Parameter(
+                "span",
+                "size",
+                "The most memory to fill with patterns and to churn, if the budget allows.",
+                gpu_default="4GiB",
+                cpu_default="64MiB",
+                minimum=4 << 20,
+                maximum=256 << 30,
+            ),
+            Parameter(
+                "cycles", "integer", "Rounds of allocation churn.", "300", "100", False, 1, 10**6
+            ),
+            Parameter(
+                "copies",
+                "size",
+                "The sizes of the large copies, if the budget allows.",
+                gpu_default="512MiB,2GiB",
+                cpu_default="128MiB",
+                many=True,
+                minimum=1,
+                maximum=64 << 30,
+            ),
+        ),
+    ),
+    Check(
+        "soak",
+        "correctness",
+        "apufleet_checks.soak",
+        "Repeats the same work for a given time, to find a fault that strikes once in many calls.",
+        (
+            Parameter(
+                "duration",
+                "duration",
+                "The time on each device, shared by the selected cases.",
+                gpu_default="5m",
+                cpu_default="5s",
+                minimum=0.1,
+                maximum=24 * 3600,
+            ),
+            DTYPES,
+        ),
+    ),
+    Check(
         "matmul",
         "benchmark",
         "apufleet_checks.matmul",

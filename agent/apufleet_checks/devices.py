@@ -66,6 +66,14 @@ class Device:
         if self.is_gpu:
             torch.cuda.empty_cache()
 
+    def reserved_memory(self) -> int:
+        """Bytes that torch's allocator holds, in use or cached."""
+        return torch.cuda.memory_reserved(self.place) if self.is_gpu else 0
+
+    def pinned(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A copy in host memory that a GPU can reach by itself."""
+        return tensor.pin_memory() if self.is_gpu else tensor.clone()
+
     def put(self, tensor: torch.Tensor) -> torch.Tensor:
         """Always a real copy, on the CPU device too."""
         return tensor.to(self.place, copy=True)

@@ -22,7 +22,7 @@ def cases(plan: Plan) -> Iterator[Case]:
     yield Case("floats/10", partial(_round_trips, _floats, 10 * 4), brief=True)
     yield Case("floats/1MiB", partial(_round_trips, _floats, MIB), brief=True)
     for size in plan.params["buffers"]:
-        yield Case(f"bytes/{_size_name(size)}", partial(_round_trips, random_bytes, size))
+        yield Case(f"bytes/{size_name(size)}", partial(_round_trips, random_bytes, size))
     yield Case("subclass", _subclass, brief=True)
 
 
@@ -144,7 +144,7 @@ def _checksum(tensor: torch.Tensor) -> list[int]:
     return [int(part.sum()) for part in _words(_bytes(tensor))]
 
 
-def _size_name(size: int) -> str:
+def size_name(size: int) -> str:
     for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size % (1 << shift) == 0:
             return f"{size >> shift}{unit}"

@@ -121,6 +121,7 @@ class Sitting:
             patterns=patterns,
             finished=[(case.id, case.device) for case in finished],
             stall_limit=self._stall_limit,
+            time_limit=self._timeout,
             host=host,
             **self._budget,
         )
