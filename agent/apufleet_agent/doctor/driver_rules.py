@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
 from apufleet_agent.doctor.facts import Facts, Host, Unknown, numbers
 from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Doubt, Table
+from apufleet_agent.telemetry.sensors import Quantity
 
 # These need no working GPU.
 BUS_RULES: Table[Host] = Table()
@@ -15,6 +16,8 @@ RULES: Table[Facts] = Table()
 _UNFIXED_CWSR_SIZE = 19169280
 # Stuck at 100 %, the package draws 30 to 59 W; at work, about 120 W.
 _IDLE_WATTS = 60
+# A power-limited board works at less than that. But stuck, it moves about 1 GB/s, and at work 50.
+_IDLE_TRAFFIC = 5e9
 # More than a desktop holds, so probably a model.
 _MODEL_BYTES = 4 << 30
 
@@ -125,9 +128,18 @@ def _stuck_at_full_load(facts: Facts) -> tuple[str, int]:
         raise Unknown("the GPU's load or power cannot be read")
     if sensors.busy < 0.99 or sensors.socket_power >= _IDLE_WATTS:
         return "", 0
+    traffic = sensors.parts(Quantity.DRAM_TRAFFIC)
+    # A count at its ceiling reads as absent.
+    if traffic and (len(traffic) < 2 or sum(traffic.values()) >= _IDLE_TRAFFIC):
+        return "", 0
     if not (clients := facts.host.sample.clients):
         raise Unknown("the GPU's clients cannot be listed")
-    count = sum(process.uses_kfd for process in clients.processes)
+    elsewhere = {
+        process.pid
+        for process in clients.processes
+        if process.memory and all(pci != facts.gpu.pci for pci, _ in process.memory)
+    }
+    count = sum(each.uses_kfd and each.pid not in elsewhere for each in clients.processes)
     if clients.hidden and not count:
         raise Unknown("permissions hide other users' processes")
     return f"the GPU reads {sensors.busy:.0%} busy at only {sensors.socket_power:.0f} W", count
@@ -136,7 +148,7 @@ def _stuck_at_full_load(facts: Facts) -> tuple[str, int]:
 @RULES.rule(
     "busy-while-idle",
     VERDICT_WARN,
-    when=f"gfx1151 reads fully busy under {_IDLE_WATTS} W, with two or more ROCm processes",
+    when=f"gfx1151 is fully busy under {_IDLE_WATTS} W and 5 GB/s, with two or more ROCm processes",
     fix="If they are idle, stop all but one, or try GPU_MAX_HW_QUEUES=1. Judge load by power.",
     source=ROCM + "6639",
 )
@@ -148,7 +160,7 @@ def _busy_while_idle(facts: Facts) -> str | None:
 @RULES.rule(
     "stalled-queue",
     VERDICT_WARN,
-    when=f"gfx1151 reads fully busy under {_IDLE_WATTS} W, with one ROCm process",
+    when=f"gfx1151 is fully busy under {_IDLE_WATTS} W and 5 GB/s, with one ROCm process",
     fix="Unless a power limit explains it, see whether the process makes progress, and restart it "
     "if not. The kernel logs nothing for this hang.",
     source=ROCM + "6437",

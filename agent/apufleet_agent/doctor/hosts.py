@@ -7,13 +7,13 @@ import threading
 from pathlib import Path
 
 from apufleet_agent.doctor.facts import Host
-from apufleet_agent.telemetry.files import list_dir, read_bytes, read_text
+from apufleet_agent.telemetry.files import exists, list_dir, read_bytes, read_text
 from apufleet_agent.telemetry.gpus import Gpu, display_devices
 from apufleet_agent.telemetry.sampler import Sampler
 
 _PARAMETERS = ("amdgpu.cwsr_enable", "amdgpu.lockup_timeout")
 # Only these are kept, since an environment holds secrets.
-_CLIENT_VARIABLES = re.compile(
+CLIENT_VARIABLES = re.compile(
     rb"(?:^|\0)(GGML_CUDA_ENABLE_UNIFIED_MEMORY|HSA_OVERRIDE_GFX_VERSION)=([^\0]{0,80})"
 )
 _ENVIRONMENT_BYTES = 1 << 17
@@ -37,7 +37,7 @@ def read_host(sampler: Sampler) -> Host:
         render_nodes={gpu.pci: node for gpu in sample.gpus if (node := _render_node(gpu))},
         has_device_nodes=root == Path("/") or _has_device_nodes(root),
         client_variables=_client_variables(root, pids),
-        amdvlk=next((f"/{path}" for path in _AMDVLK if os.path.exists(root / path)), ""),
+        amdvlk=next((f"/{path}" for path in _AMDVLK if exists(root / path)), ""),
     )
 
 
@@ -74,7 +74,7 @@ def _client_variables(root: Path, pids: list[int]) -> dict[int, dict[str, str] |
             if (data := read_bytes(root / f"proc/{pid}/environ", _ENVIRONMENT_BYTES)) is not None:
                 found[pid] = {
                     name.decode(): value.decode(errors="replace")
-                    for name, value in _CLIENT_VARIABLES.findall(data)
+                    for name, value in CLIENT_VARIABLES.findall(data)
                 }
 
     reader = threading.Thread(target=read, name="read environments", daemon=True)

@@ -135,7 +135,10 @@ def _ownerless_gtt(facts: Facts) -> str | None:
     if memory.gtt_used - owned <= _OWNERLESS:
         return None
     if clients.hidden:
-        raise Unknown("permissions hide other users' processes")
+        raise Unknown(
+            f"{format_size(memory.gtt_used)} of GTT is in use and the processes in sight hold "
+            f"{format_size(owned)}, but permissions hide other users' processes; look again as root"
+        )
     if any(process.uses_kfd and not any(process.memory.values()) for process in clients.processes):
         raise Unknown("a ROCm process does not show how much memory it holds")
     return (

@@ -11,8 +11,10 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from apufleet_agent.telemetry.files import read_bytes
+from apufleet_agent.telemetry.files import read_bytes, read_int
 
+# A file in a capture's /proc, with the number of processes that were hidden when it was taken.
+HIDDEN_IN_CAPTURE = "apufleet-hidden"
 # The processes are listed no more often than this, nor so often that it takes more than this share
 # of a core, however many there are and however often the host is sampled.
 _LEAST_INTERVAL = 1.0
@@ -34,13 +36,13 @@ class DescriptorIndex:
         self._denied: set[int] = set()
         self._pending: dict[int, int] = {}
         self._list_at = 0.0
-        self._proc_hides_others = False
+        self._unlisted = 0
 
     @property
     def hidden(self) -> int:
         """Processes whose descriptors are unknown, by permissions or for want of time so far."""
         unwalked = sum(pid not in self._seen for pid in self._pending)
-        return len(self._denied) + unwalked + self._proc_hides_others
+        return len(self._denied) + unwalked + self._unlisted
 
     def update(self, suspects: Collection[int] = ()) -> bool:
         """`suspects` are looked at even between listings. Returns whether /proc can be read."""
@@ -66,7 +68,9 @@ class DescriptorIndex:
             return False
         pids = {int(name) for name in names if name.isascii() and name.isdigit()}
         # With hidepid, other users' processes are not even listed.
-        self._proc_hides_others = "self" in names and 1 not in pids
+        self._unlisted = int("self" in names and 1 not in pids)
+        if HIDDEN_IN_CAPTURE in names:
+            self._unlisted = max(read_int(f"{self._proc}/{HIDDEN_IN_CAPTURE}") or 1, 1)
         for pid in self._seen.keys() - pids:
             del self._seen[pid]
             self.descriptors.pop(pid, None)

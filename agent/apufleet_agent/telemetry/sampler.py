@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from apufleet_agent.telemetry.clients import ClientReader, Clients
+from apufleet_agent.telemetry.files import read_text
 from apufleet_agent.telemetry.gpu_metrics import Table, read_gpu_metrics
 from apufleet_agent.telemetry.gpus import Gpu, GpuFinder
 from apufleet_agent.telemetry.hwmon import read_hwmon
@@ -63,9 +64,16 @@ class Sample:
 class _GpuSources:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
-        self.table = Source(lambda: read_gpu_metrics(self.gpu))
-        self.hwmon = Source(lambda: read_hwmon(self.gpu))
+        self.table = Source(lambda: None if self._sleeps() else read_gpu_metrics(self.gpu))
+        self.hwmon = Source(lambda: None if self._sleeps() else read_hwmon(self.gpu))
+        self.asleep = False
         self.memory = Source(lambda: read_mem_info(self.gpu))
+
+    def _sleeps(self) -> bool:
+        """An idle discrete card powers down. Its sensors then fail, or on Linux 6.12 wake it."""
+        status = f"{self.gpu.directory}/power/runtime_status"
+        self.asleep = not self.gpu.integrated and read_text(status) == "suspended"
+        return self.asleep
 
     def sensors(self, platform: Platform | None) -> Sensors:
         hwmon = plain.readings if (plain := self.hwmon.value) else {}
@@ -127,9 +135,10 @@ class Sampler:
         events = self._kmsg.value
         up = {"amdgpu": bool(self._finder.value), "meminfo": bool(host_memory)}
         if each:
+            awake = {pci for pci, at in each.items() if not at.asleep}
             up |= {
-                "gpu_metrics": sum(bool(table.readings) for table in tables.values()) == len(each),
-                "hwmon": len(hwmons) == len(each),
+                "gpu_metrics": all(pci in tables and tables[pci].readings for pci in awake),
+                "hwmon": awake <= hwmons.keys(),
                 "gpu_memory": len(memory) == len(each),
                 "platform": platform is not None,
                 "clients": clients is not None,
@@ -159,6 +168,14 @@ class Sampler:
             for name, up in sample.up.items()
             if not up
         }
+        of_gpus = {
+            "gpu_metrics": sample.tables,
+            "hwmon": sample.performance_levels,
+            "gpu_memory": sample.memory,
+        }
+        for name in found.keys() & of_gpus.keys() if len(sample.gpus) > 1 else ():
+            lacking = [gpu.pci for gpu in sample.gpus if gpu.pci not in of_gpus[name]]
+            found[name] += f" for {', '.join(lacking)}" if lacking else ""
         if not sample.gpus:
             found["amdgpu"] = "no amdgpu device is present, so there are no GPU metrics"
         if "kmsg" in found and self.kernel_log.problem:

@@ -69,10 +69,14 @@ class Input:
     grad: bool = True
     # For one that stays in a type of its own, such as fp32 statistics beside half activations.
     dtype: torch.dtype | None = None
+    # A further factor in fp32 and bf16, for magnitudes that fp16 cannot hold.
+    beyond_fp16: float = 1
 
     def draw(self, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
         """Already rounded, so that the device and the reference start from the same numbers."""
         values = self.values(self.shape, generator)
+        if self.beyond_fp16 != 1 and dtype != torch.float16:
+            values = values.double() * self.beyond_fp16
         return values.to(self.dtype or dtype) if values.is_floating_point() else values
 
     def __str__(self) -> str:

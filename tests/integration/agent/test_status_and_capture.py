@@ -4,8 +4,12 @@ import tarfile
 
 import pytest
 
+from apufleet_agent.captures import anonymous
+from apufleet_agent.doctor import opinions
+from apufleet_agent.doctor.hosts import read_host
 from apufleet_agent.fingerprints import host_components
 from apufleet_agent.simulation import GIB, SimulatedHost
+from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.fleet import run
 from tests.support.programs import BIN
 from tests.support.scrapes import scrape
@@ -101,6 +105,34 @@ def test_a_capture_names_nobody(host, tmp_path):
     assert "amdgpu.cwsr_enable=0" in (replay / "proc/cmdline").read_text()
     with tarfile.open(tmp_path / "report.tar.gz") as tar:
         assert {(member.uname, member.uid) for member in tar} == {("", 0)}
+
+
+def test_this_very_host_can_be_captured(tmp_path):
+    assert run("apufleet-agent", "capture", tmp_path / "here.tar.gz").returncode == 0
+    with tarfile.open(tmp_path / "here.tar.gz") as tar:
+        assert "apufleet-capture/proc/meminfo" in tar.getnames()
+
+
+def test_a_replay_shows_the_doctor_what_the_host_did(host, tmp_path):
+    host.write("etc/vulkan/icd.d/amd_icd64.json", "{}")
+    host.write("proc/100/environ", b"HF_TOKEN=5ec2e7\0HSA_OVERRIDE_GFX_VERSION=11.0.0\0")
+    # As with hidepid: the reader's own entry is there, and pid 1 is not.
+    (host.root / "proc/self").symlink_to("100")
+    host.gpu.set_memory(vram=0, gtt=60 * GIB)
+    replay = captured(host, tmp_path)
+    live, replayed = (opinions.on_host(read_host(Sampler(root))) for root in (host.root, replay))
+    assert {finding.id for finding in live.findings} == {"amdvlk", "client-override"}
+    assert "ownerless-gtt" in live.unknown
+    assert (replayed.findings, replayed.unknown) == (live.findings, live.unknown)
+    assert b"5ec2e7" not in (replay / "proc/100/environ").read_bytes()
+
+
+def test_names_are_found_cut_short_and_in_other_lines():
+    kmsg = b"3,1,1,-;amdgpu: stats for proc alice-x(12) task alice2(12)\n"
+    kmsg += b"3,2,2,-;amdgpu: Process x pid 1 thread christophe:cs0 pid 2\n"
+    found = {"dev/kmsg": kmsg, "proc/1/comm": b"train-christoph\n"}
+    everything = b"".join(anonymous(found, ["alice", "christopher"]).values())
+    assert (everything.count(b"redacted"), b"alice" in everything) == (4, False)
 
 
 def test_a_capture_does_not_overwrite_a_file(host, tmp_path):

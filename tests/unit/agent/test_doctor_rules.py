@@ -31,7 +31,7 @@ UNBOUND = {
 
 def host_with(
     root, carve_out=GIB // 2, kernel=None, mes=None, node=None, files=None, limit=None, gtt=None,
-    used=None, watts=None, clients=(), hidden=0, gpu=True,
+    used=None, watts=None, traffic=600, clients=(), hidden=0, gpu=True,
 ):  # fmt: skip
     """Sizes are in GiB, and each client is (GiB of GTT, whether it uses KFD)."""
     built = SimulatedHost(root, carve_out)
@@ -48,7 +48,7 @@ def host_with(
     if used:
         built.gpu.set_memory(vram=500 << 20, gtt=used * GIB)
     if watts:
-        built.gpu.set_load(busy=100, celsius=60, watts=watts, megahertz=2900)
+        built.gpu.set_load(busy=100, celsius=60, watts=watts, megahertz=2900, dram_reads=traffic)
     for pid, (size, kfd) in enumerate(clients, 100):
         built.add_process(pid, "llama-server", gtt=size * GIB, kfd=kfd)
         built.write(f"proc/{pid}/environ", b"TOKEN=hunter2\0")
@@ -103,6 +103,7 @@ HOSTS = [
     case("wave-save-off:warn", files=CWSR_OFF),
     case("busy-while-idle:warn", watts=33, clients=[(1, True), (1, True)]),
     case("stalled-queue:warn", watts=42, clients=[(1, True)]),
+    case("", watts=54, traffic=47_000, clients=[(1, True)]),
     case("", watts=120, clients=[(1, True), (1, True)]),
     case(
         "managed-memory:warn",
