@@ -59,3 +59,4 @@ def _runnable(client: "Client") -> list[str]:
 check_names = _from_collector(_runnable)
 host_names = _from_collector(lambda client: (host.name for host in client.hosts()))
 job_ids = _from_collector(lambda client: (job.id for job in client.jobs(limit=_RECENT_JOBS)))
+known_issue_ids = _from_collector(lambda client: (issue.id for issue in client.known_issues()))

@@ -7,7 +7,6 @@ import click
 
 from apufleet.options import DURATION, Command
 from apufleet.printing import json_form, words
-from apufleet.printing.jobs import culprit
 from apufleet.printing.terminal import Cell, print_line, print_table, print_text
 from apufleet.v1.event_pb2 import KernelEvent
 from apufleet_cli.completion import host_names
@@ -57,4 +56,5 @@ def events(
 
 
 def _row(event: KernelEvent) -> list[Cell]:
-    return [words.age(event.time), event.host, event.pci, event.kind, culprit(event), event.message]
+    culprit = words.culprit(event)
+    return [words.age(event.time), event.host, event.pci, event.kind, culprit, event.message]

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import click
 
 from apufleet.errors import Exit, InvalidInput
+from apufleet.format_options import format_options, refuse_report
 from apufleet.options import Command
 from apufleet.printing import json_form, words
-from apufleet.printing.jobs import print_job
+from apufleet.printing.reports import print_report
 from apufleet.printing.terminal import Cell, print_line, print_table, print_text
 from apufleet.v1.job_pb2 import JOB_STATE_RUNNING, Job
 from apufleet.verdicts import FINAL_STATES
@@ -73,35 +74,32 @@ def jobs(
 @click.command(cls=Command)
 @click.argument("job_id", metavar="ID", shell_complete=job_ids)
 @verbose_option
-@json_option
+@format_options
 @with_client
-def show(client: "Client", job_id: str, verbose: bool, as_json: bool) -> None:
+def show(client: "Client", job_id: str, verbose: bool, form: str | None) -> None:
     """Show a job and its results. The start of its id is enough."""
-    job = client.job(job_id)
-    if as_json:
-        click.echo(json_form.dumps(job))
-    else:
-        print_job(job, verbose=verbose)
+    print_report(client.job(job_id), form, verbose=verbose)
 
 
 @click.command(cls=Command)
 @click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=job_ids)
 @verbose_option
-@json_option
+@format_options
 @with_client
-def watch(client: "Client", ids: Sequence[str], verbose: bool, as_json: bool) -> None:
+def watch(client: "Client", ids: Sequence[str], verbose: bool, form: str | None) -> None:
     """Follow jobs to their end, and exit by their verdict.
 
     With no ID, print a line for each change to any job, until interrupted.
     """
     if ids:
-        wait_and_exit(client, list(ids), as_json=as_json, verbose=verbose)
+        wait_and_exit(client, list(ids), form=form, verbose=verbose)
+    refuse_report(form, "name the jobs to wait for")
     client.checks()  # Fails here, before the announcement, if the collector is out of reach.
     print_line("Watching every job. Ctrl-C stops.", err=True)
     said: dict[str, tuple[Cell, str]] = {}
     for job in client.watch():
         news = (words.standing(job), words.activity(job))
-        if as_json:
+        if form == "json":
             click.echo(json_form.dumps(job, indent=None))
         elif said.get(job.id) != news:
             print_line(f"{time.strftime('%T')}  {job.id}  {job.host}  ", news[0], f"  {news[1]}")

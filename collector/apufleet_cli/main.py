@@ -9,13 +9,26 @@ from apufleet_cli.demo.command import demo
 from apufleet_cli.events import events
 from apufleet_cli.hosts import hosts
 from apufleet_cli.jobs import cancel, jobs, show, watch
+from apufleet_cli.known_issues import known_issues
 from apufleet_cli.submit import submit
 
 
 @click.group(
     "apufleet",
     cls=Program,
-    commands=[hosts, checks, submit, jobs, show, watch, cancel, events, demo, completion],
+    commands=[
+        hosts,
+        checks,
+        submit,
+        jobs,
+        show,
+        watch,
+        cancel,
+        events,
+        known_issues,
+        demo,
+        completion,
+    ],
     epilog="Exit status: 0 pass or warn, 1 fail, 2 wrong usage, 3 could not test or connect.",
 )
 def main() -> None:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from apufleet.errors import Unavailable
-from apufleet.printing import json_form, words
+from apufleet.printing import words
 from apufleet.printing.cases import print_in_full
 from apufleet.printing.jobs import print_job
 from apufleet.printing.progress import ProgressView
+from apufleet.printing.reports import print_report
 from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL
@@ -29,7 +30,7 @@ verbose_option = click.option(
 )
 
 
-def wait_and_exit(client: "Client", ids: list[str], *, as_json: bool, verbose: bool) -> NoReturn:
+def wait_and_exit(client: "Client", ids: list[str], *, form: str | None, verbose: bool) -> NoReturn:
     """Show progress until the jobs end, print their results, and exit by their verdicts."""
     try:
         with ProgressView() as view:
@@ -38,10 +39,10 @@ def wait_and_exit(client: "Client", ids: list[str], *, as_json: bool, verbose: b
         _say_jobs_go_on(ids)
         raise
     jobs = list({job.id: job for job in jobs}.values())
-    if as_json:
-        click.echo(json_form.dumps(jobs))
-    else:
+    if form in (None, "table"):
         print_results(jobs, verbose=verbose)
+    else:
+        print_report(jobs, form, verbose=verbose)
     sys.exit(exit_status(job.verdict for job in jobs))
 
 
@@ -65,7 +66,7 @@ def print_failures(jobs: Sequence[Job]) -> None:
         cases = [case for verdict in bad for case in job.cases if case.verdict == verdict]
         print_line(Styled(f"Job {job.id} on {job.host}", "bold"), f": {words.tally(job.tally)}")
         for case in cases[:_FAILURES_SHOWN]:
-            print_in_full(case)
+            print_in_full(case, words.fingerprint(job))
         print_line()
         if len(cases) > _FAILURES_SHOWN:
             print_text(f"For {len(cases) - _FAILURES_SHOWN} more: apufleet show {job.id}")

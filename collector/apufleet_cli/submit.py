@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 import click
 
 from apufleet.errors import InvalidInput
+from apufleet.format_options import format_options, refuse_report
 from apufleet.job_options import job_options
 from apufleet.options import DURATION, PAIR, Command, as_mapping
 from apufleet.printing import json_form, words
 from apufleet.printing.terminal import print_line, print_table
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet_cli.completion import check_names, host_names
-from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.connection import with_client
 from apufleet_cli.results import verbose_option, wait_and_exit
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 @click.option("--request-id", metavar="TEXT", help="A repeat with this id queues nothing new.")
 @job_options
 @verbose_option
-@json_option
+@format_options
 @with_client
 def submit(
     client: "Client",
@@ -45,7 +46,7 @@ def submit(
     wait: bool,
     request_id: str | None,
     verbose: bool,
-    as_json: bool,
+    form: str | None,
 ) -> None:
     """Queue checks or suites, as one job on each chosen host.
 
@@ -55,6 +56,8 @@ def submit(
     """
     if sum(map(bool, (host, label, everywhere))) != 1:
         raise InvalidInput("choose the hosts with exactly one of --host, --label and --all")
+    if not wait:
+        refuse_report(form, "add --wait")
     jobs = client.submit(
         spec,
         hosts=[name.strip() for names in host for name in names.split(",")],
@@ -67,8 +70,8 @@ def submit(
     if wait:
         queued = f"job {jobs[0].id}" if len(jobs) == 1 else words.counted(len(jobs), "job")
         print_line(f"Submitted {queued}.", err=True)
-        wait_and_exit(client, [job.id for job in jobs], as_json=as_json, verbose=verbose)
-    if as_json:
+        wait_and_exit(client, [job.id for job in jobs], form=form, verbose=verbose)
+    if form == "json":
         click.echo(json_form.dumps(jobs))
     else:
         rows = [[job.id, job.host, words.state(job), job.reason] for job in jobs]

@@ -15,7 +15,7 @@ from apufleet_collector.link import Link
 from apufleet_collector.news import News
 from apufleet_collector.screening import check_request
 from apufleet_collector.status_codes import Context, reported
-from apufleet_collector.store import events, hosts, jobs, settling, submissions
+from apufleet_collector.store import events, hosts, jobs, known_issues, settling, submissions
 from apufleet_collector.store.database import Database
 
 # A watch rests this many times as long as its last look took, so that one of thousands of
@@ -114,3 +114,26 @@ class FleetService(FleetServiceServicer):
         async with reported(context):
             check_request(request)
             return await self._database.read(events.page, request)
+
+    async def CreateKnownIssue(
+        self, request: api.CreateKnownIssueRequest, context: Context
+    ) -> api.CreateKnownIssueResponse:
+        async with reported(context):
+            check_request(request)
+            issue = await self._database.write(known_issues.create, request, datetime.now(UTC))
+            return api.CreateKnownIssueResponse(known_issue=issue)
+
+    async def ListKnownIssues(
+        self, request: api.ListKnownIssuesRequest, context: Context
+    ) -> api.ListKnownIssuesResponse:
+        async with reported(context):
+            check_request(request)
+            return await self._database.read(known_issues.page, request)
+
+    async def DeleteKnownIssue(
+        self, request: api.DeleteKnownIssueRequest, context: Context
+    ) -> api.DeleteKnownIssueResponse:
+        async with reported(context):
+            check_request(request)
+            issue = await self._database.write(known_issues.remove, request.id)
+            return api.DeleteKnownIssueResponse(known_issue=issue)

@@ -22,6 +22,7 @@ from apufleet.v1.event_pb2 import KernelEvent
 from apufleet.v1.fleet_pb2_grpc import FleetServiceStub
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.job_pb2 import Job, JobSpec, JobState
+from apufleet.v1.known_issue_pb2 import KnownIssue
 from apufleet.v1.result_pb2 import Verdict
 from apufleet.verdicts import FINAL_STATES
 
@@ -171,6 +172,37 @@ class Client:
         pages = self._pages(self._stub.ListEvents, request)
         return itertools.islice((event for page in pages for event in page.events), limit)
 
+    def add_known_issue(
+        self,
+        cases: Names,
+        reason: str,
+        *,
+        job: str | Job = "",
+        host: str = "",
+        runtime: str = "",
+        stack: Mapping[str, str] | None = None,
+    ) -> KnownIssue:
+        """Let failures of these cases warn on the stack that `job`, `host` or `stack` names."""
+        request = api.CreateKnownIssueRequest(
+            cases=listed(cases),
+            reason=reason,
+            job_id=_id(job),
+            host=host,
+            runtime=runtime,
+            stack=stack,
+        )
+        return self._call(self._stub.CreateKnownIssue, request).known_issue
+
+    def known_issues(self) -> Iterator[KnownIssue]:
+        """Oldest first."""
+        request = api.ListKnownIssuesRequest(page_size=_PAGE)
+        for page in self._pages(self._stub.ListKnownIssues, request):
+            yield from page.known_issues
+
+    def remove_known_issue(self, issue: str | KnownIssue) -> KnownIssue:
+        request = api.DeleteKnownIssueRequest(id=issue if isinstance(issue, str) else issue.id)
+        return self._call(self._stub.DeleteKnownIssue, request).known_issue
+
     def cancel(self, job: str | Job) -> Job:
         return self._call(self._stub.CancelJob, api.CancelJobRequest(id=_id(job))).job
 
@@ -281,7 +313,7 @@ class Client:
             request.page_token = page.next_page_token
 
     def _call(self, method: Callable[..., T], request: object, retry: float = _RETRY_SECONDS) -> T:
-        """Every request is safe to repeat: it reads, cancels or carries a request_id."""
+        """Every request is safe to repeat: a second one changes nothing more."""
         give_up = time.monotonic() + retry
         while True:
             try:

@@ -107,6 +107,16 @@ def config_file() -> tuple[Path, dict[str, Any]] | None:
     return config
 
 
+def prevailing(*names: str) -> list[str]:
+    """Of options that exclude each other, those that are set in the way that counts most."""
+    ctx = click.get_current_context()
+    for source in ("COMMANDLINE", "ENVIRONMENT", "DEFAULT_MAP"):
+        wanted = click.core.ParameterSource[source]
+        if found := [n for n in names if ctx.params[n] and ctx.get_parameter_source(n) is wanted]:
+            return found
+    return []
+
+
 class Command(click.Command):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

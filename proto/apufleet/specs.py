@@ -44,8 +44,8 @@ def resolve(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) ->
     """A copy with runtime, devices, seed and timeout filled in, or else InvalidInput."""
     check_params(spec.params, [check for check, _ in _select(spec.checks, catalogue)])
     _check_variants(spec, catalogue)
-    _check_patterns(spec.cases)
-    runtime = _runtime(spec.runtime, runtimes)
+    check_patterns(spec.cases)
+    runtime = find_runtime(spec.runtime, runtimes)
     resolved = JobSpec()
     resolved.CopyFrom(spec)
     resolved.runtime = runtime.name
@@ -124,7 +124,7 @@ def _select(names: Sequence[str], catalogue: Catalogue) -> list[tuple[Check, boo
     return [(check, brief[check.name]) for check in catalogue.checks if check.name in brief]
 
 
-def _runtime(name: str, runtimes: Sequence[Runtime]) -> Runtime:
+def find_runtime(name: str, runtimes: Sequence[Runtime]) -> Runtime:
     for runtime in runtimes:
         if name in ("", runtime.name):
             return runtime
@@ -153,7 +153,7 @@ def _check_variants(spec: JobSpec, catalogue: Catalogue) -> None:
         raise InvalidInput(f"variant {repeated[0]} is given twice")
 
 
-def _check_patterns(patterns: Sequence[str]) -> None:
+def check_patterns(patterns: Sequence[str]) -> None:
     if len(patterns) > MAX_PATTERNS:
         raise InvalidInput(f"a job can have at most {MAX_PATTERNS} case patterns")
     for pattern in patterns:

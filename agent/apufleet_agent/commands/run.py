@@ -8,6 +8,7 @@ from typing import TextIO
 import click
 
 from apufleet.errors import InvalidInput
+from apufleet.format_options import format_options
 from apufleet.job_options import job_options
 from apufleet.options import (
     Command,
@@ -19,17 +20,19 @@ from apufleet.verdicts import exit_status
 from apufleet_agent.commands import options
 from apufleet_agent.config import load_runtimes
 
+_FORMATS = {".md": "markdown", ".xml": "junit"}
+
 
 @click.command(cls=Command)
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @options.python
 @job_options
-@options.as_json
+@format_options
 @click.option(
     "--output",
     type=UserPath(dir_okay=False),
     metavar="FILE",
-    help="Also write the job to this file, as JSON.",
+    help="Also write the results here: in --format, or else .md, .xml (JUnit) or JSON.",
 )
 @click.option("--verbose", "-v", is_flag=True, help="Show every case and all details.")
 @options.name
@@ -38,7 +41,7 @@ from apufleet_agent.config import load_runtimes
 def run(
     spec: JobSpec,
     python: Path | None,
-    as_json: bool,
+    form: str | None,
     output: Path | None,
     verbose: bool,
     name: str,
@@ -49,13 +52,14 @@ def run(
 
     Exits with 0 for pass or warn, 1 for fail, 2 for wrong usage and 3 if it could not test.
     """
-    from apufleet.printing.jobs import print_job
-    from apufleet.printing.json_form import dumps
     from apufleet.printing.progress import ProgressView
+    from apufleet.printing.reports import print_report, render
     from apufleet_agent.local import LocalJob
 
     spec.checks[:] = spec.checks[:] or ["correctness", "benchmark"]
-    local = LocalJob(spec, name, load_runtimes(config_file(), python, None), root, state_dir)
+    local = LocalJob(
+        spec, name, load_runtimes(config_file(), python, None), root, state_dir, config_file()
+    )
     # Found out now, not after the run; an earlier result there stays until the new one is ready.
     if output:
         _open(output, "a").close()
@@ -63,15 +67,13 @@ def run(
         job = asyncio.run(local.run(view.update))
     try:
         if output:
+            text = render(job, form or _FORMATS.get(output.suffix.lower(), "json"), verbose=verbose)
             with _open(output, "w") as file:
-                print(dumps(job), file=file)
+                file.write(text)
     except OSError as error:
         raise InvalidInput(f"cannot write {output}: {error.strerror}") from None
     finally:
-        if as_json:
-            click.echo(dumps(job))
-        else:
-            print_job(job, verbose=verbose)
+        print_report(job, form, verbose=verbose)
     sys.exit(exit_status([job.verdict]))
 
 

@@ -17,7 +17,7 @@ from apufleet.v1.agent_pb2 import (
     OfferReply,
 )
 from apufleet.v1.job_pb2 import JobSpec
-from apufleet_collector.store import documents, interning, presence, results, settling
+from apufleet_collector.store import documents, interning, known_issues, presence, results, settling
 from apufleet_collector.store.presence import Seat
 from apufleet_collector.store.schema import AnyRow, attempts, fingerprints, hosts, jobs
 from apufleet_collector.store.words import OUTCOMES, UNFINISHED
@@ -74,6 +74,7 @@ def offer(db: Connection, seat: Seat, now: datetime) -> Offer | None:
         key=AttemptKey(job_id=job.public_id, number=job.offers + 1),
         spec=documents.load(job.spec, JobSpec()),
         now=job.run_now,
+        known_issues=known_issues.for_offer(db),
     )
     made.limit.FromTimedelta(limit)
     if job.offers:

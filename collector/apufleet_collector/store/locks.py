@@ -10,6 +10,7 @@ class Lock(IntEnum):
 
     MIGRATION = 0x61707566_00000001
     SUBMISSION = 0x61707566_00000002
+    KNOWN_ISSUES = 0x61707566_00000003
 
 
 def hold(db: Connection, lock: Lock) -> None:

@@ -41,3 +41,4 @@ class Pages:
 HOSTS = Pages("hosts", "name", r"[A-Za-z0-9._-]{1,253}")
 JOBS = Pages("jobs", "id", r"[0-9]{1,18}")
 EVENTS = Pages("events", "id", r"[0-9]{1,18}")
+KNOWN_ISSUES = Pages("known issues", "id", r"[0-9]{1,18}")

@@ -263,3 +263,17 @@ kernel_events = Table(
     Index(None, "host_id", "occurred_at"),
     Index(None, "kind", "occurred_at"),
 )
+
+known_issues = Table(
+    "known_issues",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _required("public_id", Name, unique=True),
+    _required("cases", Json),
+    _required("reason", Text),
+    _required("stack", Json),
+    # Empty if any stack with those components is meant.
+    _required("fingerprint_digest", Text),
+    _required("created_at", Time),
+    sqlite_autoincrement=True,
+)

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from apufleet import verdicts
-from apufleet.printing import words
-from apufleet.printing.cases import TROUBLE, print_in_full, print_tables
-from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
+from apufleet.printing import tables, words
+from apufleet.printing.cases import print_in_full, print_troubles
+from apufleet.printing.families import TROUBLE
+from apufleet.printing.sections import print_section
+from apufleet.printing.terminal import Cell, Styled, columns, print_line, print_table, print_text
 from apufleet.quantities import format_duration
 from apufleet.v1 import job_pb2
-from apufleet.v1.event_pb2 import KernelEvent
 from apufleet.v1.job_pb2 import Job
 
 _EVENTS_SHOWN = 10
@@ -25,32 +26,31 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
         _print_facts(f"fingerprint {latest.fingerprint.digest}", latest.fingerprint.components)
         for environment in latest.environments:
             _print_facts(f"worker's variables {environment.variant}", environment.variables)
-    print_tables(job.cases, verbose=verbose)
-    for case in job.cases:
-        if case.verdict in TROUBLE or (verbose and (case.details or "\n" in case.message)):
-            print_in_full(case)
+    for section in tables.of_job(job, columns(), verbose=verbose):
+        print_section(section)
+    stack = words.fingerprint(job)
+    for case in job.cases if verbose else ():
+        if case.verdict not in TROUBLE and (case.details or "\n" in case.message):
+            print_in_full(case, stack)
+    print_troubles(job.cases, stack, verbose=verbose)
     _print_kernel_events(job, verbose)
     if job.superseded_cases:
         print_line()
         earlier = words.tally(verdicts.tally(case.verdict for case in job.superseded_cases))
         print_text(f"Not counted, since the stack changed and the job started again: {earlier}")
         if verbose:
-            print_tables(job.superseded_cases, verbose=True)
+            for section in tables.of_cases(job.superseded_cases, columns(), verbose=True):
+                print_section(section)
     if job.cases:
         _print_total(job)
 
 
-def culprit(event: KernelEvent) -> str:
-    return f"{event.process} ({event.pid})" if event.pid else event.process
-
-
-def _print_header(job: Job) -> None:
-    spec, verdict = job.spec, words.verdict(job.verdict)
-    title = " ".join(filter(None, ["Job", job.id, job.host and f"on {job.host}"]))
-    print_line(Styled(title, "bold"), f": {words.state(job)}", ", " * bool(verdict.text), verdict)
+def facts(job: Job) -> dict[str, str]:
+    """What was asked for, and where. Those that do not apply are empty."""
+    spec = job.spec
     seed = f", seed {spec.seed}" if spec.HasField("seed") else ""
     waiting = job.state == job_pb2.JOB_STATE_QUEUED and job.HasField("deadline")
-    facts = {
+    return {
         "reason": job.reason,
         "now": words.activity(job) if job.progress.check and not job.HasField("ended_at") else "",
         "checks": " ".join(spec.checks),
@@ -58,11 +58,17 @@ def _print_header(job: Job) -> None:
         "params": words.pairs(spec.params),
         "cases": " ".join(spec.cases),
         "env": words.pairs(spec.env),
-        "stack": words.stack(job.attempts[-1].fingerprint.components) if job.attempts else "",
+        "stack": words.stack(words.fingerprint(job).components),
         "created": words.moment(job.created_at) if job.HasField("created_at") else "",
         "expires": words.moment(job.deadline) if waiting else "",
     }
-    print_table(([Styled(key, "dim"), text] for key, text in facts.items() if text), indent=2)
+
+
+def _print_header(job: Job) -> None:
+    verdict = words.verdict(job.verdict)
+    title = " ".join(filter(None, ["Job", job.id, job.host and f"on {job.host}"]))
+    print_line(Styled(title, "bold"), f": {words.state(job)}", ", " * bool(verdict.text), verdict)
+    print_table(([Styled(key, "dim"), text] for key, text in facts(job).items() if text), indent=2)
 
 
 def _print_attempts(job: Job) -> None:
@@ -87,7 +93,7 @@ def _print_kernel_events(job: Job, verbose: bool) -> None:
             Styled(f"[{event.seconds_since_boot:.3f}]", "dim"),
             event.pci,
             event.kind,
-            culprit(event),
+            words.culprit(event),
             event.message,
         ]
         for attempt in job.attempts
@@ -102,11 +108,13 @@ def _print_kernel_events(job: Job, verbose: bool) -> None:
         print_text(f"and {len(rows) - _EVENTS_SHOWN} more, which --verbose shows", indent=2)
 
 
-def _print_facts(title: str, facts: Mapping[str, str]) -> None:
-    if facts:
+def _print_facts(title: str, values: Mapping[str, str]) -> None:
+    if values:
         print_line()
         print_line(Styled(title.strip(), "bold"))
-        print_table(([Styled(key, "dim"), value] for key, value in sorted(facts.items())), indent=2)
+        print_table(
+            ([Styled(key, "dim"), value] for key, value in sorted(values.items())), indent=2
+        )
 
 
 def _print_total(job: Job) -> None:

@@ -2,15 +2,17 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from apufleet.printing.terminal import Styled
-from apufleet.quantities import format_duration
+from apufleet.printing.terminal import Styled, safe
+from apufleet.quantities import format_duration, format_quantity
 from apufleet.v1 import job_pb2
+from apufleet.v1.event_pb2 import KernelEvent
+from apufleet.v1.host_pb2 import Fingerprint
 from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Job, JobState
-from apufleet.v1.result_pb2 import Tally, Verdict
+from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally, Verdict
 from apufleet.verdicts import verdict_name
 
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "magenta", "skip": "dim"}
@@ -68,6 +70,37 @@ def activity(job: Job) -> str:
         return job.reason or "starting"
     step = min(progress.steps_done + 1, progress.steps)
     return f"{progress.check} on {progress.device} ({step} of {progress.steps})"
+
+
+def place(case: CaseResult) -> str:
+    """What follows a case's name, such as " on gpu:0"."""
+    device = f" on {case.device}" if case.device else ""
+    return device + (f", variant {case.variant}" if case.variant else "")
+
+
+def measured(measurements: Sequence[Measurement]) -> str:
+    return ", ".join(
+        f"{title(each.name)} {format_quantity(each.value, each.unit)}" for each in measurements
+    )
+
+
+def title(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def culprit(event: KernelEvent) -> str:
+    return f"{event.process} ({event.pid})" if event.pid else event.process
+
+
+def event(event: KernelEvent) -> str:
+    parts = [f"[{event.seconds_since_boot:.3f}]", event.pci, event.kind, culprit(event)]
+    return safe(f"{' '.join(filter(None, parts))}: {event.message}")
+
+
+def fingerprint(job: Job) -> Fingerprint:
+    """The stack of the cases that count. A lost attempt may have recorded none."""
+    stacks = (attempt.fingerprint for attempt in reversed(job.attempts))
+    return next((each for each in stacks if each.digest), Fingerprint())
 
 
 def stack(components: Mapping[str, str]) -> str:

@@ -1,4 +1,4 @@
-"""Hosts, jobs, attempts, their results, and kernel events."""
+"""Hosts, jobs, attempts, their results, kernel events and known issues."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -252,3 +252,16 @@ def upgrade() -> None:
         "kernel_events_host_id_occurred_at_ix", "kernel_events", ["host_id", "occurred_at"]
     )
     op.create_index("kernel_events_kind_occurred_at_ix", "kernel_events", ["kind", "occurred_at"])
+    op.create_table(
+        "known_issues",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("public_id", NAME, nullable=False),
+        sa.Column("cases", JSON, nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("stack", JSON, nullable=False),
+        sa.Column("fingerprint_digest", sa.Text(), nullable=False),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="known_issues_pk"),
+        sa.UniqueConstraint("public_id", name="known_issues_public_id_key"),
+        sqlite_autoincrement=True,
+    )

@@ -1,0 +1,89 @@
+"""Chooses and builds the tables of a job's results."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import accumulate
+
+from apufleet.printing import variants, words
+from apufleet.printing.families import TROUBLE, by_family, grouped
+from apufleet.printing.sections import INDENT, Section
+from apufleet.printing.support_matrix import is_cell, support_matrix
+from apufleet.printing.terminal import NARROWEST_TEXT, Cell, width
+from apufleet.quantities import format_quantity
+from apufleet.v1.job_pb2 import Job
+from apufleet.v1.result_pb2 import CaseResult
+
+# A correctness check with more cases than this is folded into a row for each family.
+_LONGEST_UNFOLDED = 25
+_HEADLINE_LENGTH = 160
+
+
+def of_job(job: Job, room: int, *, verbose: bool) -> list[Section]:
+    """`room` is the length of a line."""
+    labels = variants.labels(job)
+    if len(labels) < 2 or not job.cases:
+        return of_cases(job.cases, room, verbose=verbose)
+    sections = [variants.legend(labels)]
+    for (_, device), cases in grouped(job.cases, lambda case: (case.check, case.device)).items():
+        place = f" on {device}" if device else ""
+        sections.append(variants.side_by_side(cases, labels, place))
+        for variant, group in grouped(cases, lambda case: case.variant).items():
+            if verbose or any(map(is_cell, group)):
+                own_place = f"{place}, variant {labels.get(variant, '')}"
+                sections += _of_check(group, own_place, room, verbose)
+    return sections
+
+
+def of_cases(cases: Sequence[CaseResult], room: int, *, verbose: bool) -> list[Section]:
+    groups = grouped(cases, lambda case: (case.check, case.device, case.variant))
+    return [
+        section
+        for group in groups.values()
+        for section in _of_check(group, words.place(group[0]), room, verbose)
+    ]
+
+
+def _of_check(cases: list[CaseResult], place: str, room: int, verbose: bool) -> list[Section]:
+    if any(map(is_cell, cases)):
+        every_case = [_each_case(cases, place, room)] if verbose else []
+        return [*support_matrix(cases, place), *every_case]
+    is_benchmark = any(each.unit.endswith("/s") for case in cases for each in case.measurements)
+    if verbose or is_benchmark or len(cases) <= _LONGEST_UNFOLDED:
+        return [_each_case(cases, place, room)]
+    return by_family(cases, place)
+
+
+def _each_case(cases: list[CaseResult], place: str, room: int) -> Section:
+    names = _measurement_columns(cases, room)
+    header = ["", "case", *map(words.title, names), ""] if names else []
+    rows = [_row(case, names) for case in cases]
+    return Section(cases[0].check, place, header, rows, right=range(2, 2 + len(names)))
+
+
+def _measurement_columns(cases: list[CaseResult], room: int) -> list[str]:
+    """The measurements that most cases share, as many as fit. The others go in the last cell."""
+    count = Counter(each.name for case in cases for each in case.measurements)
+    measured = sum(1 for case in cases if case.measurements)
+    shared = [name for name, times in count.items() if times > 1 and 2 * times > measured]
+    room -= INDENT + len("error  ") + max((width(case.id) for case in cases), default=0)
+    widths = [
+        2 + max(width(words.title(name)), *(width(_value(case, name)) for case in cases))
+        for name in shared
+    ]
+    if len(shared) < len(count) or sum(widths) > room or any(case.message for case in cases):
+        room -= 2 + NARROWEST_TEXT
+    return [name for name, end in zip(shared, accumulate(widths), strict=True) if end <= room]
+
+
+def _row(case: CaseResult, names: list[str]) -> list[Cell]:
+    headline = case.message.partition("\n")[0]
+    if case.verdict in TROUBLE and len(headline) > _HEADLINE_LENGTH:
+        headline = headline[:_HEADLINE_LENGTH] + "..."
+    others = words.measured([each for each in case.measurements if each.name not in names])
+    note = "; ".join(filter(None, [headline, others]))
+    return [words.verdict(case.verdict), case.id, *(_value(case, name) for name in names), note]
+
+
+def _value(case: CaseResult, name: str) -> str:
+    found = (each for each in case.measurements if each.name == name)
+    return next((format_quantity(each.value, each.unit) for each in found), "")
