@@ -10,17 +10,18 @@ MODULES = {check.name: check.module for check in catalogue.CHECKS}
 
 def describe() -> Catalogue:
     return Catalogue(
-        checks=[
-            Check(
-                name=check.name,
-                kind=CheckKind.Value(f"CHECK_KIND_{check.kind.upper()}"),
-                summary=check.summary,
-                parameters=[_parameter(parameter) for parameter in check.parameters],
-            )
-            for check in catalogue.CHECKS
-        ],
+        checks=map(describe_check, catalogue.CHECKS),
         suites=[Suite(**asdict(suite)) for suite in catalogue.SUITES],
         variables=[Variable(**variable._asdict()) for variable in variables.SETTABLE],
+    )
+
+
+def describe_check(check: catalogue.Check) -> Check:
+    return Check(
+        name=check.name,
+        kind=CheckKind.Value(f"CHECK_KIND_{check.kind.upper()}"),
+        summary=check.summary,
+        parameters=[_parameter(parameter) for parameter in check.parameters],
     )
 
 

@@ -20,6 +20,7 @@ from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet_agent import exporter, standing
 from apufleet_agent.config import RuntimeConfig
 from apufleet_agent.events import EventQueue
+from apufleet_agent.installation import Installation
 from apufleet_agent.jobs.desk import Desk, outcome_name
 from apufleet_agent.jobs.launchers import CannotStart
 from apufleet_agent.jobs.runtimes import Runtime
@@ -51,6 +52,7 @@ class Settings:
     state_dir: Path
     root: Path
     runtimes: Mapping[str, RuntimeConfig]
+    installation: Installation
 
 
 async def serve(settings: Settings) -> None:
@@ -95,7 +97,9 @@ class _Member:
         }
         boot_id = read_text(root / "proc/sys/kernel/random/boot_id")
         spool = Spool(state / "spool", boot_id)
-        self._desk = Desk(self._runtimes, sampler, spool, self._attempt_ended)
+        self._desk = Desk(
+            self._runtimes, sampler, spool, self._attempt_ended, settings.installation
+        )
         self._events = EventQueue(sampler.kernel_log, state / "events.json", boot_id)
         self._sampler = sampler
         self._gpus = sampler.sample().gpus
@@ -123,7 +127,10 @@ class _Member:
 
     def _attempt_ended(self, offer: Offer, report: AttemptReport) -> None:
         self._attempts[outcome_name(report.attempt.outcome)] += 1
-        self._checks = standing.after_attempt(self._checks, offer, report, time.time())
+        installation = self._settings.installation
+        self._checks = standing.after_attempt(
+            self._checks, offer, report, time.time(), installation
+        )
         standing.save(self._settings.state_dir, self.standing)
 
     async def _keep_standing(self) -> None:

@@ -21,7 +21,6 @@ from apufleet.v1.agent_pb2 import (
 from apufleet.v1.agent_pb2_grpc import AgentServiceStub
 from apufleet.v1.event_pb2 import EventKind
 from apufleet.v1.host_pb2 import Host
-from apufleet_agent import catalogue
 from apufleet_agent.events import EventQueue, Waiting
 from apufleet_agent.jobs.desk import Desk
 from apufleet_agent.telemetry.kernel_log import KINDS
@@ -107,7 +106,7 @@ class Link:
         hello = Hello(
             host=host,
             agent_id=self._agent_id,
-            catalogue=catalogue.describe(),
+            catalogue=self._desk.installation.catalogue(),
             attempts=[journal.report.key for journal in self._desk.spool.journals.values()],
         )
         hello.catalogue.event_kinds.extend(

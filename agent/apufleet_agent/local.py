@@ -5,14 +5,15 @@ import secrets
 import signal
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from apufleet import specs, verdicts
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.job_pb2 import Job, JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL
-from apufleet_agent import catalogue
 from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.installation import Installation
 from apufleet_agent.jobs.attempts import AttemptRun
 from apufleet_agent.jobs.journals import Journal
 from apufleet_agent.jobs.runtimes import Runtime
@@ -29,15 +30,17 @@ class LocalJob:
         configs: Mapping[str, RuntimeConfig],
         root: Path,
         state: Path,
+        config: tuple[Path, Mapping[str, Any]] | None = None,
     ) -> None:
         """Raise InvalidInput for a job that this host cannot run."""
+        self._installation = Installation.load(config, state)
         job_id = secrets.token_hex(8)
         self._runtimes = {
-            name: Runtime(name, config, root, state / "cache", job_id)
-            for name, config in configs.items()
+            name: Runtime(name, each, root, state / "cache", job_id)
+            for name, each in configs.items()
         }
         described = [runtime.description for runtime in self._runtimes.values()]
-        spec = specs.resolve(spec, catalogue.describe(), described)
+        spec = specs.resolve(spec, self._installation.catalogue(), described)
         self._job = Job(id=job_id, host=host, spec=spec, state=job_pb2.JOB_STATE_RUNNING, now=True)
         self._job.created_at.GetCurrentTime()
         self._sampler = Sampler(root)
@@ -58,14 +61,21 @@ class LocalJob:
         job = self._job
         key = AttemptKey(job_id=job.id, number=len(job.attempts) + 1)
         offer = Offer(key=key, spec=job.spec, finished=job.cases, fingerprint_digest=self._digest)
-        offer.limit.FromSeconds(round(specs.time_limit(job.spec, catalogue.describe())))
+        offer.limit.FromSeconds(round(specs.time_limit(job.spec, self._installation.catalogue())))
         job.attempts.add(number=key.number).started_at.GetCurrentTime()
 
         def on_progress() -> None:
             job.progress.CopyFrom(run.progress)
             show(job)
 
-        run = AttemptRun(offer, self._runtimes, self._sampler, Journal(key), on_progress)
+        run = AttemptRun(
+            offer,
+            self._runtimes,
+            self._sampler,
+            Journal(key),
+            on_progress,
+            installation=self._installation,
+        )
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(
                 number, run.stop, job_pb2.ATTEMPT_OUTCOME_CANCELLED, "interrupted"

@@ -13,7 +13,7 @@ from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult
 from apufleet.verdicts import WORST_FIRST, verdict_name
-from apufleet_agent import catalogue
+from apufleet_agent.installation import BARE, Installation
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,11 @@ def save(state_dir: Path, standing: Standing) -> None:
 
 
 def after_attempt(
-    checks: Sequence[CheckStanding], offer: Offer, report: AttemptReport, now: float
+    checks: Sequence[CheckStanding],
+    offer: Offer,
+    report: AttemptReport,
+    now: float,
+    installation: Installation = BARE,
 ) -> tuple[CheckStanding, ...]:
     """A pass of a few cases does not hide another case's failure; a whole run replaces all."""
     spec = offer.spec
@@ -78,7 +82,7 @@ def after_attempt(
     if spec.env or spec.variants:
         return tuple(checks)
     try:
-        steps = specs.steps(spec, catalogue.describe()) if spec.checks else []
+        steps = specs.steps(spec, installation.catalogue()) if spec.checks else []
     except InvalidInput:
         steps = []
     same_stack = report.attempt.fingerprint.digest == offer.fingerprint_digest

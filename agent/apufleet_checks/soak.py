@@ -76,9 +76,9 @@ def _workloads(plan: Plan) -> dict[str, Problem]:
 
 def _gemm(tokens: int, width: int, outputs: int) -> Problem:
     return Problem(
-        "linear",
+        "mm",
         {"x": Input((tokens, width)), "weight": Input((outputs, width), normal(width**-0.5))},
-        lambda x, weight: functional.linear(x, weight),
+        lambda x, weight: x @ weight.T,
         length=width,
         matrix_units=True,
         even=True,
@@ -106,7 +106,7 @@ def _attention(heads: int, tokens: int, size: int) -> Problem:
     return Problem(
         "scaled_dot_product_attention",
         dict.fromkeys("qkv", Input((1, heads, tokens, size))),
-        lambda q, k, v: functional.scaled_dot_product_attention(q, k, v),
+        lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, scale=size**-0.5),
         reference=lambda q, k, v: (q @ k.mT * size**-0.5).softmax(-1) @ v,
         length=max(tokens, size),
         # Fused kernels round the scaled queries and the weights as well as the output.

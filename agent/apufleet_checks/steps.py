@@ -62,7 +62,7 @@ class _Step:
             _import_torch(self._channel.beat)
             from apufleet_checks import devices
         with self._stage("list-cases"):
-            cases = self._select(importlib.import_module(self._step["module"]).cases(self._plan))
+            cases = self._select(self._list_cases())
         self._total = len(cases)
         on_device = [case for case in cases if case.on_device]
         with devices.cpu_threads(self._plan.params.get("threads")):
@@ -88,6 +88,19 @@ class _Step:
 
     def _id(self, name: str) -> str:
         return f"{self._step['check']}/{name}"
+
+    def _list_cases(self) -> list[Case]:
+        try:
+            listed = list(importlib.import_module(self._step["module"]).cases(self._plan))
+            if not all(isinstance(case, Case) for case in listed):
+                raise TypeError("cases(plan) must give apufleet_checks.cases.Case objects")
+        except Exception as error:
+            if "source" not in self._step or isinstance(error, Failure | Skip | Untestable):
+                raise
+            # A slip in a site's file, or a package that it lacks, says nothing of the stack.
+            trace = "".join(traceback.format_exception(error, limit=-1)[1:]).strip()
+            raise Untestable(f"the site's check cannot list its cases: {trace}") from None
+        return listed
 
     def _select(self, cases: Iterable[Case]) -> list[Case]:
         listed = list(cases)
@@ -126,7 +139,13 @@ class _Step:
         started = time.perf_counter()
         # A luckier draw is no recovery, so the seeds whose draws have failed go first.
         kept = self._step.get("kept_seeds", {}).get(self._id(case.name), []) if case.drawn else []
-        for seed in dict.fromkeys([*kept, self._plan.seed]):
+        # But a job that repeats one of them is there to show that very failure.
+        own = [self._plan.seed]
+        for seed in dict.fromkeys(own + kept if self._plan.seed in kept else kept + own):
+            if kept:
+                # So that a crash or a hang is put down to the right seed.
+                self._channel.send("draw", seed=seed)
+                self._channel.receive()
             plan = dataclasses.replace(self._plan, seed=seed)
             trial = Trial(plan, self._id(case.name), device, self._channel.beat)
             verdict, message = _verdict_of(case, trial, device)

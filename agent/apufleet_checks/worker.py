@@ -11,6 +11,8 @@
                                <-  stage, then beats     for importing torch or opening a device
                                <-  case
     go, once that is on disk   ->
+                               <-  draw                  before each seed, if the case has kept ones
+    go                         ->
                                <-  beats, then result    and so on for each case
                                <-  done
     exit                       ->
@@ -54,4 +56,7 @@ def main(greeting: dict[str, Any]) -> None:
             reach = access.gpu_access(command["root"], command["render_nodes"])
             channel.send("survey", components=inventory.components(), access=reach)
         else:
+            if "source" in command:
+                # A site's check. The bootstrap imports whatever is in here.
+                greeting["modules"][command["module"]] = command["source"]
             steps.run({**command, "variables": received}, channel)

@@ -58,11 +58,15 @@ def serve(
 ) -> None:
     """Serve metrics, and run the jobs that a collector sends."""
     from apufleet_agent import daemon
+    from apufleet_agent.installation import Installation
 
     if collector:
         names.require_insecure_loopback(collector, insecure)
     names.check_labels(labels := as_mapping(label, "--label"))
     runtimes = load_runtimes(config_file(), python, device)
+    installation = Installation.load(config_file(), state_dir)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    settings = daemon.Settings(name, labels, collector, listen, state_dir, root, runtimes)
+    settings = daemon.Settings(
+        name, labels, collector, listen, state_dir, root, runtimes, installation
+    )
     asyncio.run(daemon.serve(settings))

@@ -8,27 +8,29 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from apufleet import specs
+from apufleet import known_issues, specs
 from apufleet.errors import InvalidInput
 from apufleet.quantities import format_duration
 from apufleet.specs import Step
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Progress, WorkerEnvironment
-from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult, Verdict
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult, Verdict
 from apufleet.verdicts import tally
-from apufleet_agent import catalogue, events
+from apufleet_agent import events
 from apufleet_agent.doctor import probing
 from apufleet_agent.doctor.facts import Host, Stack
 from apufleet_agent.doctor.hosts import read_host
-from apufleet_agent.jobs import conditions
+from apufleet_agent.installation import BARE, Installation
+from apufleet_agent.jobs import conditions, leaks
 from apufleet_agent.jobs.journals import Journal
 from apufleet_agent.jobs.launchers import CannotStart
-from apufleet_agent.jobs.mishaps import Mishap
+from apufleet_agent.jobs.mishaps import Mishap, rerun_command
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.sittings import Sitting, start_limit
 from apufleet_agent.jobs.workers import Killed, Worker
 from apufleet_agent.telemetry.sampler import Sampler
+from apufleet_checks.patterns import matches
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +52,14 @@ class AttemptRun:
         journal: Journal,
         on_progress: Callable[[], None],
         suspended: Callable[[], float] = seconds_suspended,
+        installation: Installation = BARE,
     ) -> None:
         self.key = offer.key
         self.progress = Progress()
         # A worker that SIGKILL did not end.
         self.stuck: Worker | None = None
         self._offer = offer
+        self._installation = installation
         self._runtimes = runtimes
         self._sampler = sampler
         self._journal = journal
@@ -126,7 +130,7 @@ class AttemptRun:
             self.stop(job_pb2.ATTEMPT_OUTCOME_LOST, f"{place}{error}")
 
     async def _work(self) -> None:
-        described = catalogue.describe()
+        described = self._installation.catalogue()
         try:
             known = [runtime.description for runtime in self._runtimes.values()]
             spec = specs.resolve(self._offer.spec, described, known)
@@ -158,9 +162,40 @@ class AttemptRun:
             finished = _of_step(earlier, step)
             if self._stopped.is_set():
                 break
-            if not any(case.ended_check for case in finished):
+            if any(case.ended_check for case in finished):
+                continue
+            if leaks.is_wanted(step, spec.cases, finished):
+                await self._run_watching_gtt(spec, runtime, step, finished)
+            else:
                 await self._run_step(spec, runtime, step, finished, host)
         return await self._end_sitting(politely=True)
+
+    async def _run_watching_gtt(
+        self, spec: job_pb2.JobSpec, runtime: Runtime, step: Step, finished: Sequence[CaseResult]
+    ) -> None:
+        """Where GTT can be measured, the step has a worker to itself."""
+        before = await asyncio.to_thread(self._sampler.sample)
+        if not (reason := leaks.why_unmeasurable(step, before)):
+            await self._end_sitting(politely=True)
+            before = await asyncio.to_thread(self._sampler.sample)
+        recorded = len(self._journal.report.cases)
+        await self._run_step(spec, runtime, step, finished, {})
+        if not reason and not leaks.used_gpu(self._journal.report.cases[recorded:]):
+            reason = "no other case of this check ran on the GPU"
+        if reason:
+            case = leaks.skipped(reason)
+        else:
+            await self._end_sitting(politely=True)
+            ledger = self._installation.ledger(leaks.FILE)
+            key = f"{runtime.name} {step.device} {specs.variant_name(step.env)}"
+            case = await leaks.judge(self._sampler, before, ledger, key)
+        case.check, case.id = step.check, leaks.CASE
+        case.device, case.variant = step.device, step.variant
+        if case.verdict == VERDICT_FAIL:
+            case.details["rerun"] = rerun_command(
+                spec, step, case, runtime, self._installation, whole_check=True
+            )
+        self.record(case)
 
     async def _run_step(
         self,
@@ -178,7 +213,7 @@ class AttemptRun:
         stack = None
         try:
             if not self._sitting:
-                self._sitting = Sitting(spec, runtime, step.env, self)
+                self._sitting = Sitting(spec, runtime, step.env, self, self._installation)
                 variables = await self._sitting.start(self._sampler, self._journal.path)
                 self._note_environment(step, variables)
             if self._patient and step.check == "probe":
@@ -230,6 +265,8 @@ class AttemptRun:
 
     def _add(self, case: CaseResult) -> None:
         case.attempt = self.key.number
+        stack = self._journal.report.attempt.fingerprint
+        case = known_issues.apply(case, self._offer.known_issues, stack, matches)
         self._journal.add(AttemptReport(cases=[case]))
         self._verdicts[case.verdict] += 1
         self.progress.tally.CopyFrom(tally(self._verdicts.elements()))

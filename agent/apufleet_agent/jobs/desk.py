@@ -17,6 +17,7 @@ from apufleet.v1.agent_pb2 import (
     OfferReply,
     ReportAck,
 )
+from apufleet_agent.installation import BARE, Installation
 from apufleet_agent.jobs.attempts import AttemptRun
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.spool import Spool, name_of
@@ -41,8 +42,10 @@ class Desk:
         sampler: Sampler,
         spool: Spool,
         on_end: Callable[[Offer, AttemptReport], None] = lambda *_: None,
+        installation: Installation = BARE,
     ) -> None:
         self.spool = spool
+        self.installation = installation
         self._on_end = on_end
         self.running: AttemptRun | None = None
         # Set whenever there may be something new to tell the collector.
@@ -82,7 +85,14 @@ class Desk:
             asyncio.get_running_loop().call_later(_SPOOL_RETRY_SECONDS, self._forget_problem)
             return OfferReply(key=offer.key, reason=self._problem)
         log.info("running job %s: %s", offer.key.job_id, " ".join(offer.spec.checks))
-        self.running = AttemptRun(offer, self._runtimes, self._sampler, journal, self.changed.set)
+        self.running = AttemptRun(
+            offer,
+            self._runtimes,
+            self._sampler,
+            journal,
+            self.changed.set,
+            installation=self.installation,
+        )
         self._task = asyncio.create_task(self._run(offer, self.running))
         return OfferReply(key=offer.key, accepted=True)
 

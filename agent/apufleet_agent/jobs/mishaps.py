@@ -9,6 +9,7 @@ from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import AttemptOutcome, JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult, Verdict
 from apufleet_agent.config import DEFAULT_RUNTIME
+from apufleet_agent.installation import Installation
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.workers import OutOfTime, Stalled, Worker
 
@@ -40,14 +41,23 @@ def explain(error: Exception, worker: Worker, stall_limit: float, time_limit: fl
 
 
 def rerun_command(
-    spec: JobSpec, step: Step, case: CaseResult, runtime: Runtime, whole_check: bool
+    spec: JobSpec,
+    step: Step,
+    case: CaseResult,
+    runtime: Runtime,
+    installation: Installation,
+    whole_check: bool,
 ) -> str:
     """What to type on the host to run this case again, with the same inputs."""
     command = ["apufleet-agent", "run", step.check, "--device", case.device]
     config = runtime.launcher.config
-    if runtime.name != DEFAULT_RUNTIME or config.image or config.env:
-        command += ["--config", "AGENT.toml", "--runtime", runtime.name]
-    else:
+    configured = runtime.name != DEFAULT_RUNTIME or config.image or config.env
+    if configured or "source" in installation.code_of(step.check):
+        command += ["--config", str(installation.config or "AGENT.toml")]
+    if configured:
+        command += ["--runtime", runtime.name]
+    # --python may have replaced the interpreter that the file gives the default runtime.
+    if runtime.name == DEFAULT_RUNTIME and not config.image:
         command += ["--python", config.python]
     if not whole_check:
         command += ["--case", case.id]
@@ -56,4 +66,4 @@ def rerun_command(
             command += ["--param", f"{key}={value}"]
     for key, value in sorted(step.env.items()):
         command += ["--env", f"{key}={value}"]
-    return shlex.join([*command, "--seed", str(spec.seed)])
+    return shlex.join([*command, "--seed", case.details.get("kept_seed", str(spec.seed))])

@@ -18,10 +18,10 @@ from apufleet.v1.result_pb2 import (
     VERDICT_WARN,
     CaseResult,
 )
-from apufleet_agent.catalogue import MODULES
 from apufleet_agent.doctor.facts import WITNESSES, Access, Host, Stack
 from apufleet_agent.doctor.hints import hint_for
-from apufleet_agent.jobs import conditions
+from apufleet_agent.installation import BARE, Installation
+from apufleet_agent.jobs import conditions, draws
 from apufleet_agent.jobs.launchers import CannotStart, Container
 from apufleet_agent.jobs.mishaps import Mishap, explain, rerun_command
 from apufleet_agent.jobs.runtimes import Runtime
@@ -48,13 +48,19 @@ def start_limit(spec: JobSpec) -> float:
 
 class Sitting:
     def __init__(
-        self, spec: JobSpec, runtime: Runtime, env: Mapping[str, str], recorder: Recorder
+        self,
+        spec: JobSpec,
+        runtime: Runtime,
+        env: Mapping[str, str],
+        recorder: Recorder,
+        installation: Installation = BARE,
     ) -> None:
         self.worker = runtime.new_worker(env)
         self.env = env
         self._spec = spec
         self._runtime = runtime
         self._recorder = recorder
+        self._installation = installation
         self._timeout = timeout_seconds(spec)
         self._stall_limit = min(self._timeout / 2, _MAX_STALL)
         self._budget: dict[str, Any] = {}
@@ -110,10 +116,15 @@ class Sitting:
         patterns = list(self._spec.cases)
         if patterns and self._witnessed is not None:
             patterns += WITNESSES
+        kept = draws.KeptDraws(
+            self._installation.ledger(draws.FILE),
+            self._runtime.name,
+            step.device,
+            self._runtime.description.fingerprint.digest,
+        )
         self.worker.send(
             command="step",
             check=step.check,
-            module=MODULES[step.check],
             device=step.device,
             brief=step.brief,
             params=step.params,
@@ -123,17 +134,28 @@ class Sitting:
             stall_limit=self._stall_limit,
             time_limit=self._timeout,
             host=host,
+            kept_seeds=kept.seeds,
+            **self._installation.code_of(step.check),
             **self._budget,
         )
         case = _named(step, f"{step.check}/start", step.device)
         is_stage, left, started = True, 0, time.monotonic()
+        # The seed of the draw that is running, if the case draws.
+        seed: int | None = None
         # The check's own time begins once torch is imported.
         time_limit = start_limit(self._spec)
         stall_limit, deadline, importing = time_limit / 2, started + time_limit, True
         try:
             while (event := await self.worker.receive(deadline, stall_limit))["event"] != "done":
+                if event["event"] == "draw":
+                    seed = event["seed"]
+                    self.worker.send(command="go")
+                    continue
                 if event["event"] == "result":
                     result = ParseDict(event["result"], case)
+                    if seed is not None:
+                        kept.note(result, seed, as_configured=not step.env)
+                        seed = None
                     self._record(step, result, is_stage, left)
                     case, is_stage = _named(step, f"{step.check}/between-cases", case.device), True
                     continue
@@ -141,6 +163,7 @@ class Sitting:
                     _named(step, event["id"], event["device"]),
                     event["event"] != "case",
                 )
+                seed = self._spec.seed if event["drawn"] else None
                 left = event["total"] - event["done"] - (not is_stage)
                 await self._recorder.about_to_run(case, event["done"], event["total"])
                 started = time.monotonic()
@@ -154,6 +177,10 @@ class Sitting:
             case.verdict, case.message, case.ended_check = mishap.verdict, mishap.message, True
             case.seconds = time.monotonic() - started
             case.details.update(mishap.details)
+            if seed is not None:
+                kept.note(case, seed)
+                if seed != self._spec.seed:
+                    case.details["kept_seed"] = str(seed)
             self._record(step, case, is_stage, left)
             return False
         return not event["tainted"]
@@ -183,7 +210,9 @@ class Sitting:
                 f"{left} later {'case' if left == 1 else 'cases'} of this check"
             )
         if case.verdict == VERDICT_FAIL:
-            case.details["rerun"] = rerun_command(self._spec, step, case, self._runtime, is_stage)
+            case.details["rerun"] = rerun_command(
+                self._spec, step, case, self._runtime, self._installation, is_stage
+            )
             if "traceback" in case.details and self.worker.stderr:
                 case.details["stderr"] = self.worker.stderr
         troubled = case.verdict in (VERDICT_FAIL, VERDICT_ERROR)
