@@ -102,8 +102,8 @@ def _check_name(name: str, taken: set[str]) -> None:
 
 def _one_line(text: str) -> str:
     line = " ".join(text.split())
-    if len(line) > 500 or not line.isprintable():
-        raise InvalidInput("a summary can have at most 500 characters, all printable")
+    if len(line) > 500 or re.search(r"[\x00-\x1f\x7f-\x9f]", line):
+        raise InvalidInput("a summary can have at most 500 characters, and no control codes")
     return line
 
 
