@@ -48,7 +48,7 @@ def add(
 
     \b
     apufleet known-issues add attention/flash --job 3fa9 --reason "reported upstream"
-    apufleet known-issues add 'numerics/norm/*/bf16' --stack torch=2.12.0 --reason "fixed in 2.13"
+    apufleet known-issues add 'norms/*/bf16' --stack torch=2.12.0 --reason "fixed in 2.13"
     """
     chosen = prevailing("job", "host", "stack")
     if len(chosen) != 1:

@@ -38,10 +38,7 @@ def print_troubles(cases: Sequence[CaseResult], stack: Fingerprint, *, verbose: 
 
 
 def print_in_full(case: CaseResult, stack: Fingerprint) -> None:
-    print_line()
-    verdict = words.verdict(case.verdict)
-    name = Styled(case.id, "bold")
-    print_line(Styled(verdict.text.upper(), verdict.style), " ", name, words.place(case))
+    _print_heading(case, Styled(case.id, "bold"))
     if case.message:
         print_text(case.message, INDENT)
     if case.measurements:
@@ -62,14 +59,18 @@ def print_in_full(case: CaseResult, stack: Fingerprint) -> None:
             print_line(f"{' ' * 2 * INDENT}{line}".rstrip())
 
 
-def _print_in_brief(cases: Sequence[CaseResult]) -> None:
-    first, verdict = cases[0], words.verdict(cases[0].verdict)
+def _print_heading(case: CaseResult, name: Styled) -> None:
+    verdict, place = words.verdict(case.verdict), words.place(case)
+    fits = width(f"{verdict.text} {name.text}{place}") <= columns()
     print_line()
-    print_line(
-        Styled(verdict.text.upper(), verdict.style),
-        f" {len(cases)} more of {family(first)}{words.place(first)}",
-        Styled(" (in full with --verbose)", "dim"),
-    )
+    print_line(Styled(verdict.text.upper(), verdict.style), " ", name, place if fits else "")
+    if not fits:
+        print_text(" ".join(place.replace(",", ", ").split()), INDENT)
+
+
+def _print_in_brief(cases: Sequence[CaseResult]) -> None:
+    _print_heading(cases[0], Styled(f"{len(cases)} more of {family(cases[0])}"))
+    print_text(Styled("--verbose tells these in full", "dim"), INDENT)
     room = min(columns(), _LONGEST_BRIEF_LINE) - INDENT - 2 - max(width(c.id) for c in cases)
     print_table(([case.id, _cut(safe(complaint(case)), room)] for case in cases), indent=INDENT)
 

@@ -28,6 +28,8 @@ def print_section(section: Section) -> None:
     if section.title:
         print_line()
         print_line(Styled(section.title, "bold"), section.place)
+    elif section.header:
+        print_line()
     if section.splits and section.rows:
         for number, part in enumerate(_parts(section)):
             if number:

@@ -78,7 +78,7 @@ def test_variants_show_what_differs_and_fold_the_rest(lines):
     compared = job(
         *(case(f"numerics/norm/{n}/fp32", variant=name) for name in (a, b) for n in range(50)),
         case("numerics/scan/x/fp16", variant=a),
-        case("numerics/scan/x/fp16", "skip", variant=b),
+        wrong("numerics/scan/x/fp16", variant=b),
         case("numerics/scan/y/fp16", variant=a),
         speed({}, 20e12),
         speed(LONG, 30e12),
@@ -86,7 +86,7 @@ def test_variants_show_what_differs_and_fold_the_rest(lines):
     )
     shown = lines(compared)
     assert "A default" in shown
-    assert "scan/x/fp16 pass skip" in shown
+    assert "scan/x/fp16 pass fail" in shown
     assert "scan/y/fp16 pass not run" in shown
     assert "50 cases alike pass pass" in shown
     assert "bf16/4096 pass 20 TFLOP/s pass 30 TFLOP/s 1.50x" in shown
