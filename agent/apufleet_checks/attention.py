@@ -1,5 +1,0 @@
-"""The `attention` check."""
-
-
-def cases(plan: object) -> list[object]:
-    return []
