@@ -51,7 +51,7 @@ def _lengths(plan: Plan, dtype: str) -> Features:
         return sized(*zip(lengths, lengths, strict=True), **more)
 
     # A CPU multiplies half types slowly.
-    affordable = plan.on_gpu or dtype == "fp32"
+    side = plan.sized(4099, 1030 if dtype == "fp32" else 260)
     few = plan.sized(130, 9)
     decoding = replace(base, queries=1, keys=plan.sized(8200, 300), backward=False)
     return {
@@ -64,7 +64,7 @@ def _lengths(plan: Plan, dtype: str) -> Features:
         "long": squares(plan.sized(4096, 520), heads=1, head=plan.sized(72, 16)),
         "causal": [replace(base, causal=True), *squares(plan.sized(1024, 192), causal=True)],
         "causal-unequal": sized((45, 150), (150, 45), (2100, few), causal=True),
-        "causal-long": squares(plan.sized(4099, 1030), heads=1, causal=True, backward=affordable),
+        "causal-long": squares(side, heads=1, causal=True),
         "no-grad": [
             replace(base, backward=False),
             replace(base, backward=False, causal=True, head=128, batch=1),
