@@ -45,6 +45,9 @@ class Plan:
     seed: int
     # Seconds without a beat after which the agent calls a case hung.
     stall_limit: float = math.inf
+    # Seconds for the whole check on one device, and the names of the cases that share them.
+    time_limit: float = math.inf
+    selected: Sequence[str] | None = None
     # Bytes that a case may take on the GPU and in host memory. None is unknown.
     gpu_budget: int | None = None
     host_budget: int | None = None

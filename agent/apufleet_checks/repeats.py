@@ -16,7 +16,6 @@ import torch
 from apufleet_checks import devices
 from apufleet_checks.cases import Failure, Trial
 from apufleet_checks.judging.comparisons import Expectation, compare
-from apufleet_checks.judging.inputs import place
 from apufleet_checks.judging.problems import Problem
 from apufleet_checks.judging.runs import Run
 
@@ -76,13 +75,8 @@ def repeat(trial: Trial, problem: Problem, dtype: str, calls: int, until: float 
     trial.require_memory(
         device=4 * problem.elements * kind.itemsize, host=_HOST_BYTES_PER_ELEMENT * problem.elements
     )
-    # Run draws its inputs first, so from the same state these are the same.
-    twin = torch.Generator().set_state(trial.generator.get_state())
-    results = _Results(trial, Run(trial, problem, kind))
-    inputs = {
-        name: place(each.draw(kind, twin), each.layout, device)
-        for name, each in problem.inputs.items()
-    }
+    run = Run(trial, problem, kind)
+    results, inputs = _Results(trial, run), run.inputs_on(device)
     call, previous, pattern = 0, None, _Pattern(0, None)
     with torch.no_grad(), devices.fp32_precision(tf32=False):
         while call < calls or time.monotonic() < until:

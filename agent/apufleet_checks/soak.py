@@ -50,9 +50,9 @@ def _burst(problem: Problem, dtype: str, trial: Trial) -> None:
 
 
 def _soak(problem: Problem, dtype: str, timed: set[str], trial: Trial) -> None:
-    params = trial.plan.params
-    asked, allowed = params["duration"], params.get("time_limit", math.inf) * _USABLE
-    sharing = len(timed.intersection(params.get("selected", timed)))
+    plan = trial.plan
+    asked, allowed = plan.params["duration"], plan.time_limit * _USABLE
+    sharing = len(timed.intersection(plan.selected or timed))
     repeat(trial, problem, dtype, _FEWEST_CALLS, time.monotonic() + min(asked, allowed) / sharing)
     if allowed < asked:
         trial.warnings.append(

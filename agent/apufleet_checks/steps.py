@@ -74,12 +74,11 @@ class _Step:
             with self._stage("open-device"):
                 opened = devices.open_devices(self._step["device"])
             self._total += len(on_device) * (len(opened) - 1)
-            # For a check that fills a given time, and must share it out.
-            shares = {
-                "time_limit": self._step["time_limit"] / len(opened),
-                "selected": [case.name for case in on_device],
-            }
-            self._plan = dataclasses.replace(self._plan, params={**shares, **self._plan.params})
+            self._plan = dataclasses.replace(
+                self._plan,
+                time_limit=self._step["time_limit"] / len(opened),
+                selected=[case.name for case in on_device],
+            )
             for device in opened:
                 with self._stage("open-device"):
                     device.select()

@@ -11,12 +11,14 @@ from pathlib import Path
 from tests.benchmarks.figures import Report
 from tests.support.fleet import Fleet
 
-BENCHMARKS = ("exporter",)
+BENCHMARKS = ("exporter", "suites")
+# These take half an hour, and run only when named.
+LONG = ("seeds",)
 
 
 def main(names):
-    if unknown := set(names) - set(BENCHMARKS):
-        sys.exit(f"unknown benchmark {unknown.pop()}; choose from {', '.join(BENCHMARKS)}")
+    if unknown := set(names) - {*BENCHMARKS, *LONG}:
+        sys.exit(f"unknown benchmark {unknown.pop()}; choose from {', '.join(BENCHMARKS + LONG)}")
     report = Report()
     for name in names or BENCHMARKS:
         print(f"\n{name}, on {len(os.sched_getaffinity(0))} cores")

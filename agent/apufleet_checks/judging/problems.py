@@ -36,6 +36,8 @@ class Problem:
     fp32_roundings: float = 8
     # Whether it runs on matrix units, whose fp32 accumulators may truncate.
     matrix_units: bool = False
+    # Results whose running sum the kernel is known to keep in the half type.
+    summed_in_half: tuple[str, ...] = ()
     # Whether all elements of each result are alike in size, which makes judging cheaper.
     even: bool = False
     # Elements of results and intermediates, where these far outnumber the inputs'.
@@ -64,7 +66,8 @@ class Problem:
             return fp32 * _FP32_ROUNDING
         # Errors of truncation all lean one way.
         fp32 += length / 2 if self.matrix_units else 0
-        return self.half_roundings * torch.finfo(dtype).eps / 2 + fp32 * _FP32_ROUNDING
+        half = self.half_roundings + (math.sqrt(length) / 2 if result in self.summed_in_half else 0)
+        return math.hypot(half * torch.finfo(dtype).eps / 2, fp32 * _FP32_ROUNDING)
 
 
 def evaluate(

@@ -26,17 +26,17 @@ class Run:
         self._upstream: Outputs = {}
         trial.beat()
 
+    def inputs_on(self, device: Device) -> Outputs:
+        layouts = {name: each.layout for name, each in self.problem.inputs.items()}
+        return {name: place(values, layouts[name], device) for name, values in self._inputs.items()}
+
     def on(self, device: Device) -> Outputs:
         """The results, left on the device."""
-        placed = {
-            name: place(values, self.problem.inputs[name].layout, device)
-            for name, values in self._inputs.items()
-        }
 
         def upstream(name: str, result: torch.Tensor) -> torch.Tensor:
             return device.put(self._gradient_into(name, result).to(result.dtype))
 
-        results = evaluate(self.problem, self.problem.compute, placed, upstream)
+        results = evaluate(self.problem, self.problem.compute, self.inputs_on(device), upstream)
         self._trial.beat()
         return results
 
@@ -51,9 +51,10 @@ class Run:
             return {name: Expectation(values) for name, values in expected.items()}
         size = problem.precision(self.dtype)
         if min(expected[name].numel() for name in inexact) < _FEW:
-            repeats = 8 if problem.elements <= _SMALL_PROBLEM else 3
+            repeats = 8 if problem.elements <= _SMALL_PROBLEM else 4
         else:
-            repeats = 1 if problem.even else 2
+            # A GPU's larger results have more elements that could be unlucky.
+            repeats = 1 if problem.even else self._trial.plan.sized(gpu=4, cpu=2)
         moved: Outputs = {}
         for repeat in range(repeats):
             nudged = self._reference(Nudging(size, self._trial.seed + repeat, self._trial.beat))
@@ -92,5 +93,8 @@ class Run:
         """Random, since equal gradients would hide any mix-up of elements."""
         if name not in self._upstream:
             drawn = torch.randn(result.shape, generator=self._trial.generator)
+            if drawn.numel() < _SMALL_PROBLEM:
+                # A lone tiny gradient would underflow fp16 on its way back through a mean.
+                drawn = drawn.double() + drawn.double().sign() / 2
             self._upstream[name] = drawn.to(self.dtype)
         return self._upstream[name]

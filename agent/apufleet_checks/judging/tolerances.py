@@ -34,11 +34,12 @@ class Nudging(TorchDispatchMode):
     """Puts a random relative error of this size into the float64 result of every operation."""
 
     def __init__(self, size: float, seed: int, beat: Callable[[], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._size = size
         self._offsets = random.Random(seed)
         self._beat = beat
         self._noise = _noise()
+        self._one = torch.ones((), dtype=torch.float64)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -59,7 +60,8 @@ class Nudging(TorchDispatchMode):
     def nudge(self, tensor: torch.Tensor) -> torch.Tensor:
         for chunk in _chunks(tensor):
             start = self._offsets.randrange(_CHUNK)
-            chunk.addcmul_(chunk, self._noise[start : start + len(chunk)], value=self._size)
+            # As a factor, which leaves an infinity what it is.
+            chunk.mul_(self._one.add(self._noise[start : start + len(chunk)], alpha=self._size))
         return tensor
 
 

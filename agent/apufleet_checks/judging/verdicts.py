@@ -43,6 +43,11 @@ def in_each_dtype(
         yield Case(f"{name}/{dtype}", Judged(make, dtype), brief, drawn=callable(problems))
 
 
+def in_one_dtype(name: str, problems: Iterable[Problem], dtype: str) -> Case:
+    listed = list(problems)
+    return Case(f"{name}/{dtype}", Judged(lambda _: listed, dtype))
+
+
 def judge(trial: Trial, problems: Iterable[Problem], dtype: str, tf32: bool = False) -> None:
     """Raise Failure at the first wrong result. Problems beyond the budget are passed over."""
     closest: tuple[float, float, float | None] | None = None

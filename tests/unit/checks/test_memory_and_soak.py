@@ -1,7 +1,6 @@
 """memory and soak: each passes on honest torch and fails on a planted fault."""
 
 import contextlib
-import dataclasses
 import itertools
 
 import pytest
@@ -95,8 +94,7 @@ def test_a_wrong_result_is_found_among_honest_variation():
 
 
 def test_a_soak_longer_than_the_timeout_is_cut_and_says_so():
-    plan = plan_for("soak", {"duration": "10h"})
-    plan = dataclasses.replace(plan, params={**plan.params, "time_limit": 1})
+    plan = plan_for("soak", {"duration": "10h"}, time_limit=1)
     trial = Trial(plan, "soak/copy/fp32", CPU, lambda: None)
     cases_of("soak", plan)["soak/copy/fp32"].run(trial)
     assert "cut from 36000 s to 0.75 s to end within --timeout" in trial.warnings[0]

@@ -1,0 +1,127 @@
+"""Convolutions of every rank and kind."""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from torch import Tensor
+from torch.nn import functional
+
+from apufleet_checks.cases import Case, Plan
+from apufleet_checks.judging.inputs import Input, Layout, Shape, normal
+from apufleet_checks.judging.problems import Problem
+from apufleet_checks.judging.verdicts import in_each_dtype
+
+# Winograd's and FFT's transforms cost up to a hundred times the error of a direct sum in fp32. In
+# the half types libraries use only the smallest Winograd tile, and round its transforms.
+FP32_ROUNDINGS = 512
+_HALF_ROUNDINGS = 2
+
+
+def convolution(
+    shape: Shape,
+    filters: int,
+    kernel: int | Shape = 3,
+    stride: int = 1,
+    dilation: int = 1,
+    groups: int = 1,
+    transposed: bool = False,
+    layout: Layout = "contiguous",
+    scale: float = 1,
+) -> Problem:
+    batch, channels, *sides = shape
+    window = (kernel,) * len(sides) if isinstance(kernel, int) else kernel
+    padding = tuple(dilation * (side - 1) // 2 for side in window)
+    name = f"conv{'_transpose' * transposed}{len(sides)}d"
+    function = getattr(functional, name)
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+
+    def compute(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        result: Tensor = function(x, weight, bias, **options)
+        return result
+
+    outer = (channels, filters // groups) if transposed else (filters, channels // groups)
+    terms = math.prod(window) * channels // groups
+    inputs = {
+        "x": Input(shape, normal(scale), layout),
+        "weight": Input((*outer, *window), normal(terms**-0.5), _weights_layout(layout)),
+        "bias": Input((filters,), normal(scale)),
+    }
+    places = batch * math.prod(sides) * (stride ** len(sides) if transposed else 1)
+    return Problem(
+        f"{name} stride={stride} padding={list(padding)} dilation={dilation} groups={groups}",
+        inputs,
+        compute,
+        length={
+            "output": terms,
+            "grad x": math.prod(window) * filters // groups,
+            "grad weight": places,
+            "grad bias": places,
+        },
+        half_roundings=_HALF_ROUNDINGS,
+        fp32_roundings=FP32_ROUNDINGS,
+        matrix_units=True,
+        even=True,
+        # The reference unfolds its input.
+        scratch=places * (filters + terms // 4),
+    )
+
+
+def _weights_layout(layout: Layout) -> Layout:
+    return layout if layout == "channels_last" else "contiguous"
+
+
+def _drawn(plan: Plan, rng: random.Random) -> Iterator[Problem]:
+    """From a finite set, since MIOpen compiles and caches a kernel for each shape."""
+    channels, filters = rng.choice(((3, 16), (16, 16), (24, 40), (64, 8)))
+    side = rng.choice(plan.sized((7, 28, 57), (5, 8, 13)))
+    kernel, stride = rng.choice(((1, 1), (3, 1), (3, 2), (5, 1)))
+    layout: Layout = "channels_last" if rng.random() < 0.5 else "contiguous"
+    yield convolution((2, channels, side, side), filters, kernel, stride, layout=layout)
+
+
+def cases(plan: Plan) -> Iterator[Case]:
+    sized, conv = plan.sized, convolution
+    image = sized((8, 64, 32, 32), (2, 16, 12, 12))
+    volume = sized((2, 16, 6, 33, 30), (2, 4, 4, 7, 6))
+    wave = sized((4, 80, 3000), (2, 10, 301))
+    groups = {
+        "2d": [conv(image, 32), conv((3, 5, 17, 13), 7)],
+        "2d-channels-last": [
+            conv(image, 32, layout="channels_last"),
+            conv((2, 5, 9, 11), 7, stride=2, layout="channels_last"),
+        ],
+        "2d-strided-input": [conv((2, 8, 9, 10), 8, layout="strided")],
+        "2d-stride": [
+            conv(image, 16, stride=2),
+            conv(sized((2, 3, 224, 224), (1, 3, 33, 32)), 16, 7, 2),
+        ],
+        "2d-pointwise": [conv(image, 48, 1), conv(sized((4, 2048, 7, 7), (1, 4096, 3, 3)), 32, 1)],
+        "2d-kernels": [conv((2, 6, 12, 13), 8, kernel) for kernel in (5, (1, 7), 2)],
+        "2d-patches": [conv(sized((2, 3, 224, 224), (1, 3, 28, 28)), 32, 14, 14)],
+        "2d-dilated": [conv(image, 8, dilation=2)],
+        "2d-grouped": [conv(image, 24, groups=4)],
+        "2d-depthwise": [
+            conv(image, image[1], groups=image[1]),
+            conv((2, 8, 9, 9), 16, 7, groups=8, layout="channels_last"),
+        ],
+        "2d-deep": [conv(sized((4, 512, 14, 14), (1, 256, 4, 4)), sized(512, 16))],
+        "2d-large": [conv(sized((1, 32, 512, 512), (1, 1, 260, 256)), sized(32, 2))],
+        "2d-million": [replace(conv((1, 1, 130, 128), 64), backward=plan.on_gpu)],
+        "2d-degenerate": [conv((1, 1, 1, 1), 1), conv((33, 4, 1, 9), 1)],
+        "2d-magnitudes": [conv((2, 8, 6, 6), 8, scale=500)],
+        "2d-transposed": [
+            conv(image, 8, 4, 2, transposed=True),
+            conv((2, 6, 5, 7), 4, groups=2, transposed=True, layout="channels_last"),
+        ],
+        "1d": [conv(wave, 16), conv(wave, 8, 5, 2), conv((1, 2, 5000), 3, dilation=4)],
+        "1d-depthwise": [conv((2, 16, 130), 16, 4, groups=16)],
+        "1d-transposed": [conv((2, 8, 65), 4, 8, 4, transposed=True)],
+        "3d": [conv(volume, 8), conv(volume, 4, (1, 3, 3), 2, layout="channels_last")],
+        "3d-transposed": [conv((1, 4, 3, 4, 5), 4, 2, 2, transposed=True)],
+    }
+    for name, problems in groups.items():
+        yield from in_each_dtype(plan, name, problems, brief=name == "2d")
+    yield from in_each_dtype(plan, "drawn", partial(_drawn, plan))
