@@ -110,13 +110,15 @@ class Fleet:
         return self._start(Collector(self.directory / name, arguments))
 
     def agent(self, name, collector, *arguments, root=None, python=sys.executable, env=None):
-        """An agent on the CPU, connected unless `collector` is None. It reads an empty root."""
+        """An agent on the CPU, connected unless `collector` is None. By default its host is idle."""
         if root is None:
             root = self.directory / "empty-root"
-            root.mkdir(exist_ok=True)
+            (root / "proc").mkdir(parents=True, exist_ok=True)
+            (root / "proc/stat").write_text("cpu  1 0 0 1000 0 0 0 0 0 0\n")
         link = ["--collector", collector.address, "--insecure"] if collector else []
         runtime = ["--python", python, "--device", "cpu"] if python else []
         arguments = ["--name", name, "--root", root, *link, *runtime, *arguments]
+        env = {"APUFLEET_SETTLE": "0", **(env or {})}
         agent = self._start(Agent(self.directory / name, arguments, env))
         if collector:
             agent.wait_for_log("connected to")

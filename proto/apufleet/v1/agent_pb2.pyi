@@ -98,6 +98,7 @@ class ConnectResponse(_message.Message):
     CANCEL_FIELD_NUMBER: _builtins.int
     REPORT_ACK_FIELD_NUMBER: _builtins.int
     EVENT_ACK_FIELD_NUMBER: _builtins.int
+    CORDON_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome:
         """The answer to Hello."""
@@ -118,6 +119,10 @@ class ConnectResponse(_message.Message):
     def event_ack(self) -> Global___EventAck:
         """The agent may forget the events of its last batch."""
 
+    @_builtins.property
+    def cordon(self) -> Global___Cordon:
+        """Sent after each Welcome if the host is cordoned, and on each change."""
+
     def __init__(
         self,
         *,
@@ -126,12 +131,13 @@ class ConnectResponse(_message.Message):
         cancel: Global___AttemptKey | None = ...,
         report_ack: Global___ReportAck | None = ...,
         event_ack: Global___EventAck | None = ...,
+        cordon: Global___Cordon | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "event_ack", b"event_ack", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "cordon", b"cordon", "event_ack", b"event_ack", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "event_ack", b"event_ack", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "cordon", b"cordon", "event_ack", b"event_ack", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "offer", "cancel", "report_ack", "event_ack"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "offer", "cancel", "report_ack", "event_ack", "cordon"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -243,27 +249,93 @@ class AgentStatus(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class WithheldRuntimesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     READY_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    STATE_REASON_FIELD_NUMBER: _builtins.int
+    WAIT_REASON_FIELD_NUMBER: _builtins.int
+    WITHHELD_RUNTIMES_FIELD_NUMBER: _builtins.int
     ready: _builtins.bool
-    """Whether it would accept an Offer now. Declining one counts as false until
-    the next AgentStatus.
+    """Whether it would accept an Offer with `now` set. Declining one counts as
+    false until the next AgentStatus.
     """
     reason: _builtins.str
     """For people: why not."""
+    state: _host_pb2.HostState.ValueType
+    """The host's state, leaving any cordon aside."""
+    state_reason: _builtins.str
+    """For people: why it is in that state."""
+    wait_reason: _builtins.str
+    """For people: why an Offer without `now` would be declined although the host
+    is ready. Empty if it would be accepted.
+    """
+    @_builtins.property
+    def withheld_runtimes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By runtime: why an Offer without `now` that uses a GPU would be declined."""
+
     def __init__(
         self,
         *,
         ready: _builtins.bool = ...,
         reason: _builtins.str = ...,
+        state: _host_pb2.HostState.ValueType = ...,
+        state_reason: _builtins.str = ...,
+        wait_reason: _builtins.str = ...,
+        withheld_runtimes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ready", b"ready", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ready", b"ready", "reason", b"reason", "state", b"state", "state_reason", b"state_reason", "wait_reason", b"wait_reason", "withheld_runtimes", b"withheld_runtimes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AgentStatus: _TypeAlias = AgentStatus  # noqa: Y015
+
+@_typing.final
+class Cordon(_message.Message):
+    """Whether an operator has stopped a host's scheduled work."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CORDONED_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    cordoned: _builtins.bool
+    """If so, the agent declines scheduled jobs, and a running one yields."""
+    reason: _builtins.str
+    """For people: why."""
+    def __init__(
+        self,
+        *,
+        cordoned: _builtins.bool = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cordoned", b"cordoned", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Cordon: _TypeAlias = Cordon  # noqa: Y015
 
 @_typing.final
 class Offer(_message.Message):
@@ -280,12 +352,17 @@ class Offer(_message.Message):
     FINGERPRINT_DIGEST_FIELD_NUMBER: _builtins.int
     NOW_FIELD_NUMBER: _builtins.int
     KNOWN_ISSUES_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    WINDOW_FIELD_NUMBER: _builtins.int
+    QUARANTINED_FIELD_NUMBER: _builtins.int
     fingerprint_digest: _builtins.str
     """The digest of the stack that they ran on. On any other stack the agent
     ignores `finished` and starts again.
     """
     now: _builtins.bool
     """As in SubmitJobsRequest."""
+    schedule: _builtins.str
+    """The schedule that made the job. Empty if it was submitted."""
     @_builtins.property
     def key(self) -> Global___AttemptKey:
         """Which attempt this is."""
@@ -312,6 +389,16 @@ class Offer(_message.Message):
         stack on which the attempt really runs.
         """
 
+    @_builtins.property
+    def window(self) -> _duration_pb2.Duration:
+        """How long the schedule's window stays open. The attempt yields at its end,
+        even when cut off. Unset if there is no window.
+        """
+
+    @_builtins.property
+    def quarantined(self) -> _containers.RepeatedCompositeFieldContainer[Global___QuarantinedCase]:
+        """The agent does not run those that fit the stack on which the attempt runs."""
+
     def __init__(
         self,
         *,
@@ -322,14 +409,47 @@ class Offer(_message.Message):
         fingerprint_digest: _builtins.str = ...,
         now: _builtins.bool = ...,
         known_issues: _abc.Iterable[_known_issue_pb2.KnownIssue] | None = ...,
+        schedule: _builtins.str = ...,
+        window: _duration_pb2.Duration | None = ...,
+        quarantined: _abc.Iterable[Global___QuarantinedCase] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "limit", b"limit", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "limit", b"limit", "spec", b"spec", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint_digest", b"fingerprint_digest", "finished", b"finished", "key", b"key", "known_issues", b"known_issues", "limit", b"limit", "now", b"now", "spec", b"spec"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint_digest", b"fingerprint_digest", "finished", b"finished", "key", b"key", "known_issues", b"known_issues", "limit", b"limit", "now", b"now", "quarantined", b"quarantined", "schedule", b"schedule", "spec", b"spec", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Offer: _TypeAlias = Offer  # noqa: Y015
+
+@_typing.final
+class QuarantinedCase(_message.Message):
+    """A case that has harmed a host, and must not run on that stack."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CASE_ID_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_DIGEST_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    case_id: _builtins.str
+    """As in CaseResult.id."""
+    fingerprint_digest: _builtins.str
+    """As in Fingerprint.digest."""
+    reason: _builtins.str
+    """For people: what happened, and where."""
+    def __init__(
+        self,
+        *,
+        case_id: _builtins.str = ...,
+        fingerprint_digest: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["case_id", b"case_id", "fingerprint_digest", b"fingerprint_digest", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QuarantinedCase: _TypeAlias = QuarantinedCase  # noqa: Y015
 
 @_typing.final
 class OfferReply(_message.Message):

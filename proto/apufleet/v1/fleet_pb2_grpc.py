@@ -95,6 +95,46 @@ class FleetServiceStub:
                 request_serializer=apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueRequest.SerializeToString,
                 response_deserializer=apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueResponse.FromString,
                 _registered_method=True)
+        self.CordonHosts = channel.unary_unary(
+                '/apufleet.v1.FleetService/CordonHosts',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.CordonHostsRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.CordonHostsResponse.FromString,
+                _registered_method=True)
+        self.ApplySchedules = channel.unary_unary(
+                '/apufleet.v1.FleetService/ApplySchedules',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.ApplySchedulesRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.ApplySchedulesResponse.FromString,
+                _registered_method=True)
+        self.ListSchedules = channel.unary_unary(
+                '/apufleet.v1.FleetService/ListSchedules',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.ListSchedulesRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListSchedulesResponse.FromString,
+                _registered_method=True)
+        self.PauseSchedule = channel.unary_unary(
+                '/apufleet.v1.FleetService/PauseSchedule',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.PauseScheduleRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.PauseScheduleResponse.FromString,
+                _registered_method=True)
+        self.RunSchedule = channel.unary_unary(
+                '/apufleet.v1.FleetService/RunSchedule',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.RunScheduleRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.RunScheduleResponse.FromString,
+                _registered_method=True)
+        self.DeleteSchedule = channel.unary_unary(
+                '/apufleet.v1.FleetService/DeleteSchedule',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.DeleteScheduleRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.DeleteScheduleResponse.FromString,
+                _registered_method=True)
+        self.ListQuarantines = channel.unary_unary(
+                '/apufleet.v1.FleetService/ListQuarantines',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.ListQuarantinesRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListQuarantinesResponse.FromString,
+                _registered_method=True)
+        self.ClearQuarantine = channel.unary_unary(
+                '/apufleet.v1.FleetService/ClearQuarantine',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.ClearQuarantineRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.ClearQuarantineResponse.FromString,
+                _registered_method=True)
 
 
 class FleetServiceServicer:
@@ -194,6 +234,65 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CordonHosts(self, request, context):
+        """Stops or resumes the scheduled work of some hosts. Submitted jobs still run,
+        so that a host can be cordoned, upgraded, checked and uncordoned.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ApplySchedules(self, request, context):
+        """Creates or replaces schedules by name: all of them or, if one is wrong,
+        none. INVALID_ARGUMENT starts "schedule NAME: FIELD: ".
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSchedules(self, request, context):
+        """Lists schedules by name, with their next times.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PauseSchedule(self, request, context):
+        """Pauses or resumes a schedule. Ticks during a pause are not made up for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunSchedule(self, request, context):
+        """Fires a schedule now, even a paused one. Its jobs wait for idleness but not
+        for a window.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSchedule(self, request, context):
+        """Deletes a schedule and cancels its unfinished jobs. Results are kept.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListQuarantines(self, request, context):
+        """Lists quarantined cases, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClearQuarantine(self, request, context):
+        """Lets a quarantined case run again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FleetServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -256,6 +355,46 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.DeleteKnownIssue,
                     request_deserializer=apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueRequest.FromString,
                     response_serializer=apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueResponse.SerializeToString,
+            ),
+            'CordonHosts': grpc.unary_unary_rpc_method_handler(
+                    servicer.CordonHosts,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.CordonHostsRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.CordonHostsResponse.SerializeToString,
+            ),
+            'ApplySchedules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ApplySchedules,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.ApplySchedulesRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.ApplySchedulesResponse.SerializeToString,
+            ),
+            'ListSchedules': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSchedules,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListSchedulesRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.ListSchedulesResponse.SerializeToString,
+            ),
+            'PauseSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.PauseSchedule,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.PauseScheduleRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.PauseScheduleResponse.SerializeToString,
+            ),
+            'RunSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.RunSchedule,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.RunScheduleRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.RunScheduleResponse.SerializeToString,
+            ),
+            'DeleteSchedule': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSchedule,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.DeleteScheduleRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.DeleteScheduleResponse.SerializeToString,
+            ),
+            'ListQuarantines': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListQuarantines,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListQuarantinesRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.ListQuarantinesResponse.SerializeToString,
+            ),
+            'ClearQuarantine': grpc.unary_unary_rpc_method_handler(
+                    servicer.ClearQuarantine,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.ClearQuarantineRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.ClearQuarantineResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -583,6 +722,222 @@ class FleetService:
             '/apufleet.v1.FleetService/DeleteKnownIssue',
             apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueRequest.SerializeToString,
             apufleet_dot_v1_dot_fleet__pb2.DeleteKnownIssueResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CordonHosts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/CordonHosts',
+            apufleet_dot_v1_dot_fleet__pb2.CordonHostsRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.CordonHostsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ApplySchedules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/ApplySchedules',
+            apufleet_dot_v1_dot_fleet__pb2.ApplySchedulesRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.ApplySchedulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSchedules(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/ListSchedules',
+            apufleet_dot_v1_dot_fleet__pb2.ListSchedulesRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.ListSchedulesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PauseSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/PauseSchedule',
+            apufleet_dot_v1_dot_fleet__pb2.PauseScheduleRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.PauseScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/RunSchedule',
+            apufleet_dot_v1_dot_fleet__pb2.RunScheduleRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.RunScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSchedule(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/DeleteSchedule',
+            apufleet_dot_v1_dot_fleet__pb2.DeleteScheduleRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.DeleteScheduleResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListQuarantines(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/ListQuarantines',
+            apufleet_dot_v1_dot_fleet__pb2.ListQuarantinesRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.ListQuarantinesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClearQuarantine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/ClearQuarantine',
+            apufleet_dot_v1_dot_fleet__pb2.ClearQuarantineRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.ClearQuarantineResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -71,6 +71,28 @@ class FleetServiceStub:
     """Lists known issues, oldest first."""
     DeleteKnownIssue: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteKnownIssueRequest, _fleet_pb2.DeleteKnownIssueResponse]
     """Removes a known issue. Stored results stay as they are."""
+    CordonHosts: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.CordonHostsRequest, _fleet_pb2.CordonHostsResponse]
+    """Stops or resumes the scheduled work of some hosts. Submitted jobs still run,
+    so that a host can be cordoned, upgraded, checked and uncordoned.
+    """
+    ApplySchedules: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ApplySchedulesRequest, _fleet_pb2.ApplySchedulesResponse]
+    """Creates or replaces schedules by name: all of them or, if one is wrong,
+    none. INVALID_ARGUMENT starts "schedule NAME: FIELD: ".
+    """
+    ListSchedules: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListSchedulesRequest, _fleet_pb2.ListSchedulesResponse]
+    """Lists schedules by name, with their next times."""
+    PauseSchedule: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.PauseScheduleRequest, _fleet_pb2.PauseScheduleResponse]
+    """Pauses or resumes a schedule. Ticks during a pause are not made up for."""
+    RunSchedule: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.RunScheduleRequest, _fleet_pb2.RunScheduleResponse]
+    """Fires a schedule now, even a paused one. Its jobs wait for idleness but not
+    for a window.
+    """
+    DeleteSchedule: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.DeleteScheduleRequest, _fleet_pb2.DeleteScheduleResponse]
+    """Deletes a schedule and cancels its unfinished jobs. Results are kept."""
+    ListQuarantines: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListQuarantinesRequest, _fleet_pb2.ListQuarantinesResponse]
+    """Lists quarantined cases, newest first."""
+    ClearQuarantine: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ClearQuarantineRequest, _fleet_pb2.ClearQuarantineResponse]
+    """Lets a quarantined case run again."""
 
 @_typing.type_check_only
 class FleetServiceAsyncStub(FleetServiceStub):
@@ -115,6 +137,28 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """Lists known issues, oldest first."""
     DeleteKnownIssue: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteKnownIssueRequest, _fleet_pb2.DeleteKnownIssueResponse]  # type: ignore[assignment]
     """Removes a known issue. Stored results stay as they are."""
+    CordonHosts: _aio.UnaryUnaryMultiCallable[_fleet_pb2.CordonHostsRequest, _fleet_pb2.CordonHostsResponse]  # type: ignore[assignment]
+    """Stops or resumes the scheduled work of some hosts. Submitted jobs still run,
+    so that a host can be cordoned, upgraded, checked and uncordoned.
+    """
+    ApplySchedules: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ApplySchedulesRequest, _fleet_pb2.ApplySchedulesResponse]  # type: ignore[assignment]
+    """Creates or replaces schedules by name: all of them or, if one is wrong,
+    none. INVALID_ARGUMENT starts "schedule NAME: FIELD: ".
+    """
+    ListSchedules: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListSchedulesRequest, _fleet_pb2.ListSchedulesResponse]  # type: ignore[assignment]
+    """Lists schedules by name, with their next times."""
+    PauseSchedule: _aio.UnaryUnaryMultiCallable[_fleet_pb2.PauseScheduleRequest, _fleet_pb2.PauseScheduleResponse]  # type: ignore[assignment]
+    """Pauses or resumes a schedule. Ticks during a pause are not made up for."""
+    RunSchedule: _aio.UnaryUnaryMultiCallable[_fleet_pb2.RunScheduleRequest, _fleet_pb2.RunScheduleResponse]  # type: ignore[assignment]
+    """Fires a schedule now, even a paused one. Its jobs wait for idleness but not
+    for a window.
+    """
+    DeleteSchedule: _aio.UnaryUnaryMultiCallable[_fleet_pb2.DeleteScheduleRequest, _fleet_pb2.DeleteScheduleResponse]  # type: ignore[assignment]
+    """Deletes a schedule and cancels its unfinished jobs. Results are kept."""
+    ListQuarantines: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListQuarantinesRequest, _fleet_pb2.ListQuarantinesResponse]  # type: ignore[assignment]
+    """Lists quarantined cases, newest first."""
+    ClearQuarantine: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ClearQuarantineRequest, _fleet_pb2.ClearQuarantineResponse]  # type: ignore[assignment]
+    """Lets a quarantined case run again."""
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     """The collector's API for operators and their programs."""
@@ -228,5 +272,75 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_fleet_pb2.DeleteKnownIssueResponse, _abc.Awaitable[_fleet_pb2.DeleteKnownIssueResponse]]:
         """Removes a known issue. Stored results stay as they are."""
+
+    @_abc_1.abstractmethod
+    def CordonHosts(
+        self,
+        request: _fleet_pb2.CordonHostsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.CordonHostsResponse, _abc.Awaitable[_fleet_pb2.CordonHostsResponse]]:
+        """Stops or resumes the scheduled work of some hosts. Submitted jobs still run,
+        so that a host can be cordoned, upgraded, checked and uncordoned.
+        """
+
+    @_abc_1.abstractmethod
+    def ApplySchedules(
+        self,
+        request: _fleet_pb2.ApplySchedulesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ApplySchedulesResponse, _abc.Awaitable[_fleet_pb2.ApplySchedulesResponse]]:
+        """Creates or replaces schedules by name: all of them or, if one is wrong,
+        none. INVALID_ARGUMENT starts "schedule NAME: FIELD: ".
+        """
+
+    @_abc_1.abstractmethod
+    def ListSchedules(
+        self,
+        request: _fleet_pb2.ListSchedulesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ListSchedulesResponse, _abc.Awaitable[_fleet_pb2.ListSchedulesResponse]]:
+        """Lists schedules by name, with their next times."""
+
+    @_abc_1.abstractmethod
+    def PauseSchedule(
+        self,
+        request: _fleet_pb2.PauseScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.PauseScheduleResponse, _abc.Awaitable[_fleet_pb2.PauseScheduleResponse]]:
+        """Pauses or resumes a schedule. Ticks during a pause are not made up for."""
+
+    @_abc_1.abstractmethod
+    def RunSchedule(
+        self,
+        request: _fleet_pb2.RunScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.RunScheduleResponse, _abc.Awaitable[_fleet_pb2.RunScheduleResponse]]:
+        """Fires a schedule now, even a paused one. Its jobs wait for idleness but not
+        for a window.
+        """
+
+    @_abc_1.abstractmethod
+    def DeleteSchedule(
+        self,
+        request: _fleet_pb2.DeleteScheduleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.DeleteScheduleResponse, _abc.Awaitable[_fleet_pb2.DeleteScheduleResponse]]:
+        """Deletes a schedule and cancels its unfinished jobs. Results are kept."""
+
+    @_abc_1.abstractmethod
+    def ListQuarantines(
+        self,
+        request: _fleet_pb2.ListQuarantinesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ListQuarantinesResponse, _abc.Awaitable[_fleet_pb2.ListQuarantinesResponse]]:
+        """Lists quarantined cases, newest first."""
+
+    @_abc_1.abstractmethod
+    def ClearQuarantine(
+        self,
+        request: _fleet_pb2.ClearQuarantineRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.ClearQuarantineResponse, _abc.Awaitable[_fleet_pb2.ClearQuarantineResponse]]:
+        """Lets a quarantined case run again."""
 
 def add_FleetServiceServicer_to_server(servicer: FleetServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -20,6 +20,42 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _HostState:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _HostStateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_HostState.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    HOST_STATE_UNSPECIFIED: _HostState.ValueType  # 0
+    """Not set."""
+    HOST_STATE_IDLE: _HostState.ValueType  # 1
+    """No compute clients, and GPU, NPU and CPU quiet for the settling time."""
+    HOST_STATE_RESIDENT: _HostState.ValueType  # 2
+    """As idle, but a model or a compute client holds the GPU."""
+    HOST_STATE_BUSY: _HostState.ValueType  # 3
+    """Someone else is at work, or was within the settling time."""
+    HOST_STATE_HELD: _HostState.ValueType  # 4
+    """There is a hold on the host, or a cordon."""
+    HOST_STATE_UNKNOWN: _HostState.ValueType  # 5
+    """The signals cannot be read, or have not yet been watched for long enough."""
+
+class HostState(_HostState, metaclass=_HostStateEnumTypeWrapper):
+    """Whether a host is free for checks, as its agent judges from second to second."""
+
+HOST_STATE_UNSPECIFIED: HostState.ValueType  # 0
+"""Not set."""
+HOST_STATE_IDLE: HostState.ValueType  # 1
+"""No compute clients, and GPU, NPU and CPU quiet for the settling time."""
+HOST_STATE_RESIDENT: HostState.ValueType  # 2
+"""As idle, but a model or a compute client holds the GPU."""
+HOST_STATE_BUSY: HostState.ValueType  # 3
+"""Someone else is at work, or was within the settling time."""
+HOST_STATE_HELD: HostState.ValueType  # 4
+"""There is a hold on the host, or a cordon."""
+HOST_STATE_UNKNOWN: HostState.ValueType  # 5
+"""The signals cannot be read, or have not yet been watched for long enough."""
+Global___HostState: _TypeAlias = HostState  # noqa: Y015
+
 class _RuntimeKind:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -82,6 +118,9 @@ class Host(_message.Message):
     METRICS_ADDRESS_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     SIMULATED_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    STATE_REASON_FIELD_NUMBER: _builtins.int
+    CORDONED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the fleet. The agent's --name, or else its host name."""
     online: _builtins.bool
@@ -102,6 +141,14 @@ class Host(_message.Message):
     """Whether the hardware that the agent reads is a made-up one. Its jobs still
     really run.
     """
+    state: Global___HostState.ValueType
+    """Whether it is free for checks. Held while it is cordoned, and unknown while
+    it is offline.
+    """
+    state_reason: _builtins.str
+    """For people: why, such as "llama-server is using the GPU"."""
+    cordoned: _builtins.bool
+    """Whether an operator has stopped its scheduled work."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Set by the agent's --label, and used to select hosts."""
@@ -133,10 +180,13 @@ class Host(_message.Message):
         metrics_address: _builtins.str = ...,
         address: _builtins.str = ...,
         simulated: _builtins.bool = ...,
+        state: Global___HostState.ValueType = ...,
+        state_reason: _builtins.str = ...,
+        cordoned: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["last_seen_at", b"last_seen_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent_version", b"agent_version", "gpus", b"gpus", "labels", b"labels", "last_seen_at", b"last_seen_at", "metrics_address", b"metrics_address", "name", b"name", "online", b"online", "queued_jobs", b"queued_jobs", "running_job_id", b"running_job_id", "runtimes", b"runtimes", "simulated", b"simulated"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent_version", b"agent_version", "cordoned", b"cordoned", "gpus", b"gpus", "labels", b"labels", "last_seen_at", b"last_seen_at", "metrics_address", b"metrics_address", "name", b"name", "online", b"online", "queued_jobs", b"queued_jobs", "running_job_id", b"running_job_id", "runtimes", b"runtimes", "simulated", b"simulated", "state", b"state", "state_reason", b"state_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

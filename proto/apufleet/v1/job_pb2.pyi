@@ -293,6 +293,7 @@ class Job(_message.Message):
     ENDED_AT_FIELD_NUMBER: _builtins.int
     DEADLINE_FIELD_NUMBER: _builtins.int
     NOW_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """16 hexadecimal digits. Requests accept any prefix that is unique."""
     host: _builtins.str
@@ -307,6 +308,8 @@ class Job(_message.Message):
     """For people: why it is waiting, or the main reason for its verdict."""
     now: _builtins.bool
     """Whether it was submitted to run regardless of other work on the host."""
+    schedule: _builtins.str
+    """The schedule that made it. Empty if it was submitted."""
     @_builtins.property
     def spec(self) -> Global___JobSpec:
         """What was asked for, with runtime, devices, seed and timeout filled in."""
@@ -365,10 +368,11 @@ class Job(_message.Message):
         ended_at: _timestamp_pb2.Timestamp | None = ...,
         deadline: _timestamp_pb2.Timestamp | None = ...,
         now: _builtins.bool = ...,
+        schedule: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "deadline", b"deadline", "ended_at", b"ended_at", "progress", b"progress", "spec", b"spec", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cases", b"cases", "created_at", b"created_at", "deadline", b"deadline", "ended_at", b"ended_at", "host", b"host", "id", b"id", "now", b"now", "progress", b"progress", "reason", b"reason", "spec", b"spec", "state", b"state", "superseded_cases", b"superseded_cases", "tally", b"tally", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cases", b"cases", "created_at", b"created_at", "deadline", b"deadline", "ended_at", b"ended_at", "host", b"host", "id", b"id", "now", b"now", "progress", b"progress", "reason", b"reason", "schedule", b"schedule", "spec", b"spec", "state", b"state", "superseded_cases", b"superseded_cases", "tally", b"tally", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -391,6 +395,8 @@ class Attempt(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     ENVIRONMENTS_FIELD_NUMBER: _builtins.int
     KERNEL_EVENTS_FIELD_NUMBER: _builtins.int
+    HOST_STATE_FIELD_NUMBER: _builtins.int
+    HARM_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Rises within a job, from 1. Offers that the host declined leave gaps."""
     outcome: Global___AttemptOutcome.ValueType
@@ -399,6 +405,8 @@ class Attempt(_message.Message):
     """For people: why it did not simply complete."""
     seconds: _builtins.float
     """How long it ran on the host, in seconds."""
+    host_state: _host_pb2.HostState.ValueType
+    """The host's state as it began."""
     @_builtins.property
     def started_at(self) -> _timestamp_pb2.Timestamp:
         """When it was offered to the host."""
@@ -425,6 +433,12 @@ class Attempt(_message.Message):
         GetJob fills this in.
         """
 
+    @_builtins.property
+    def harm(self) -> Global___Harm:
+        """Set if the GPU or the host came to harm during it or just after. That ends
+        the job, and quarantines the case on this fingerprint.
+        """
+
     def __init__(
         self,
         *,
@@ -437,14 +451,42 @@ class Attempt(_message.Message):
         fingerprint: _host_pb2.Fingerprint | None = ...,
         environments: _abc.Iterable[Global___WorkerEnvironment] | None = ...,
         kernel_events: _abc.Iterable[_event_pb2.KernelEvent] | None = ...,
+        host_state: _host_pb2.HostState.ValueType = ...,
+        harm: Global___Harm | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "fingerprint", b"fingerprint", "started_at", b"started_at"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "fingerprint", b"fingerprint", "harm", b"harm", "started_at", b"started_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "environments", b"environments", "fingerprint", b"fingerprint", "kernel_events", b"kernel_events", "number", b"number", "outcome", b"outcome", "reason", b"reason", "seconds", b"seconds", "started_at", b"started_at"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "environments", b"environments", "fingerprint", b"fingerprint", "harm", b"harm", "host_state", b"host_state", "kernel_events", b"kernel_events", "number", b"number", "outcome", b"outcome", "reason", b"reason", "seconds", b"seconds", "started_at", b"started_at"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Attempt: _TypeAlias = Attempt  # noqa: Y015
+
+@_typing.final
+class Harm(_message.Message):
+    """A GPU reset, ring timeout, MES failure or power loss, and the case to blame."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CASE_ID_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    case_id: _builtins.str
+    """The case that was running, or that had run last."""
+    reason: _builtins.str
+    """For people: what happened."""
+    def __init__(
+        self,
+        *,
+        case_id: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["case_id", b"case_id", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Harm: _TypeAlias = Harm  # noqa: Y015
 
 @_typing.final
 class WorkerEnvironment(_message.Message):

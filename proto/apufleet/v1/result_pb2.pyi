@@ -57,6 +57,42 @@ VERDICT_ERROR: Verdict.ValueType  # 5
 """Could not test. A job in which nothing was tested is an error."""
 Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
+class _Conditions:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ConditionsEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Conditions.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CONDITIONS_UNSPECIFIED: _Conditions.ValueType  # 0
+    """The case timed nothing."""
+    CONDITIONS_CLEAN: _Conditions.ValueType  # 1
+    """Nothing else was seen to use the host."""
+    CONDITIONS_RESIDENT: _Conditions.ValueType  # 2
+    """Beside a resident model that was seen to be at rest."""
+    CONDITIONS_UNWATCHED: _Conditions.ValueType  # 3
+    """Other work could have gone unseen, as beside a ROCm client that no service
+    probe watches.
+    """
+    CONDITIONS_DISTURBED: _Conditions.ValueType  # 4
+    """Other work was seen."""
+
+class Conditions(_Conditions, metaclass=_ConditionsEnumTypeWrapper):
+    """The conditions under which a timing was taken. Compare only like with like."""
+
+CONDITIONS_UNSPECIFIED: Conditions.ValueType  # 0
+"""The case timed nothing."""
+CONDITIONS_CLEAN: Conditions.ValueType  # 1
+"""Nothing else was seen to use the host."""
+CONDITIONS_RESIDENT: Conditions.ValueType  # 2
+"""Beside a resident model that was seen to be at rest."""
+CONDITIONS_UNWATCHED: Conditions.ValueType  # 3
+"""Other work could have gone unseen, as beside a ROCm client that no service
+probe watches.
+"""
+CONDITIONS_DISTURBED: Conditions.ValueType  # 4
+"""Other work was seen."""
+Global___Conditions: _TypeAlias = Conditions  # noqa: Y015
+
 class _Better:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -120,6 +156,7 @@ class CaseResult(_message.Message):
     DETAILS_FIELD_NUMBER: _builtins.int
     ENDED_CHECK_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    CONDITIONS_FIELD_NUMBER: _builtins.int
     check: _builtins.str
     """The check that it belongs to, such as "matmul"."""
     id: _builtins.str
@@ -138,6 +175,8 @@ class CaseResult(_message.Message):
     """Whether the check's later cases were given up because of this one."""
     attempt: _builtins.int
     """The number of the attempt that ran it."""
+    conditions: Global___Conditions.ValueType
+    """What else the host was doing. Set only if the case measured a speed."""
     @_builtins.property
     def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]:
         """The numbers that it measured, the main one first."""
@@ -162,10 +201,11 @@ class CaseResult(_message.Message):
         details: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         ended_check: _builtins.bool = ...,
         attempt: _builtins.int = ...,
+        conditions: Global___Conditions.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "check", b"check", "details", b"details", "device", b"device", "ended_check", b"ended_check", "id", b"id", "measurements", b"measurements", "message", b"message", "seconds", b"seconds", "variant", b"variant", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "check", b"check", "conditions", b"conditions", "details", b"details", "device", b"device", "ended_check", b"ended_check", "id", b"id", "measurements", b"measurements", "message", b"message", "seconds", b"seconds", "variant", b"variant", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
