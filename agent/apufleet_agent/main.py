@@ -6,7 +6,7 @@ from apufleet.options import Program
 from apufleet_agent.commands import capture, doctor, run, serve, status
 
 
-@click.group("apufleet-agent", cls=Program, tables=["runtimes", "checks"])
+@click.group("apufleet-agent", cls=Program, tables=["runtimes", "checks", "probes", "idle"])
 def main() -> None:
     """Export this host's GPU telemetry, and check its GPU stack."""
 

@@ -26,12 +26,16 @@ import resource
 from pathlib import Path
 from typing import Any
 
-from apufleet_checks import kernel_cache, lifeline, steps, variables
+from apufleet_checks import kernel_cache, lifeline, priority, steps, variables
 from apufleet_checks.channel import Channel
 
 
 def main(greeting: dict[str, Any]) -> None:
+    priority.be_first_to_die()
     lifeline.fork_watched(greeting["journal"])
+    # Only in the child, before it has threads: the parent must be quick to end it on a busy host.
+    if greeting.get("background"):
+        priority.lower()
     channel = Channel()
     # A core file would hold gigabytes of mapped GPU memory.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -2,8 +2,9 @@
 
 import fcntl
 import os
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from apufleet.errors import Unavailable
@@ -26,5 +27,22 @@ def exclusive(lock: Path, holder: str) -> Iterator[None]:
                 "a --state-dir of its own"
             ) from None
         yield
+    finally:
+        os.close(descriptor)
+
+
+def make_drop_box(directory: Path) -> None:
+    """Make a directory like /tmp in a state directory, which others can then cross but not list."""
+    state_dir = directory.parent
+    state_dir.mkdir(mode=0o711, parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        directory.mkdir(mode=0o700)
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        # Only their owners can change these, and others find out when they try to use them.
+        with suppress(PermissionError):
+            os.fchmod(descriptor, 0o1777)
+        with suppress(PermissionError):
+            state_dir.chmod(stat.S_IMODE(state_dir.stat().st_mode) | 0o011)
     finally:
         os.close(descriptor)

@@ -51,6 +51,7 @@ def _no_driver(host: Host) -> str | None:
     fix="Install linux-firmware 20260110 or later (or 20251111), remove any amdgpu-dkms-firmware "
     "package, rebuild the initramfs and reboot.",
     source=ROCM + "5724",
+    hangs=lambda _: True,
 )
 def _mes_firmware(facts: Facts) -> str | None:
     if not facts.halo:
@@ -77,6 +78,16 @@ def _release_has_fix(kernel: str) -> bool:
     return numbers(kernel) >= (6, 18, 4)
 
 
+def saves_waves(facts: Facts) -> bool:
+    return facts.host.parameters["amdgpu.cwsr_enable"] != "0"
+
+
+def _wave_save_hangs(facts: Facts) -> bool:
+    """Not with the workaround, nor where a kernel that should have the fix only fails to say so."""
+    reported = bool(facts.gpu.kfd.get("cwsr_size"))
+    return saves_waves(facts) and (reported or not _release_has_fix(facts.host.kernel))
+
+
 @RULES.rule(
     "wave-save",
     VERDICT_FAIL,
@@ -85,6 +96,7 @@ def _release_has_fix(kernel: str) -> bool:
     fix="Boot kernel 6.18.4 or later (Ubuntu: OEM 6.14.0-1018, HWE 6.17.0-19) and use ROCm 7.2.x "
     "or 7.11 and later. Until then boot with amdgpu.cwsr_enable=0, and give Ollama Vulkan.",
     source=THE_ROCK + "2991",
+    hangs=_wave_save_hangs,
 )
 def _wave_save(facts: Facts) -> str | None:
     kernel = facts.host.kernel

@@ -21,7 +21,7 @@ _ENVIRONMENT_SECONDS = 1
 _AMDVLK = ("etc/vulkan/icd.d/amd_icd64.json", "usr/share/vulkan/icd.d/amd_icd64.json")
 
 
-def read_host(sampler: Sampler) -> Host:
+def read_host(sampler: Sampler, *, environments: bool = True) -> Host:
     """To be called while no worker runs, which would count as a client."""
     root, sample = sampler.root, sampler.sample()
     pids = [process.pid for process in sample.clients.processes] if sample.clients else []
@@ -36,7 +36,7 @@ def read_host(sampler: Sampler) -> Host:
         drivers=_drivers(root),
         render_nodes={gpu.pci: node for gpu in sample.gpus if (node := _render_node(gpu))},
         has_device_nodes=root == Path("/") or _has_device_nodes(root),
-        client_variables=_client_variables(root, pids),
+        client_variables=_client_variables(root, pids) if environments else {},
         amdvlk=next((f"/{path}" for path in _AMDVLK if exists(root / path)), ""),
     )
 

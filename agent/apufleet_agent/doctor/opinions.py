@@ -6,15 +6,15 @@ from apufleet_agent.doctor import driver_rules, memory_rules, runtime_rules
 from apufleet_agent.doctor.facts import Facts, Host, Stack
 from apufleet_agent.doctor.rules import Opinion, Rule
 
-_GPU_RULES = (*driver_rules.RULES, *memory_rules.RULES)
-HOST_RULES: tuple[Rule[Any], ...] = (*driver_rules.BUS_RULES, *_GPU_RULES)
+GPU_RULES = (*driver_rules.RULES, *memory_rules.RULES)
+HOST_RULES: tuple[Rule[Any], ...] = (*driver_rules.BUS_RULES, *GPU_RULES)
 RUNTIME_RULES = tuple(runtime_rules.RULES)
 
 
 def on_host(host: Host) -> Opinion:
     opinion = Opinion()
     opinion.consult(driver_rules.BUS_RULES, [("host", host)])
-    opinion.consult(_GPU_RULES, [(gpu.pci, Facts(host, gpu)) for gpu in host.sample.gpus])
+    opinion.consult(GPU_RULES, [(gpu.pci, Facts(host, gpu)) for gpu in host.sample.gpus])
     return opinion
 
 

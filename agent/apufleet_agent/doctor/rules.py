@@ -30,14 +30,23 @@ class Rule(Generic[T]):
     source: str
     # For the manual.
     when: str
+    # For a rule about a hang of the GPU: whether, if it fires, the hang is to be expected here.
+    hangs: Callable[[T], bool] | None = None
 
 
 class Table(list[Rule[T]]):
     def rule(
-        self, id: str, severity: Verdict.ValueType, *, when: str, fix: str, source: str
+        self,
+        id: str,
+        severity: Verdict.ValueType,
+        *,
+        when: str,
+        fix: str,
+        source: str,
+        hangs: Callable[[T], bool] | None = None,
     ) -> Callable[[Test[T]], Test[T]]:
         def add(test: Test[T]) -> Test[T]:
-            self.append(Rule(id, severity, test, fix, source, when))
+            self.append(Rule(id, severity, test, fix, source, when, hangs))
             return test
 
         return add

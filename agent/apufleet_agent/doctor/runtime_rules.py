@@ -4,7 +4,7 @@ import re
 
 from apufleet.quantities import format_size
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
-from apufleet_agent.doctor.driver_rules import has_wave_save_fix
+from apufleet_agent.doctor.driver_rules import has_wave_save_fix, saves_waves
 from apufleet_agent.doctor.facts import Access, Facts, Unknown, numbers
 from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Doubt, Table
 
@@ -196,6 +196,7 @@ def _gfx_override(facts: Facts) -> str | None:
     fix="Use a torch with ROCm 7.2.x, or 7.11 and later. A wheel brings its own ROCm, so upgrading "
     "the system's does not help. Fedora's patched 6.4.4 is an exception, and works.",
     source="https://github.com/pytorch/pytorch/issues/173367",
+    hangs=saves_waves,
 )
 def _old_rocm(facts: Facts) -> str | None:
     if not facts.halo or not _is_rocm(facts):

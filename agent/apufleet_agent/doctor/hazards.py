@@ -1,0 +1,23 @@
+"""Whether a stack is one that the doctor's rules know to hang the GPU."""
+
+import contextlib
+from collections.abc import Mapping
+
+from apufleet_agent.doctor.facts import Facts, Stack, Unknown
+from apufleet_agent.doctor.hosts import read_host
+from apufleet_agent.doctor.opinions import GPU_RULES, RUNTIME_RULES
+from apufleet_agent.doctor.rules import storable
+from apufleet_agent.telemetry.sampler import Sampler
+
+
+def known_to_hang(sampler: Sampler, components: Mapping[str, str]) -> str:
+    """The evidence, or "" if there is none. `components` are of a runtime's fingerprint."""
+    host = read_host(sampler, environments=False)
+    seen = []
+    for gpu in host.sample.gpus:
+        facts = Facts(host, gpu, Stack(components, {}, None))
+        for rule in (*GPU_RULES, *RUNTIME_RULES):
+            with contextlib.suppress(Unknown):
+                if rule.hangs and rule.hangs(facts) and (evidence := rule.test(facts)):
+                    seen.append(evidence)
+    return storable("; ".join(dict.fromkeys(seen)))
