@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
 from apufleet.errors import ApufleetError, Conflict, InvalidInput, Unavailable
-from apufleet.v1.agent_pb2 import AttemptKey, ConnectRequest, Hello
+from apufleet.v1.agent_pb2 import ConnectRequest, Hello
 from apufleet.v1.agent_pb2_grpc import AgentServiceServicer
 from apufleet_collector import screening
 from apufleet_collector.link import HEARTBEAT, Link
@@ -15,9 +15,8 @@ from apufleet_collector.news import News
 from apufleet_collector.status_codes import Context, reported
 from apufleet_collector.store import dispatch
 from apufleet_collector.store.database import Database
-from apufleet_collector.store.presence import Replaced, Seat, Sighting
-
-Admission = tuple[Seat, list[AttemptKey]]
+from apufleet_collector.store.dispatch import Admission
+from apufleet_collector.store.presence import JUST_CONNECTED, Replaced, Seat, Sighting
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +34,9 @@ class AgentService(AgentServiceServicer):
         async with reported(context):
             hello = await _read_hello(context)
             address = _peer_address(context.peer())
-            seat, unwanted = await self._admit(hello, address)
+            seat, unwanted, cordon_reason = await self._admit(hello, address)
             link = Link(self._database, self._news, context, hello, seat)
+            link.cordon(cordon_reason)
             self._attach(link)
             log.info("%s connected from %s", link.name, address)
             try:
@@ -56,7 +56,7 @@ class AgentService(AgentServiceServicer):
 
         def undo(task: asyncio.Task[Admission]) -> None:
             if not task.cancelled() and not task.exception():
-                self._depart(task.result()[0], Sighting(now, False, None))
+                self._depart(task.result().seat, Sighting(now, False, JUST_CONNECTED))
 
         try:
             return await asyncio.shield(admission)

@@ -15,7 +15,16 @@ from apufleet_collector.link import Link
 from apufleet_collector.news import News
 from apufleet_collector.screening import check_request
 from apufleet_collector.status_codes import Context, reported
-from apufleet_collector.store import events, hosts, jobs, known_issues, settling, submissions
+from apufleet_collector.store import (
+    cordons,
+    events,
+    hosts,
+    jobs,
+    known_issues,
+    quarantines,
+    settling,
+    submissions,
+)
 from apufleet_collector.store.database import Database
 
 # A watch rests this many times as long as its last look took, so that one of thousands of
@@ -137,3 +146,27 @@ class FleetService(FleetServiceServicer):
             check_request(request)
             issue = await self._database.write(known_issues.remove, request.id)
             return api.DeleteKnownIssueResponse(known_issue=issue)
+
+    async def CordonHosts(
+        self, request: api.CordonHostsRequest, context: Context
+    ) -> api.CordonHostsResponse:
+        async with reported(context):
+            check_request(request)
+            changed = await self._database.write(cordons.change, request, datetime.now(UTC))
+            self._news.urgent.set()
+            return api.CordonHostsResponse(hosts=changed)
+
+    async def ListQuarantines(
+        self, request: api.ListQuarantinesRequest, context: Context
+    ) -> api.ListQuarantinesResponse:
+        async with reported(context):
+            check_request(request)
+            return await self._database.read(quarantines.page, request)
+
+    async def ClearQuarantine(
+        self, request: api.ClearQuarantineRequest, context: Context
+    ) -> api.ClearQuarantineResponse:
+        async with reported(context):
+            check_request(request)
+            cleared = await self._database.write(quarantines.clear, request.id)
+            return api.ClearQuarantineResponse(quarantine=cleared)

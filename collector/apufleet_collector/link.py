@@ -1,6 +1,7 @@
 """The collector's end of one agent's stream."""
 
 import asyncio
+import dataclasses
 import logging
 import time
 from collections.abc import Iterable
@@ -17,6 +18,7 @@ from apufleet.v1.agent_pb2 import (
     AttemptReport,
     ConnectRequest,
     ConnectResponse,
+    Cordon,
     EventAck,
     EventBatch,
     Hello,
@@ -26,10 +28,12 @@ from apufleet.v1.agent_pb2 import (
 )
 from apufleet_collector import screening
 from apufleet_collector.news import News
+from apufleet_collector.readiness import Status
 from apufleet_collector.status_codes import Context
 from apufleet_collector.store import dispatch, events, presence
 from apufleet_collector.store.database import Database
 from apufleet_collector.store.presence import Seat, Sighting
+from apufleet_collector.store.words import HOST_STATES
 
 # Seconds. Heartbeats are most of what an idle fleet costs.
 HEARTBEAT = 15
@@ -50,7 +54,14 @@ class Link:
         self._database = database
         self._news = news
         self._context = context
-        self._not_ready: str | None = presence.JUST_CONNECTED
+        self._status = presence.JUST_CONNECTED
+        # By the agent's own last status, which a decline does not change.
+        self._willingness = self._status.willingness
+        self._changed_since_offer = False
+        self._offered_scheduled = False
+        # Reasons, where None is no cordon.
+        self._cordon: str | None = None
+        self._cordon_sent: str | None = None
         self._unreported = {_pair(key) for key in hello.attempts}
         # By attempt: whether its cancel has been sent on this stream.
         self._cancels: dict[tuple[str, int], bool] = {}
@@ -69,12 +80,17 @@ class Link:
         if not self._cancels.setdefault(_pair(key), False):
             self._woken.set()
 
+    def cordon(self, reason: str | None) -> None:
+        if reason != self._cordon:
+            self._cordon = reason
+            self._woken.set()
+
     def end(self, why: ApufleetError) -> None:
         if not self._ending.done():
             self._ending.set_result(why)
 
     def sighting(self, *, connected: bool = True) -> Sighting:
-        return Sighting(self._heard_at, connected, self._not_ready)
+        return Sighting(self._heard_at, connected, self._status)
 
     async def run(self, unwanted: Iterable[AttemptKey]) -> None:
         """Serve the stream until the agent closes it, or raise the reason for ending it."""
@@ -119,13 +135,27 @@ class Link:
                 # A host keeps its name for the life of the stream.
                 request.host.name = self.name
                 screening.check_host(request.host)
-                await self._database.write(presence.describe, self.seat, request.host)
+                await self._database.write(
+                    presence.describe, self.seat, request.host, self._heard_at
+                )
+                self._news.urgent.set()
             case "hello":
                 raise InvalidInput("Hello may be sent only once")
 
     def _on_status(self, status: AgentStatus) -> None:
         screening.repair(status)
-        self._set_not_ready(None if status.ready else status.reason or "no reason given")
+        said = Status(
+            not_ready_reason=None if status.ready else status.reason or "no reason given",
+            state=HOST_STATES.word(status.state),
+            state_reason=status.state_reason,
+            wait_reason=status.wait_reason,
+            withheld_runtimes=dict(status.withheld_runtimes),
+        )
+        if said.willingness != self._willingness:
+            # The host has changed, which explains any decline so far.
+            self._willingness, self._changed_since_offer = said.willingness, True
+            self._declines, self._no_offer_before = 0, 0.0
+        self._set_status(said)
 
     def _on_progress(self, progress: AttemptProgress) -> None:
         screening.repair(progress)
@@ -136,11 +166,15 @@ class Link:
         if reply.accepted:
             self._declines = 0
         else:
-            self._set_not_ready(reply.reason or "it declined a job")
-            pause = _DECLINE_PAUSES[min(self._declines, len(_DECLINE_PAUSES) - 1)]
-            self._no_offer_before = time.monotonic() + pause
-            self._declines += 1
+            why = reply.reason or "it declined a job"
+            self._set_status(dataclasses.replace(self._status, not_ready_reason=why))
+            if not self._changed_since_offer:
+                pause = _DECLINE_PAUSES[min(self._declines, len(_DECLINE_PAUSES) - 1)]
+                self._no_offer_before = time.monotonic() + pause
+                self._declines += 1
         await self._database.write(dispatch.answer, self.seat, reply, datetime.now(UTC))
+        if not reply.accepted:
+            self._pass_on_slot()
         self._news.jobs_changed()
 
     async def _on_report(self, report: AttemptReport) -> None:
@@ -154,6 +188,7 @@ class Link:
             log.warning("refused a report from %s: %s", self.name, ack.refusal)
         self._unreported.discard(_pair(report.key))
         self._cancels.pop(_pair(report.key), None)
+        self._pass_on_slot()
         self._news.jobs_changed()
         await self._context.write(ConnectResponse(report_ack=ack))
         self.wake()
@@ -163,27 +198,40 @@ class Link:
         await self._database.write(events.store, self.seat.host_id, batch.events, self._heard_at)
         await self._context.write(ConnectResponse(event_ack=EventAck()))
 
-    def _set_not_ready(self, reason: str | None) -> None:
-        if reason != self._not_ready:
-            self._not_ready = reason
+    def _set_status(self, status: Status) -> None:
+        before, self._status = self._status, status
+        if status != before:
             self._news.sightings[self.seat] = self.sighting()
+        # Words alone, such as a countdown, cost no look at the queue.
+        if status.willingness != before.willingness:
             self.wake()
+
+    def _pass_on_slot(self) -> None:
+        """Another host may be waiting under the schedule's max_hosts."""
+        if self._offered_scheduled:
+            self._news.urgent.set()
 
     async def _speak(self) -> None:
         while True:
             await self._woken.wait()
             async with self._turn:
                 self._woken.clear()
+                if self._cordon != self._cordon_sent:
+                    self._cordon_sent = reason = self._cordon
+                    cordon = Cordon(cordoned=reason is not None, reason=reason)
+                    await self._context.write(ConnectResponse(cordon=cordon))
                 for job_id, number in [key for key, sent in self._cancels.items() if not sent]:
                     self._cancels[job_id, number] = True
                     key = AttemptKey(job_id=job_id, number=number)
                     await self._context.write(ConnectResponse(cancel=key))
-                free = self._not_ready is None and not self._unreported
+                free = self._status.not_ready_reason is None and not self._unreported
                 if free and time.monotonic() >= self._no_offer_before:
                     await self._offer()
 
     async def _offer(self) -> None:
-        if offer := await self._database.write(dispatch.offer, self.seat, datetime.now(UTC)):
+        now = datetime.now(UTC)
+        if offer := await self._database.write(dispatch.offer, self.seat, self._status, now):
+            self._changed_since_offer, self._offered_scheduled = False, bool(offer.schedule)
             self._news.jobs_changed()
             await self._context.write(ConnectResponse(offer=offer))
 

@@ -77,6 +77,7 @@ def repair_report(report: AttemptReport) -> None:
         attempt.reason = f"the report has an unknown outcome, {attempt.outcome}. {attempt.reason}"
         attempt.outcome = ATTEMPT_OUTCOME_LOST
     attempt.reason = _storable(attempt.reason, MAX_SHORT_TEXT)
+    repair(attempt.harm)
     attempt.fingerprint.digest = attempt.fingerprint.digest[:MAX_IDENTIFIER]
     if not math.isfinite(attempt.seconds):
         attempt.seconds = 0

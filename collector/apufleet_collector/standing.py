@@ -1,6 +1,6 @@
 """Where a job stands, given its attempts and their results. Pure functions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from apufleet import verdicts
@@ -24,6 +24,8 @@ class Attempted(NamedTuple):
     number: int
     outcome: str | None
     reason: str
+    # What harm came of it, if any.
+    harm: str | None
 
 
 class Standing(NamedTuple):
@@ -45,16 +47,25 @@ def first_counting(stacks: Sequence[object]) -> int:
 
 
 def decide(
-    before: Standing, attempts: Sequence[Attempted], cases: Sequence[CaseResult]
+    before: Standing,
+    attempts: Sequence[Attempted],
+    failed: bool,
+    cases: Callable[[], Sequence[CaseResult]],
 ) -> Standing:
-    """The standing after a change to the attempts. `cases` are those that count."""
-    failed = any(case.verdict == VERDICT_FAIL for case in cases)
+    """The standing after a change to the attempts.
+
+    `cases` gives those that count, and is called only if the job ends, since it may yield hundreds
+    of times first. `failed` says whether one of them did.
+    """
+    harm = next((each.harm for each in attempts if each.harm is not None), None)
     so_far = VERDICT_FAIL if failed else VERDICT_UNSPECIFIED
     last = attempts[-1] if attempts else None
 
     def cut_short(state: str, why: str) -> Standing:
         if failed:
-            return Standing(state, *verdicts.judge(cases))
+            return Standing(state, *verdicts.judge(cases()))
+        if harm is not None:
+            return Standing(state, VERDICT_FAIL, harm)
         return Standing(state, VERDICT_ERROR, why)
 
     if before.state in ("cancelled", "expired"):
@@ -63,11 +74,13 @@ def decide(
         return Standing("queued", so_far, "")
     if last.outcome is None:
         return Standing("running", so_far, "")
+    if harm is not None:
+        return cut_short("finished", harm)
     if last.outcome in _RAN_TO_ITS_END:
         # Such as a runtime that has gone: what earlier attempts left untested stays untested.
-        if last.reason and not any(case.attempt == last.number for case in cases):
+        if last.reason and not any(case.attempt == last.number for case in cases()):
             return cut_short("finished", last.reason)
-        return Standing("finished", *verdicts.judge(cases))
+        return Standing("finished", *verdicts.judge(cases()))
     detail = f": {last.reason}" if last.reason else ""
     losses = sum(attempt.outcome in _USES_A_RETRY for attempt in attempts)
     if losses > MAX_RETRIES:

@@ -52,7 +52,11 @@ class Upkeep:
     async def round(self) -> None:
         self.call_roll(time.monotonic())
         await self.flush()
+        # A link that comes during the read may know of a newer cordon than the read does.
+        links = list(self._links.values())
         due = await self._database.read(dispatch.due, datetime.now(UTC))
+        for link in links:
+            link.cordon(due.cordons.get(link.seat.host_id))
         if due.offers or due.cancels:
             by_id = self._by_id()
             for host_id in by_id.keys() & due.offers:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Connection, bindparam, delete, insert, or_, select, update
+from sqlalchemy import BigInteger, Connection, bindparam, delete, insert, select, update
 
 from apufleet.errors import quoted
 from apufleet.v1.agent_pb2 import (
@@ -17,15 +17,42 @@ from apufleet.v1.agent_pb2 import (
     OfferReply,
 )
 from apufleet.v1.job_pb2 import JobSpec
-from apufleet_collector.store import documents, interning, known_issues, presence, results, settling
+from apufleet_collector.readiness import Status
+from apufleet_collector.store import (
+    cordons,
+    documents,
+    interning,
+    known_issues,
+    presence,
+    quarantines,
+    queues,
+    results,
+    settling,
+)
 from apufleet_collector.store.presence import Seat
-from apufleet_collector.store.schema import AnyRow, attempts, fingerprints, hosts, jobs
-from apufleet_collector.store.words import OUTCOMES, UNFINISHED
+from apufleet_collector.store.schema import AnyRow, attempts, fingerprints, jobs
+from apufleet_collector.store.words import HOST_STATES, OUTCOMES, UNFINISHED
 
 # Beyond an attempt's limit: time for an agent to stop its worker, reconnect and report.
 GRACE = timedelta(minutes=5)
 
 _OPEN = attempts.c.outcome.is_(None)
+_ON_HOST = (
+    select(attempts, jobs.c.public_id, jobs.c.state, jobs.c.schedule_id)
+    .join_from(attempts, jobs)
+    .where(attempts.c.host_id == bindparam("host"))
+)
+_OPEN_ON_HOST = _ON_HOST.where(_OPEN)
+_BY_KEY = _ON_HOST.where(
+    jobs.c.public_id == bindparam("job"), attempts.c.number == bindparam("nth")
+)
+_UPDATE = update(attempts).where(attempts.c.id == bindparam("attempt"))
+_STACK = (
+    select(fingerprints.c.digest)
+    .select_from(attempts.join(fingerprints))
+    .where(attempts.c.job_id == bindparam("job"), ~attempts.c.superseded)
+    .limit(1)
+)
 
 
 @dataclass(frozen=True)
@@ -35,12 +62,18 @@ class Due:
     offers: Sequence[int]
     cancels: Mapping[int, AttemptKey]
     overdue: Sequence[int]
+    cordons: Mapping[int, str]
 
 
-def connect(
-    db: Connection, hello: Hello, address: str, now: datetime
-) -> tuple[Seat, list[AttemptKey]]:
-    """Admit an agent and reconcile its attempts. Returns those of them that it should stop."""
+class Admission(NamedTuple):
+    seat: Seat
+    # Those of the agent's attempts that it should stop.
+    unwanted: Sequence[AttemptKey]
+    cordon_reason: str | None
+
+
+def connect(db: Connection, hello: Hello, address: str, now: datetime) -> Admission:
+    """Admit an agent and reconcile its attempts."""
     seat = presence.admit(db, hello, address, now)
     if attempt := _open_attempt(db, seat.host_id):
         if AttemptKey(job_id=attempt.public_id, number=attempt.number) in hello.attempts:
@@ -54,31 +87,36 @@ def connect(
         for key in hello.attempts
         if not (listed := _attempt(db, seat.host_id, key)) or listed.state not in UNFINISHED
     ]
-    return seat, unwanted
+    return Admission(seat, unwanted, cordons.reason(db, seat.host_id))
 
 
-def offer(db: Connection, seat: Seat, now: datetime) -> Offer | None:
-    """Open an attempt at the host's next job, if it has one and is free."""
+def offer(db: Connection, seat: Seat, status: Status, now: datetime) -> Offer | None:
+    """Open an attempt at the host's next job, if it has one and is free.
+
+    The status is the link's own, which may be half a second newer than the stored one.
+    """
     presence.lock_seat(db, seat)
-    job = db.execute(
-        select(jobs)
-        .where(jobs.c.host_id == seat.host_id, jobs.c.state == "queued")
-        .where(or_(jobs.c.deadline.is_(None), jobs.c.deadline > now))
-        .order_by(jobs.c.run_now.desc(), jobs.c.id)
-        .limit(1)
-    ).first()
-    if not job or _open_attempt(db, seat.host_id):
+    if _open_attempt(db, seat.host_id):
         return None
+    if not (chosen := queues.next_job(db, seat.host_id, status, now)):
+        return None
+    job = settling.row(db, chosen.id)
     limit = timedelta(seconds=job.limit_seconds)
     made = Offer(
         key=AttemptKey(job_id=job.public_id, number=job.offers + 1),
         spec=documents.load(job.spec, JobSpec()),
         now=job.run_now,
         known_issues=known_issues.for_offer(db),
+        schedule=job.schedule,
+        quarantined=quarantines.for_offer(db),
     )
     made.limit.FromTimedelta(limit)
+    if chosen.gate and chosen.gate.closes_at and not job.forced:
+        made.window.FromTimedelta(chosen.gate.closes_at - now)
+        limit = min(limit, chosen.gate.closes_at - now)
     if job.offers:
-        _add_earlier_work(db, job.id, made)
+        made.fingerprint_digest = db.scalar(_STACK, {"job": job.id}) or ""
+        made.finished.extend(results.finished(db, job.id))
     db.execute(
         insert(attempts),
         {
@@ -87,6 +125,7 @@ def offer(db: Connection, seat: Seat, now: datetime) -> Offer | None:
             "host_id": seat.host_id,
             "started_at": now,
             "due_at": now + limit + GRACE,
+            "host_state": status.state,
         },
     )
     settling.change(db, job.id, state="running", reason="", offers=made.key.number)
@@ -145,8 +184,13 @@ def store_report(db: Connection, host_id: int, report: AttemptReport, now: datet
         fingerprint_id=stacks.get(told.fingerprint.digest),
         environments=[documents.dump(each) for each in told.environments] or None,
         kernel_events=[documents.dump(each) for each in told.kernel_events] or None,
+        host_state=HOST_STATES.word(told.host_state) or attempt.host_state,
+        harm=documents.dump(told.harm) if told.HasField("harm") else None,
     )
     results.store(db, attempt.id, report.cases)
+    quarantines.record(db, host_id, attempt.public_id, told, now)
+    if not report.cases:
+        _give_up_turn(db, attempt, now)
     settling.settle(db, attempt.job_id, now)
     return ""
 
@@ -155,7 +199,6 @@ def due(db: Connection, now: datetime) -> Due:
     """One look at the whole fleet. Its cost follows the unfinished jobs, not the history."""
     queued = select(jobs.c.host_id).where(jobs.c.state == "queued")
     busy = select(attempts.c.host_id).where(_OPEN)
-    ready = select(hosts.c.id).where(hosts.c.connected, hosts.c.not_ready_reason.is_(None))
     # A subquery, so that no planner starts from the ever-growing list of cancelled jobs.
     cancelled = select(jobs.c.public_id).where(
         jobs.c.id == attempts.c.job_id, jobs.c.state == "cancelled"
@@ -166,12 +209,13 @@ def due(db: Connection, now: datetime) -> Due:
     )
     late = queued.where(jobs.c.deadline <= now).union(busy.where(attempts.c.due_at <= now))
     return Due(
-        offers=db.scalars(ready.where(hosts.c.id.in_(queued), hosts.c.id.not_in(busy))).all(),
+        offers=queues.hosts_with_work(db, now),
         cancels={
             host_id: AttemptKey(job_id=public_id, number=number)
             for host_id, number, public_id in db.execute(stopping)
         },
         overdue=db.scalars(late).all(),
+        cordons=cordons.reasons(db),
     )
 
 
@@ -184,53 +228,31 @@ def end_overdue(db: Connection, host_id: int, now: datetime) -> None:
     settling.expire(db, host_id, now)
 
 
-def _add_earlier_work(db: Connection, job_id: int, made: Offer) -> None:
-    made.fingerprint_digest = (
-        db.scalar(
-            select(fingerprints.c.digest)
-            .select_from(attempts.join(fingerprints))
-            .where(attempts.c.job_id == job_id, ~attempts.c.superseded)
-            .limit(1)
-        )
-        or ""
-    )
-    for case in results.load(db, job_id, measured=False):
-        made.finished.add(
-            check=case.check,
-            id=case.id,
-            device=case.device,
-            variant=case.variant,
-            verdict=case.verdict,
-            ended_check=case.ended_check,
-        )
-
-
-_WITH_JOB = select(attempts, jobs.c.public_id, jobs.c.state).join_from(attempts, jobs)
-
-
 def _open_attempt(db: Connection, host_id: int) -> AnyRow | None:
-    return db.execute(_WITH_JOB.where(attempts.c.host_id == host_id, _OPEN)).first()
+    return db.execute(_OPEN_ON_HOST, {"host": host_id}).first()
 
 
 def _attempt(db: Connection, host_id: int, key: AttemptKey) -> AnyRow | None:
-    return db.execute(
-        _WITH_JOB.where(
-            jobs.c.public_id == key.job_id,
-            attempts.c.number == key.number,
-            attempts.c.host_id == host_id,
-        )
-    ).first()
+    return db.execute(_BY_KEY, {"host": host_id, "job": key.job_id, "nth": key.number}).first()
 
 
 def _update(db: Connection, attempt: AnyRow, **values: Any) -> None:
-    db.execute(update(attempts).where(attempts.c.id == attempt.id), values)
+    db.execute(_UPDATE, {"attempt": attempt.id, **values})
+
+
+def _give_up_turn(db: Connection, attempt: AnyRow, now: datetime) -> None:
+    """A host keeps its place in line for max_hosts only while it gets cases done."""
+    if attempt.schedule_id is not None:
+        settling.change(db, attempt.job_id, served_at=now)
 
 
 def _lose(db: Connection, attempt: AnyRow, reason: str, now: datetime) -> None:
     _update(db, attempt, outcome="lost", reason=reason, ended_at=now)
+    _give_up_turn(db, attempt, now)
     settling.settle(db, attempt.job_id, now)
 
 
 def _withdraw(db: Connection, attempt: AnyRow, note: str, now: datetime) -> None:
     db.execute(delete(attempts).where(attempts.c.id == attempt.id))
+    _give_up_turn(db, attempt, now)
     settling.settle(db, attempt.job_id, now, note)

@@ -12,6 +12,7 @@ from apufleet.names import check_labels
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.fleet_pb2 import HostSelector, ListHostsRequest, ListHostsResponse
 from apufleet.v1.host_pb2 import Fingerprint, Gpu, Host, Runtime
+from apufleet_collector.readiness import cordon_text
 from apufleet_collector.store import documents, pages
 from apufleet_collector.store.database import batches
 from apufleet_collector.store.schema import (
@@ -23,7 +24,7 @@ from apufleet_collector.store.schema import (
     labels,
     runtimes,
 )
-from apufleet_collector.store.words import RUNTIME_KINDS, UNFINISHED
+from apufleet_collector.store.words import HOST_STATES, RUNTIME_KINDS, UNFINISHED
 
 # A collector that was killed could not mark its hosts as gone. A live one refreshes
 # last_seen_at at least twice within this time.
@@ -57,6 +58,25 @@ def page(db: Connection, request: ListHostsRequest, now: datetime) -> ListHostsR
         db.execute(query.order_by(hosts.c.name).limit(size + 1)).all(), size
     )
     return ListHostsResponse(hosts=_messages(db, rows), next_page_token=token)
+
+
+def several(db: Connection, host_ids: Sequence[int], now: datetime) -> list[Host]:
+    """In order of name."""
+    found = [
+        host
+        for batch in batches(host_ids)
+        for host in _messages(
+            db, db.execute(_with_presence(now).where(hosts.c.id.in_(batch))).all()
+        )
+    ]
+    return sorted(found, key=lambda host: host.name)
+
+
+def labelled(db: Connection, wanted: Mapping[str, str], now: datetime) -> Sequence[AnyRow]:
+    """The hosts that have all of these labels, if any do, in order of name."""
+    query = select(*hosts.c["id", "name", "catalogue_id", "last_seen_at"])
+    query = query.add_columns(online(now).label("online"))
+    return db.execute(query.where(*_having(wanted)).order_by(hosts.c.name)).all()
 
 
 def count(db: Connection, now: datetime) -> tuple[int, int]:
@@ -148,6 +168,7 @@ def _messages(db: Connection, rows: Sequence[AnyRow]) -> list[Host]:
     runtimes_by_host = runtimes_of(db, ids)
     found = {}
     for row in rows:
+        state, why = _state(row)
         found[row.id] = host = Host(
             name=row.name,
             online=row.online,
@@ -157,6 +178,9 @@ def _messages(db: Connection, rows: Sequence[AnyRow]) -> list[Host]:
             metrics_address=row.metrics_address,
             address=row.address,
             simulated=row.simulated,
+            state=HOST_STATES.value(state),
+            state_reason=why,
+            cordoned=row.cordon_reason is not None,
         )
         host.last_seen_at.FromDatetime(row.last_seen_at)
     for label in db.execute(select(labels).where(labels.c.host_id.in_(ids))):
@@ -172,6 +196,16 @@ def _messages(db: Connection, rows: Sequence[AnyRow]) -> list[Host]:
         else:
             found[host_id].queued_jobs = number
     return list(found.values())
+
+
+def _state(host: AnyRow) -> tuple[str, str]:
+    if not host.online:
+        return "unknown", "its agent is not connected"
+    if host.cordon_reason is not None:
+        return "held", cordon_text(host.cordon_reason)
+    if host.state is None:
+        return "unknown", "its agent has not said yet"
+    return host.state, host.state_reason
 
 
 def _unknown_host(db: Connection, name: str) -> NotFound:

@@ -11,15 +11,24 @@ from apufleet.errors import InvalidInput, NotFound, quoted
 from apufleet.v1.fleet_pb2 import ListJobsRequest, ListJobsResponse
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import Tally
-from apufleet_collector.store import documents, pages, results
+from apufleet_collector.store import documents, pages, queues, results
 from apufleet_collector.store import hosts as host_reading
 from apufleet_collector.store.database import batches
-from apufleet_collector.store.schema import AnyRow, attempts, fingerprints, hosts, jobs
-from apufleet_collector.store.words import OUTCOMES, STATES, UNFINISHED, VERDICTS, Words
+from apufleet_collector.store.schema import AnyRow, attempts, fingerprints, hosts, jobs, schedules
+from apufleet_collector.store.words import (
+    HOST_STATES,
+    OUTCOMES,
+    STATES,
+    UNFINISHED,
+    VERDICTS,
+    Words,
+)
 
 _MATCHES_SHOWN = 5
 # Columns of attempts that lists leave out.
 _BULKY = ("environments", "kernel_events")
+# Lists and watches give only the latest attempts, since a job may yield hundreds of times.
+ATTEMPTS_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,8 @@ def page(db: Connection, request: ListJobsRequest, now: datetime) -> ListJobsRes
     query = select(jobs.c.id).order_by(jobs.c.id.desc()).limit(size + 1)
     if request.host:
         query = query.where(jobs.c.host_id == host_reading.find(db, request.host).id)
+    if request.schedule:
+        query = query.where(jobs.c.schedule == request.schedule)
     if request.states:
         query = query.where(jobs.c.state.in_(_words("state", STATES, request.states)))
     if request.verdicts:
@@ -85,6 +96,21 @@ def page(db: Connection, request: ListJobsRequest, now: datetime) -> ListJobsRes
     rows, token = pages.JOBS.cut(db.execute(query).all(), size)
     found = summaries(db, [row.id for row in rows], now)
     return ListJobsResponse(jobs=reversed(found), next_page_token=token)
+
+
+def reasons_of(db: Connection, job_ids: Sequence[int], now: datetime) -> dict[int, str]:
+    """Job.reason alone, by job."""
+    query = select(*jobs.c["id", "host_id", "state", "reason"])
+    found: dict[int, str] = {}
+    for batch in batches(job_ids):
+        found |= _reasons(db, db.execute(query.where(jobs.c.id.in_(batch))).all(), now)
+    return found
+
+
+def untouched(job: AnyRow) -> bool:
+    """Whether it is waiting with no case done."""
+    done = any(getattr(job, field.name) for field in Tally.DESCRIPTOR.fields)
+    return job.state == "queued" and not done
 
 
 def count_unfinished(db: Connection) -> dict[str, int]:
@@ -131,8 +157,9 @@ def _messages(
     db: Connection, job_ids: Sequence[int], now: datetime, *, in_full: bool = False
 ) -> list[Job]:
     rows = db.execute(
-        select(jobs, hosts.c.name)
+        select(jobs, hosts.c.name, schedules.c.next_tick)
         .join_from(jobs, hosts)
+        .outerjoin(schedules, schedules.c.id == jobs.c.schedule_id)
         .where(jobs.c.id.in_(job_ids))
         .order_by(jobs.c.id)
     ).all()
@@ -140,10 +167,14 @@ def _messages(
     found = {row.id: _job(row, reasons[row.id]) for row in rows}
     columns = [column for column in attempts.c if in_full or column.name not in _BULKY]
     stack = [fingerprints.c.digest, *([fingerprints.c.components] if in_full else [])]
+    later = attempts.alias("later")
+    oldest = select(later.c.number).where(later.c.job_id == jobs.c.id)
+    oldest = oldest.order_by(later.c.number.desc()).offset(ATTEMPTS_LISTED - 1).limit(1)
+    shown = [] if in_full else [attempts.c.number >= func.coalesce(oldest.scalar_subquery(), 0)]
     for row in db.execute(
         select(*columns, *stack)
-        .select_from(attempts.outerjoin(fingerprints))
-        .where(attempts.c.job_id.in_(job_ids))
+        .select_from(jobs.join(attempts).outerjoin(fingerprints))
+        .where(jobs.c.id.in_(job_ids), *shown)
         .order_by(attempts.c.job_id, attempts.c.number)
     ):
         attempt = found[row.job_id].attempts.add(
@@ -153,7 +184,10 @@ def _messages(
             started_at=row.started_at,
             ended_at=row.ended_at,
             seconds=row.seconds,
+            host_state=HOST_STATES.value(row.host_state),
         )
+        if row.harm is not None:
+            documents.load(row.harm, attempt.harm).SetInParent()
         if row.digest:
             attempt.fingerprint.digest = row.digest
             attempt.fingerprint.components.update(row.components if in_full else {})
@@ -174,8 +208,9 @@ def _job(row: AnyRow, reason: str) -> Job:
         tally=Tally(**{field.name: getattr(row, field.name) for field in Tally.DESCRIPTOR.fields}),
         created_at=row.created_at,
         ended_at=row.ended_at,
-        deadline=row.deadline,
+        deadline=row.deadline or (row.next_tick if row.lapses and untouched(row) else None),
         now=row.run_now,
+        schedule=row.schedule,
     )
     documents.load(row.spec, job.spec)
     if row.progress is not None:
@@ -184,48 +219,6 @@ def _job(row: AnyRow, reason: str) -> Job:
 
 
 def _reasons(db: Connection, rows: Sequence[AnyRow], now: datetime) -> dict[int, str]:
-    """By job. Why one waits depends on its host at this moment, so it is not stored."""
-    reasons = {row.id: row.reason for row in rows}
-    waiting = [row for row in rows if row.state == "queued"]
-    if not waiting:
-        return reasons
-    occupant = (
-        select(jobs.c.public_id)
-        .select_from(attempts.join(jobs))
-        .where(attempts.c.host_id == hosts.c.id, attempts.c.outcome.is_(None))
-    )
-    queue = jobs.alias("queue")
-    head = (
-        select(queue.c.id)
-        .where(queue.c.host_id == hosts.c.id, queue.c.state == "queued")
-        .order_by(queue.c.run_now.desc(), queue.c.id)
-        .limit(1)
-    )
-    first = jobs.alias("first_job")
-    query = select(
-        hosts.c.id,
-        hosts.c.name,
-        hosts.c.not_ready_reason,
-        host_reading.online(now).label("online"),
-        occupant.scalar_subquery().label("occupant"),
-        first.c.id.label("first_id"),
-        first.c.public_id.label("first_public_id"),
-    ).join_from(hosts, first, first.c.id == head.correlate(hosts).scalar_subquery(), isouter=True)
-    wanted = query.where(hosts.c.id.in_({row.host_id for row in waiting}))
-    by_id = {host.id: host for host in db.execute(wanted)}
-    for row in waiting:
-        obstacle = _obstacle(by_id[row.host_id], row.id)
-        reasons[row.id] = f"{obstacle}; {row.reason}" if row.reason else obstacle
-    return reasons
-
-
-def _obstacle(host: AnyRow, job_id: int) -> str:
-    if not host.online:
-        return f"{host.name} is offline"
-    if host.occupant:
-        return f"behind job {host.occupant}"
-    if host.not_ready_reason is not None:
-        return f"{host.name} is not ready: {host.not_ready_reason}"
-    if host.first_id not in (job_id, None):
-        return f"behind job {host.first_public_id}"
-    return f"next on {host.name}"
+    """By job. A queued one's stored reason is only the news of its last attempt."""
+    waits = queues.reasons(db, {row.host_id for row in rows if row.state == "queued"}, now)
+    return {row.id: "; ".join(filter(None, [waits.get(row.id), row.reason])) for row in rows}

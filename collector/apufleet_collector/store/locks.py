@@ -9,8 +9,11 @@ class Lock(IntEnum):
     """Advisory lock keys. They start with "apuf" to keep clear of other programs' keys."""
 
     MIGRATION = 0x61707566_00000001
+    # Making jobs and changing schedules. It is taken before any host's row.
     SUBMISSION = 0x61707566_00000002
     KNOWN_ISSUES = 0x61707566_00000003
+    # Starting a job under max_hosts. It is taken after the host's row.
+    SLOTS = 0x61707566_00000004
 
 
 def hold(db: Connection, lock: Lock) -> None:

@@ -10,13 +10,17 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from apufleet.errors import ApufleetError, Conflict
 from apufleet.v1.agent_pb2 import Hello
 from apufleet.v1.host_pb2 import Host
-from apufleet_collector.store import documents, interning
+from apufleet_collector.readiness import Status
+from apufleet_collector.store import documents, interning, triggers
 from apufleet_collector.store.database import batches, insert_missing
 from apufleet_collector.store.hosts import online
 from apufleet_collector.store.schema import hosts, labels, runtimes
 from apufleet_collector.store.words import RUNTIME_KINDS
 
-JUST_CONNECTED = "its agent has only just connected"
+JUST_CONNECTED = Status("its agent has only just connected")
+
+# FOR NO KEY UPDATE, which does not hold up a submission that refers to the host.
+_LOCK = select(hosts.c.epoch).where(hosts.c.id == bindparam("host")).with_for_update(key_share=True)
 
 
 class Replaced(ApufleetError):
@@ -38,15 +42,20 @@ class Seat:
 class Sighting:
     at: datetime
     connected: bool
-    not_ready_reason: str | None
+    status: Status
 
 
 def lock(db: Connection, host_id: int) -> int:
     """Lock the host's row, as every change to its jobs does first. Returns its epoch."""
-    # FOR NO KEY UPDATE, which does not hold up a submission that refers to the host.
-    query = select(hosts.c.epoch).where(hosts.c.id == host_id).with_for_update(key_share=True)
-    epoch: int = db.execute(query).scalar_one()
+    epoch: int = db.execute(_LOCK, {"host": host_id}).scalar_one()
     return epoch
+
+
+def lock_many(db: Connection, host_ids: Iterable[int]) -> None:
+    """Rows are locked in one order everywhere, so call this once in a transaction."""
+    query = select(hosts.c.id).order_by(hosts.c.id).with_for_update(key_share=True)
+    for batch in batches(sorted(host_ids)):
+        db.execute(query.where(hosts.c.id.in_(batch))).all()
 
 
 def lock_seat(db: Connection, seat: Seat) -> None:
@@ -60,7 +69,7 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> Seat:
     values = {
         "agent_id": hello.agent_id,
         "connected": True,
-        "not_ready_reason": JUST_CONNECTED,
+        **vars(JUST_CONNECTED),
         "last_seen_at": now,
         "address": address,
         "catalogue_id": interning.catalogue_id(db, hello.catalogue),
@@ -69,7 +78,7 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> Seat:
     query = select(hosts, online(now).label("online")).where(hosts.c.name == name)
     query = query.with_for_update(key_share=True)
     if not (row := db.execute(query).first()):
-        first = {"name": name, "epoch": 0, "first_seen_at": now}
+        first = {"name": name, "epoch": 0, "first_seen_at": now, "stacks": {}}
         db.execute(insert_missing(db, hosts), values | first)
         row = db.execute(query).one()
     if row.online and row.agent_id != hello.agent_id:
@@ -79,13 +88,15 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> Seat:
         )
     db.execute(update(hosts).where(hosts.c.id == row.id), values | {"epoch": row.epoch + 1})
     _replace_parts(db, row.id, hello.host)
+    triggers.notice(db, row.id, hello.host, now, joined=row.epoch == 0)
     return Seat(row.id, row.epoch + 1)
 
 
-def describe(db: Connection, seat: Seat, host: Host) -> None:
+def describe(db: Connection, seat: Seat, host: Host, now: datetime) -> None:
     lock_seat(db, seat)
     db.execute(update(hosts).where(hosts.c.id == seat.host_id), _description(host))
     _replace_parts(db, seat.host_id, host)
+    triggers.notice(db, seat.host_id, host, now, joined=False)
 
 
 def record(db: Connection, sightings: dict[Seat, Sighting]) -> set[Seat]:
@@ -99,7 +110,7 @@ def record(db: Connection, sightings: dict[Seat, Sighting]) -> set[Seat]:
                 "seat": seat.epoch,
                 "last_seen_at": sightings[seat].at,
                 "connected": sightings[seat].connected,
-                "not_ready_reason": sightings[seat].not_ready_reason,
+                **vars(sightings[seat].status),
             }
             for seat in seats
         ],

@@ -3,12 +3,27 @@
 import struct
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, bindparam, func, insert, select
 
-from apufleet.v1.result_pb2 import CaseResult, Measurement
+from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally
 from apufleet_collector.store import interning
 from apufleet_collector.store.schema import attempts, case_results, cases, measurements, quantities
-from apufleet_collector.store.words import BETTER, VERDICTS
+from apufleet_collector.store.words import BETTER, CONDITIONS, VERDICTS
+
+_COUNTING = (attempts.c.job_id == bindparam("job"), ~attempts.c.superseded)
+_TALLY = (
+    select(case_results.c.verdict, func.count())
+    .join_from(attempts, case_results)
+    .where(*_COUNTING)
+    .group_by(case_results.c.verdict)
+)
+_FINISHED = (
+    select(*cases.c["check_name", "name", "device", "variant"])
+    .add_columns(*case_results.c["verdict", "ended_check"])
+    .select_from(attempts.join(case_results).join(cases))
+    .where(*_COUNTING)
+    .order_by(attempts.c.number, case_results.c.position)
+)
 
 
 def store(db: Connection, attempt_id: int, results: Sequence[CaseResult]) -> None:
@@ -32,6 +47,7 @@ def store(db: Connection, attempt_id: int, results: Sequence[CaseResult]) -> Non
                 "verdict": VERDICTS.word(case.verdict),
                 "message": case.message,
                 "details": dict(case.details) or None,
+                "conditions": CONDITIONS.word(case.conditions),
             }
             for position, case in enumerate(results)
         ],
@@ -61,6 +77,7 @@ def load(
             details=row.details,
             ended_check=row.ended_check,
             attempt=row.number,
+            conditions=CONDITIONS.value(row.conditions),
         )
         for row in rows
     }
@@ -82,6 +99,33 @@ def load(
             )
         )
     return list(found.values())
+
+
+def tally(db: Connection, job_id: int) -> Tally:
+    """The verdicts that count, without reading the cases."""
+    count = {row[0]: row[1] for row in db.execute(_TALLY, {"job": job_id})}
+    return Tally(
+        passed=count.get("pass"),
+        warned=count.get("warn"),
+        failed=count.get("fail"),
+        skipped=count.get("skip"),
+        errored=count.get("error"),
+    )
+
+
+def finished(db: Connection, job_id: int) -> list[CaseResult]:
+    """As much of the results that count as an agent needs in order to resume."""
+    return [
+        CaseResult(
+            check=row.check_name,
+            id=row.name,
+            device=row.device,
+            variant=row.variant,
+            verdict=VERDICTS.value(row.verdict),
+            ended_check=row.ended_check,
+        )
+        for row in db.execute(_FINISHED, {"job": job_id})
+    ]
 
 
 def _store_measurements(db: Connection, attempt_id: int, results: Sequence[CaseResult]) -> None:

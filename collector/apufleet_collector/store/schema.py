@@ -78,9 +78,9 @@ def _interned(name: str, *columns: Column[Any]) -> Table:
     )
 
 
-def _unique_where(name: str, column: str, condition: str) -> Index:
+def _unique_where(name: str, *columns: str, condition: str) -> Index:
     where = text(condition)
-    return Index(name, column, unique=True, sqlite_where=where, postgresql_where=where)
+    return Index(name, *columns, unique=True, sqlite_where=where, postgresql_where=where)
 
 
 fingerprints = _interned("fingerprints", _required("components", Json))
@@ -107,6 +107,14 @@ hosts = Table(
     _required("connected", Boolean),
     # NULL while the agent would accept work.
     Column("not_ready_reason", Text),
+    Column("state", Text),
+    _required("state_reason", Text),
+    _required("wait_reason", Text),
+    _required("withheld_runtimes", Json),
+    # NULL unless it is cordoned.
+    Column("cordon_reason", Text),
+    # By runtime: the digest of the last stack on which it worked.
+    _required("stacks", Json),
     _required("first_seen_at", Time),
     _required("last_seen_at", Time),
     _required("address", Text),
@@ -146,6 +154,33 @@ submissions = Table(
     Column("request_id", Name, unique=True),
     _required("request_digest", Text),
     _required("created_at", Time),
+    # The jobs that served a request to fire a schedule, which may be older than the request.
+    Column("job_ids", Json),
+)
+
+schedules = Table(
+    "schedules",
+    metadata,
+    # Never used twice, since jobs and triggers may outlive the row.
+    Column("id", Serial, primary_key=True),
+    _required("name", Name, unique=True),
+    # In protobuf's binary form, without `paused` and the output fields.
+    _required("body", LargeBinary),
+    _required("paused", Boolean),
+    # NULL while it is paused, and if it fires only on changes.
+    Column("next_tick", Time),
+    Column("last_tick", Time),
+    sqlite_autoincrement=True,
+)
+
+# Jobs that a schedule owes a host, until the host is online and not running one.
+triggers = Table(
+    "triggers",
+    metadata,
+    Column("schedule_id", Serial, primary_key=True),
+    _owner("host_id", "hosts.id", primary_key=True),
+    Column("cause", Name, primary_key=True),
+    _required("created_at", Time),
 )
 
 jobs = Table(
@@ -154,7 +189,19 @@ jobs = Table(
     # The order of submission. Watches and page tokens rely on no number being used twice.
     Column("id", Serial, primary_key=True),
     _required("public_id", Name, unique=True),
-    _required("submission_id", ForeignKey("submissions.id")),
+    Column("submission_id", ForeignKey("submissions.id")),
+    Column("schedule_id", Serial),
+    Column("schedule", Name),
+    # NULL if a change or an operator fired the schedule.
+    Column("tick", Time),
+    # Whether an operator did, so that neither a pause nor a window holds it.
+    _required("forced", Boolean, default=False),
+    # Whether the next tick expires it, if it has no deadline and nothing of it is done.
+    _required("lapses", Boolean, default=False),
+    # When the host last had its turn at the schedule. The earliest gets a free slot.
+    Column("served_at", Time),
+    # NULL if it uses no GPU.
+    Column("gpu_runtime", Text),
     _required("host_id", ForeignKey("hosts.id")),
     _required("state", Text),
     Column("verdict", Text),
@@ -180,7 +227,16 @@ jobs = Table(
     Index(None, "host_id", "state"),
     Index(None, "state", "id"),
     Index(None, "verdict", "id"),
-    _unique_where("one_running_job_a_host", "host_id", "state = 'running'"),
+    _unique_where("one_running_job_a_host", "host_id", condition="state = 'running'"),
+    UniqueConstraint("schedule_id", "tick", "host_id"),
+    Index(None, "schedule_id", "host_id", "id"),
+    Index(None, "schedule", "id"),
+    _unique_where(
+        "one_unfinished_job_a_schedule_and_host",
+        "schedule_id",
+        "host_id",
+        condition="ended_at IS NULL",
+    ),
     sqlite_autoincrement=True,
 )
 
@@ -207,8 +263,10 @@ attempts = Table(
     Column("fingerprint_id", ForeignKey("fingerprints.id")),
     Column("environments", Json),
     Column("kernel_events", Json),
+    Column("host_state", Text),
+    Column("harm", Json),
     UniqueConstraint("job_id", "number"),
-    _unique_where("one_open_attempt_a_host", "host_id", "outcome IS NULL"),
+    _unique_where("one_open_attempt_a_host", "host_id", condition="outcome IS NULL"),
 )
 
 case_results = Table(
@@ -222,6 +280,7 @@ case_results = Table(
     _required("verdict", Text),
     _required("message", Text),
     Column("details", Json),
+    Column("conditions", Text),
     sqlite_with_rowid=False,
 )
 
@@ -274,6 +333,22 @@ known_issues = Table(
     _required("stack", Json),
     # Empty if any stack with those components is meant.
     _required("fingerprint_digest", Text),
+    _required("created_at", Time),
+    sqlite_autoincrement=True,
+)
+
+quarantines = Table(
+    "quarantines",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _required("public_id", Name, unique=True),
+    # Of the case and the stack, since an index limits the length of text.
+    _required("digest", Name, unique=True),
+    _required("case_name", Text),
+    _required("fingerprint_digest", Text),
+    _required("reason", Text),
+    _required("host", Text),
+    _required("job", Text),
     _required("created_at", Time),
     sqlite_autoincrement=True,
 )

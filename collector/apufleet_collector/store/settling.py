@@ -1,44 +1,50 @@
 """Ending jobs and bringing their rows into line with their attempts."""
 
+import functools
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, bindparam, select, update
 
-from apufleet import verdicts
 from apufleet.errors import Conflict
 from apufleet.v1.job_pb2 import Job
+from apufleet.v1.result_pb2 import Tally
 from apufleet_collector import standing
 from apufleet_collector.store import jobs as job_reading
 from apufleet_collector.store import presence, results
 from apufleet_collector.store.schema import AnyRow, attempts, jobs
 from apufleet_collector.store.words import UNFINISHED, VERDICTS
 
+_JOB = select(jobs).where(jobs.c.id == bindparam("job"))
+_CHANGE = update(jobs).where(jobs.c.id == bindparam("job")).values(revision=jobs.c.revision + 1)
+_TRIED = (
+    select(*attempts.c["id", "number", "outcome", "reason", "harm", "fingerprint_id", "superseded"])
+    .where(attempts.c.job_id == bindparam("job"))
+    .order_by(attempts.c.number)
+)
+
 
 def change(db: Connection, job_id: int, **values: Any) -> None:
-    db.execute(
-        update(jobs).where(jobs.c.id == job_id).values(revision=jobs.c.revision + 1, **values)
-    )
+    db.execute(_CHANGE, {"job": job_id, **values})
 
 
 def settle(db: Connection, job_id: int, now: datetime, waiting_note: str = "") -> None:
     """Work out the job's state, verdict and tally afresh. Its host must be locked."""
-    job = _row(db, job_id)
-    tried = db.execute(
-        select(attempts).where(attempts.c.job_id == job_id).order_by(attempts.c.number)
-    ).all()
+    job = row(db, job_id)
+    tried = db.execute(_TRIED, {"job": job_id}).all()
     first = standing.first_counting([attempt.fingerprint_id for attempt in tried])
     for index, attempt in enumerate(tried):
         if attempt.superseded != (index < first):
             query = update(attempts).where(attempts.c.id == attempt.id)
             db.execute(query.values(superseded=index < first))
-    cases = results.load(db, job_id, measured=False)
+    tally = results.tally(db, job_id) if tried else Tally()
     after = standing.decide(
         standing.Standing(job.state, VERDICTS.value(job.verdict), job.reason),
-        [standing.Attempted(each.number, each.outcome, each.reason) for each in tried],
-        cases,
+        [standing.Attempted(each.number, each.outcome, each.reason, _harm(each)) for each in tried],
+        bool(tally.failed),
+        functools.cache(lambda: results.load(db, job_id, measured=False)),
     )
-    tally = verdicts.tally(case.verdict for case in cases)
     change(
         db,
         job_id,
@@ -51,14 +57,19 @@ def settle(db: Connection, job_id: int, now: datetime, waiting_note: str = "") -
     )
 
 
+def end(db: Connection, job_id: int, state: str, reason: str, now: datetime) -> None:
+    """Cancel or expire an unfinished job. Its host must be locked."""
+    change(db, job_id, state=state, reason=reason)
+    settle(db, job_id, now)
+
+
 def cancel(db: Connection, prefix: str, now: datetime) -> Job:
     """End the job at once. An attempt stays open, and holds the host, until it is reported."""
     job_id = job_reading.find(db, prefix)
-    presence.lock(db, _row(db, job_id).host_id)
-    job = _row(db, job_id)
+    presence.lock(db, row(db, job_id).host_id)
+    job = row(db, job_id)
     if job.state in UNFINISHED:
-        change(db, job_id, state="cancelled", reason=f"cancelled while {job.state}")
-        settle(db, job_id, now)
+        end(db, job_id, "cancelled", f"cancelled while {job.state}", now)
     elif job.state != "cancelled":
         raise Conflict(f"job {job.public_id} has already {job.state}")
     return job_reading.summaries(db, [job_id], now)[0]
@@ -72,10 +83,21 @@ def expire(db: Connection, host_id: int, now: datetime) -> None:
             jobs.c.host_id == host_id, jobs.c.state == "queued", jobs.c.deadline <= now
         )
     ).all()
-    for job_id, job in zip(sorted(late), job_reading.summaries(db, late, now), strict=True):
-        change(db, job_id, state="expired", reason=f"still waiting at its deadline: {job.reason}")
-        settle(db, job_id, now)
+    expire_jobs(db, late, "its deadline", now)
 
 
-def _row(db: Connection, job_id: int) -> AnyRow:
-    return db.execute(select(jobs).where(jobs.c.id == job_id)).one()
+def expire_jobs(db: Connection, job_ids: Sequence[int], when: str, now: datetime) -> None:
+    """End queued jobs of locked hosts, keeping the reason for which each was waiting."""
+    for job_id, why in job_reading.reasons_of(db, job_ids, now).items():
+        end(db, job_id, "expired", f"still waiting at {when}: {why}", now)
+
+
+def row(db: Connection, job_id: int) -> AnyRow:
+    return db.execute(_JOB, {"job": job_id}).one()
+
+
+def _harm(attempt: AnyRow) -> str | None:
+    if attempt.harm is None:
+        return None
+    said = [attempt.harm.get("case_id"), attempt.harm.get("reason", "the host came to harm")]
+    return ": ".join(filter(None, said))

@@ -1,50 +1,49 @@
 """Turning a request into one queued job for each of its hosts, or into none."""
 
-import functools
 import secrets
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection, insert, select
 
-from apufleet import specs
 from apufleet.errors import Conflict, InvalidInput, quoted
 from apufleet.quantities import MAX_SECONDS
 from apufleet.v1.fleet_pb2 import SubmitJobsRequest
 from apufleet.v1.job_pb2 import Job, JobSpec
-from apufleet_collector.store import documents, hosts, interning, locks
+from apufleet_collector.store import fitting, hosts, interning, locks
 from apufleet_collector.store import jobs as job_reading
 from apufleet_collector.store.schema import AnyRow, jobs, submissions
 
 MAX_REQUEST_ID = 128
-# Twice the most that case patterns can take. A spec is stored once for each host.
-MAX_SPEC_BYTES = 128 * 1024
-_HOSTS_SHOWN = 5
 
 
 def submit(db: Connection, request: SubmitJobsRequest, now: datetime) -> list[Job]:
     """The new jobs, or those of an earlier request with this id, in order of host name."""
-    if len(request.request_id) > MAX_REQUEST_ID:
-        raise InvalidInput(f"request_id can have at most {MAX_REQUEST_ID} characters")
-    if request.spec.ByteSize() > MAX_SPEC_BYTES:
-        raise InvalidInput(f"a job's spec can take at most {MAX_SPEC_BYTES // 1024} KiB")
+    fitting.check_size(request.spec)
     # One at a time: a repeat finds the first request, and jobs appear in the order of their keys.
     locks.hold(db, locks.Lock.SUBMISSION)
     digest = interning.digest(request.SerializeToString(deterministic=True))
-    submission_id = _earlier(db, request.request_id, digest) or _queue(db, request, digest, now)
+    first = earlier(db, request.request_id, digest)
+    submission_id = first.id if first else _queue(db, request, digest, now)
     job_ids = db.scalars(select(jobs.c.id).where(jobs.c.submission_id == submission_id)).all()
     return job_reading.summaries(db, job_ids, now)
 
 
-def _earlier(db: Connection, request_id: str, digest: str) -> int | None:
+def earlier(db: Connection, request_id: str, digest: str) -> AnyRow | None:
+    """The submission that this request repeats, if any."""
+    if len(request_id) > MAX_REQUEST_ID:
+        raise InvalidInput(f"request_id can have at most {MAX_REQUEST_ID} characters")
     query = select(submissions).where(submissions.c.request_id == request_id)
     if not request_id or not (row := db.execute(query).first()):
         return None
     if row.request_digest != digest:
         raise Conflict(f"request_id {quoted(request_id)} was already used for a different request")
-    return int(row.id)
+    return row
+
+
+def new_job_id() -> str:
+    return secrets.token_hex(8)
 
 
 def _queue(db: Connection, request: SubmitJobsRequest, digest: str, now: datetime) -> int:
@@ -73,30 +72,10 @@ def _deadline(request: SubmitJobsRequest, now: datetime) -> datetime | None:
 
 
 def _resolve(db: Connection, spec: JobSpec, targets: Sequence[AnyRow]) -> list[dict[str, Any]]:
-    catalogue = functools.cache(functools.partial(hosts.catalogue, db))
-    runtimes = hosts.runtimes_of(db, [host.id for host in targets])
-    rows = []
-    refusals: dict[str, list[str]] = defaultdict(list)
-    for host in targets:
-        try:
-            resolved = specs.resolve(spec, catalogue(host.catalogue_id), runtimes[host.id])
-            limit = specs.time_limit(resolved, catalogue(host.catalogue_id))
-        except InvalidInput as error:
-            refusals[str(error)].append(host.name)
-            continue
-        # Seconds and nanoseconds of opposite signs have no JSON form.
-        resolved.timeout.FromNanoseconds(resolved.timeout.ToNanoseconds())
-        rows.append(
-            {
-                "public_id": secrets.token_hex(8),
-                "host_id": host.id,
-                "spec": documents.dump(resolved),
-                "limit_seconds": limit,
-            }
-        )
-    for refusal, names in refusals.items():
-        if len(names) == len(targets):
-            raise InvalidInput(refusal)
-        more = f" and {len(names) - _HOSTS_SHOWN} more" if len(names) > _HOSTS_SHOWN else ""
-        raise InvalidInput(f"on {', '.join(names[:_HOSTS_SHOWN])}{more}: {refusal}")
-    return rows
+    fitted, refused = fitting.fit(db, spec, targets)
+    for refusal in fitting.summarise(refused, targets):
+        raise InvalidInput(refusal)
+    return [
+        {"public_id": new_job_id(), "host_id": host_id, **columns}
+        for host_id, columns in fitted.items()
+    ]

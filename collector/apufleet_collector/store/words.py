@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from apufleet.v1.host_pb2 import RuntimeKind
+from apufleet.v1.host_pb2 import HostState, RuntimeKind
 from apufleet.v1.job_pb2 import AttemptOutcome, JobState
-from apufleet.v1.result_pb2 import Better, Verdict
+from apufleet.v1.result_pb2 import Better, Conditions, Verdict
 
 
 class Words:
@@ -28,5 +28,7 @@ VERDICTS = Words(Verdict, "VERDICT_")
 OUTCOMES = Words(AttemptOutcome, "ATTEMPT_OUTCOME_")
 BETTER = Words(Better, "BETTER_")
 RUNTIME_KINDS = Words(RuntimeKind, "RUNTIME_KIND_")
+HOST_STATES = Words(HostState, "HOST_STATE_")
+CONDITIONS = Words(Conditions, "CONDITIONS_")
 
 UNFINISHED = ("queued", "running")

@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from apufleet.v1.agent_pb2 import OfferReply
+from apufleet_collector.readiness import Status
 from apufleet_collector.store import dispatch, jobs, presence, submissions
 from tests.support.scripted_agent import hello, report, submission
 
@@ -12,6 +13,7 @@ class Store:
 
     def __init__(self, database):
         self.database = database
+        self.statuses = {}
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
 
     def wait(self, seconds):
@@ -26,19 +28,23 @@ class Store:
             return function(db, *arguments, self.now)
 
     def connect(self, name="halo", **introduction):
-        seat, self.unwanted = self.write(dispatch.connect, hello(name, **introduction), "::1")
+        seat, self.unwanted, _ = self.write(dispatch.connect, hello(name, **introduction), "::1")
         self.see(seat)
         return seat
 
-    def see(self, seat, connected=True, not_ready=None):
+    def see(self, seat, connected=True, **status):
+        self.statuses[seat] = status = Status(**status)
         with self.database.writing() as db:
-            return presence.record(db, {seat: presence.Sighting(self.now, connected, not_ready)})
+            return presence.record(db, {seat: presence.Sighting(self.now, connected, status)})
 
     def submit(self, *names, **options):
         return self.write(submissions.submit, submission(*names, **options))
 
+    def offer(self, seat):
+        return self.write(dispatch.offer, seat, self.statuses[seat])
+
     def start(self, seat):
-        offer = self.write(dispatch.offer, seat)
+        offer = self.offer(seat)
         self.write(dispatch.answer, seat, OfferReply(key=offer.key, accepted=True))
         return offer
 

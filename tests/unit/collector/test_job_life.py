@@ -69,7 +69,7 @@ def test_now_goes_first_and_the_rest_in_order_whatever_the_clock(store, seat):
     assert store.job(first.id).reason == f"behind job {urgent.id}"
     offer = store.start(seat)
     assert (offer.key.job_id, offer.now) == (urgent.id, True)
-    assert store.write(dispatch.offer, seat) is None
+    assert store.offer(seat) is None
     store.report(seat, offer.key)
     assert [store.run(seat).id, store.run(seat).id] == [first.id, second.id]
 
@@ -78,7 +78,7 @@ def test_an_older_epoch_cannot_dispatch_or_mark_the_host_gone(store, seat):
     newer = store.connect()
     [job] = store.submit()
     with pytest.raises(presence.Replaced):
-        store.write(dispatch.offer, seat)
+        store.offer(seat)
     assert store.see(seat, connected=False) == {seat}
     assert store.read(dispatch.due).offers == [newer.host_id]
     assert store.start(newer).key.job_id == job.id
@@ -87,7 +87,7 @@ def test_an_older_epoch_cannot_dispatch_or_mark_the_host_gone(store, seat):
 def test_declining_and_yielding_use_no_retry(store, seat):
     [job] = store.submit()
     for _ in range(7):
-        offer = store.write(dispatch.offer, seat)
+        offer = store.offer(seat)
         store.write(dispatch.answer, seat, OfferReply(key=offer.key, reason="busy"))
         assert store.job(job.id).reason == "next on halo; the host declined it: busy"
         job = store.run(seat, outcome="yielded")
@@ -108,12 +108,12 @@ def test_a_lost_job_is_retried_five_times(store, seat, found, verdict):
 
 def test_hello_withdraws_what_never_started_and_loses_what_did(store, seat):
     [job] = store.submit()
-    store.write(dispatch.offer, seat)
+    store.offer(seat)
     seat = store.connect()
     assert outcomes(store.job(job.id)) == []
 
     # The acceptance never arrived, but the agent lists the attempt.
-    key = store.write(dispatch.offer, seat).key
+    key = store.offer(seat).key
     stranger = AttemptKey(job_id="unknown", number=1)
     store.connect(attempts=[key, stranger])
     assert store.unwanted == [stranger]
@@ -166,7 +166,7 @@ def test_a_late_report_does_not_reopen_an_expired_job(store, seat, found, verdic
 def test_a_job_past_its_deadline_is_not_offered(store, seat):
     store.submit(deadline={"seconds": 10})
     store.wait(10)
-    assert store.write(dispatch.offer, seat) is None
+    assert store.offer(seat) is None
 
 
 def test_a_cancelled_job_holds_its_host_until_the_attempt_is_reported(store, seat):
@@ -177,7 +177,7 @@ def test_a_cancelled_job_holds_its_host_until_the_attempt_is_reported(store, sea
     store.wait(1)
     assert store.write(settling.cancel, job.id) == cancelled
     assert store.read(dispatch.due).cancels == {seat.host_id: key}
-    assert store.write(dispatch.offer, seat) is None
+    assert store.offer(seat) is None
     assert store.job(following.id).reason == f"behind job {job.id}"
 
     store.report(seat, key, case("probe/a"))

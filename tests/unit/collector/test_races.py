@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import text
 
 from apufleet.errors import Conflict
+from apufleet_collector.readiness import Status
 from apufleet_collector.store import dispatch, settling, submissions
 from tests.support.scripted_agent import case, submission
 from tests.support.waiting import wait_for
@@ -44,7 +45,9 @@ def overlapped(store, first, second):
 def test_two_dispatchers_cannot_double_book_a_host(store):
     seat = store.connect()
     [first], [_] = store.submit(), store.submit()
-    won, lost = overlapped(store, (dispatch.offer, seat), (dispatch.offer, seat))
+    won, lost = overlapped(
+        store, (dispatch.offer, seat, Status()), (dispatch.offer, seat, Status())
+    )
     assert (won.key.job_id, lost) == (first.id, None)
 
 
@@ -52,7 +55,7 @@ def test_two_dispatchers_cannot_double_book_a_host(store):
 def test_a_job_that_is_being_cancelled_is_not_offered(store):
     seat = store.connect()
     [job] = store.submit()
-    assert overlapped(store, (settling.cancel, job.id), (dispatch.offer, seat))[1] is None
+    assert overlapped(store, (settling.cancel, job.id), (dispatch.offer, seat, Status()))[1] is None
 
 
 @on_postgresql

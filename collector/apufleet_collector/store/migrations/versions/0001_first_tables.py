@@ -1,4 +1,4 @@
-"""Hosts, jobs, attempts, their results, kernel events and known issues."""
+"""Hosts, jobs, attempts, their results, kernel events, known issues, schedules and quarantines."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -57,6 +57,7 @@ def upgrade() -> None:
         sa.Column("request_id", NAME),
         sa.Column("request_digest", sa.Text(), nullable=False),
         sa.Column("created_at", TIME, nullable=False),
+        sa.Column("job_ids", JSON),
         sa.PrimaryKeyConstraint("id", name="submissions_pk"),
         sa.UniqueConstraint("request_id", name="submissions_request_id_key"),
     )
@@ -68,6 +69,12 @@ def upgrade() -> None:
         sa.Column("epoch", sa.BigInteger(), nullable=False),
         sa.Column("connected", sa.Boolean(), nullable=False),
         sa.Column("not_ready_reason", sa.Text()),
+        sa.Column("state", sa.Text()),
+        sa.Column("state_reason", sa.Text(), nullable=False),
+        sa.Column("wait_reason", sa.Text(), nullable=False),
+        sa.Column("withheld_runtimes", JSON, nullable=False),
+        sa.Column("cordon_reason", sa.Text()),
+        sa.Column("stacks", JSON, nullable=False),
         sa.Column("first_seen_at", TIME, nullable=False),
         sa.Column("last_seen_at", TIME, nullable=False),
         sa.Column("address", sa.Text(), nullable=False),
@@ -84,7 +91,14 @@ def upgrade() -> None:
         "jobs",
         sa.Column("id", SERIAL, nullable=False),
         sa.Column("public_id", NAME, nullable=False),
-        sa.Column("submission_id", SERIAL, nullable=False),
+        sa.Column("submission_id", SERIAL),
+        sa.Column("schedule_id", SERIAL),
+        sa.Column("schedule", NAME),
+        sa.Column("tick", TIME),
+        sa.Column("forced", sa.Boolean(), nullable=False),
+        sa.Column("lapses", sa.Boolean(), nullable=False),
+        sa.Column("served_at", TIME),
+        sa.Column("gpu_runtime", sa.Text()),
         sa.Column("host_id", sa.Integer(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("verdict", sa.Text()),
@@ -110,7 +124,20 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="jobs_pk"),
         sa.UniqueConstraint("public_id", name="jobs_public_id_key"),
         sa.UniqueConstraint("submission_id", "host_id", name="jobs_submission_id_host_id_key"),
+        sa.UniqueConstraint(
+            "schedule_id", "tick", "host_id", name="jobs_schedule_id_tick_host_id_key"
+        ),
         sqlite_autoincrement=True,
+    )
+    op.create_index("jobs_schedule_id_host_id_id_ix", "jobs", ["schedule_id", "host_id", "id"])
+    op.create_index("jobs_schedule_id_ix", "jobs", ["schedule", "id"])
+    op.create_index(
+        "one_unfinished_job_a_schedule_and_host",
+        "jobs",
+        ["schedule_id", "host_id"],
+        unique=True,
+        sqlite_where=sa.text("ended_at IS NULL"),
+        postgresql_where=sa.text("ended_at IS NULL"),
     )
     op.create_index("jobs_host_id_id_ix", "jobs", ["host_id", "id"])
     op.create_index("jobs_host_id_state_ix", "jobs", ["host_id", "state"])
@@ -171,6 +198,8 @@ def upgrade() -> None:
         sa.Column("fingerprint_id", sa.Integer()),
         sa.Column("environments", JSON),
         sa.Column("kernel_events", JSON),
+        sa.Column("host_state", sa.Text()),
+        sa.Column("harm", JSON),
         sa.ForeignKeyConstraint(
             ["fingerprint_id"], ["fingerprints.id"], name="attempts_fingerprint_id_fk"
         ),
@@ -199,6 +228,7 @@ def upgrade() -> None:
         sa.Column("verdict", sa.Text(), nullable=False),
         sa.Column("message", sa.Text(), nullable=False),
         sa.Column("details", JSON),
+        sa.Column("conditions", sa.Text()),
         sa.ForeignKeyConstraint(
             ["attempt_id"], ["attempts.id"], name="case_results_attempt_id_fk", ondelete="CASCADE"
         ),
@@ -263,5 +293,44 @@ def upgrade() -> None:
         sa.Column("created_at", TIME, nullable=False),
         sa.PrimaryKeyConstraint("id", name="known_issues_pk"),
         sa.UniqueConstraint("public_id", name="known_issues_public_id_key"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "schedules",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("name", NAME, nullable=False),
+        sa.Column("body", sa.LargeBinary(), nullable=False),
+        sa.Column("paused", sa.Boolean(), nullable=False),
+        sa.Column("next_tick", TIME),
+        sa.Column("last_tick", TIME),
+        sa.PrimaryKeyConstraint("id", name="schedules_pk"),
+        sa.UniqueConstraint("name", name="schedules_name_key"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "triggers",
+        sa.Column("schedule_id", SERIAL, nullable=False),
+        sa.Column("host_id", sa.Integer(), nullable=False),
+        sa.Column("cause", NAME, nullable=False),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["host_id"], ["hosts.id"], name="triggers_host_id_fk", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("schedule_id", "host_id", "cause", name="triggers_pk"),
+    )
+    op.create_table(
+        "quarantines",
+        sa.Column("id", SERIAL, nullable=False),
+        sa.Column("public_id", NAME, nullable=False),
+        sa.Column("digest", NAME, nullable=False),
+        sa.Column("case_name", sa.Text(), nullable=False),
+        sa.Column("fingerprint_digest", sa.Text(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("host", sa.Text(), nullable=False),
+        sa.Column("job", sa.Text(), nullable=False),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.PrimaryKeyConstraint("id", name="quarantines_pk"),
+        sa.UniqueConstraint("digest", name="quarantines_digest_key"),
+        sa.UniqueConstraint("public_id", name="quarantines_public_id_key"),
         sqlite_autoincrement=True,
     )

@@ -1,0 +1,99 @@
+"""Whether a waiting job may start, and if not, why. Pure functions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+_NOT_FREE = ("busy", "held", "unknown")
+
+
+@dataclass(frozen=True)
+class Status:
+    """What an agent last said about its host. The fields are columns of `hosts`."""
+
+    # None while it would accept a job that does not wait for idleness.
+    not_ready_reason: str | None = None
+    state: str | None = None
+    state_reason: str = ""
+    wait_reason: str = ""
+    withheld_runtimes: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def willingness(self) -> tuple[bool, bool, frozenset[str]]:
+        """The part that decides which jobs it takes, without the words for people."""
+        withheld = frozenset(self.withheld_runtimes)
+        return self.not_ready_reason is None, not self.wait_reason, withheld
+
+
+class Gate(NamedTuple):
+    """What a schedule allows at one moment."""
+
+    name: str
+    priority: int
+    paused: bool
+    # Why its window is not open. Empty if it is, or if there is none.
+    shut: str
+    closes_at: datetime | None
+    max_hosts: int
+    running: int
+
+    @property
+    def full(self) -> bool:
+        return 0 < self.max_hosts <= self.running
+
+
+class Candidate(NamedTuple):
+    """A queued job, with its host and its schedule as they are now."""
+
+    id: int
+    public_id: str
+    host_id: int
+    host: str
+    status: Status
+    cordon_reason: str | None
+    run_now: bool
+    # None if it uses no GPU.
+    gpu_runtime: str | None
+    schedule_id: int | None
+    gate: Gate | None
+    # Whether an operator fired its schedule, so that neither a pause nor a window holds it.
+    forced: bool
+
+
+def precedence(job: Candidate) -> tuple[bool, int, bool, int]:
+    """The lowest of a host's jobs goes first."""
+    return not job.run_now, -job.gate.priority if job.gate else 0, bool(job.gate), job.id
+
+
+def obstacles(job: Candidate) -> list[str]:
+    """All that keeps the job from starting on an online host with nothing else to run."""
+    found = [_of_host(job)]
+    if gate := job.gate:
+        if job.cordon_reason is not None:
+            found.append(f"{job.host} is {cordon_text(job.cordon_reason)}")
+        if not job.forced:
+            found += [f"schedule {gate.name} is paused" if gate.paused else "", gate.shut]
+        if gate.full:
+            found.append(f"schedule {gate.name} has reached its max_hosts of {gate.max_hosts}")
+    return [text for text in found if text]
+
+
+def cordon_text(reason: str) -> str:
+    return f"cordoned: {reason}" if reason else "cordoned"
+
+
+def _of_host(job: Candidate) -> str:
+    status = job.status
+    if status.not_ready_reason is not None:
+        return f"{job.host} is not ready: {status.not_ready_reason}"
+    if job.run_now:
+        return ""
+    if status.wait_reason:
+        if status.state in _NOT_FREE:
+            return f"{job.host} is {status.state}: {status.state_reason or status.wait_reason}"
+        return f"{job.host} is not free: {status.wait_reason}"
+    if job.gpu_runtime is not None and job.gpu_runtime in status.withheld_runtimes:
+        why = status.withheld_runtimes[job.gpu_runtime]
+        return f"{job.host} withholds GPU work in runtime {job.gpu_runtime}: {why}"
+    return ""
