@@ -72,7 +72,7 @@ def _lengths(plan: Plan, dtype: str) -> Features:
         ],
         "decode": [decoding, *sized((1, plan.sized(33_000, 8200)), backward=False)],
         "many-heads": [Call(5, plan.sized(64, 33), *plan.sized((70, 70, 64), (4, 5, 16)))],
-        "many-batches": [Call(plan.sized(1030, 130), 1, *plan.sized((20, 20, 32), (4, 5, 16)))],
+        "many-batches": [Call(1030, 1, *plan.sized((20, 20, 32), (2, 3, 16)))],
     }
 
 

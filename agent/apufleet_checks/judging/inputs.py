@@ -12,9 +12,11 @@ from apufleet_checks.devices import Device
 Shape = tuple[int, ...]
 Values = Callable[[Shape, torch.Generator], torch.Tensor]
 # transposed: the last two dimensions swapped. heads_last: the second and third, as attention's
-# projections leave them. strided: every second element. padded: rows inside a wider, misaligned
-# buffer.
-Layout = Literal["contiguous", "transposed", "heads_last", "channels_last", "strided", "padded"]
+# projections leave them. strided: every second element. padded: rows inside a wider buffer.
+# misaligned: contiguous, but one element past where vector loads could start.
+Layout = Literal[
+    "contiguous", "transposed", "heads_last", "channels_last", "strided", "padded", "misaligned"
+]
 
 # Fills the gaps of a layout, so that a kernel which reads them gives itself away.
 _JUNK = 77
@@ -43,10 +45,17 @@ def away_from(*kinks: float, scale: float = 1) -> Values:
         values = normal(scale)(shape, generator).double()
         for kink in kinks:
             gap = 0.05 * max(abs(kink), 1)
-            values[(values - kink).abs() < gap] = kink + 2 * gap
+            values += ((values - kink).abs() < gap).double() * 2 * gap
         return values
 
     return draw
+
+
+def with_non_finite(shape: Shape, generator: torch.Generator) -> torch.Tensor:
+    """A NaN in the first row and an infinity in the last, which a GradScaler needs to see."""
+    values = normal()(shape, generator)
+    values.view(-1)[1], values.view(-1)[-2] = math.nan, math.inf
+    return values
 
 
 def distinct(shape: Shape, generator: torch.Generator) -> torch.Tensor:
@@ -88,6 +97,8 @@ def place(values: torch.Tensor, layout: Layout, device: Device) -> torch.Tensor:
     """Arranged on the CPU, so that only a plain copy stands between the values and the kernel."""
     if layout == "contiguous":
         return device.put(values)
+    if layout == "misaligned":
+        return device.put(torch.cat([values.new_zeros(1), values.flatten()]))[1:].view(values.shape)
     if layout in ("strided", "padded"):
         width = values.shape[-1]
         columns = slice(0, 2 * width, 2) if layout == "strided" else slice(1, width + 1)

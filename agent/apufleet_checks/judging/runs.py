@@ -93,8 +93,8 @@ class Run:
         """Random, since equal gradients would hide any mix-up of elements."""
         if name not in self._upstream:
             drawn = torch.randn(result.shape, generator=self._trial.generator)
-            if drawn.numel() < _SMALL_PROBLEM:
-                # A lone tiny gradient would underflow fp16 on its way back through a mean.
+            if drawn.numel() < _SMALL_PROBLEM or self.problem.exact:
+                # A lone tiny gradient would underflow fp16 on its way back through a mean or a tie.
                 drawn = drawn.double() + drawn.double().sign() / 2
             self._upstream[name] = drawn.to(self.dtype)
         return self._upstream[name]

@@ -89,7 +89,7 @@ def _solve(trial: Trial, run: Run, dtype: str) -> tuple[float, float, float | No
     cpu_error = None
     if trial.device.is_gpu and dtype == "fp32" and not run.problem.exact:
         # Only context: the CPU may lack the kernel, and its fp32 is no oracle.
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(RuntimeError, Skip):
             cpu_error = relative_error(run.on(devices.CPU)[name], expected[name].values)
     if not wrong:
         return found[name].used, error, cpu_error

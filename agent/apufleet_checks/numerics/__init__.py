@@ -21,6 +21,7 @@ FAMILIES = (
     "reductions",
     "softmax",
     "losses",
+    "non_finite",
     "sorting",
     "indexing",
     "sampling",
@@ -35,5 +36,5 @@ FAMILIES = (
 def cases(plan: Plan) -> Iterator[Case]:
     for family in FAMILIES:
         for case in importlib.import_module(f"{__name__}.{family}").cases(plan):
-            yield dataclasses.replace(case, name=f"{family}/{case.name}")
+            yield dataclasses.replace(case, name=f"{family.replace('_', '-')}/{case.name}")
     yield from burst_cases(plan)

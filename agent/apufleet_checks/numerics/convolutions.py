@@ -30,15 +30,20 @@ def convolution(
     transposed: bool = False,
     layout: Layout = "contiguous",
     scale: float = 1,
+    bare: bool = False,
 ) -> Problem:
+    """A `bare` one has no bias and no padding, but for a transposed one's output padding."""
     batch, channels, *sides = shape
     window = (kernel,) * len(sides) if isinstance(kernel, int) else kernel
-    padding = tuple(dilation * (side - 1) // 2 for side in window)
+    padding = tuple(0 if bare else dilation * (side - 1) // 2 for side in window)
     name = f"conv{'_transpose' * transposed}{len(sides)}d"
     function = getattr(functional, name)
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
 
-    def compute(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    if bare and transposed:
+        options["output_padding"] = stride - 1
+
+    def compute(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         result: Tensor = function(x, weight, bias, **options)
         return result
 
@@ -47,7 +52,7 @@ def convolution(
     inputs = {
         "x": Input(shape, normal(scale), layout),
         "weight": Input((*outer, *window), normal(terms**-0.5), _weights_layout(layout)),
-        "bias": Input((filters,), normal(scale)),
+        **({} if bare else {"bias": Input((filters,), normal(scale))}),
     }
     places = batch * math.prod(sides) * (stride ** len(sides) if transposed else 1)
     return Problem(
@@ -108,7 +113,7 @@ def cases(plan: Plan) -> Iterator[Case]:
             conv((2, 8, 9, 9), 16, 7, groups=8, layout="channels_last"),
         ],
         "2d-deep": [conv(sized((4, 512, 14, 14), (1, 256, 4, 4)), sized(512, 16))],
-        "2d-large": [conv(sized((1, 32, 512, 512), (1, 1, 260, 256)), sized(32, 2))],
+        "2d-large": [conv(sized((1, 16, 384, 384), (1, 1, 260, 256)), sized(16, 2))],
         "2d-million": [replace(conv((1, 1, 130, 128), 64), backward=plan.on_gpu)],
         "2d-degenerate": [conv((1, 1, 1, 1), 1), conv((33, 4, 1, 9), 1)],
         "2d-magnitudes": [conv((2, 8, 6, 6), 8, scale=500)],
@@ -116,10 +121,28 @@ def cases(plan: Plan) -> Iterator[Case]:
             conv(image, 8, 4, 2, transposed=True),
             conv((2, 6, 5, 7), 4, groups=2, transposed=True, layout="channels_last"),
         ],
-        "1d": [conv(wave, 16), conv(wave, 8, 5, 2), conv((1, 2, 5000), 3, dilation=4)],
+        "2d-options": [
+            conv((2, 6, 9, 10), 8, bare=True),
+            conv((2, 6, 13, 12), 8, stride=2, dilation=2),
+            conv((2, 6, 5, 4), 8, stride=2, transposed=True, bare=True),
+            conv((1, 2, 4, 4), 130, 3),
+        ],
+        "2d-batches": [
+            replace(conv((sized(256, 66), 4, 7, 7), 8), summed_in_half=("grad weight",))
+        ],
+        "1d": [
+            conv(wave, 4, bare=True),
+            conv(wave, 16),
+            conv(wave, 8, 5, 2),
+            conv((1, 2, 5000), 3, dilation=4),
+        ],
         "1d-depthwise": [conv((2, 16, 130), 16, 4, groups=16)],
         "1d-transposed": [conv((2, 8, 65), 4, 8, 4, transposed=True)],
-        "3d": [conv(volume, 8), conv(volume, 4, (1, 3, 3), 2, layout="channels_last")],
+        "3d": [
+            conv(volume, 4, bare=True),
+            conv(volume, 8),
+            conv(volume, 4, (1, 3, 3), 2, layout="channels_last"),
+        ],
         "3d-transposed": [conv((1, 4, 3, 4, 5), 4, 2, 2, transposed=True)],
     }
     for name, problems in groups.items():

@@ -10,7 +10,16 @@ import torch
 from torch.nn import functional
 
 from apufleet_checks.cases import Case, Plan
-from apufleet_checks.judging.inputs import Input, Layout, Shape, Values, away_from, normal, uniform
+from apufleet_checks.judging.inputs import (
+    Input,
+    Layout,
+    Shape,
+    Values,
+    away_from,
+    integers,
+    normal,
+    uniform,
+)
 from apufleet_checks.judging.problems import Problem
 from apufleet_checks.judging.verdicts import in_each_dtype, in_one_dtype
 from apufleet_checks.numerics.shapes import draw_layout, draw_rows
@@ -25,10 +34,15 @@ class Op(NamedTuple):
     exact: bool = False
     # Whether it is common enough to be tried on a million elements, on the CPU too.
     common: bool = False
+    fp32_roundings: float = 8
 
 
-def _of(function: Callable[..., torch.Tensor], *usual: Values, large: Values, **more: bool) -> Op:
-    return Op(function, usual, (large, *usual[1:]), **more)
+def _of(
+    function: Callable[..., torch.Tensor],
+    *usual: Values,
+    large: Values,
+) -> Op:
+    return Op(function, usual, (large, *usual[1:]))
 
 
 _N, _POSITIVE, _LARGE_POSITIVE = normal(2), uniform(0.25, 4), uniform(100, 60_000)
@@ -38,13 +52,14 @@ def _kinked(function: Callable[..., torch.Tensor], *kinks: float, exact: bool = 
     return Op(function, (away_from(*kinks, scale=2),), (away_from(*kinks, scale=100),), exact)
 
 
-def _binary(function: Callable[..., torch.Tensor], **more: bool) -> Op:
-    return Op(function, (_N, _N), (normal(40), normal(40)), **more)
+def _binary(function: Callable[..., torch.Tensor], exact: bool = False, common: bool = False) -> Op:
+    return Op(function, (_N, _N), (normal(40), normal(40)), exact, common)
 
 
 OPS = {
     "gelu": Op(functional.gelu, common=True),
-    "gelu-tanh": Op(partial(functional.gelu, approximate="tanh")),
+    # Its gradient has 1 - tanh², and multiplies what that loses by up to 17.
+    "gelu-tanh": Op(partial(functional.gelu, approximate="tanh"), fp32_roundings=32),
     "silu": Op(functional.silu, common=True),
     "sigmoid": Op(torch.sigmoid),
     "tanh": Op(torch.tanh),
@@ -74,9 +89,9 @@ OPS = {
     "rsqrt": _of(torch.rsqrt, _POSITIVE, large=uniform(50, 500)),
     "reciprocal": _of(torch.reciprocal, _POSITIVE, large=uniform(20, 100)),
     "erf": Op(torch.erf),
-    # Rotary embeddings take these of angles in the thousands.
-    "sin": _of(torch.sin, _N, large=uniform(-5000, 5000)),
-    "cos": _of(torch.cos, _N, large=uniform(-5000, 5000)),
+    # Rotary embeddings take these of angles in the tens of thousands.
+    "sin": _of(torch.sin, _N, large=uniform(-60_000, 60_000)),
+    "cos": _of(torch.cos, _N, large=uniform(-60_000, 60_000)),
     "atan": _of(torch.atan, _N, large=normal(30)),
     "square": _of(lambda x: x**2, _N, large=normal(30)),
     "power": _of(lambda x: x**1.5, _POSITIVE, large=uniform(100, 1000)),
@@ -88,6 +103,9 @@ OPS = {
     "div": _of(torch.div, _N, _POSITIVE, large=normal(100)),
     "pow": Op(torch.pow, (_POSITIVE, uniform(-1, 2)), (uniform(10, 100), uniform(0, 1.5))),
     "in-place": _binary(lambda x, y: x.clone().mul_(y).add_(y).div_(3).sub_(x)),
+    "activations-in-place": _kinked(
+        lambda x: functional.silu(x.clone(), inplace=True) + x.clone().relu_(), 0
+    ),
     "lerp": _binary(lambda x, y: torch.lerp(x, y, 0.25)),
     "addcmul": Op(partial(torch.addcmul, value=0.5), (_N,) * 3, (normal(40),) * 3),
     "addcdiv": _of(partial(torch.addcdiv, value=0.5), _N, _N, _POSITIVE, large=normal(100)),
@@ -137,7 +155,15 @@ def _problem(
         lambda **given: op.function(*given.values()),
         exact=op.exact,
         half_roundings=1.5,
+        fp32_roundings=op.fp32_roundings,
     )
+
+
+def _single(name: str) -> Problem:
+    """One element has no neighbours to set its scale, so it keeps out of a function's flat tail."""
+    problem = _problem(name, (1,))
+    inputs = dict.fromkeys(problem.inputs, Input((1,), uniform(0.5, 1.5)))
+    return dataclasses.replace(problem, inputs=inputs)
 
 
 def _broadcast(name: str, shape: Shape, other: Shape) -> Problem:
@@ -146,9 +172,36 @@ def _broadcast(name: str, shape: Shape, other: Shape) -> Problem:
     return dataclasses.replace(_problem(name, shape), inputs=inputs, length=length)
 
 
+def _rotary() -> Problem:
+    """As complex numbers, in fp32 at the least, which is how Llama's own code does it."""
+
+    def compute(x: torch.Tensor, turn: torch.Tensor) -> torch.Tensor:
+        wide = torch.promote_types(x.dtype, torch.float32)
+        pairs = torch.view_as_complex(x.to(wide)) * torch.view_as_complex(turn.to(wide))
+        return torch.view_as_real(pairs).to(x.dtype)
+
+    inputs = {"x": Input((3, 33, 32, 2)), "turn": Input((33, 32, 2), grad=False)}
+    return Problem("complex mul", inputs, compute, length=2)
+
+
+def _integer_arithmetic() -> Problem:
+    def compute(x: torch.Tensor, y: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"x // y": x // y, "x % y": x % y, "x * y - x": x * y - x}
+
+    inputs = {
+        "x": Input((37, 131), integers(2**33, -(2**33))),
+        "y": Input((131,), integers(999, 1)),
+    }
+    return Problem(
+        "integers", inputs, compute, lambda x, y: compute(x.double(), y.double()), exact=True
+    )
+
+
 def _drawn(plan: Plan, rng: random.Random) -> Iterator[Problem]:
     for name in rng.sample(sorted(OPS), 6):
-        yield _problem(name, draw_rows(rng, plan.sized(1 << 22, 1 << 15)), draw_layout(rng))
+        rows, width = draw_rows(rng, plan.sized(1 << 22, 1 << 15))
+        # Enough elements that some lie outside the function's flat tail.
+        yield _problem(name, (max(rows, 1 + 32 // width), width), draw_layout(rng))
 
 
 def cases(plan: Plan) -> Iterator[Case]:
@@ -160,13 +213,17 @@ def cases(plan: Plan) -> Iterator[Case]:
             _problem(name, plan.sized((256, 512), (16, 64)), "transposed", large=True),
         ]
         if plan.on_gpu:
-            problems += [_problem(name, (129, 260), layout) for layout in ("strided", "padded")]
+            problems += [
+                _problem(name, (129, 260), layout) for layout in ("strided", "padded", "misaligned")
+            ]
         else:
-            problems.append(_problem(name, (3, 65), "strided"))
+            problems += [_problem(name, (3, 65), layout) for layout in ("strided", "misaligned")]
         yield from in_each_dtype(plan, name, problems, brief=name in ("gelu", "add"))
         large = dataclasses.replace(_problem(name, million), backward=plan.on_gpu, even=True)
         if op.common:
-            yield from in_each_dtype(plan, f"{name}-large", [large, _problem(name, (1,))])
+            for dtype in plan.params["dtypes"]:
+                whole = dataclasses.replace(large, backward=plan.on_gpu or dtype == "fp32")
+                yield in_one_dtype(f"{name}-large", [whole, _single(name)], dtype)
         elif name in _FREQUENT and "fp32" in plan.params["dtypes"]:
             yield in_one_dtype(f"{name}-large", [large], "fp32")
     shape = plan.sized((8, 130, 520), (4, 33, 70))
@@ -178,4 +235,7 @@ def cases(plan: Plan) -> Iterator[Case]:
     yield from in_each_dtype(plan, "channels-last", images)
     glu = Problem("glu", {"x": Input((33, 260))}, lambda x: functional.glu(x), half_roundings=1.5)
     yield from in_each_dtype(plan, "glu", [glu])
+    yield from in_each_dtype(plan, "rotary", [_rotary()])
+    if "fp32" in plan.params["dtypes"]:
+        yield in_one_dtype("integers", [_integer_arithmetic()], "fp32")
     yield from in_each_dtype(plan, "drawn", partial(_drawn, plan))

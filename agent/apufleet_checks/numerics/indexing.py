@@ -43,6 +43,8 @@ _MOVES: Mapping[str, Callable[[Tensor, Tensor], Tensor]] = {
     "contiguous": lambda x, _: x.T.contiguous(),
     "clone": lambda x, _: x.clone(),
     "cat": lambda x, _: torch.cat([x[:, 5:], x[:, :5]], 1),
+    "cat-many": lambda x, _: torch.cat(x.detach().flatten()[:1300].split(10)[::-1]),
+    "masked-scatter": lambda x, mask: x.detach().masked_scatter(mask, x.detach().flip(0)),
     "stack": lambda x, _: torch.stack([x[1:17], x[17:33]], 1),
     "flip": lambda x, _: x.flip(0, 1),
     "roll": lambda x, _: x.roll((3, -7), (0, 1)),
@@ -103,10 +105,20 @@ def _exact_scatters() -> Iterator[Problem]:
         index,
     )
     # Counts have no rounding to hide a lost atomic update behind.
-    yield problem(
+    counting = problem(
         "integer scatter_add",
         lambda x, index: torch.zeros_like(index).scatter_add(1, index, (x > -1).long()),
         index,
+    )
+    yield replace(
+        counting,
+        reference=lambda x, index: torch.zeros_like(x).scatter_add(1, index, (x > -1).double()),
+    )
+    # How a key-value cache is written.
+    yield problem(
+        "index_put",
+        lambda x, index: torch.zeros_like(x).index_put((index,), x),
+        Input((33,), _permutation),
     )
 
 

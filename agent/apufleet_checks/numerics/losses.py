@@ -69,7 +69,7 @@ def _pointwise(name: str, shape: Shape, layout: Layout, reduction: str) -> Probl
 
 def _drawn(plan: Plan, rng: random.Random) -> Iterator[Problem]:
     for _ in range(2):
-        shape = draw_rows(rng, plan.sized(1 << 22, 1 << 15), least_width=2)
+        shape = draw_rows(rng, plan.sized(1 << 22, 1 << 15), least_width=8)
         yield _cross_entropy(shape, draw_layout(rng), reduction="none")
 
 

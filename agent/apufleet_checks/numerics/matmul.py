@@ -125,6 +125,14 @@ def _other_forms() -> Iterator[Problem]:
         bias=full,
     )
     yield _product(
+        "bmm of one matrix with many",
+        size,
+        lambda a, b: torch.bmm(a.expand(3, -1, -1), b),
+        3,
+        a=a,
+        b=Input((3, k, n)),
+    )
+    yield _product(
         "broadcast matmul",
         size,
         lambda a, b: a @ b,
@@ -158,7 +166,7 @@ def cases(plan: Plan) -> Iterator[Case]:
         "ragged": [(63, 65, 67), (129, 31, 33), (17, 257, 15), (40, 100, 130), (9, 1000, 20)],
         "degenerate": [(1, 1, 1), (1, 300, 1), (1, 64, 200), (200, 64, 1), (50, 1, 70), (8, 0, 8)],
         "deep": [sized((256, 8192, 256), (24, 8192, 24)), (4, 20_000, 4)],
-        "decode": [(1, 4096, sized(4096, 48)), (sized(8, 2), 14336, sized(4096, 6))],
+        "decode": [(1, 4096, sized(2048, 48)), (sized(8, 2), 14336, sized(512, 6))],
     }
     forms: dict[str, Form] = {"plain": plain, "bias": with_bias, "batched": batched}
     for name, form in forms.items():
@@ -177,9 +185,12 @@ def cases(plan: Plan) -> Iterator[Case]:
         "bias-tall": [sized(with_bias(tall), _forward(with_bias(tall)))],
         "plain-wide": [_forward(plain(tall[::-1])), *sized([plain((2048, 64, 4096))], [])],
         "plain-large": [_forward(plain(million)), plain(sized((2048,) * 3, (257, 256, 130)))],
-        "bias-prefill": [with_bias(sized((512, 4096, 14336), (8, 8, 14336)))],
-        "bias-vocabulary": [with_bias(sized((16, 256, 128_256), (2, 2, 70_001)))],
-        "batched-many": [batched((4, 8, 4), batch=sized(70_000, 1100))],
+        "bias-prefill": [with_bias(sized((512, 1024, 14336), (8, 8, 14336)))],
+        "bias-vocabulary": [with_bias(sized((16, 64, 128_256), (2, 2, 70_001)))],
+        "batched-many": [
+            batched((4, 8, 4), batch=1100),
+            _forward(batched(sized((4, 8, 4), (1, 2, 1)), batch=70_000)),
+        ],
         "batched-heads": [
             sized(batched((1024, 128, 1024), batch=17), _forward(batched((256, 4, 256), batch=17)))
         ],

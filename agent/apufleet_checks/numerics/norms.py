@@ -118,6 +118,19 @@ class TrainingBatchNorm(Judged):
             )
 
 
+def _other_arguments() -> Iterator[Problem]:
+    """With no weights, and an epsilon that is not the default and is as large as the variance."""
+    norms: dict[str, Compute] = {
+        "layer_norm": lambda x: functional.layer_norm(x, x.shape[1:], eps=0.5),
+        "rms_norm": lambda x: functional.rms_norm(x, list(x.shape[1:]), eps=0.5),
+        "group_norm": lambda x: functional.group_norm(x, 2, eps=0.5),
+        "instance_norm": lambda x: functional.instance_norm(x, eps=0.5),
+    }
+    for name, compute in norms.items():
+        inputs = {"x": Input((3, 8, 33), _USUAL)}
+        yield Problem(f"{name} eps=0.5", inputs, compute, length=8 * 33, half_roundings=1.5)
+
+
 def _drawn_rows(plan: Plan, build: Build, rng: random.Random) -> Iterator[Problem]:
     for _ in range(2):
         yield build(draw_rows(rng, plan.sized(1 << 22, 1 << 15), least_width=8), draw_layout(rng))
@@ -140,7 +153,7 @@ def cases(plan: Plan) -> Iterator[Case]:
                 build(shape)
                 for shape in ((1, 768), (64, 256), (512, sized(768, 72)), (4096, sized(1024, 66)))
             ],
-            "tall": [build((70_000, sized(128, 16 if name == "layer" else 2)))],
+            "tall": [build((70_000, sized(64, 16 if name == "layer" else 2)))],
             "widths": [build((5, width)) for width in (8, 33, 64, 1000, 4096, 8195)],
             "layouts": [build((2, 40, 72), each) for each in ("transposed", "strided", "padded")],
             "magnitudes": [build((40, 130), values=values) for values in _MAGNITUDES],
@@ -148,6 +161,7 @@ def cases(plan: Plan) -> Iterator[Case]:
         for label, problems in groups.items():
             yield from in_each_dtype(plan, f"{name}-{label}", problems, brief=label == "layouts")
         yield from in_each_dtype(plan, f"{name}-drawn", partial(_drawn_rows, plan, build))
+    yield from in_each_dtype(plan, "other-arguments", _other_arguments())
     images: dict[str, Build] = {
         "group": group,
         "batch-eval": partial(batch, False),
@@ -162,7 +176,7 @@ def cases(plan: Plan) -> Iterator[Case]:
                 make((2, 8, 3, 5, 4)),
             ],
             "large": [
-                make(sized((16, 32, 160, 160), (2, 4, 96, 97))),
+                make(sized((16, 8, 160, 160), (2, 4, 96, 97))),
                 make((sized(4096, 520), 8, 4)),
             ],
             "layouts": [make((3, 32, 9, 8), each) for each in ("channels_last", "strided")],

@@ -24,6 +24,8 @@ class Op(NamedTuple):
     backward: bool = True
     # GPUs keep the partial results of these in the input's own type.
     rounds_each_step: bool = False
+    # For work on integers, which would otherwise be its own reference.
+    reference: Callable[[torch.Tensor, int], torch.Tensor] | None = None
 
 
 _NEAR_ONE = uniform(0.98, 1.02)
@@ -46,11 +48,23 @@ OPS = {
     "argmin": Op(torch.argmin, exact=True),
     "max": Op(lambda x, dim: x.max(dim).values, exact=True),
     "min": Op(lambda x, dim: x.min(dim).values, exact=True),
-    "any-all": Op(lambda x, dim: torch.stack([(x > 3).any(dim), (x < 3).all(dim)]), exact=True),
-    "count": Op(lambda x, dim: (x > 0).sum(dim), exact=True),
+    "any-all": Op(
+        lambda x, dim: torch.stack([(x > 3).any(dim), (x < 3).all(dim)]),
+        exact=True,
+        reference=lambda x, dim: torch.stack([x.amax(dim) > 3, x.amax(dim) < 3]),
+    ),
+    "count": Op(
+        lambda x, dim: (x > 0).sum(dim),
+        exact=True,
+        reference=lambda x, dim: (x > 0).double().sum(dim),
+    ),
     "cumsum": Op(torch.cumsum, rounds_each_step=True),
     "cumsum-positive": Op(torch.cumsum, uniform(0, 0.1), rounds_each_step=True),
-    "cumsum-integers": Op(lambda x, dim: (x > 0).cumsum(dim), exact=True),
+    "cumsum-integers": Op(
+        lambda x, dim: (x > 0).cumsum(dim),
+        exact=True,
+        reference=lambda x, dim: (x > 0).double().cumsum(dim),
+    ),
     "cummax": Op(lambda x, dim: x.cummax(dim).values, exact=True, backward=False),
 }
 # These overflow or vanish over thousands of terms.
@@ -71,6 +85,7 @@ def _problem(name: str, shape: Shape, dim: int, layout: Layout = "contiguous") -
         f"{name} over dim {dim}",
         {"x": Input(shape, op.values, layout)},
         lambda x: op.function(x, dim),
+        reference=(lambda x: plain(x, dim)) if (plain := op.reference) else None,
         length=length,
         exact=op.exact,
         backward=op.backward,

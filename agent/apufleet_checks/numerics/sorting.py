@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -79,9 +80,15 @@ def cases(plan: Plan) -> Iterator[Case]:
             _exact("searchsorted", lambda x, at: torch.searchsorted(at, x), x=wide, at=edges)
         ],
         "compaction": [
-            _exact("nonzero", lambda x: (x > 0.5).nonzero(), x=wide),
+            replace(
+                _exact("nonzero", lambda x: (x > 0.5).nonzero(), x=wide),
+                reference=lambda x: (x > 0.5).double().nonzero(),
+            ),
             _exact("masked_select", lambda x: x.detach().masked_select(x > 0.5), x=wide),
-            _exact("unique", lambda x: x.unique(), x=Input((5000,), integers(3000))),
+            replace(
+                _exact("unique", lambda x: x.unique(), x=Input((5000,), integers(3000))),
+                reference=lambda x: x.double().unique(),
+            ),
         ],
     }
     for name, problems in groups.items():

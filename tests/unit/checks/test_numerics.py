@@ -7,14 +7,19 @@ import pytest
 import torch
 
 from apufleet_checks import devices
-from apufleet_checks.cases import Failure, Trial
-from apufleet_checks.numerics import FAMILIES
+from apufleet_checks.cases import Failure, Skip, Trial
+from apufleet_checks.judging.inputs import Input
+from apufleet_checks.judging.problems import Problem
+from apufleet_checks.judging.verdicts import judge
+from apufleet_checks.numerics import FAMILIES as MODULES
 from apufleet_checks.numerics.sampling import Permuted, Sampled
 from tests.support.fault_table import FAULTS, half_of_each_wave, last_element, once_in
 from tests.support.faults import Kernel, damage, run_cases
 from tests.support.honest_kernels import VARIATIONS
 from tests.support.placement import META, check_placement, fake_mode
 from tests.support.trials import cases_of, plan_for, run_case
+
+FAMILIES = [name.replace("_", "-") for name in MODULES]
 
 
 @pytest.fixture(autouse=True)
@@ -67,7 +72,7 @@ def test_no_case_leaves_a_tensor_on_the_cpu(family, monkeypatch):
 def test_the_placement_test_can_fail():
     case = cases_of("numerics", plan := plan_for("numerics"))["numerics/elementwise/add/fp32"]
     (problem, *_) = case.run.problems(random.Random(0))
-    stray = type(problem)("stray", problem.inputs, lambda x, y: x + y + torch.ones(x.shape))
+    stray = Problem("stray", problem.inputs, lambda x, y: x + y + torch.ones(x.shape))
     with pytest.raises(RuntimeError, match=r"(?i)device"):
         check_placement(plan, lambda _: [stray], "fp32")
 
@@ -83,7 +88,7 @@ def test_each_family_draws_shapes_from_the_seed_under_a_stable_id():
     cases = cases_of("numerics", plan_for("numerics", {"dtypes": "fp32"}))
     drawn = {case_id: case for case_id, case in cases.items() if case.drawn}
     without = set(FAMILIES) - {case_id.split("/")[1] for case_id in drawn}
-    assert without == {"host", "sampling", "models"}
+    assert without == {"host", "non-finite", "sampling", "models"}
     for case in drawn.values():
         draws = [[str(each) for each in case.run.problems(random.Random(n))] for n in (1, 1, 2, 3)]
         assert draws[0] == draws[1]
@@ -157,6 +162,20 @@ def test_a_gpus_fp32_error_has_the_cpus_beside_it(monkeypatch):
     cases_of("numerics", plan)["numerics/matmul/plain-tiles/fp32"].run(trial)
     figures = {each["name"]: each["value"] for each in trial.measurements}
     assert 0 < figures["cpu_fp32_error"] == figures["relative_error"] < 1e-6
+
+
+def test_a_back_end_that_the_cpu_lacks_is_still_judged_on_a_gpu():
+    class Pretended(devices.Device):
+        is_gpu = True
+
+    def only_once(x, calls=[]):  # noqa: B006
+        if x.dtype == torch.float32 and (calls.append(None) or len(calls) == 2):
+            raise Skip("the CPU declines")
+        return x * (1 if x.dtype == torch.float64 else 2)
+
+    trial = Trial(plan_for("numerics"), "x", Pretended("gpu:0", torch.device("cpu")), lambda: None)
+    with pytest.raises(Failure):
+        judge(trial, [Problem("doubled", {"x": Input((64,))}, only_once)], "fp32")
 
 
 def test_a_problem_beyond_the_budget_is_left_out_and_said_to_be():
