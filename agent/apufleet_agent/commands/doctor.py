@@ -46,11 +46,15 @@ def doctor(
     """
     from apufleet.printing.json_form import dumps
     from apufleet_agent.doctor.printing import print_diagnosis
+    from apufleet_agent.doctor.servers import advice, find_servers
     from apufleet_agent.doctor.visits import diagnose
     from apufleet_agent.jobs.runtimes import Runtime
+    from apufleet_agent.probe_config import load_probes
     from apufleet_agent.telemetry.sampler import Sampler
 
-    configs = load_runtimes(config_file(), python, device)
+    config_tables = config_file()
+    configs = load_runtimes(config_tables, python, device)
+    probes = load_probes(*config_tables, tokens=False) if config_tables else []
     if runtime and runtime not in configs:
         raise InvalidInput(unknown("runtime", runtime, configs))
     # A container may leave files there that are not ours to remove.
@@ -61,6 +65,7 @@ def doctor(
             if name == (runtime or name)
         ]
         diagnosis = asyncio.run(diagnose(Sampler(root), runtimes, timeout))
+    diagnosis.host.summary.extend(advice(find_servers(root), probes))
     if as_json:
         click.echo(dumps(diagnosis))
     else:

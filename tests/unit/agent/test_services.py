@@ -1,0 +1,174 @@
+"""Probes, against real HTTP servers on loopback."""
+
+import asyncio
+import json
+import socket
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from apufleet.errors import InvalidInput
+from apufleet_agent import services
+from apufleet_agent.local_http import MAX_BYTES
+from apufleet_agent.services import ask, load_services
+
+LLAMA = b"""# TYPE llamacpp:requests_processing gauge
+llamacpp:requests_processing 2
+llamacpp:requests_processing_total 90
+llamacpp:requests_deferred 1
+"""
+VLLM = b"""vllm:num_requests_running{engine="0",model_name="a } b"} 3.0
+vllm:num_requests_running{engine="1",model_name="c"} 1.0 1700000000
+vllm:num_requests_waiting{engine="0"} 0.0
+"""
+QUEUE = json.dumps({"queue_running": [[1, "id", {}]], "queue_pending": [[2], [3]]}).encode()
+OK = b"HTTP/1.1 200 OK\r\n"
+
+
+def whole(body):
+    return OK + b"Content-Length: %d\r\n\r\n" % len(body) + body
+
+
+@pytest.fixture
+def server():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            serving.seen.append((self.path, self.headers["Authorization"]))
+            try:
+                self.wfile.write(serving.answer)
+                while serving.trickles and not done.wait(0.01):
+                    self.wfile.write(b"#")
+            except OSError:
+                pass
+
+    done = threading.Event()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as serving:
+        serving.seen, serving.trickles = [], False
+        serving.url = f"http://localhost:{serving.server_port}"
+        threading.Thread(target=serving.serve_forever, args=[0.01]).start()
+        yield serving
+        done.set()
+        serving.shutdown()
+
+
+def load(path=Path("agent.toml"), **table):
+    return load_services((path, {"probes": {"x": table}}))
+
+
+def read(timeout=30, **table):
+    return asyncio.run(ask(load(**table).probes[0], timeout))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "body", "path", "process", "requests"),
+    [
+        ("llama-server", LLAMA, "/metrics", "llama-server", 3),
+        ("vllm", VLLM, "/metrics", "VLLM::EngineCor", 4),
+        ("ComfyUI", QUEUE, "/queue", "python", 3),
+    ],
+)
+def test_recipes(server, monkeypatch, recipe, body, path, process, requests):
+    monkeypatch.setenv("http_proxy", server.url)
+    server.answer = whole(body)
+    assert read(recipe=recipe, url=server.url) == services.Reading("x", process, requests)
+    assert server.seen == [(path, None)]
+
+
+def test_fields_a_token_and_a_chunked_answer(server, tmp_path):
+    body = b'{"a": {"busy": true, "n": 2.5}, "slots": [{"on": true}, {"on": false}]}'
+    server.answer = OK + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (
+        len(body),
+        body,
+    )
+    (tmp_path / "key").write_bytes(b"\xef\xbb\xbfsecret\r\n")
+    table = {"fields": ["a.busy", "a.n", "slots.on"], "process": "p", "token-file": "key"}
+    assert read(path=tmp_path / "a.toml", url=f"{server.url}/s?v=1", **table).requests == 4.5
+    assert server.seen == [("/s?v=1", "Bearer secret")]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "answer", "problem"),
+    [
+        ("llama-server", b"HTTP/1.1 501 No\r\n\r\n", "needs --metrics"),
+        ("llama-server", b"HTTP/1.1 302 Found\r\nLocation: /b\r\n\r\n", "redirects"),
+        ("llama-server", whole(VLLM), "without the gauge llamacpp:requests_processing"),
+        ("llama-server", whole(LLAMA.replace(b" 2", b" NaN")), "not a count"),
+        ("llama-server", whole(LLAMA.replace(b" 2", b" -1")), "not a count"),
+        ("llama-server", whole(LLAMA)[:-5], "breaks off"),
+        ("llama-server", b"", "breaks off"),
+        ("llama-server", b"SSH-2.0\r\n\r\n", "not HTTP"),
+        ("llama-server", OK + b"\r\n" + b"#" * (MAX_BYTES + 1), "more than 4 MiB"),
+        ("llama-server", OK + b"Content-Length: 99999999\r\n\r\n", "more than 4 MiB"),
+        ("comfyui", whole(b"[" * 100_000), "not JSON"),
+        ("comfyui", whole(b"{}"), "without the field queue_running"),
+        ("comfyui", whole(b'{"queue_running": "1"}'), "not a count"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_answer_is_no_count(server, recipe, answer, problem):
+    server.answer = answer
+    reading = read(recipe=recipe, url=server.url)
+    assert reading.requests is None
+    assert problem in reading.problem
+    assert len(server.seen) == 1
+
+
+def test_an_answer_that_trickles_runs_out_of_time(server):
+    server.answer, server.trickles = OK + b"\r\n", True
+    reading = read(0.2, recipe="vllm", url=server.url)
+    assert (reading.requests, reading.problem) == (None, "does not answer in time")
+
+
+def test_a_server_that_is_not_running_has_no_requests():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        assert read(recipe="vllm", url=f"127.0.0.1:{reserved.getsockname()[1]}").requests == 0
+
+
+def test_eagerness_ends_the_pause_and_readings_go_stale(server, monkeypatch):
+    monkeypatch.setattr(services, "INTERVAL", 3600)
+    probes = load(recipe="llama-server", url=server.url)
+
+    async def until(requests):
+        server.answer = whole(LLAMA.replace(b" 2", b" %d" % (requests - 1)))
+        async with asyncio.timeout(60):
+            while probes.readings[0].requests != requests:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+
+    async def scenario():
+        polling = asyncio.create_task(probes.run())
+        await until(3)
+        probes.eager = True
+        await until(4)
+        await until(5)
+        polling.cancel()
+
+    assert probes.readings[0].problem == "has not answered yet"
+    asyncio.run(scenario())
+    (stale,) = probes.readings_at(time.monotonic() + services.STALE_AFTER + 1)
+    assert (stale.requests, stale.problem) == (None, "has not been asked lately")
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ({}, "needs a url"),
+        ({"recipe": "vlm"}, "did you mean 'vllm'"),
+        ({"recipe": "vllm", "uri": ""}, "did you mean 'url'"),
+        ({"recipe": "vllm", "url": "http://gpu.invalid"}, "url: must name this host"),
+        ({"recipe": "vllm", "url": "http://192.0.2.1"}, "url: must name this host"),
+        ({"recipe": "vllm", "url": "https://localhost"}, "url: must start with http://"),
+        ({"recipe": "vllm", "url": "localhost:99999"}, "url: is not of the form"),
+        ({"recipe": "vllm", "url": "http://a:b@localhost"}, "use token_file"),
+        ({"recipe": "vllm", "token_file": "absent"}, "token_file: .*No such file"),
+        ({"recipe": "vllm", "gauges": ["a{b}"]}, "gauges: .* not a metric's name"),
+        ({"url": "localhost", "gauges": "a", "fields": "b"}, "either gauges"),
+        ({"url": "localhost", "gauges": "a"}, "needs process"),
+    ],
+)
+def test_a_wrong_table_is_refused_with_its_place(table, cause):
+    with pytest.raises(InvalidInput, match=rf"^agent\.toml: probes\.x: .*{cause}"):
+        load(**table)
