@@ -53,10 +53,11 @@ def print_hosts(found: Sequence[Host]) -> None:
             _work(host),
             " ".join(f"{runtime.name}({runtime.device})" for runtime in host.runtimes) or "none",
             words.pairs(host.labels),
+            _state(host),
         ]
         for host in found
     ]
-    print_table(rows, ["host", "status", "gpu", "jobs", "runtimes", "labels"])
+    print_table(rows, ["host", "status", "gpu", "jobs", "runtimes", "labels", "state"])
     problems = [(host, each) for host in found for each in host.runtimes if each.problem]
     if problems:
         print_line()
@@ -71,6 +72,7 @@ def _print_host(host: Host) -> None:
         " ".join(filter(None, [gpu.name, gpu.gfx_target, f"at {gpu.pci}"])) for gpu in host.gpus
     ]
     facts = {
+        "state": _state(host).text,
         "simulated": "the hardware is made up; jobs really run" if host.simulated else "",
         "labels": words.pairs(host.labels),
         "gpus": "\n".join(gpus) or "no AMD GPU",
@@ -96,6 +98,12 @@ def _status(host: Host) -> Styled:
     if host.online:
         return Styled("online", "green")
     return Styled(f"offline, seen {words.age(host.last_seen_at)}", "red")
+
+
+def _state(host: Host) -> Styled:
+    if not host.online and not host.cordoned:
+        return Styled("")
+    return words.host_state(host.state, host.state_reason)
 
 
 def _gpus(host: Host) -> Styled:

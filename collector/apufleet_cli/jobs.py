@@ -1,13 +1,12 @@
 """`apufleet jobs`, `show`, `watch` and `cancel`."""
 
-import sys
 import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from apufleet.errors import Exit, InvalidInput
+from apufleet.errors import NotFound, unknown
 from apufleet.format_options import format_options, refuse_report
 from apufleet.options import Command
 from apufleet.printing import json_form, words
@@ -15,7 +14,8 @@ from apufleet.printing.reports import print_report
 from apufleet.printing.terminal import Cell, print_line, print_table, print_text
 from apufleet.v1.job_pb2 import JOB_STATE_RUNNING, Job
 from apufleet.verdicts import FINAL_STATES
-from apufleet_cli.completion import host_names, job_ids
+from apufleet_cli.batches import for_each
+from apufleet_cli.completion import host_names, job_ids, schedule_names
 from apufleet_cli.connection import json_option, with_client
 from apufleet_cli.results import verbose_option, wait_and_exit
 
@@ -27,6 +27,9 @@ _LIMIT = 50
 
 @click.command(cls=Command)
 @click.option("--host", metavar="NAME", shell_complete=host_names, help="Only this host's jobs.")
+@click.option(
+    "--schedule", metavar="NAME", shell_complete=schedule_names, help="Only this schedule's jobs."
+)
 @click.option(
     "--state", multiple=True, metavar="S", help="queued, running, finished, cancelled or expired."
 )
@@ -43,6 +46,7 @@ _LIMIT = 50
 def jobs(
     client: "Client",
     host: str | None,
+    schedule: str | None,
     state: Sequence[str],
     verdict: Sequence[str],
     limit: int,
@@ -55,18 +59,24 @@ def jobs(
     found = list(
         client.jobs(
             host=host or "",
+            schedule=schedule or "",
             states=_split(state),
             verdicts=_split(verdict),
             limit=limit + 1 if limit else None,
         )
     )
+    if schedule and not found:
+        _require_schedule(client, schedule)
     shown = found[: limit or None]
     if as_json:
         click.echo(json_form.dumps(shown))
     elif shown:
-        print_table(map(_row, shown), ["job", "host", "state", "verdict", "created", "checks", ""])
+        print_table(
+            map(_row, shown),
+            ["job", "host", "state", "verdict", "created", "schedule", "checks", ""],
+        )
     else:
-        print_text("No job matches." if host or state or verdict else "No jobs yet.")
+        print_text("No job matches." if host or schedule or state or verdict else "No jobs yet.")
     if len(found) > len(shown):
         print_line(f"These are the newest {limit}; --limit 0 lists all.", err=True)
 
@@ -114,21 +124,16 @@ def watch(client: "Client", ids: Sequence[str], verbose: bool, form: str | None)
 @with_client
 def cancel(client: "Client", ids: Sequence[str], as_json: bool) -> None:
     """Cancel jobs. Their results so far are kept."""
-    cancelled = []
-    for job_id in ids:
-        try:
-            job = client.cancel(job_id)
-        except InvalidInput as error:
-            # One job that has just finished must not leave the others running.
-            print_line(f"Error: {error}", err=True)
-            continue
-        cancelled.append(job)
-        if not as_json:
-            print_line(f"Cancelled job {job.id} on {job.host}.")
-    if as_json and cancelled:
-        click.echo(json_form.dumps(cancelled if len(ids) > 1 else cancelled[0]))
-    if len(cancelled) < len(ids):
-        sys.exit(Exit.USAGE)
+    for_each(
+        ids, client.cancel, lambda job: f"Cancelled job {job.id} on {job.host}.", as_json=as_json
+    )
+
+
+def _require_schedule(client: "Client", name: str) -> None:
+    """The jobs of a removed schedule are still listed under its name."""
+    names = [each.name for each in client.schedules()]
+    if name not in names and not list(client.jobs(schedule=name, limit=1)):
+        raise NotFound(unknown("schedule", name, names))
 
 
 def _split(values: Sequence[str]) -> list[str]:
@@ -142,6 +147,7 @@ def _row(job: Job) -> list[Cell]:
         words.state(job),
         words.verdict(job.verdict),
         words.age(job.created_at),
+        job.schedule,
         ",".join(job.spec.checks),
         words.activity(job) if job.state == JOB_STATE_RUNNING else job.reason,
     ]

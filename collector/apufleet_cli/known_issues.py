@@ -1,16 +1,16 @@
 """`apufleet known-issues add`, `list` and `remove`."""
 
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from apufleet.errors import Exit, InvalidInput
+from apufleet.errors import InvalidInput
 from apufleet.options import PAIR, Group, as_mapping, prevailing
 from apufleet.printing import json_form, words
-from apufleet.printing.terminal import Cell, print_line, print_table, print_text
+from apufleet.printing.terminal import Cell, print_table, print_text
 from apufleet.v1.known_issue_pb2 import KnownIssue
+from apufleet_cli.batches import for_each
 from apufleet_cli.completion import host_names, job_ids, known_issue_ids
 from apufleet_cli.connection import json_option, with_client
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from apufleet import Client
 
 
-@click.group("known-issues", cls=Group)
+@click.group("known-issues", cls=Group, default="list")
 def known_issues() -> None:
     """Let understood failures warn until the stack changes."""
 
@@ -91,19 +91,12 @@ def list_(client: "Client", as_json: bool) -> None:
 @with_client
 def remove(client: "Client", ids: Sequence[str], as_json: bool) -> None:
     """Remove known issues, so that their cases fail again."""
-    removed = []
-    for issue_id in ids:
-        try:
-            removed.append(issue := client.remove_known_issue(issue_id))
-        except InvalidInput as error:
-            print_line(f"Error: {error}", err=True)
-            continue
-        if not as_json:
-            print_line(f"Removed known issue {issue.id}: {' '.join(issue.cases)}")
-    if as_json and removed:
-        click.echo(json_form.dumps(removed if len(ids) > 1 else removed[0]))
-    if len(removed) < len(ids):
-        sys.exit(Exit.USAGE)
+    for_each(
+        ids,
+        client.remove_known_issue,
+        lambda issue: f"Removed known issue {issue.id}: {' '.join(issue.cases)}",
+        as_json=as_json,
+    )
 
 
 def _stack(issue: KnownIssue) -> str:

@@ -5,11 +5,14 @@ import click
 from apufleet.options import Program
 from apufleet_cli.checks import checks
 from apufleet_cli.completion import completion
+from apufleet_cli.cordons import cordon, uncordon
 from apufleet_cli.demo.command import demo
 from apufleet_cli.events import events
 from apufleet_cli.hosts import hosts
 from apufleet_cli.jobs import cancel, jobs, show, watch
 from apufleet_cli.known_issues import known_issues
+from apufleet_cli.quarantine import quarantine
+from apufleet_cli.schedules.commands import schedules
 from apufleet_cli.submit import submit
 
 
@@ -24,6 +27,10 @@ from apufleet_cli.submit import submit
         show,
         watch,
         cancel,
+        schedules,
+        cordon,
+        uncordon,
+        quarantine,
         events,
         known_issues,
         demo,

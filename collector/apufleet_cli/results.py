@@ -1,5 +1,6 @@
 """Waiting for jobs, and reporting on several at once."""
 
+import re
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -7,13 +8,13 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from apufleet.errors import Unavailable
-from apufleet.printing import words
+from apufleet.printing import json_form, words
 from apufleet.printing.cases import print_in_full
 from apufleet.printing.jobs import print_job
 from apufleet.printing.progress import ProgressView
 from apufleet.printing.reports import print_report
 from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
-from apufleet.v1.job_pb2 import Job
+from apufleet.v1.job_pb2 import JOB_STATE_QUEUED, Job
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL
 from apufleet.verdicts import exit_status
 
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
 _FEW_JOBS = 3
 _FAILED_JOBS_SHOWN = 10
 _FAILURES_SHOWN = 3
+# A reason for waiting starts with the host's state. These are the ones that --now overrides.
+_NOT_IDLE = re.compile(r"\b(busy|resident|unknown):")
+_ADVICE = "Jobs wait until their host is idle. To run at once, with timings marked: submit --now"
 
 verbose_option = click.option(
     "-v", "--verbose", is_flag=True, help="Print every case, all details and the whole fingerprint."
@@ -32,9 +36,19 @@ verbose_option = click.option(
 
 def wait_and_exit(client: "Client", ids: list[str], *, form: str | None, verbose: bool) -> NoReturn:
     """Show progress until the jobs end, print their results, and exit by their verdicts."""
+    view, advised = ProgressView(), False
+
+    def update(job: Job) -> None:
+        nonlocal advised
+        view.update(job)
+        waits = job.state == JOB_STATE_QUEUED and not job.now and not job.schedule
+        if waits and not advised and _NOT_IDLE.search(job.reason):
+            advised = True
+            view.note(_ADVICE)
+
     try:
-        with ProgressView() as view:
-            jobs = client.wait(ids, on_update=view.update)
+        with view:
+            jobs = client.wait(ids, on_update=update)
     except (KeyboardInterrupt, Unavailable):
         _say_jobs_go_on(ids)
         raise
@@ -43,12 +57,25 @@ def wait_and_exit(client: "Client", ids: list[str], *, form: str | None, verbose
         print_results(jobs, verbose=verbose)
     else:
         print_report(jobs, form, verbose=verbose)
+        for line in _never_ran(jobs):
+            print_line(line, err=True)
     sys.exit(exit_status(job.verdict for job in jobs))
+
+
+def print_queued(jobs: Sequence[Job], form: str | None) -> None:
+    if form == "json":
+        click.echo(json_form.dumps(jobs))
+    else:
+        rows = [[job.id, job.host, words.state(job), job.reason] for job in jobs]
+        print_table(rows, ["job", "host", "state", ""])
 
 
 def print_results(jobs: Sequence[Job], *, verbose: bool = False) -> None:
     if len(jobs) == 1:
         print_job(jobs[0], verbose=verbose)
+        for line in _never_ran(jobs):
+            print_line()
+            print_text(line)
         return
     if verbose or len(jobs) <= _FEW_JOBS:
         for job in jobs:
@@ -83,9 +110,21 @@ def print_summary(jobs: Sequence[Job]) -> None:
     ]
     print_table(rows, ["job", "host", "result", ""])
     print_line()
-    if never := [job.host for job in jobs if not job.attempts]:
-        print_text(Styled(f"Never ran on: {', '.join(never)}", "yellow"))
+    for line in _never_ran(jobs):
+        print_text(line)
     print_text(words.standings(jobs))
+
+
+def _never_ran(jobs: Sequence[Job]) -> list[Styled]:
+    """A line for each reason."""
+    hosts: dict[str, list[str]] = {}
+    for job in jobs:
+        if not job.attempts:
+            hosts.setdefault(job.reason, []).append(job.host)
+    return [
+        Styled(f"Never ran on: {', '.join(names)}" + f" ({reason})" * bool(reason), "yellow")
+        for reason, names in hosts.items()
+    ]
 
 
 def _say_jobs_go_on(ids: Sequence[str]) -> None:

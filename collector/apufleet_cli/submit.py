@@ -9,12 +9,12 @@ from apufleet.errors import InvalidInput
 from apufleet.format_options import format_options, refuse_report
 from apufleet.job_options import job_options
 from apufleet.options import DURATION, PAIR, Command, as_mapping
-from apufleet.printing import json_form, words
-from apufleet.printing.terminal import print_line, print_table
+from apufleet.printing import words
+from apufleet.printing.terminal import print_line
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet_cli.completion import check_names, host_names
 from apufleet_cli.connection import with_client
-from apufleet_cli.results import verbose_option, wait_and_exit
+from apufleet_cli.results import print_queued, verbose_option, wait_and_exit
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 )
 @click.option("--label", type=PAIR, multiple=True, help="Run on the hosts with all these labels.")
 @click.option("--all", "everywhere", is_flag=True, help="Run on every host, online or not.")
-@click.option("--now", is_flag=True, help="Run first, and regardless of other work on the host.")
+@click.option("--now", is_flag=True, help="Run first, even on a busy host; not on a held one.")
 @click.option("--deadline", type=DURATION, help="Expire if still waiting after this long.")
 @click.option("--wait", is_flag=True, help="Show progress and results; exit by the verdict.")
 @click.option("--request-id", metavar="TEXT", help="A repeat with this id queues nothing new.")
@@ -71,8 +71,4 @@ def submit(
         queued = f"job {jobs[0].id}" if len(jobs) == 1 else words.counted(len(jobs), "job")
         print_line(f"Submitted {queued}.", err=True)
         wait_and_exit(client, [job.id for job in jobs], form=form, verbose=verbose)
-    if form == "json":
-        click.echo(json_form.dumps(jobs))
-    else:
-        rows = [[job.id, job.host, words.state(job), job.reason] for job in jobs]
-        print_table(rows, ["job", "host", "state", ""])
+    print_queued(jobs, form)

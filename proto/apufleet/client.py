@@ -23,7 +23,9 @@ from apufleet.v1.fleet_pb2_grpc import FleetServiceStub
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.job_pb2 import Job, JobSpec, JobState
 from apufleet.v1.known_issue_pb2 import KnownIssue
+from apufleet.v1.quarantine_pb2 import Quarantine
 from apufleet.v1.result_pb2 import Verdict
+from apufleet.v1.schedule_pb2 import Schedule
 from apufleet.verdicts import FINAL_STATES
 
 T = TypeVar("T")
@@ -138,6 +140,7 @@ class Client:
         self,
         *,
         host: str = "",
+        schedule: str = "",
         states: str | Iterable[str | int] = (),
         verdicts: str | Iterable[str | int] = (),
         limit: int | None = None,
@@ -145,6 +148,7 @@ class Client:
         """Jobs without their cases, newest first, as in `jobs(verdicts=["fail", "error"])`."""
         request = api.ListJobsRequest(
             host=host,
+            schedule=schedule,
             states=numbered("state", states, JobState.items()),
             verdicts=numbered("verdict", verdicts, Verdict.items()),
             page_size=min(limit or _PAGE, _PAGE),
@@ -202,6 +206,72 @@ class Client:
     def remove_known_issue(self, issue: str | KnownIssue) -> KnownIssue:
         request = api.DeleteKnownIssueRequest(id=issue if isinstance(issue, str) else issue.id)
         return self._call(self._stub.DeleteKnownIssue, request).known_issue
+
+    def cordon(
+        self,
+        hosts: Names = (),
+        *,
+        labels: Mapping[str, str] | None = None,
+        all: bool = False,
+        reason: str = "",
+    ) -> list[Host]:
+        """Stop the scheduled work of the hosts chosen by `hosts`, `labels` or `all`."""
+        chosen = api.HostSelector(names=listed(hosts), labels=labels, all=all)
+        request = api.CordonHostsRequest(hosts=chosen, cordoned=True, reason=reason)
+        return list(self._call(self._stub.CordonHosts, request).hosts)
+
+    def uncordon(
+        self, hosts: Names = (), *, labels: Mapping[str, str] | None = None, all: bool = False
+    ) -> list[Host]:
+        chosen = api.HostSelector(names=listed(hosts), labels=labels, all=all)
+        return list(self._call(self._stub.CordonHosts, api.CordonHostsRequest(hosts=chosen)).hosts)
+
+    def apply_schedules(
+        self,
+        schedules: Iterable[Schedule],
+        *,
+        prune: bool = False,
+        dry_run: bool = False,
+        unpause: Names = (),
+    ) -> list[api.ScheduleChange]:
+        """Create or replace all of these or, if one is wrong, none. `prune` deletes the rest."""
+        request = api.ApplySchedulesRequest(
+            schedules=schedules, prune=prune, dry_run=dry_run, unpause=listed(unpause)
+        )
+        return list(self._call(self._stub.ApplySchedules, request).changes)
+
+    def schedules(self) -> Iterator[Schedule]:
+        """By name, with their next times."""
+        request = api.ListSchedulesRequest(page_size=_PAGE)
+        for page in self._pages(self._stub.ListSchedules, request):
+            yield from page.schedules
+
+    def pause_schedule(self, name: str) -> Schedule:
+        request = api.PauseScheduleRequest(name=name, paused=True)
+        return self._call(self._stub.PauseSchedule, request).schedule
+
+    def resume_schedule(self, name: str) -> Schedule:
+        return self._call(self._stub.PauseSchedule, api.PauseScheduleRequest(name=name)).schedule
+
+    def run_schedule(self, name: str, *, request_id: str = "") -> list[Job]:
+        """Fire it now. Its jobs wait for idleness, but not for a window."""
+        request = api.RunScheduleRequest(name=name, request_id=request_id or str(uuid.uuid4()))
+        return list(self._call(self._stub.RunSchedule, request).jobs)
+
+    def remove_schedule(self, name: str) -> Schedule:
+        """Delete it and cancel its unfinished jobs. Results are kept."""
+        return self._call(self._stub.DeleteSchedule, api.DeleteScheduleRequest(name=name)).schedule
+
+    def quarantines(self) -> Iterator[Quarantine]:
+        """Newest first."""
+        request = api.ListQuarantinesRequest(page_size=_PAGE)
+        for page in self._pages(self._stub.ListQuarantines, request):
+            yield from page.quarantines
+
+    def clear_quarantine(self, quarantine: str | Quarantine) -> Quarantine:
+        typed = quarantine if isinstance(quarantine, str) else quarantine.id
+        request = api.ClearQuarantineRequest(id=typed)
+        return self._call(self._stub.ClearQuarantine, request).quarantine
 
     def cancel(self, job: str | Job) -> Job:
         return self._call(self._stub.CancelJob, api.CancelJobRequest(id=_id(job))).job

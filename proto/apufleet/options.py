@@ -18,7 +18,7 @@ from apufleet import __version__
 from apufleet.errors import ApufleetError, InvalidInput, quoted, unknown
 from apufleet.names import parse_address
 from apufleet.quantities import parse_duration
-from apufleet.toml_files import read_toml
+from apufleet.toml_files import as_pairs, as_text, read_toml
 
 _CONFIG = "apufleet.config"
 
@@ -173,7 +173,13 @@ class Command(click.Command):
 
 
 class Group(click.Group):
+    """`default` names the command that runs if none is given."""
+
     command_class = Command
+
+    def __init__(self, *args: Any, default: str = "", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._default = default
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Let a command's options come before its name too, as in `apufleet --insecure hosts`."""
@@ -188,6 +194,8 @@ class Group(click.Group):
             at += 1 if option.is_flag or "=" in args[at] else 2
         if 0 < at < len(args):
             args = [args[at], *args[:at], *args[at + 1 :]]
+        elif at >= len(args) and self._default and not ctx.resilient_parsing:
+            args = [self._default, *args]
         return super().parse_args(ctx, args)
 
 
@@ -238,38 +246,17 @@ def _as_typed(value: object, option: click.Option, config: Path) -> str | list[s
     """A TOML value as it would be typed on the command line."""
     if option.multiple:
         if isinstance(value, dict):
-            return _pairs(value)
+            return as_pairs(value)
         items = value if isinstance(value, list) else [value]
-        return [",".join(_pairs(item)) if isinstance(item, dict) else _text(item) for item in items]
+        return [
+            ",".join(as_pairs(item)) if isinstance(item, dict) else as_text(item) for item in items
+        ]
     if isinstance(value, bool) and not option.is_flag:
         raise InvalidInput("expected a value, not true or false")
     if isinstance(value, list) and not isinstance(option.type, Parsed):
         raise InvalidInput("expected one value, not a list")
-    text = _text(value)
+    text = as_text(value)
     bare_program = isinstance(option.type, ProgramPath) and "/" not in text
     if isinstance(option.type, UserPath) and not bare_program:
         return anchored(text, config)
     return text
-
-
-def _pairs(table: dict[str, object], prefix: str = "") -> list[str]:
-    # TOML reads the unquoted key matmul.sizes as a table within a table.
-    return [
-        pair
-        for key, item in table.items()
-        for pair in (
-            _pairs(item, f"{prefix}{key}.")
-            if isinstance(item, dict)
-            else [f"{prefix}{key}={_text(item)}"]
-        )
-    ]
-
-
-def _text(value: object) -> str:
-    if isinstance(value, dict):
-        raise InvalidInput("expected a value, not a table")
-    if isinstance(value, list):
-        return ",".join(map(_text, value))
-    if "\0" in str(value):
-        raise InvalidInput("has a NUL character")
-    return str(value).lower() if isinstance(value, bool) else str(value)

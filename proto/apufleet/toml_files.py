@@ -1,6 +1,7 @@
 """TOML files as people save them, with errors that name the file, the key and the cause."""
 
 import codecs
+import contextlib
 import re
 import tomllib
 from pathlib import Path
@@ -24,6 +25,10 @@ _TYPE_WORDS = {
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_lines(read_lines(path), path)
+
+
+def read_lines(path: Path) -> list[str]:
     try:
         with path.open("rb") as file:
             raw = file.read(_MAX_BYTES + 1)
@@ -37,7 +42,10 @@ def read_toml(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError as error:
         number = raw[: error.start].count(b"\n") + 1
         raise InvalidInput(f"{path}: line {number} is not UTF-8; save the file as UTF-8") from None
-    lines = re.split(r"\r\n|\r|\n", text)
+    return re.split(r"\r\n|\r|\n", text)
+
+
+def parse_lines(lines: list[str], path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError as error:
@@ -58,6 +66,57 @@ def convert(value: object, kind: type[T], path: Path, key: str) -> T:
         cause = re.sub(r"`(\w+)( \| null)?`", lambda m: _TYPE_WORDS.get(m[1], m[1]), cause)
         cause = cause[0].lower() + cause[1:]
         raise InvalidInput(f"{path}: {key}{place.rstrip('`')}: {cause}") from None
+
+
+def line_of(lines: list[str], *key: str) -> int | None:
+    """The number of the line that sets this key or, failing that, the nearest table around it."""
+    table: list[str] = []
+    best, number = 0, None
+    for at, line in enumerate(map(str.strip, lines), start=1):
+        is_header = line.startswith("[")
+        if not (parts := _key_parts(line if is_header else line.partition("=")[0] + "= 0")):
+            continue
+        if is_header:
+            table, parts = parts, []
+        shared = list(zip([*table, *parts], key, strict=False))
+        if len(shared) > best and all(written == wanted for written, wanted in shared):
+            best, number = len(shared), at
+    return number
+
+
+def as_pairs(table: dict[str, object], prefix: str = "") -> list[str]:
+    """A table as the K=V words of a command line."""
+    # TOML reads the unquoted key matmul.sizes as a table within a table.
+    return [
+        pair
+        for key, item in table.items()
+        for pair in (
+            as_pairs(item, f"{prefix}{key}.")
+            if isinstance(item, dict)
+            else [f"{prefix}{key}={as_text(item)}"]
+        )
+    ]
+
+
+def as_text(value: object) -> str:
+    """A value as it would be typed on a command line."""
+    if isinstance(value, dict):
+        raise InvalidInput("expected a value, not a table")
+    if isinstance(value, list):
+        return ",".join(map(as_text, value))
+    if "\0" in str(value):
+        raise InvalidInput("has a NUL character")
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _key_parts(line: str) -> list[str]:
+    parts = []
+    with contextlib.suppress(tomllib.TOMLDecodeError):
+        value: object = tomllib.loads(line)
+        while isinstance(value, dict) and value:
+            name, value = value.popitem()
+            parts.append(name)
+    return parts
 
 
 def _quote_line(message: str, lines: list[str]) -> str:

@@ -42,7 +42,7 @@ def print_in_full(case: CaseResult, stack: Fingerprint) -> None:
     if case.message:
         print_text(case.message, INDENT)
     if case.measurements:
-        print_text(words.measured(case.measurements), INDENT)
+        print_text(f"{words.measured(case.measurements)} {words.mark(case)}".strip(), INDENT)
     facts = details(case)
     if case.verdict == VERDICT_FAIL:
         context = {"stack": words.stack(stack.components), "fingerprint": stack.digest}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from apufleet import verdicts
-from apufleet.printing import tables, words
+from apufleet.printing import attempts, tables, words
 from apufleet.printing.cases import print_in_full, print_troubles
 from apufleet.printing.families import TROUBLE
 from apufleet.printing.sections import print_section
@@ -20,7 +20,9 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
     _print_header(job)
     usual = (job_pb2.ATTEMPT_OUTCOME_COMPLETED, job_pb2.ATTEMPT_OUTCOME_UNSPECIFIED)
     if len(job.attempts) > 1 or any(each.outcome not in usual for each in job.attempts):
-        _print_attempts(job)
+        print_line()
+        print_line(Styled("attempts", "bold"))
+        print_table(attempts.rows(job, verbose=verbose), indent=2)
     if verbose and job.attempts:
         latest = job.attempts[-1]
         _print_facts(f"fingerprint {latest.fingerprint.digest}", latest.fingerprint.components)
@@ -49,10 +51,12 @@ def facts(job: Job) -> dict[str, str]:
     """What was asked for, and where. Those that do not apply are empty."""
     spec = job.spec
     seed = f", seed {spec.seed}" if spec.HasField("seed") else ""
-    waiting = job.state == job_pb2.JOB_STATE_QUEUED and job.HasField("deadline")
+    waiting = job.state == job_pb2.JOB_STATE_QUEUED
     return {
-        "reason": job.reason,
+        "waiting" if waiting else "reason": job.reason,
+        "harm": attempts.harm(job),
         "now": words.activity(job) if job.progress.check and not job.HasField("ended_at") else "",
+        "schedule": job.schedule,
         "checks": " ".join(spec.checks),
         "runtime": f"{spec.runtime}, device {','.join(spec.devices)}{seed}",
         "params": words.pairs(spec.params),
@@ -60,7 +64,7 @@ def facts(job: Job) -> dict[str, str]:
         "env": words.pairs(spec.env),
         "stack": words.stack(words.fingerprint(job).components),
         "created": words.moment(job.created_at) if job.HasField("created_at") else "",
-        "expires": words.moment(job.deadline) if waiting else "",
+        "expires": words.moment(job.deadline) if waiting and job.HasField("deadline") else "",
     }
 
 
@@ -69,21 +73,6 @@ def _print_header(job: Job) -> None:
     title = " ".join(filter(None, ["Job", job.id, job.host and f"on {job.host}"]))
     print_line(Styled(title, "bold"), f": {words.state(job)}", ", " * bool(verdict.text), verdict)
     print_table(([Styled(key, "dim"), text] for key, text in facts(job).items() if text), indent=2)
-
-
-def _print_attempts(job: Job) -> None:
-    print_line()
-    print_line(Styled("attempts", "bold"))
-    rows: list[list[Cell]] = [
-        [
-            str(attempt.number),
-            words.outcome(attempt),
-            format_duration(attempt.seconds) if attempt.seconds else "",
-            attempt.reason,
-        ]
-        for attempt in job.attempts
-    ]
-    print_table(rows, indent=2)
 
 
 def _print_kernel_events(job: Job, verbose: bool) -> None:

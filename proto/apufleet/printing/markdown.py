@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from apufleet import verdicts
-from apufleet.printing import tables, words
+from apufleet.printing import attempts, tables, words
 from apufleet.printing.cases import details
 from apufleet.printing.families import complaint, family, troubles
 from apufleet.printing.jobs import facts
@@ -48,7 +48,7 @@ def _job(job: Job, verbose: bool) -> Iterator[str]:
             more = f"{len(in_brief)} more of {family(first)}{words.place(first)}"
             yield f"### {words.verdict(first.verdict).text.upper()} {_text(more)}"
             yield _table(["case", "message"], [(case.id, complaint(case)) for case in in_brief])
-    yield from _context(job)
+    yield from _context(job, verbose)
     if job.cases:
         yield "## Results"
     for section in tables.of_job(job, sys.maxsize, verbose=verbose):
@@ -64,20 +64,21 @@ def _case(case: CaseResult) -> Iterator[str]:
         yield _fence(case.message)
     long = {key: text for key, text in details(case) if key in _VERBATIM or "\n" in text.strip()}
     short = [(key, text.strip()) for key, text in details(case) if key not in long]
-    yield _list([*short, ("measured", words.measured(case.measurements))])
+    yield _list(
+        [*short, ("measured", f"{words.measured(case.measurements)} {words.mark(case)}".strip())]
+    )
     for key, text in long.items():
         yield f"**{_text(key)}:**"
         yield _fence(text, "sh" if key == "rerun" else "text")
 
 
-def _context(job: Job) -> Iterator[str]:
+def _context(job: Job, verbose: bool) -> Iterator[str]:
     if events := [event for attempt in job.attempts for event in attempt.kernel_events]:
         yield "## Kernel events during the run"
         yield _fence("\n".join(map(words.event, events)))
     if any(attempt.outcome != ATTEMPT_OUTCOME_COMPLETED for attempt in job.attempts):
         yield "## Attempts"
-        rows = [(str(each.number), words.outcome(each), each.reason) for each in job.attempts]
-        yield _table(["attempt", "outcome", "reason"], rows)
+        yield _table(["attempt", "outcome", "time", "reason"], attempts.rows(job, verbose=verbose))
     stack = words.fingerprint(job)
     if stack.digest:
         yield "## Fingerprint"

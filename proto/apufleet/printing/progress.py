@@ -2,8 +2,10 @@
 
 import heapq
 import os
+import re
 import sys
 import time
+from collections import Counter
 from typing import TYPE_CHECKING, Self
 
 from apufleet.printing import words
@@ -59,19 +61,28 @@ class ProgressView:
         if not self._live:
             self._log(kept)
 
+    def note(self, text: str) -> None:
+        """A line that stays, above the live view."""
+        if self._live:
+            self._live.console.print(safe(text))
+        else:
+            print_line(text, err=True)
+
     def _log(self, job: Job) -> None:
         if len(self._jobs) > _FEW_JOBS:
             if time.monotonic() - self._counted >= _SECONDS_BETWEEN_COUNTS:
                 self._counted = time.monotonic()
-                print_line(words.standings(self._jobs.values()), err=True)
+                print_line(_count(list(self._jobs.values())), err=True)
             return
         news = (words.standing(job).text, words.activity(job))
         if job.state == job_pb2.JOB_STATE_RUNNING and not job.progress.check:
             return
+        waiting = job.state == job_pb2.JOB_STATE_QUEUED
+        gist = (news[0], _gist(job.reason)) if waiting else news
         said = self._said.get(job.id, ("", ""))
         # Only a lone job is followed from check to check.
-        if news[0] != said[0] or (news != said and len(self._jobs) == 1):
-            self._said[job.id] = news
+        if gist[0] != said[0] or (gist != said and (waiting or len(self._jobs) == 1)):
+            self._said[job.id] = gist
             print_line(f"{job.host}: " * bool(job.host), ", ".join(filter(None, news)), err=True)
 
     def _render(self) -> "RenderableType":
@@ -84,7 +95,7 @@ class ProgressView:
         host_width = max((width(job.host) for job in shown), default=0)
         rows = [_row(job, host_width, self._bar) for job in shown]
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
-        total = words.standings(jobs) if len(jobs) > 1 else ""
+        total = _count(jobs) if len(jobs) > 1 else ""
         if len(jobs) == 1:
             total = words.tally(jobs[0].progress.tally)
         rows.append([Styled(f"{minutes}:{seconds:02}  {total}", "dim")])
@@ -98,6 +109,21 @@ class ProgressView:
                 for row in rows
             )
         )
+
+
+def _gist(reason: str) -> str:
+    """A reason that differs only in its figures is no news."""
+    return re.sub(r"[0-9]+", "", reason)
+
+
+def _count(jobs: list[Job]) -> str:
+    """The standings and, where jobs are too many to list, the commonest reason for waiting."""
+    waits = Counter(job.reason for job in jobs if job.state == job_pb2.JOB_STATE_QUEUED)
+    del waits[""]
+    if len(jobs) <= _FEW_JOBS or not waits:
+        return words.standings(jobs)
+    reason, count = waits.most_common(1)[0]
+    return f"{words.standings(jobs)} ({count}: {reason})"
 
 
 def _urgency(job: Job) -> tuple[bool, bool]:

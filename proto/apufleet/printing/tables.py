@@ -57,7 +57,14 @@ def _each_case(cases: list[CaseResult], place: str, room: int) -> Section:
     names = _measurement_columns(cases, room)
     header = ["", "case", *map(words.title, names), ""] if names else []
     rows = [_row(case, names) for case in cases]
-    return Section(cases[0].check, place, header, rows, right=range(2, 2 + len(names)))
+    return Section(
+        cases[0].check,
+        place,
+        header,
+        rows,
+        right=range(2, 2 + len(names)),
+        notes=words.marks(cases),
+    )
 
 
 def _measurement_columns(cases: list[CaseResult], room: int) -> list[str]:
@@ -70,7 +77,8 @@ def _measurement_columns(cases: list[CaseResult], room: int) -> list[str]:
         2 + max(width(words.title(name)), *(width(_value(case, name)) for case in cases))
         for name in shared
     ]
-    if len(shared) < len(count) or sum(widths) > room or any(case.message for case in cases):
+    noted = any(case.message or words.mark(case) for case in cases)
+    if len(shared) < len(count) or sum(widths) > room or noted:
         room -= 2 + NARROWEST_TEXT
     return [name for name, end in zip(shared, accumulate(widths), strict=True) if end <= room]
 
@@ -80,7 +88,7 @@ def _row(case: CaseResult, names: list[str]) -> list[Cell]:
     if case.verdict in TROUBLE and len(headline) > _HEADLINE_LENGTH:
         headline = headline[:_HEADLINE_LENGTH] + "..."
     others = words.measured([each for each in case.measurements if each.name not in names])
-    note = "; ".join(filter(None, [headline, others]))
+    note = f"{words.mark(case)} {'; '.join(filter(None, [headline, others]))}".strip()
     return [words.verdict(case.verdict), case.id, *(_value(case, name) for name in names), note]
 
 

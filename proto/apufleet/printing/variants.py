@@ -47,7 +47,8 @@ def side_by_side(cases: Sequence[CaseResult], labelled: dict[str, str], place: s
         rows.append(
             [Styled(f"{words.counted(count, 'case')} alike", "dim"), *[cell] * len(labelled), ""]
         )
-    return Section(cases[0].check, place, ["case", *labelled.values(), ""], rows, splits=True)
+    header = ["case", *labelled.values(), ""]
+    return Section(cases[0].check, place, header, rows, notes=words.marks(cases), splits=True)
 
 
 def _speed(case: CaseResult | None) -> Measurement | None:
@@ -63,8 +64,12 @@ def _cell(case: CaseResult | None, first: CaseResult | None, rerouted: bool) -> 
     if speed := _speed(case):
         text += f" {format_quantity(speed.value, speed.unit)}"
         base = _speed(first)
-        if case is not first and base and base.name == speed.name and base.value > 0:
+        # A ratio of timings taken under different conditions says nothing of the variants.
+        alike = first and first is not case and words.mark(first) == words.mark(case)
+        if alike and base and base.name == speed.name and base.value > 0:
             text += f" {speed.value / base.value:.2f}x"
+    if mark := words.mark(case):
+        text += f" {mark}"
     if rerouted and case.details.get("backend"):
         text += f" ({case.details['backend']})"
     return Styled(text, style)

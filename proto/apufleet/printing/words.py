@@ -8,9 +8,9 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from apufleet.printing.terminal import Styled, safe
 from apufleet.quantities import format_duration, format_quantity
-from apufleet.v1 import job_pb2
+from apufleet.v1 import job_pb2, result_pb2
 from apufleet.v1.event_pb2 import KernelEvent
-from apufleet.v1.host_pb2 import Fingerprint
+from apufleet.v1.host_pb2 import Fingerprint, HostState
 from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Job, JobState
 from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally, Verdict
 from apufleet.verdicts import verdict_name
@@ -18,6 +18,31 @@ from apufleet.verdicts import verdict_name
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "magenta", "skip": "dim"}
 _STACK = ("torch", "hip", "rocm", "cuda", "python", "kernel")
 _STANDINGS = ("pass", "warn", "fail", "error", "cancelled", "expired", "running", "queued")
+_STATE_COLOURS = {"idle": "green", "resident": "green", "busy": "yellow", "held": "yellow"}
+# A timing's mark, and what it stands for.
+_CONDITIONS = {
+    result_pb2.CONDITIONS_RESIDENT: ("resident", "timed beside a loaded model that was at rest"),
+    result_pb2.CONDITIONS_UNWATCHED: ("unwatched", "timed while other work could go unseen"),
+    result_pb2.CONDITIONS_DISTURBED: ("disturbed", "timed while other work was using the host"),
+}
+
+
+def host_state(value: HostState.ValueType, reason: str = "") -> Styled:
+    """Such as "busy: llama-server is using the GPU"."""
+    known = value and value in HostState.values()
+    name = HostState.Name(value).removeprefix("HOST_STATE_").lower() if known else "unknown"
+    return Styled(f"{name}: {reason}" if reason else name, _STATE_COLOURS.get(name, ""))
+
+
+def mark(case: CaseResult) -> str:
+    """Such as "[disturbed]" for a timing that is not clean, and otherwise nothing."""
+    return f"[{_CONDITIONS[case.conditions][0]}]" if case.conditions in _CONDITIONS else ""
+
+
+def marks(cases: Iterable[CaseResult]) -> list[tuple[str, str]]:
+    """The marks that these cases have, each with its meaning."""
+    present = {case.conditions for case in cases}
+    return [(f"[{name}]", text) for value, (name, text) in _CONDITIONS.items() if value in present]
 
 
 def verdict(value: Verdict.ValueType) -> Styled:

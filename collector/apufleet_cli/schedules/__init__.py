@@ -1,0 +1,1 @@
+"""`apufleet schedules`, and the file that declares them."""
