@@ -18,10 +18,12 @@ from apufleet_collector.status_codes import Context, reported
 from apufleet_collector.store import (
     cordons,
     events,
+    firing,
     hosts,
     jobs,
     known_issues,
     quarantines,
+    schedules,
     settling,
     submissions,
 )
@@ -155,6 +157,49 @@ class FleetService(FleetServiceServicer):
             changed = await self._database.write(cordons.change, request, datetime.now(UTC))
             self._news.urgent.set()
             return api.CordonHostsResponse(hosts=changed)
+
+    async def ApplySchedules(
+        self, request: api.ApplySchedulesRequest, context: Context
+    ) -> api.ApplySchedulesResponse:
+        async with reported(context):
+            check_request(request)
+            changes = await self._database.write(schedules.apply, request, datetime.now(UTC))
+            self._news.urgent.set()
+            return api.ApplySchedulesResponse(changes=changes)
+
+    async def ListSchedules(
+        self, request: api.ListSchedulesRequest, context: Context
+    ) -> api.ListSchedulesResponse:
+        async with reported(context):
+            check_request(request)
+            return await self._database.read(schedules.page, request, datetime.now(UTC))
+
+    async def PauseSchedule(
+        self, request: api.PauseScheduleRequest, context: Context
+    ) -> api.PauseScheduleResponse:
+        async with reported(context):
+            check_request(request)
+            schedule = await self._database.write(schedules.pause, request, datetime.now(UTC))
+            self._news.urgent.set()
+            return api.PauseScheduleResponse(schedule=schedule)
+
+    async def RunSchedule(
+        self, request: api.RunScheduleRequest, context: Context
+    ) -> api.RunScheduleResponse:
+        async with reported(context):
+            check_request(request)
+            serving = await self._database.write(firing.run_now, request, datetime.now(UTC))
+            self._news.urgent.set()
+            return api.RunScheduleResponse(jobs=serving)
+
+    async def DeleteSchedule(
+        self, request: api.DeleteScheduleRequest, context: Context
+    ) -> api.DeleteScheduleResponse:
+        async with reported(context):
+            check_request(request)
+            schedule = await self._database.write(schedules.remove, request.name, datetime.now(UTC))
+            self._news.urgent.set()
+            return api.DeleteScheduleResponse(schedule=schedule)
 
     async def ListQuarantines(
         self, request: api.ListQuarantinesRequest, context: Context

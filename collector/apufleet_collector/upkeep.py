@@ -7,10 +7,10 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 
-from apufleet.errors import Unavailable
+from apufleet.errors import InvalidInput, Unavailable
 from apufleet_collector.link import HEARTBEAT, Link
 from apufleet_collector.news import News
-from apufleet_collector.store import dispatch, presence
+from apufleet_collector.store import dispatch, firing, presence
 from apufleet_collector.store.database import Database
 
 # All in seconds. The period bounds how late progress is, and news from another collector.
@@ -29,6 +29,7 @@ class Upkeep:
         self._news = news
         self._links = links
         self._last_roll_call = time.monotonic()
+        self._unreadable: set[int] = set()
 
     async def run(self, set_healthy: Callable[[bool], Awaitable[None]]) -> None:
         healthy = True
@@ -52,6 +53,7 @@ class Upkeep:
     async def round(self) -> None:
         self.call_roll(time.monotonic())
         await self.flush()
+        await self._fire()
         # A link that comes during the read may know of a newer cordon than the read does.
         links = list(self._links.values())
         due = await self._database.read(dispatch.due, datetime.now(UTC))
@@ -94,6 +96,16 @@ class Upkeep:
         if progress := news.progress:
             news.progress = {}
             await self._database.write(dispatch.note_progress, progress)
+
+    async def _fire(self) -> None:
+        for schedule_id in await self._database.read(firing.due, datetime.now(UTC)):
+            try:
+                await self._database.write(firing.fire, schedule_id, datetime.now(UTC))
+            except InvalidInput as error:
+                # Such as a zone that only another collector knows. The rest must still run.
+                if schedule_id not in self._unreadable:
+                    self._unreadable.add(schedule_id)
+                    log.error("cannot fire schedule number %d: %s", schedule_id, error)
 
     def _by_id(self) -> dict[int, Link]:
         return {link.seat.host_id: link for link in self._links.values()}

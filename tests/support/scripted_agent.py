@@ -6,7 +6,7 @@ import threading
 import grpc
 import pytest
 
-from apufleet.v1 import agent_pb2, check_pb2, fleet_pb2, host_pb2, job_pb2, result_pb2
+from apufleet.v1 import agent_pb2, check_pb2, fleet_pb2, host_pb2, job_pb2, result_pb2, schedule_pb2
 from apufleet.v1.agent_pb2_grpc import AgentServiceStub
 from apufleet.v1.fleet_pb2_grpc import FleetServiceStub
 
@@ -36,8 +36,19 @@ def fingerprint(digest):
     return host_pb2.Fingerprint(digest=digest, components={"kernel": f"kernel-{digest}"})
 
 
-def hello(name, *, agent_id=None, labels=None, attempts=(), runtime="default", catalogue=CATALOGUE):
-    runtimes = [host_pb2.Runtime(name=runtime, device="cpu", fingerprint=fingerprint("a"))]
+def hello(
+    name,
+    *,
+    agent_id=None,
+    labels=None,
+    attempts=(),
+    runtime="default",
+    catalogue=CATALOGUE,
+    stack="a",
+    problem="",
+):
+    found = fingerprint(stack) if stack else None
+    runtimes = [host_pb2.Runtime(name=runtime, device="cpu", fingerprint=found, problem=problem)]
     return agent_pb2.Hello(
         host=host_pb2.Host(name=name, labels=labels, runtimes=runtimes),
         agent_id=f"id-{name}" if agent_id is None else agent_id,
@@ -56,12 +67,13 @@ def case(name, verdict="pass", **fields):
     )
 
 
-def report(key, *cases, outcome="completed", reason="", stack="a"):
+def report(key, *cases, outcome="completed", reason="", stack="a", **fields):
     attempt = job_pb2.Attempt(
         outcome=f"ATTEMPT_OUTCOME_{outcome.upper()}",
         reason=reason,
         seconds=1.5,
         fingerprint=fingerprint(stack) if stack else None,
+        **fields,
     )
     return agent_pb2.AttemptReport(key=key, attempt=attempt, cases=cases)
 
@@ -71,6 +83,10 @@ def submission(*names, labels=None, spec=None, **fields):
     selector = fleet_pb2.HostSelector(names=names, labels=labels, all=not names and not labels)
     spec = job_pb2.JobSpec(**{"checks": ["quick"], **(spec or {})})
     return fleet_pb2.SubmitJobsRequest(spec=spec, hosts=selector, **fields)
+
+
+def schedule(name="nightly", **fields):
+    return schedule_pb2.Schedule(name=name, **{"spec": {"checks": ["quick"]}, **fields})
 
 
 def _channel(address):
@@ -103,8 +119,8 @@ class ScriptedAgent:
         assert isinstance(error, grpc.RpcError), error
         return error
 
-    def status(self, ready=True, reason=""):
-        self.send(status=agent_pb2.AgentStatus(ready=ready, reason=reason))
+    def status(self, ready=True, reason="", **fields):
+        self.send(status=agent_pb2.AgentStatus(ready=ready, reason=reason, **fields))
 
     def accept(self):
         offer = self.expect("offer")

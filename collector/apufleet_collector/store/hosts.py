@@ -104,7 +104,7 @@ def selected(db: Connection, selector: HostSelector) -> Sequence[AnyRow]:
         return rows
     if found := db.execute(query.where(*_having(selector.labels))).all():
         return found
-    raise NotFound(_why_none(db, selector.labels))
+    raise NotFound(why_none(db, selector.labels))
 
 
 def catalogue(db: Connection, catalogue_id: int) -> Catalogue:
@@ -213,7 +213,7 @@ def _unknown_host(db: Connection, name: str) -> NotFound:
     return NotFound(unknown("host", name, known) + ("" if known else f"; {_NO_HOSTS}"))
 
 
-def _why_none(db: Connection, wanted: Mapping[str, str]) -> str:
+def why_none(db: Connection, wanted: Mapping[str, str]) -> str:
     if not db.execute(select(hosts.c.id).limit(1)).first():
         return f"there are no hosts: {_NO_HOSTS}"
     pairs = db.execute(select(labels.c.name, labels.c.value).distinct())

@@ -3,8 +3,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from apufleet.v1.agent_pb2 import OfferReply
+from apufleet.v1.fleet_pb2 import ApplySchedulesRequest, ListJobsRequest
 from apufleet_collector.readiness import Status
-from apufleet_collector.store import dispatch, jobs, presence, submissions
+from apufleet_collector.store import dispatch, firing, jobs, presence, schedules, submissions
 from tests.support.scripted_agent import hello, report, submission
 
 
@@ -60,6 +61,26 @@ class Store:
     def sweep(self):
         for host_id in self.read(dispatch.due).overdue:
             self.write(dispatch.end_overdue, host_id)
+
+    def apply(self, *wanted, **options):
+        return self.write(schedules.apply, ApplySchedulesRequest(schedules=wanted, **options))
+
+    def fire(self):
+        while due := self.read(firing.due):
+            for schedule_id in due:
+                self.write(firing.fire, schedule_id)
+
+    def live(self, seconds, *seats):
+        """Let time pass, in which only these hosts are heard from, and do a round of upkeep."""
+        self.wait(seconds)
+        for seat in seats:
+            self.see(seat, **vars(self.statuses[seat]))
+        self.fire()
+        self.sweep()
+
+    def jobs(self, **filters):
+        """Oldest first."""
+        return self.read(jobs.page, ListJobsRequest(**filters)).jobs[::-1]
 
     def job(self, job_id):
         return self.read(jobs.get, job_id)

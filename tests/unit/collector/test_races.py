@@ -2,14 +2,17 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 
 import pytest
-from sqlalchemy import text
+from sqlalchemy import insert, select, text
+from sqlalchemy.exc import IntegrityError
 
 from apufleet.errors import Conflict
 from apufleet_collector.readiness import Status
-from apufleet_collector.store import dispatch, settling, submissions
-from tests.support.scripted_agent import case, submission
+from apufleet_collector.store import dispatch, firing, settling, submissions
+from apufleet_collector.store.schema import jobs
+from tests.support.scripted_agent import case, schedule, submission
 from tests.support.waiting import wait_for
 
 on_postgresql = pytest.mark.parametrize("database_url", ["postgresql"], indirect=True)
@@ -82,3 +85,39 @@ def test_hosts_can_report_the_same_new_cases_in_any_order(store):
     cases = [case(f"probe/{number}") for number in range(200)]
     done = at_once(lambda seat: store.run(seat, *cases[:: (-1) ** seat.host_id], stack="b"), seats)
     assert [job.tally.passed for job in done] == [200] * 4
+
+
+@on_postgresql
+def test_two_collectors_fire_a_tick_once(store):
+    store.connect()
+    store.apply(schedule(cron="@hourly"))
+    store.wait(3600)
+    [due] = store.read(firing.due)
+    overlapped(store, (firing.fire, due), (firing.fire, due))
+    assert len(store.jobs()) == 1
+
+
+@on_postgresql
+def test_two_collectors_cannot_both_take_the_last_slot(store):
+    first, second = seats = [store.connect(name) for name in "ab"]
+    store.apply(schedule(cron="@hourly", max_hosts=1))
+    # As stored, the first in line is busy, so the second sees no reason to wait for it.
+    store.see(first, wait_reason="busy")
+    store.live(3600, *seats)
+    won, lost = overlapped(
+        store, (dispatch.offer, first, Status()), (dispatch.offer, second, Status())
+    )
+    assert (won.schedule, lost) == ("nightly", None)
+
+
+@pytest.mark.parametrize(
+    "twin", [{"tick": None}, {"state": "finished", "ended_at": datetime(2030, 1, 2, tzinfo=UTC)}]
+)
+def test_the_database_refuses_a_second_job_for_a_tick_or_beside_an_unfinished_one(store, twin):
+    seat = store.connect()
+    store.apply(schedule(cron="@hourly"))
+    store.live(3600, seat)
+    with store.database.reading() as db:
+        row = db.execute(select(jobs)).one()._asdict()
+    with pytest.raises(IntegrityError), store.database.writing() as db:
+        db.execute(insert(jobs), row | {"id": 99, "public_id": "twin", **twin})
