@@ -218,7 +218,7 @@ class Link:
                 self._woken.clear()
                 if self._cordon != self._cordon_sent:
                     self._cordon_sent = reason = self._cordon
-                    cordon = Cordon(cordoned=reason is not None, reason=reason)
+                    cordon = Cordon(cordoned=reason is not None, reason=reason or "")
                     await self._context.write(ConnectResponse(cordon=cordon))
                 for job_id, number in [key for key, sent in self._cancels.items() if not sent]:
                     self._cancels[job_id, number] = True

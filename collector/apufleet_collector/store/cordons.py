@@ -35,4 +35,5 @@ def reasons(db: Connection) -> dict[int, str]:
 
 
 def reason(db: Connection, host_id: int) -> str | None:
-    return db.scalar(select(hosts.c.cordon_reason).where(hosts.c.id == host_id))
+    found: str | None = db.scalar(select(hosts.c.cordon_reason).where(hosts.c.id == host_id))
+    return found

@@ -53,6 +53,20 @@ _STACK = (
     .where(attempts.c.job_id == bindparam("job"), ~attempts.c.superseded)
     .limit(1)
 )
+# A subquery, so that no planner starts from the ever-growing list of cancelled jobs.
+_CANCELLED = (
+    select(jobs.c.public_id)
+    .where(jobs.c.id == attempts.c.job_id, jobs.c.state == "cancelled")
+    .scalar_subquery()
+)
+_STOPPING = select(attempts.c.host_id, attempts.c.number, _CANCELLED).where(
+    _OPEN, _CANCELLED.is_not(None)
+)
+_LATE = (
+    select(jobs.c.host_id)
+    .where(jobs.c.state == "queued", jobs.c.deadline <= bindparam("now"))
+    .union(select(attempts.c.host_id).where(_OPEN, attempts.c.due_at <= bindparam("now")))
+)
 
 
 @dataclass(frozen=True)
@@ -197,24 +211,13 @@ def store_report(db: Connection, host_id: int, report: AttemptReport, now: datet
 
 def due(db: Connection, now: datetime) -> Due:
     """One look at the whole fleet. Its cost follows the unfinished jobs, not the history."""
-    queued = select(jobs.c.host_id).where(jobs.c.state == "queued")
-    busy = select(attempts.c.host_id).where(_OPEN)
-    # A subquery, so that no planner starts from the ever-growing list of cancelled jobs.
-    cancelled = select(jobs.c.public_id).where(
-        jobs.c.id == attempts.c.job_id, jobs.c.state == "cancelled"
-    )
-    job_id = cancelled.scalar_subquery()
-    stopping = select(attempts.c.host_id, attempts.c.number, job_id).where(
-        _OPEN, job_id.is_not(None)
-    )
-    late = queued.where(jobs.c.deadline <= now).union(busy.where(attempts.c.due_at <= now))
     return Due(
         offers=queues.hosts_with_work(db, now),
         cancels={
             host_id: AttemptKey(job_id=public_id, number=number)
-            for host_id, number, public_id in db.execute(stopping)
+            for host_id, number, public_id in db.execute(_STOPPING)
         },
-        overdue=db.scalars(late).all(),
+        overdue=db.scalars(_LATE, {"now": now}).all(),
         cordons=cordons.reasons(db),
     )
 

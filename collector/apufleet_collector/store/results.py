@@ -105,11 +105,11 @@ def tally(db: Connection, job_id: int) -> Tally:
     """The verdicts that count, without reading the cases."""
     count = {row[0]: row[1] for row in db.execute(_TALLY, {"job": job_id})}
     return Tally(
-        passed=count.get("pass"),
-        warned=count.get("warn"),
-        failed=count.get("fail"),
-        skipped=count.get("skip"),
-        errored=count.get("error"),
+        passed=count.get("pass", 0),
+        warned=count.get("warn", 0),
+        failed=count.get("fail", 0),
+        skipped=count.get("skip", 0),
+        errored=count.get("error", 0),
     )
 
 
