@@ -251,11 +251,13 @@ def _give_up_turn(db: Connection, attempt: AnyRow, now: datetime) -> None:
 
 def _lose(db: Connection, attempt: AnyRow, reason: str, now: datetime) -> None:
     _update(db, attempt, outcome="lost", reason=reason, ended_at=now)
-    _give_up_turn(db, attempt, now)
     settling.settle(db, attempt.job_id, now)
 
 
 def _withdraw(db: Connection, attempt: AnyRow, note: str, now: datetime) -> None:
     db.execute(delete(attempts).where(attempts.c.id == attempt.id))
-    _give_up_turn(db, attempt, now)
+    # One decline is the bad luck of turning busy just then, and should not cost a whole round.
+    before = AttemptKey(job_id=attempt.public_id, number=attempt.number - 1)
+    if before.number and not _attempt(db, attempt.host_id, before):
+        _give_up_turn(db, attempt, now)
     settling.settle(db, attempt.job_id, now, note)

@@ -193,7 +193,9 @@ def test_a_host_that_cannot_use_its_turn_passes_it_on(store):
     store.apply(hourly(max_hosts=1))
     store.see(busy, **BUSY)
     store.live(HOUR, *seats)
-    store.write(dispatch.answer, declining, OfferReply(key=store.offer(declining).key))
+    for _ in range(2):
+        assert store.read(dispatch.due).offers == [declining.host_id]
+        store.write(dispatch.answer, declining, OfferReply(key=store.offer(declining).key))
     assert store.read(dispatch.due).offers == [last.host_id]
 
 
