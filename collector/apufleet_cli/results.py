@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 _FEW_JOBS = 3
 _FAILED_JOBS_SHOWN = 10
 _FAILURES_SHOWN = 3
-# A reason for waiting starts with the host's state. These are the ones that --now overrides.
-_NOT_IDLE = re.compile(r"\b(busy|resident|unknown):")
+# The collector's reasons for waiting that --now overrides.
+_NOT_IDLE = re.compile(r" is (busy|unknown|not free):")
 _ADVICE = "Jobs wait until their host is idle. To run at once, with timings marked: submit --now"
 
 verbose_option = click.option(

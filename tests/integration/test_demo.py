@@ -109,6 +109,9 @@ def test_on_a_pipe_it_runs_and_exits_despite_settings_and_a_taken_port(start):
     assert len(re.findall(r"sim-halo-\d +online +gfx1151 \(simulated\)", demo.output)) == 2
     assert len(re.findall(r"[0-9a-f]{16} +sim-halo-\d +(pass|warn)", demo.output)) == 2
     assert STATUS or "FLOP/s" in demo.output
+    story = demo.output.partition("Giving way")[2]
+    assert re.search(r"(?s)has given way.*busy: .*\d +yielded .*\d +completed ", story)
+    assert re.search(r"on sim-halo-1: (pass|warn)", story)
 
 
 def test_on_a_terminal_it_stays_up_and_its_advice_works(start):

@@ -20,6 +20,7 @@ from apufleet_cli.connection import connect
 from apufleet_cli.demo import torches
 from apufleet_cli.demo.daemons import Daemons
 from apufleet_cli.demo.fleet import Fleet, start_fleet
+from apufleet_cli.demo.giving_way import show_giving_way
 from apufleet_cli.hosts import print_hosts
 from apufleet_cli.results import print_failures, print_summary
 
@@ -47,7 +48,8 @@ def demo(python: Path | None, torch_env: Path) -> None:
     """Start a small fleet here, and run real checks on it.
 
     One agent is this host. Two more read simulated Strix Halo hardware, and really run their jobs,
-    on the CPU. On a terminal the fleet stays up until Ctrl-C.
+    on the CPU. One of them also runs a scheduled check, and gives way to a made-up user. On a
+    terminal the fleet stays up until Ctrl-C.
     """
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -66,6 +68,8 @@ def demo(python: Path | None, torch_env: Path) -> None:
     with Daemons() as daemons:
         fleet = start_fleet(daemons, torch.python)
         jobs = _run_checks(fleet)
+        with connect(fleet.address, insecure=True) as client:
+            jobs.append(show_giving_way(client, fleet))
         if warning:
             print_text(warning)
         _print_next_steps(fleet)
@@ -83,7 +87,7 @@ def _run_checks(fleet: Fleet) -> list[Job]:
         print_hosts(hosts)
         print_line()
         print_text("The simulated hosts' sensors are made up. Their jobs really run, on this CPU.")
-        print_text("Running the suite `quick` on every host.")
+        print_text("Running the suite `quick` on every host, busy or not, as `submit --now` does.")
         pending = client.submit("quick", all=True, now=True)
         with ProgressView() as view:
             while True:
@@ -92,7 +96,7 @@ def _run_checks(fleet: Fleet) -> list[Job]:
                     break
                 except TimeoutError:
                     # The job of an agent that has died would wait for ever.
-                    _require_running(fleet)
+                    fleet.require_running()
     simulated = {host.name for host in hosts if host.simulated}
     print_line()
     for job in jobs:
@@ -118,6 +122,7 @@ def _print_next_steps(fleet: Fleet) -> None:
     print_line("  apufleet checks")
     print_line("  apufleet submit matmul --host sim-halo-1 --param sizes=256,512 --now --wait")
     print_line("  apufleet jobs")
+    print_line("  apufleet schedules")
     print_line()
 
 
@@ -126,11 +131,6 @@ def _stay_up(fleet: Fleet) -> None:
         print_text("The fleet stays up until you press Ctrl-C.")
         while True:
             time.sleep(1)
-            _require_running(fleet)
+            fleet.require_running()
     except KeyboardInterrupt:
         print_line()
-
-
-def _require_running(fleet: Fleet) -> None:
-    for daemon in fleet.daemons:
-        daemon.require_running()

@@ -17,8 +17,13 @@ from apufleet_cli.demo.daemons import Daemon, Daemons
 _LOOPBACK = "127.0.0.1"
 _ANY_PORT = f"{_LOOPBACK}:0"
 _SERVING = r"serving metrics on (http://[^/\s]+)"
+# Short, so that nobody waits for the demo.
+SETTLE = "1s"
+# The simulated host that a user comes to, and the labels that select it alone.
+SHARED_HOST = "sim-halo-1"
+SHARED_LABELS = {"use": "shared"}
 # Each with the options of the tree that it reads.
-_SIMULATED = {"sim-halo-1": (), "sim-halo-2": ("--carve-out", "96GiB", "--busy")}
+_SIMULATED = {SHARED_HOST: (), "sim-halo-2": ("--carve-out", "96GiB", "--busy")}
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,15 @@ class Fleet:
     address: Address
     metrics: dict[str, str]
     daemons: list[Daemon]
+    starter: Daemons
+
+    def require_running(self) -> None:
+        for daemon in self.daemons:
+            daemon.require_running()
+
+    def simulate(self, change: str) -> None:
+        """Change the tree of SHARED_HOST."""
+        _finish(_simulate(self.starter, SHARED_HOST, change))
 
 
 def start_fleet(daemons: Daemons, python: str) -> Fleet:
@@ -36,12 +50,7 @@ def start_fleet(daemons: Daemons, python: str) -> Fleet:
         state = directory / name.replace(" ", "-")
         return daemons.start(name, module, "serve", "--insecure", "--state-dir", state, *options)
 
-    builders = {
-        name: daemons.start(
-            f"{name}-tree", "apufleet_agent.simulation", directory / "roots" / name, *options
-        )
-        for name, options in _SIMULATED.items()
-    }
+    builders = {name: _simulate(daemons, name, *options) for name, options in _SIMULATED.items()}
     collector = _on_default_ports(
         lambda grpc, http: serve(
             "collector", "apufleet_collector", "--listen", grpc, "--http", http
@@ -50,12 +59,13 @@ def start_fleet(daemons: Daemons, python: str) -> Fleet:
         COLLECTOR_HTTP_PORT,
     )
     address = parse_address(collector.wait_for(r"serving gRPC on (\S+)")[1], COLLECTOR_PORT)
-    link = ("--collector", address, "--python", python)
+    link = ("--collector", address, "--python", python, "--settle", SETTLE)
     agents = {}
     for name, builder in builders.items():
-        if builder.process.wait():
-            raise builder.failure("could not be built")
-        made_up = ("--root", directory / "roots" / name, "--label", "simulated=true")
+        _finish(builder)
+        labels = {"simulated": "true", **(SHARED_LABELS if name == SHARED_HOST else {})}
+        made_up = ["--root", directory / "roots" / name]
+        made_up += [f"--label={key}={value}" for key, value in labels.items()]
         options = (*link, *made_up, "--name", name, "--device", "cpu", "--listen", _ANY_PORT)
         agents[name] = serve(name, "apufleet_agent", *options)
     own = _on_default_ports(
@@ -65,7 +75,17 @@ def start_fleet(daemons: Daemons, python: str) -> Fleet:
         agent.wait_for("connected to")
     everyone = {"collector": collector, "this host": own, **agents}
     metrics = {name: f"{each.wait_for(_SERVING)[1]}/metrics" for name, each in everyone.items()}
-    return Fleet(address, metrics, list(everyone.values()))
+    return Fleet(address, metrics, list(everyone.values()), daemons)
+
+
+def _simulate(daemons: Daemons, host: str, *options: str) -> Daemon:
+    root = daemons.directory / "roots" / host
+    return daemons.start(f"{host}-tree", "apufleet_agent.simulation", root, *options)
+
+
+def _finish(builder: Daemon) -> None:
+    if builder.process.wait():
+        raise builder.failure("could not be built")
 
 
 def _on_default_ports(start: Callable[..., Daemon], *ports: int) -> Daemon:

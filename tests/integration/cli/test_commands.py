@@ -53,7 +53,7 @@ def start(collector, *arguments):
 def test_hosts(collector):
     _, off, up = collector.cli("hosts").stdout.splitlines()
     assert off.split()[:2] == ["off", "offline,"]
-    assert up.split() == ["up", "online", "none", "default(cpu)", "rack=[red]a"]
+    assert up.split()[:5] == ["up", "online", "none", "default(cpu)", "rack=[red]a"]
     assert "torch" in collector.cli("hosts", "up").stdout
     found = parsed(collector.cli("hosts", "--label", "rack=b", "--json"))
     assert [(host["name"], host["online"]) for host in found] == [("off", False)]
