@@ -14,7 +14,7 @@ from apufleet.errors import InvalidInput, quoted
 from apufleet.names import check_name
 from apufleet.options import anchored
 from apufleet.specs import parse_devices
-from apufleet.toml_files import convert
+from apufleet.toml_files import convert, read_toml
 
 DEFAULT_RUNTIME = "default"
 
@@ -54,6 +54,25 @@ def load_runtimes(
         for name, runtime in {DEFAULT_RUNTIME: default, **runtimes}.items()
         if runtime
     }
+
+
+def reread_runtimes(
+    config: tuple[Path, Mapping[str, Any]] | None, python: Path | None, device: str | None
+) -> dict[str, RuntimeConfig]:
+    """As load_runtimes, from the file as it is now. A flag or a variable still beats it."""
+    if not config:
+        return load_runtimes(None, python, device)
+    path, old = config
+    new = read_toml(path)
+
+    def named(tables: Mapping[str, Any]) -> Path | None:
+        return Path(_program(str(tables["python"]), path)) if "python" in tables else None
+
+    if python == named(old):
+        python = named(new)
+    if device == old.get("device"):
+        device = parse_device(str(new["device"])) if "device" in new else None
+    return load_runtimes((path, new), python, device)
 
 
 def _from_file(path: Path, tables: Mapping[str, Any]) -> dict[str, RuntimeConfig]:

@@ -15,6 +15,7 @@ from apufleet.v1.agent_pb2 import (
     AttemptProgress,
     ConnectRequest,
     ConnectResponse,
+    Cordon,
     Hello,
     OfferReply,
 )
@@ -118,6 +119,8 @@ class Link:
         if not isinstance(first, ConnectResponse):
             return
         self.connected = True
+        # The collector sends a cordon again if there still is one.
+        self._desk.set_cordon(Cordon())
         log.info("connected to the collector at %s as %s", self._address, host.name)
         heartbeat = max(first.welcome.heartbeat.ToNanoseconds() / 1e9, 0.1)
         outbox = _Outbox(self._desk, self._events, self._describe, host, heartbeat)
@@ -142,6 +145,8 @@ class Link:
                     outbox.replies.append(self._desk.consider(message.offer))
                 case "cancel":
                     self._desk.cancel(message.cancel)
+                case "cordon":
+                    self._desk.set_cordon(message.cordon)
                 case "report_ack":
                     self._desk.acknowledge(message.report_ack)
                 case "event_ack":

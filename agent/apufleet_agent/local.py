@@ -13,6 +13,8 @@ from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.job_pb2 import Job, JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL
 from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.idleness.thresholds import load_thresholds
+from apufleet_agent.idleness.watch import Watch
 from apufleet_agent.installation import Installation
 from apufleet_agent.jobs.attempts import AttemptRun
 from apufleet_agent.jobs.journals import Journal
@@ -43,15 +45,21 @@ class LocalJob:
         spec = specs.resolve(spec, self._installation.catalogue(), described)
         self._job = Job(id=job_id, host=host, spec=spec, state=job_pb2.JOB_STATE_RUNNING, now=True)
         self._job.created_at.GetCurrentTime()
-        self._sampler = Sampler(root)
+        # It yields to nobody, but its timings are marked, and it stops for heat.
+        self._watch = Watch(Sampler(root), load_thresholds(config, settle=0))
         self._digest = ""
 
     async def run(self, show: Callable[[Job], None]) -> Job:
         """An interrupt cancels the job, and what it found so far is still returned."""
         job = self._job
-        while job.state == job_pb2.JOB_STATE_RUNNING:
-            await self._attempt(show)
-            self._settle()
+        await self._watch.look()
+        watching = asyncio.create_task(self._watch.run())
+        try:
+            while job.state == job_pb2.JOB_STATE_RUNNING:
+                await self._attempt(show)
+                self._settle()
+        finally:
+            watching.cancel()
         job.ended_at.GetCurrentTime()
         job.ClearField("progress")
         job.tally.CopyFrom(verdicts.tally(case.verdict for case in job.cases))
@@ -60,7 +68,9 @@ class LocalJob:
     async def _attempt(self, show: Callable[[Job], None]) -> None:
         job = self._job
         key = AttemptKey(job_id=job.id, number=len(job.attempts) + 1)
-        offer = Offer(key=key, spec=job.spec, finished=job.cases, fingerprint_digest=self._digest)
+        offer = Offer(
+            key=key, spec=job.spec, finished=job.cases, fingerprint_digest=self._digest, now=True
+        )
         offer.limit.FromSeconds(round(specs.time_limit(job.spec, self._installation.catalogue())))
         job.attempts.add(number=key.number).started_at.GetCurrentTime()
 
@@ -71,7 +81,7 @@ class LocalJob:
         run = AttemptRun(
             offer,
             self._runtimes,
-            self._sampler,
+            self._watch,
             Journal(key),
             on_progress,
             installation=self._installation,
@@ -97,11 +107,13 @@ class LocalJob:
         last = job.attempts[-1]
         losses = sum(attempt.outcome == job_pb2.ATTEMPT_OUTCOME_LOST for attempt in job.attempts)
         lost = last.outcome == job_pb2.ATTEMPT_OUTCOME_LOST
-        if last.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED or (lost and losses <= _RETRIES):
+        too_hot = last.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED and self._watch.judgement.too_hot
+        yielded = last.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED and not too_hot
+        if yielded or (lost and losses <= _RETRIES):
             return
         cancelled = last.outcome == job_pb2.ATTEMPT_OUTCOME_CANCELLED
         job.state = job_pb2.JOB_STATE_CANCELLED if cancelled else job_pb2.JOB_STATE_FINISHED
         job.verdict, job.reason = verdicts.judge(job.cases)
-        if (lost or cancelled) and job.verdict != VERDICT_FAIL:
+        if (lost or cancelled or too_hot) and job.verdict != VERDICT_FAIL:
             job.verdict = VERDICT_ERROR
             job.reason = f"lost {losses} times; {last.reason}" if lost else last.reason

@@ -30,6 +30,7 @@ def rows(
     sample: Sample,
     blind_spots: Mapping[str, str],
     standing: Standing | None,
+    state: str,
     now: float,
 ) -> list[Row]:
     found: list[Row] = []
@@ -39,7 +40,7 @@ def rows(
         heading = f"{gpu.name} at {gpu.pci}: {_list([*identity, mes and f'MES {mes}'])}"
         found += [("", heading), *_load(before, sample, gpu), *_memory(sample, gpu)]
         found += _clients(before, sample, gpu)
-    found += [("", "This host"), *_kernel(sample), *_agent(standing, now)]
+    found += [("", "This host"), ("state", state), *_kernel(sample), *_agent(standing, now)]
     found += [("not seen", text) for text in blind_spots.values()]
     return [(title, text) for title, text in found if text]
 

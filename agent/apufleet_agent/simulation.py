@@ -12,6 +12,7 @@ import click
 
 from apufleet.options import Parsed
 from apufleet.quantities import parse_size
+from apufleet_agent.telemetry.files import read_int
 
 # A file at the top of the tree, by which an agent knows to say that it is simulated.
 MARKER = "SIMULATED"
@@ -63,7 +64,8 @@ class SimulatedHost:
         }.items():
             self.write(path, text)
         self._records = 0
-        self.reboot()
+        if not (root / "proc/sys/kernel/random/boot_id").exists():
+            self.reboot()
         self.set_cpu_ticks(busy=1_000, idle=1_000_000)
         self.set_available(self.ram - 4 * GIB)
         self.gpu = self.add_gpu(card=1, bus=0xC5)
@@ -127,6 +129,10 @@ class SimulatedHost:
             self.open_file(pid, 4, "/dev/kfd")
             self.write(f"sys/class/kfd/kfd/proc/{pid}/vram_{self.gpu.gpu_id}", gtt + vram)
 
+    def set_process_use(self, pid: int, cpu_ticks: int = 0, io_bytes: int = 0) -> None:
+        self.write(f"proc/{pid}/stat", f"{pid} (a b) S 1 {'0 ' * 9}{cpu_ticks} 0 0 0 20 0")
+        self.write(f"proc/{pid}/io", f"rchar: {io_bytes}\nwchar: 0")
+
     def open_file(self, pid: int, descriptor: int, target: str, fdinfo: str = "pos:\t0") -> None:
         self.write(f"proc/{pid}/fdinfo/{descriptor}", fdinfo)
         link = self.root / f"proc/{pid}/fd/{descriptor}"
@@ -169,8 +175,8 @@ class SimulatedGpu:
         }.items():
             self.write(name, text)
         self._link = host.root / f"sys/class/hwmon/hwmon{card + 3}"
-        self._link.unlink(missing_ok=True)
-        self._link.symlink_to(f"../drm/card{card}/device/hwmon/hwmon4")
+        if not self._link.is_symlink():
+            self._link.symlink_to(f"../drm/card{card}/device/hwmon/hwmon4")
         host.write(f"sys/class/drm/card{card}-DP-1/status", "disconnected")
         properties = _table(
             simd_count=80,
@@ -253,19 +259,27 @@ def _table(**values: int) -> str:
 @click.argument("directory", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--carve-out", type=Parsed("SIZE", parse_size), default="512MiB", show_default=True)
 @click.option("--busy", is_flag=True, help="Show a GPU at work rather than at rest.")
-def main(directory: Path, carve_out: int, busy: bool) -> None:
+@click.option("--arrive", is_flag=True, help="In a tree that exists, make a ROCm client appear.")
+@click.option("--leave", is_flag=True, help="Make that client go again.")
+def main(directory: Path, carve_out: int, busy: bool, arrive: bool, leave: bool) -> None:
     """Build a made-up Strix Halo host in DIRECTORY."""
     if directory.exists() and any(directory.iterdir()) and not (directory / MARKER).exists():
         raise click.UsageError(f"{directory} is not empty")
     if carve_out > 96 * GIB:
         raise click.UsageError("the largest carve-out is 96GiB")
+    if arrive or leave:
+        carve_out = (
+            read_int(directory / "sys/class/drm/card1/device/mem_info_vram_total") or carve_out
+        )
     host = SimulatedHost(directory.absolute(), carve_out)
-    if busy:
-        host.gpu.set_load(busy=97, celsius=78, watts=118, megahertz=2850)
+    if leave and (host.root / "proc/4242").exists():
+        host.remove_process(4242)
+    if busy or arrive:
         gtt, vram = (24 * GIB, 0) if host.gtt > carve_out else (0, 24 * GIB)
         host.add_process(4242, "llama-server", gtt, vram, kfd=True)
         host.gpu.set_memory(vram + (150 << 20), gtt + (20 << 20))
         host.set_available(host.ram - 4 * GIB - gtt)
+        host.gpu.set_load(busy=97, celsius=78, watts=118, megahertz=2850)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,8 @@ class Standing(msgspec.Struct, frozen=True):
     checks: tuple[CheckStanding, ...] = ()
     # The rest holds only while this process is running.
     pid: int = 0
+    state: str = ""
+    state_reason: str = ""
     collector: str = ""
     connected: bool = False
     running_job: str = ""
@@ -64,6 +66,8 @@ def save(state_dir: Path, standing: Standing) -> None:
     fresh = state_dir / f"{FILE}.new"
     try:
         fresh.write_bytes(msgspec.json.encode(standing))
+        # So that `status` works for every user.
+        fresh.chmod(0o644)
         os.replace(fresh, state_dir / FILE)
     except OSError as error:
         log.warning("cannot write %s: %s", fresh, error.strerror)

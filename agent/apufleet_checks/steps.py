@@ -112,11 +112,12 @@ class _Step:
             and matches(self._id(case.name), self._step["patterns"])
         ]
 
-    def _announce(self, event: str, name: str, device: str, drawn: bool = False) -> None:
+    def _announce(self, event: str, name: str, device: str, drawn: bool = False) -> bool:
+        """Return whether the agent lets it run."""
         self._channel.send(
             event, id=self._id(name), device=device, done=self._done, total=self._total, drawn=drawn
         )
-        self._channel.receive()
+        return bool(self._channel.receive()["command"] == "go")
 
     @contextmanager
     def _stage(self, name: str) -> Iterator[None]:
@@ -134,7 +135,9 @@ class _Step:
         if (self._id(case.name), where) in self._finished:
             self._done += 1
             return
-        self._announce("case", case.name, where, case.drawn)
+        if not self._announce("case", case.name, where, case.drawn):
+            self._done += 1
+            return
         started = time.perf_counter()
         # A luckier draw is no recovery, so the seeds whose draws have failed go first.
         kept = self._step.get("kept_seeds", {}).get(self._id(case.name), []) if case.drawn else []

@@ -11,9 +11,10 @@ import click
 
 from apufleet.errors import InvalidInput, quoted
 from apufleet.names import check_name
-from apufleet.options import DURATION, Command, UserPath, default_state_dir
+from apufleet.options import DURATION, Command
 from apufleet.printing.terminal import print_line, print_table, safe
 from apufleet_agent import holding, holds
+from apufleet_agent.commands import options
 
 _COMMAND = "apufleet.hold.command"
 _FORMS = "use `hold NAME --for 2h`, `hold --release NAME` or `hold -- COMMAND`"
@@ -40,14 +41,7 @@ class _WithCommand(Command):
     default="30s",
     help="Give up if the worker is not gone after this long: 30s.",
 )
-@click.option(
-    "--state-dir",
-    # Another user's can be entered, but not listed.
-    type=UserPath(file_okay=False, readable=False),
-    default=lambda: default_state_dir("agent"),
-    metavar="DIR",
-    help="The agent's: ~/.local/state/apufleet/agent.",
-)
+@options.state_dir
 def hold(
     names: tuple[str, ...],
     seconds: float | None,

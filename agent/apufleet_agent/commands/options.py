@@ -32,10 +32,11 @@ root = click.option(
 )
 state_dir = click.option(
     "--state-dir",
-    type=UserPath(file_okay=False),
+    # Another user's can be entered, for holds, but not listed.
+    type=UserPath(file_okay=False, readable=False),
     default=lambda: default_state_dir("agent"),
     metavar="DIR",
-    help="For spooled results and kernel caches: ~/.local/state/apufleet/agent.",
+    help="For spooled results, holds and kernel caches: ~/.local/state/apufleet/agent.",
 )
 
 

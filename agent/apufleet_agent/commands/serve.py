@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import click
 from apufleet import names
 from apufleet.names import Address
 from apufleet.options import (
+    DURATION,
     PAIR,
     Command,
     Parsed,
@@ -18,7 +20,7 @@ from apufleet.options import (
     config_file,
 )
 from apufleet_agent.commands import options
-from apufleet_agent.config import load_runtimes, parse_device
+from apufleet_agent.config import load_runtimes, parse_device, reread_runtimes
 
 
 @click.command(cls=Command)
@@ -43,6 +45,11 @@ from apufleet_agent.config import load_runtimes, parse_device
     type=Parsed("gpu|cpu", parse_device),
     help="For jobs that name none; by default, the GPU if there is one.",
 )
+@click.option(
+    "--settle",
+    type=DURATION,
+    help="How long the host must be quiet before it counts as idle: 2m.",
+)
 @options.state_dir
 @options.root
 def serve(
@@ -53,20 +60,35 @@ def serve(
     listen: Address,
     python: Path | None,
     device: str | None,
+    settle: float | None,
     state_dir: Path,
     root: Path,
 ) -> None:
     """Serve metrics, and run the jobs that a collector sends."""
     from apufleet_agent import daemon
+    from apufleet_agent.idleness.thresholds import load_thresholds
     from apufleet_agent.installation import Installation
+    from apufleet_agent.services import load_services
+    from apufleet_agent.settings import Settings
 
     if collector:
         names.require_insecure_loopback(collector, insecure)
     names.check_labels(labels := as_mapping(label, "--label"))
-    runtimes = load_runtimes(config_file(), python, device)
-    installation = Installation.load(config_file(), state_dir)
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    settings = daemon.Settings(
-        name, labels, collector, listen, state_dir, root, runtimes, installation
+    config = config_file()
+    settings = Settings(
+        name=name,
+        labels=labels,
+        collector=collector,
+        listen=listen,
+        state_dir=state_dir,
+        root=root,
+        runtimes=load_runtimes(config, python, device),
+        installation=Installation.load(config, state_dir),
+        limits=load_thresholds(config, settle),
+        services=load_services(config),
+        reread_runtimes=lambda: reread_runtimes(config, python, device),
     )
+    # Other users can enter the state directory, to hold the host, and should read nothing there.
+    os.umask(0o077)
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     asyncio.run(daemon.serve(settings))

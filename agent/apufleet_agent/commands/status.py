@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from apufleet.options import Command
+from apufleet.options import Command, config_file
 from apufleet_agent.commands import options
 
 # The firmware filters its values over a second, so looking more often shows nothing new.
@@ -26,18 +26,31 @@ def status(watch: bool, state_dir: Path, root: Path) -> None:
 
     from apufleet.printing.terminal import Styled, print_line, print_table, safe
     from apufleet_agent import overview, standing
+    from apufleet_agent.holds import active_holds
+    from apufleet_agent.idleness.observer import Observer
+    from apufleet_agent.idleness.states import Judgement, advance, state_name
+    from apufleet_agent.idleness.thresholds import load_thresholds
     from apufleet_agent.telemetry.sampler import Sampler
 
-    sampler = Sampler(root)
-    sample = sampler.sample()
+    sampler, limits = Sampler(root), load_thresholds(config_file(), settle=0)
+    observer = Observer(sampler)
+    judgement, sample = advance(Judgement(), observer.observe(), limits), sampler.sample()
     time.sleep(_FIRST_SECONDS)
     while True:
+        judgement = advance(judgement, observer.observe(), limits)
         before, sample = sample, sampler.sample()
         saved = standing.load(state_dir)
         # A killed agent could not take its pid back.
         if saved and not os.path.exists(f"/proc/{saved.pid}"):
             saved = msgspec.structs.replace(saved, pid=0)
-        rows = overview.rows(before, sample, sampler.blind_spots(sample), saved, time.time())
+        if held := active_holds(state_dir):
+            state = f"held: {held[0].description}"
+        elif saved and saved.pid:
+            state = f"{saved.state}: {saved.state_reason}"
+        else:
+            state = f"{state_name(judgement.state)} at this moment: {judgement.reason}"
+        spots = sampler.blind_spots(sample)
+        rows = overview.rows(before, sample, spots, saved, state, time.time())
         if watch:
             click.clear()
         for is_heading, group in itertools.groupby(rows, lambda row: not row[0]):

@@ -14,6 +14,7 @@ from apufleet_agent.doctor import opinions
 from apufleet_agent.doctor.facts import WITNESSES, Host, Stack
 from apufleet_agent.doctor.hosts import read_host
 from apufleet_agent.doctor.rules import AMD_GUIDE, Opinion, storable
+from apufleet_agent.jobs.conditions import memory_budget
 from apufleet_agent.jobs.launchers import CannotStart, Container
 from apufleet_agent.jobs.mishaps import Mishap
 from apufleet_agent.jobs.runtimes import Runtime
@@ -25,8 +26,10 @@ from apufleet_agent.telemetry.sampler import Sampler
 class _Unrecorded:
     """The results come back in the Stack, and no job keeps them."""
 
-    async def about_to_run(self, case: CaseResult, done: int, total: int) -> None: ...
-    def record(self, case: CaseResult) -> None: ...
+    async def about_to_run(self, case: CaseResult, done: int, total: int) -> bool:
+        return True
+
+    async def finish(self, case: CaseResult) -> None: ...
     def suffer(self, mishap: Mishap, case: CaseResult) -> None: ...
 
 
@@ -80,7 +83,7 @@ async def _probe(runtime: Runtime, sampler: Sampler, host: Host, timeout: float)
         await runtime.launcher.image_id(None)
     sitting = Sitting(spec, runtime, {}, _Unrecorded())
     try:
-        await sitting.start(sampler)
+        await sitting.start(await asyncio.to_thread(memory_budget, sampler))
         fit, stack = await sitting.examine(step, (), {}, host, sampler.root)
         if fit:
             await sitting.leave()

@@ -13,16 +13,18 @@ from apufleet.v1.agent_pb2 import (
     AgentStatus,
     AttemptKey,
     AttemptReport,
+    Cordon,
     Offer,
     OfferReply,
     ReportAck,
 )
+from apufleet_agent.idleness.watch import Watch
 from apufleet_agent.installation import BARE, Installation
 from apufleet_agent.jobs.attempts import AttemptRun
+from apufleet_agent.jobs.courtesy import uses_gpu
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.spool import Spool, name_of
 from apufleet_agent.jobs.workers import Worker
-from apufleet_agent.telemetry.sampler import Sampler
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,7 @@ class Desk:
     def __init__(
         self,
         runtimes: Mapping[str, Runtime],
-        sampler: Sampler,
+        watch: Watch,
         spool: Spool,
         on_end: Callable[[Offer, AttemptReport], None] = lambda *_: None,
         installation: Installation = BARE,
@@ -51,7 +53,9 @@ class Desk:
         # Set whenever there may be something new to tell the collector.
         self.changed = asyncio.Event()
         self._runtimes = runtimes
-        self._sampler = sampler
+        self.watch = watch
+        # By runtime: what the doctor knows to hang with it.
+        self.hangs: Mapping[str, str] = {}
         self._task: asyncio.Task[None] | None = None
         self._stuck: Worker | None = None
         self._problem = ""
@@ -61,25 +65,47 @@ class Desk:
     def status(self) -> AgentStatus:
         if self._stuck and not self._stuck.alive:
             self._stuck = None
+            self._end_work()
+        judgement = self.watch.judgement
         if self._closing:
             reason = "the agent is stopping"
         elif self.running:
             reason = f"job {self.running.key.job_id[:8]} is running"
         elif self._stuck:
             reason = "a killed worker is stuck in the kernel; the host may need a reboot"
+        elif self.watch.hold:
+            reason = f"the host is held: {self.watch.hold}"
+        elif judgement.too_hot:
+            reason = "the host is too hot"
         else:
             reason = self._problem
-        return AgentStatus(ready=not reason, reason=reason)
+        state, state_reason = self.watch.state(with_cordon=False)
+        exposed = judgement.residents or judgement.desktop_in_use
+        return AgentStatus(
+            ready=not reason,
+            reason=reason,
+            state=state,
+            state_reason=state_reason,
+            wait_reason=self.watch.wait_reason(),
+            withheld_runtimes={
+                name: f"its stack is known to hang, and someone uses the GPU: {evidence}"
+                for name, evidence in (self.hangs.items() if exposed else ())
+            },
+        )
 
     def consider(self, offer: Offer) -> OfferReply:
         name = name_of(offer.key)
         if name in self.spool.journals or name in self._acknowledged:
             return OfferReply(key=offer.key, accepted=True)
-        if reason := self.status().reason:
+        self.watch.note_holds()
+        if reason := self._objection(offer):
             return OfferReply(key=offer.key, reason=reason)
+        if self.watch.holds and not self.watch.holds.begin_work():
+            return OfferReply(key=offer.key, reason="the host is held")
         try:
             journal = self.spool.begin(offer.key)
         except OSError as error:
+            self._end_work()
             self._problem = f"the agent cannot write its spool: {error.strerror}"
             log.error("declined job %s: %s", offer.key.job_id, self._problem)
             asyncio.get_running_loop().call_later(_SPOOL_RETRY_SECONDS, self._forget_problem)
@@ -88,13 +114,29 @@ class Desk:
         self.running = AttemptRun(
             offer,
             self._runtimes,
-            self._sampler,
+            self.watch,
             journal,
             self.changed.set,
             installation=self.installation,
         )
         self._task = asyncio.create_task(self._run(offer, self.running))
         return OfferReply(key=offer.key, accepted=True)
+
+    def _objection(self, offer: Offer) -> str:
+        status = self.status()
+        if status.reason or offer.now:
+            return status.reason
+        withheld = status.withheld_runtimes.get(offer.spec.runtime, "") if uses_gpu(offer) else ""
+        return (self.watch.cordon if offer.schedule else "") or status.wait_reason or withheld
+
+    def _end_work(self) -> None:
+        """Let go whoever is waiting to hold the host, unless a worker is still there."""
+        if self.watch.holds and not (self.running and self.running.stuck):
+            self.watch.holds.end_work()
+
+    def set_cordon(self, cordon: Cordon) -> None:
+        detail = f": {cordon.reason}" if cordon.reason else ""
+        self.watch.cordon = f"cordoned{detail}" if cordon.cordoned else ""
 
     def cancel(self, key: AttemptKey) -> None:
         if self.running and self.running.key == key:
@@ -108,11 +150,12 @@ class Desk:
         self._closing = True
         if self.running and self._task:
             self.running.stop(job_pb2.ATTEMPT_OUTCOME_LOST, "the agent was stopped")
+            self.running.hurry()
             await self._task
 
     async def _run(self, offer: Offer, attempt: AttemptRun) -> None:
         try:
-            report = await attempt.run()
+            report = await attempt.run(self._end_work)
         finally:
             self.running, self._stuck = None, attempt.stuck
             self.changed.set()

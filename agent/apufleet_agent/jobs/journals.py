@@ -23,7 +23,8 @@ from google.protobuf.message import Message
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
 from apufleet.v1.job_pb2 import Attempt
-from apufleet.v1.result_pb2 import VERDICT_FAIL, CaseResult
+from apufleet.v1.result_pb2 import CaseResult
+from apufleet_agent.jobs import harm
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +99,7 @@ class NewerFormat(Exception):
 def recover(key: AttemptKey, path: Path, boot_id: str) -> Journal:
     """Read what an earlier agent left, and end the attempt if it did not."""
     journal = Journal(key, path)
-    first_boot, running, seconds = "", None, 0.0
+    first_boot, running, has_result, seconds = "", None, False, 0.0
     for line in path.read_bytes().splitlines():
         try:
             record = json.loads(line)
@@ -109,34 +110,24 @@ def recover(key: AttemptKey, path: Path, boot_id: str) -> Journal:
                 running = None
             elif "running" in record:
                 running = ParseDict(record["running"], CaseResult(), ignore_unknown_fields=True)
-                seconds = float(record["seconds"])
+                has_result, seconds = False, float(record["seconds"])
             else:
                 part = ParseDict(record["report"], AttemptReport(), ignore_unknown_fields=True)
                 journal.report.MergeFrom(part)
-                running = None if part.cases else running
+                has_result = has_result or bool(part.cases)
         except (ValueError, TypeError, KeyError, AttributeError, ParseError):
             continue
     if not journal.ended:
-        rebooted = bool(first_boot and boot_id and first_boot != boot_id)
-        journal.add(_ending(running if rebooted else None, seconds))
+        # An agent that is shut down ends its attempt, so a reboot without that was unclean.
+        if running and first_boot and boot_id and first_boot != boot_id:
+            ending = harm.ending(harm.POWER_LOSS, running, has_result)
+        else:
+            reason = "the agent ended while the job was running"
+            lost = Attempt(outcome=job_pb2.ATTEMPT_OUTCOME_LOST, reason=reason)
+            ending = AttemptReport(attempt=lost)
+        ending.attempt.seconds = seconds
+        journal.add(ending)
     return journal
-
-
-def _ending(suspect: CaseResult | None, seconds: float) -> AttemptReport:
-    """An agent that is shut down ends its attempt, so a reboot without that was unclean."""
-    if suspect is None:
-        outcome, reason = job_pb2.ATTEMPT_OUTCOME_LOST, "the agent ended while the job was running"
-        return AttemptReport(attempt=Attempt(outcome=outcome, reason=reason, seconds=seconds))
-    suspect.verdict = VERDICT_FAIL
-    suspect.ended_check = True
-    suspect.message = (
-        "the host went down without shutting down while this case was running; "
-        "the job is not retried, in case it was the cause"
-    )
-    outcome, reason = job_pb2.ATTEMPT_OUTCOME_CRASHED, f"the host went down during {suspect.id}"
-    return AttemptReport(
-        attempt=Attempt(outcome=outcome, reason=reason, seconds=seconds), cases=[suspect]
-    )
 
 
 def _plain(message: Message) -> dict[str, Any]:

@@ -67,3 +67,10 @@ def rerun_command(
     for key, value in sorted(step.env.items()):
         command += ["--env", f"{key}={value}"]
     return shlex.join([*command, "--seed", case.details.get("kept_seed", str(spec.seed))])
+
+
+def untested(check: str, message: str) -> CaseResult:
+    """For a check, or a part of the job such as its runtime, that could not even start."""
+    return CaseResult(
+        check=check, id=f"{check}/start", verdict=VERDICT_ERROR, message=message, ended_check=True
+    )

@@ -1,6 +1,5 @@
 """One worker's share of an attempt: the steps that it runs before it exits or is killed."""
 
-import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,12 +20,11 @@ from apufleet.v1.result_pb2 import (
 from apufleet_agent.doctor.facts import WITNESSES, Access, Host, Stack
 from apufleet_agent.doctor.hints import hint_for
 from apufleet_agent.installation import BARE, Installation
-from apufleet_agent.jobs import conditions, draws
+from apufleet_agent.jobs import draws
 from apufleet_agent.jobs.launchers import CannotStart, Container
 from apufleet_agent.jobs.mishaps import Mishap, explain, rerun_command
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.workers import Exited, OutOfTime, Stalled
-from apufleet_agent.telemetry.sampler import Sampler
 from apufleet_checks.patterns import matches
 
 # Generous, since MIOpen compiles a kernel for each new shape.
@@ -37,8 +35,10 @@ _MIN_EXIT, _MAX_EXIT = 5, 30
 
 
 class Recorder(Protocol):
-    async def about_to_run(self, case: CaseResult, done: int, total: int) -> None: ...
-    def record(self, case: CaseResult) -> None: ...
+    async def about_to_run(self, case: CaseResult, done: int, total: int) -> bool:
+        """Whether it may. If not, the case has been given its result."""
+
+    async def finish(self, case: CaseResult) -> None: ...
     def suffer(self, mishap: Mishap, case: CaseResult) -> None: ...
 
 
@@ -69,10 +69,12 @@ class Sitting:
         # Where the doctor collects the results of a step.
         self._witnessed: list[CaseResult] | None = None
 
-    async def start(self, sampler: Sampler, journal: Path | None = None) -> dict[str, str]:
+    async def start(
+        self, budget: dict[str, Any], journal: Path | None = None, background: bool = False
+    ) -> dict[str, str]:
         """Return the variables that the worker got, or raise CannotStart."""
-        self._budget = await asyncio.to_thread(conditions.memory_budget, sampler)
-        variables = await self.worker.start(start_limit(self._spec), journal)
+        self._budget = budget
+        variables = await self.worker.start(start_limit(self._spec), journal, background)
         for name, value in self.env.items():
             if value and variables.get(name) != value:
                 raise CannotStart(
@@ -156,7 +158,7 @@ class Sitting:
                     if seed is not None:
                         kept.note(result, seed, as_configured=not step.env)
                         seed = None
-                    self._record(step, result, is_stage, left)
+                    await self._record(step, result, is_stage, left)
                     case, is_stage = _named(step, f"{step.check}/between-cases", case.device), True
                     continue
                 case, is_stage = (
@@ -165,7 +167,15 @@ class Sitting:
                 )
                 seed = self._spec.seed if event["drawn"] else None
                 left = event["total"] - event["done"] - (not is_stage)
-                await self._recorder.about_to_run(case, event["done"], event["total"])
+                if not await self._recorder.about_to_run(case, event["done"], event["total"]):
+                    case.ended_check = is_stage
+                    await self._recorder.finish(case)
+                    if is_stage:
+                        return False
+                    case, is_stage = _named(step, f"{step.check}/between-cases", case.device), True
+                    seed = None
+                    self.worker.send(command="skip")
+                    continue
                 started = time.monotonic()
                 if importing and not case.id.endswith("/import-torch"):
                     time_limit, stall_limit = self._timeout, self._stall_limit
@@ -181,7 +191,7 @@ class Sitting:
                 kept.note(case, seed)
                 if seed != self._spec.seed:
                     case.details["kept_seed"] = str(seed)
-            self._record(step, case, is_stage, left)
+            await self._record(step, case, is_stage, left)
             return False
         return not event["tainted"]
 
@@ -192,7 +202,7 @@ class Sitting:
         if (last := self._last_tested) is None or self.worker.status == 0 or self.worker.killed:
             return
         fate = self.worker.fate if left else f"hung for {format_duration(seconds)} and was killed"
-        self._recorder.record(
+        await self._recorder.finish(
             CaseResult(
                 check=last.check,
                 id=f"{last.check}/exit",
@@ -204,7 +214,7 @@ class Sitting:
             )
         )
 
-    def _record(self, step: Step, case: CaseResult, is_stage: bool, left: int) -> None:
+    async def _record(self, step: Step, case: CaseResult, is_stage: bool, left: int) -> None:
         if case.ended_check and left > 0:
             case.details["not_run"] = (
                 f"{left} later {'case' if left == 1 else 'cases'} of this check"
@@ -225,7 +235,7 @@ class Sitting:
                 return
         if case.verdict in (VERDICT_PASS, VERDICT_WARN, VERDICT_FAIL):
             self._last_tested = case
-        self._recorder.record(case)
+        await self._recorder.finish(case)
 
 
 def _named(step: Step, case_id: str, device: str) -> CaseResult:

@@ -7,6 +7,7 @@ import json
 import logging
 import math
 import os
+import secrets
 import signal
 import time
 from collections import deque
@@ -21,7 +22,10 @@ from apufleet_checks.channel import MARKER
 
 log = logging.getLogger(__name__)
 
+# In each worker's command line, by which this agent knows its own in a container.
+TOKEN = f"apufleet-worker-{secrets.token_hex(8)}"
 CACHE_LIMIT = 2 << 30
+_BOOTSTRAP = "apufleet_checks.bootstrap"
 # Whatever a worker prints, the agent keeps no more than these.
 _STDERR_TAIL = 4096
 _MAX_EVENT = 1 << 20
@@ -67,7 +71,7 @@ def _sources() -> dict[str, str]:
 class Worker(asyncio.SubprocessProtocol):
     def __init__(self, launcher: Launcher, env: Mapping[str, str], cache: Path | None) -> None:
         self._launcher = launcher
-        self._launch = launcher.launch(_sources()["apufleet_checks.bootstrap"], env, cache)
+        self._launch = launcher.launch(f"# {TOKEN}\n{_sources()[_BOOTSTRAP]}", env, cache)
         self._unset = [name for name, value in {**launcher.config.env, **env}.items() if not value]
         self._transport: asyncio.SubprocessTransport | None = None
         self._started = False
@@ -79,7 +83,9 @@ class Worker(asyncio.SubprocessProtocol):
         self._drained = asyncio.Event()
         self.exited = asyncio.Event()
 
-    async def start(self, seconds: float, journal: Path | None = None) -> dict[str, str]:
+    async def start(
+        self, seconds: float, journal: Path | None = None, background: bool = False
+    ) -> dict[str, str]:
         """Start it in a process group of its own, and return the variables that it got."""
         program = self._launch.command[0]
         try:
@@ -93,6 +99,7 @@ class Worker(asyncio.SubprocessProtocol):
             unset=self._unset,
             cache=self._launch.cache,
             cache_limit=CACHE_LIMIT,
+            background=background,
             journal=str(journal) if journal and not self._launch.container else "",
         )
         variables: dict[str, str] = (await self.answer("started", seconds))["variables"]

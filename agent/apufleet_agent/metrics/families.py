@@ -88,6 +88,7 @@ SECTIONS = {
     "The agent": {
         "apufleet_agent_info": _of_agent("version", "The agent's version."),
         "apufleet_source_up": _of_agent("source", "Whether a source of telemetry could be read."),
+        "apufleet_host_state": _of_agent("state", "1 on the host's state, and 0 on the others."),
         "apufleet_collector_connected": _of_agent("", "Whether the link to the collector is up."),
         "apufleet_spool_reports": _of_agent("", "Reports that the collector has yet to commit."),
         "apufleet_spool_bytes": _of_agent("", "The size of those reports."),

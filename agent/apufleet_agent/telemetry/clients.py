@@ -57,6 +57,8 @@ class Clients:
 
 class ClientReader:
     def __init__(self, root: Path) -> None:
+        # Whether to spend more on finding new clients soon.
+        self.eager = False
         self._proc = f"{root}/proc"
         self._kfd = f"{root}/sys/class/kfd/kfd/proc"
         self._index = DescriptorIndex(root)
@@ -64,7 +66,7 @@ class ClientReader:
 
     def read(self, gpus: Sequence[Gpu]) -> Clients | None:
         kfd = {int(name) for name in list_dir(self._kfd) if name.isascii() and name.isdigit()}
-        if not self._index.update(suspects=kfd):
+        if not self._index.update(kfd, self.eager):
             return None
         names = {pid: self._name(pid) for pid in kfd | self._index.descriptors.keys()}
         counted: set[tuple[str, str]] = set()

@@ -15,11 +15,10 @@ from apufleet_agent.telemetry.files import read_bytes, read_int
 
 # A file in a capture's /proc, with the number of processes that were hidden when it was taken.
 HIDDEN_IN_CAPTURE = "apufleet-hidden"
-# The processes are listed no more often than this, nor so often that it takes more than this share
-# of a core, however many there are and however often the host is sampled.
-_LEAST_INTERVAL = 1.0
+# The processes are listed only so often that it takes this share of a core, however many there are
+# and however often the host is sampled: at rest, and when a newcomer must be seen at once.
+_CPU_SHARE, _EAGER_CPU_SHARE = 0.001, 0.04
 _LONGEST_INTERVAL = 30.0
-_CPU_SHARE = 0.005
 # An unchanged process is walked again after this many seconds, doubling up to the longest.
 _FIRST_REVISIT, _LONGEST_REVISIT = 8.0, 900.0
 # Walking stops after this long, and goes on at the next sample.
@@ -35,7 +34,8 @@ class DescriptorIndex:
         self._seen: dict[int, tuple[int, float, float]] = {}
         self._denied: set[int] = set()
         self._pending: dict[int, int] = {}
-        self._list_at = 0.0
+        self._listed_at = -_LONGEST_INTERVAL
+        self._listing_cost = 0.0
         self._unlisted = 0
 
     @property
@@ -44,15 +44,15 @@ class DescriptorIndex:
         unwalked = sum(pid not in self._seen for pid in self._pending)
         return len(self._denied) + unwalked + self._unlisted
 
-    def update(self, suspects: Collection[int] = ()) -> bool:
+    def update(self, suspects: Collection[int] = (), eager: bool = False) -> bool:
         """`suspects` are looked at even between listings. Returns whether /proc can be read."""
         now = time.monotonic()
-        if now >= self._list_at:
+        interval = self._listing_cost / (_EAGER_CPU_SHARE if eager else _CPU_SHARE)
+        if now >= self._listed_at + min(interval, _LONGEST_INTERVAL):
             cpu_before = time.thread_time()
             if not self._list(now):
                 return False
-            interval = (time.thread_time() - cpu_before) / _CPU_SHARE
-            self._list_at = now + min(max(interval, _LEAST_INTERVAL), _LONGEST_INTERVAL)
+            self._listed_at, self._listing_cost = now, time.thread_time() - cpu_before
         for pid in suspects:
             self._look(pid, now)
             if pid in self._pending:

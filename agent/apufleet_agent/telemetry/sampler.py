@@ -59,6 +59,8 @@ class Sample:
     tables: Mapping[str, Table]
     performance_levels: Mapping[str, str]
     memory: Mapping[str, GpuMemory]
+    # Discrete cards that have powered down.
+    asleep: frozenset[str] = frozenset()
 
 
 class _GpuSources:
@@ -90,11 +92,11 @@ class Sampler:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.kernel_log = KernelLog(root)
-        clients = ClientReader(root)
+        self.clients = ClientReader(root)
         self._finder = Source(GpuFinder(root).find)
         self._meminfo = Source(lambda: (read_meminfo(root), read_ttm(root)))
         self._platform = Source(PlatformReader(root).read)
-        self._clients = Source(lambda: clients.read(self._finder.last_good or ()))
+        self._clients = Source(lambda: self.clients.read(self._finder.last_good or ()))
         self._kmsg = Source(self.kernel_log.read)
         # By card as well as address, so that a read blocked on a card that has gone holds up no
         # successor.
@@ -159,6 +161,7 @@ class Sampler:
             tables=tables,
             performance_levels={pci: hwmon.performance_level for pci, hwmon in hwmons.items()},
             memory=memory,
+            asleep=frozenset(pci for pci, at in each.items() if at.asleep),
         )
 
     def blind_spots(self, sample: Sample) -> dict[str, str]:

@@ -316,7 +316,9 @@ class Job(_message.Message):
 
     @_builtins.property
     def attempts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Attempt]:
-        """Each time that the host started on it, oldest first."""
+        """Each time that the host started on it, oldest first. Lists and watches give
+        only the latest 20.
+        """
 
     @_builtins.property
     def cases(self) -> _containers.RepeatedCompositeFieldContainer[_result_pb2.CaseResult]:

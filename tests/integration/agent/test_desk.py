@@ -8,6 +8,8 @@ from apufleet.v1.agent_pb2 import AttemptKey, Offer, ReportAck
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult
 from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.idleness.thresholds import Thresholds
+from apufleet_agent.idleness.watch import Watch
 from apufleet_agent.jobs.attempts import AttemptRun
 from apufleet_agent.jobs.desk import Desk
 from apufleet_agent.jobs.journals import Journal
@@ -28,11 +30,15 @@ def runtimes(tmp_path, python):
     return {"default": Runtime("default", config, tmp_path, tmp_path, "owner")}
 
 
+def watch(root):
+    return Watch(Sampler(root), Thresholds(aftermath=0))
+
+
 def attempt(tmp_path, python, offered, **options):
     run = AttemptRun(
         offered,
         runtimes(tmp_path, python),
-        Sampler(tmp_path),
+        watch(tmp_path),
         Journal(offered.key),
         lambda: None,
         **options,
@@ -42,7 +48,7 @@ def attempt(tmp_path, python, offered, **options):
 
 def test_a_repeated_offer_runs_once_and_another_is_declined(tmp_path):
     async def scenario():
-        desk = Desk(runtimes(tmp_path, "/bin/false"), Sampler(tmp_path), Spool(tmp_path / "s", ""))
+        desk = Desk(runtimes(tmp_path, "/bin/false"), watch(tmp_path), Spool(tmp_path / "s", ""))
         assert desk.consider(offer()).accepted
         running = desk.running
         assert desk.consider(offer()).accepted
@@ -62,7 +68,7 @@ def test_a_repeated_offer_runs_once_and_another_is_declined(tmp_path):
 
 def test_an_offer_that_cannot_be_written_down_is_declined(tmp_path):
     async def scenario():
-        desk = Desk({}, Sampler(tmp_path), Spool(tmp_path / "spool", ""))
+        desk = Desk({}, watch(tmp_path), Spool(tmp_path / "spool", ""))
         shutil.rmtree(tmp_path / "spool")
         assert "cannot write its spool" in desk.consider(offer()).reason
         assert not desk.status().ready
@@ -82,6 +88,13 @@ def test_the_agent_enforces_the_limit_of_an_attempt_by_itself(tmp_path):
     assert report.attempt.outcome == job_pb2.ATTEMPT_OUTCOME_TIMED_OUT
     assert [case.verdict for case in report.cases] == [VERDICT_ERROR]
     assert not python.reached() or not is_running(python.reached())
+
+
+def test_the_agent_yields_at_the_end_of_a_window_by_itself(tmp_path):
+    python = PlantedPython(tmp_path / "stack", "before('mm', hang)")
+    report = attempt(tmp_path, python, offer(window={"seconds": 3}))
+    assert (report.attempt.outcome, list(report.cases)) == (job_pb2.ATTEMPT_OUTCOME_YIELDED, [])
+    assert report.attempt.reason == "the schedule's window has closed"
 
 
 def test_a_check_that_an_earlier_attempt_ended_is_not_resumed(tmp_path):

@@ -100,6 +100,7 @@ def test_an_unclean_reboot_fails_the_running_case_and_is_not_retried(midway):
     job = midway.finish()
     assert (job.verdict, outcomes(job)) == (VERDICT_FAIL, [job_pb2.ATTEMPT_OUTCOME_CRASHED])
     assert job.reason.startswith(f"{CASES[1]}: the host went down")
+    assert [each.case_id for each in midway.client.quarantines()] == CASES[1:2]
 
 
 def test_a_reboot_some_time_after_the_agent_was_killed_is_only_a_loss(midway):

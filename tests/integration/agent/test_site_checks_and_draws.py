@@ -11,6 +11,8 @@ from apufleet.v1.agent_pb2 import AttemptKey, Offer
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_WARN
 from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.idleness.thresholds import Thresholds
+from apufleet_agent.idleness.watch import Watch
 from apufleet_agent.installation import Installation
 from apufleet_agent.jobs.attempts import AttemptRun
 from apufleet_agent.jobs.journals import Journal
@@ -98,7 +100,8 @@ def test_a_known_crash_warns_but_ends_its_check_and_keeps_its_seed(tmp_path):
         digest = (await runtime.refresh()).fingerprint.digest
         offer.known_issues.add(id="1", cases=["mine/crash"], fingerprint_digest=digest)
         offer.known_issues.add(id="2", cases=["mine/wrong"], fingerprint_digest="another")
-        parts = (offer, {"default": runtime}, Sampler(tmp_path), Journal(offer.key), lambda: None)
+        offer.now, watch = True, Watch(Sampler(tmp_path), Thresholds())
+        parts = (offer, {"default": runtime}, watch, Journal(offer.key), lambda: None)
         return await AttemptRun(*parts, installation=installation).run()
 
     wrong, crash = asyncio.run(attempt()).cases

@@ -1,0 +1,1 @@
+"""Whether the host is free: observed, judged by pure functions, and watched."""

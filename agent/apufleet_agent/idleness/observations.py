@@ -1,0 +1,63 @@
+"""What one look at the host shows of other people's work. Our own processes are left out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from apufleet_agent.telemetry.cpu import CpuTimes
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    uses_kfd: bool = False
+    memory: int = 0
+    # These three only ever rise. The last two are known for compute clients alone, if permitted.
+    engine_seconds: Mapping[str, float] = field(default_factory=dict)
+    cpu_seconds: float | None = None
+    io_bytes: int | None = None
+
+    @property
+    def computes(self) -> bool:
+        """A compositor sends the odd copy to the compute engine too, but draws far more."""
+        engines = self.engine_seconds
+        return self.uses_kfd or engines.get("compute", 0) > engines.get("gfx", 0) / 4
+
+
+@dataclass(frozen=True)
+class GpuLoad:
+    busy: float
+    # Watts of the GPU alone and of the package, and bytes a second. None is not measured.
+    power: float | None = None
+    socket_power: float | None = None
+    dram_traffic: float | None = None
+    npu_busy: float | None = None
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    process: str
+    requests: float | None
+
+
+@dataclass(frozen=True)
+class Observation:
+    # On the monotonic clock.
+    time: float
+    cpu: CpuTimes | None
+    # Of those busy ticks, ours: the agent's and its workers'.
+    own_ticks: int = 0
+    # By pid.
+    clients: Mapping[int, Client] = field(default_factory=dict)
+    gpus: Sequence[GpuLoad] = ()
+    # All that the GPUs hold, which includes what hidden processes and our own worker do.
+    gpu_memory: int = 0
+    # MemAvailable, as a share of RAM.
+    available: float | None = None
+    temperature: float | None = None
+    services: Sequence[Service] = ()
+    # Whether a job of ours is running, and whether on a GPU.
+    own_job: bool = False
+    own_gpu: bool = False
+    # What cannot be read, in plain words.
+    unreadable: str = ""

@@ -1,0 +1,114 @@
+"""Makes an observation from a sample of the host and a look at its processes."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from apufleet_agent.idleness.observations import Client, GpuLoad, Observation, Service
+from apufleet_agent.idleness.ownership import Ownership, parse_process_stat
+from apufleet_agent.telemetry.clients import Process
+from apufleet_agent.telemetry.cpu import CpuTimes, read_stat
+from apufleet_agent.telemetry.files import read_bytes
+from apufleet_agent.telemetry.sampler import Sample, Sampler
+from apufleet_agent.telemetry.sensors import Quantity, Sensors
+from apufleet_agent.telemetry.sources import Source, read_together
+
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_HOT_SPOTS = ("gfx", "cpu")
+_IO = re.compile(rb"(?m)^[rw]char: ([0-9]{1,20})$")
+
+
+class Observer:
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
+        self._proc = f"{sampler.root}/proc"
+        self._ownership = Ownership()
+        # Our CPU time is no part of a built tree's.
+        self._is_real = os.path.exists(f"{self._proc}/self")
+        self._cpu: CpuTimes | None = None
+        self._own_ticks = 0
+        self._in_job = False
+        self._processes: Sequence[Process] = ()
+        # Reading about a hung process can block too.
+        self._source = Source(self._read_processes)
+
+    def observe(
+        self, services: Sequence[Service] = (), own_job: bool = False, own_gpu: bool = False
+    ) -> Observation:
+        self._sampler.clients.eager = own_job
+        sample = self._sampler.sample()
+        self._in_job, self._processes = own_job, sample.clients.processes if sample.clients else ()
+        read_together([self._source])
+        cpu, own_ticks, clients = self._source.value or (None, 0, {})
+        sensors = sample.sensors.values()
+        heat = [
+            each.readings.get((Quantity.TEMPERATURE, n)) for each in sensors for n in _HOT_SPOTS
+        ]
+        memory = sample.host_memory
+        return Observation(
+            time=sample.time,
+            cpu=cpu,
+            own_ticks=own_ticks,
+            clients=clients,
+            gpus=[_load(each, each.busy) for each in sensors if each.busy is not None],
+            gpu_memory=sum(each.vram_used + each.gtt_used for each in sample.memory.values()),
+            available=memory.available / memory.total if memory else None,
+            temperature=max(filter(None, heat), default=None),
+            services=services,
+            own_job=own_job,
+            own_gpu=own_gpu,
+            unreadable=_unreadable(sample, cpu),
+        )
+
+    def _read_processes(self) -> tuple[CpuTimes | None, int, dict[int, Client]]:
+        processes = self._processes
+        used = self._ownership.update(self._in_job, [process.pid for process in processes])
+        before, self._cpu = self._cpu, read_stat(self._sampler.root)
+        if used is None:
+            # Whatever the host did while a worker of ours ended is put down to that worker.
+            used = self._cpu.busy - before.busy if self._cpu and before else 0
+        self._own_ticks += used if self._is_real else 0
+        foreign = (each for each in processes if each.pid not in self._ownership.pids)
+        return self._cpu, self._own_ticks, {each.pid: self._client(each) for each in foreign}
+
+    def _client(self, process: Process) -> Client:
+        engines: Counter[str] = Counter()
+        for drm in process.drm:
+            engines.update(drm.engines)
+        seconds = {engine: nanoseconds / 1e9 for engine, nanoseconds in engines.items()}
+        client = Client(process.name, process.uses_kfd, sum(process.memory.values()), seconds)
+        if not client.computes:
+            return client
+        stat = parse_process_stat(read_bytes(f"{self._proc}/{process.pid}/stat") or b"")
+        io = _IO.findall(read_bytes(f"{self._proc}/{process.pid}/io") or b"")
+        return replace(
+            client,
+            cpu_seconds=stat.ticks / _TICKS_A_SECOND if stat else None,
+            io_bytes=sum(map(int, io)) if len(io) == 2 else None,
+        )
+
+
+def _load(sensors: Sensors, busy: float) -> GpuLoad:
+    traffic, npu = sensors.parts(Quantity.DRAM_TRAFFIC), sensors.parts(Quantity.NPU_ACTIVITY)
+    return GpuLoad(
+        busy=busy,
+        power=sensors.readings.get((Quantity.POWER, "gfx")),
+        socket_power=sensors.socket_power,
+        dram_traffic=sum(traffic.values()) if traffic else None,
+        npu_busy=max(npu.values(), default=None),
+    )
+
+
+def _unreadable(sample: Sample, cpu: CpuTimes | None) -> str:
+    if cpu is None:
+        return "the CPU's load cannot be read"
+    for gpu in sample.gpus:
+        sensors = sample.sensors[gpu.pci]
+        # A discrete card that has powered down has no readings, and no work either.
+        if gpu.pci not in sample.asleep and (sensors.busy is None or sensors.socket_power is None):
+            return "the GPU's load cannot be read"
+    if sample.gpus and (sample.clients is None or len(sample.memory) < len(sample.gpus)):
+        return "the GPU's clients cannot be read"
+    return ""

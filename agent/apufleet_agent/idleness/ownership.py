@@ -1,0 +1,87 @@
+"""Which processes are ours, and how much CPU time they have used.
+
+Ours are the agent's descendants, and for a container, whose worker is the engine's child, the
+process that carries our token and all that share its cgroup. This looks at the real /proc whatever
+the root, since that is where our processes are.
+"""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from apufleet_agent.jobs.workers import TOKEN
+from apufleet_agent.telemetry.files import read_bytes
+
+# A new process may not yet have become what it is going to be.
+_YOUNG_SECONDS = 2
+
+
+class ProcessStat(NamedTuple):
+    parent: int
+    # Clock ticks of its own, and of the children that it has waited for.
+    ticks: int
+    children_ticks: int
+
+
+def parse_process_stat(data: bytes) -> ProcessStat | None:
+    """/proc/PID/stat. The name, in brackets, may hold anything."""
+    fields = data.rpartition(b")")[2].split()
+    try:
+        parent, *ticks = (int(fields[at]) for at in (1, 11, 12, 13, 14))
+    except (IndexError, ValueError):
+        return None
+    return ProcessStat(parent, sum(ticks[:2]), sum(ticks[2:]))
+
+
+class Ownership:
+    def __init__(self) -> None:
+        self.pids = {os.getpid()}
+        self._own_cgroup = _cgroup(os.getpid())
+        self._cgroups: set[bytes] = set()
+        # By pid, when each of the others was first seen.
+        self._others: dict[int, float] | None = None
+        self._total = 0
+
+    def update(self, in_job: bool, clients: Iterable[int]) -> int | None:
+        """The ticks that we have used since the last call, or None if an exit has hidden some."""
+        now = time.monotonic()
+        if in_job:
+            self._survey(now)
+            # Checked each time, since taking our own worker for an intruder would stop every job.
+            self._adopt(pid for pid in clients if pid not in self.pids)
+        else:
+            self._others = None
+            self._cgroups.clear()
+        stats = {pid: stat for pid in self.pids if (stat := _stat(pid))}
+        self.pids = set(stats)
+        before, self._total = self._total, sum(sum(stat[1:]) for stat in stats.values())
+        return self._total - before if self._total >= before else None
+
+    def _survey(self, now: float) -> None:
+        present = {int(name) for name in os.listdir("/proc") if name.isdigit()} - self.pids
+        if self._others is None:
+            # A job's first look comes before its first worker, so none of these is ours.
+            self._others = dict.fromkeys(present, now - _YOUNG_SECONDS)
+        self._others = {pid: self._others.get(pid, now) for pid in present}
+        self._adopt(pid for pid, seen in self._others.items() if now - seen < _YOUNG_SECONDS)
+
+    def _adopt(self, candidates: Iterable[int]) -> None:
+        # In order, so that parents mostly come before their children.
+        for pid in sorted(candidates):
+            if not (stat := _stat(pid)):
+                continue
+            if stat.parent in self.pids or (self._cgroups and _cgroup(pid) in self._cgroups):
+                self.pids.add(pid)
+            elif TOKEN.encode() in (read_bytes(f"/proc/{pid}/cmdline") or b""):
+                self.pids.add(pid)
+                # Without a cgroup of its own, as under some engines, its descendants must do.
+                self._cgroups |= {_cgroup(pid)} - {self._own_cgroup, b"0::/\n", b""}
+
+
+def _stat(pid: int) -> ProcessStat | None:
+    return parse_process_stat(read_bytes(f"/proc/{pid}/stat") or b"")
+
+
+def _cgroup(pid: int) -> bytes:
+    return read_bytes(f"/proc/{pid}/cgroup") or b""

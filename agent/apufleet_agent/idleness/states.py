@@ -1,0 +1,166 @@
+"""The host's state, as a pure function of its recent observations."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from apufleet.v1 import host_pb2
+from apufleet.v1.host_pb2 import HostState
+from apufleet_agent.idleness.evidence import Rates, Scene, Span, weigh
+from apufleet_agent.idleness.observations import Observation
+from apufleet_agent.idleness.thresholds import Thresholds
+
+STATES = ("idle", "resident", "busy", "held", "unknown")
+
+# How far back memory's growth is measured, and the least time over which a settled rate is learnt.
+_HISTORY_SECONDS = 5
+# An overheated host must cool by this much.
+_COOLING = 10
+# A desktop that has drawn nothing for this long is not in use.
+_DESKTOP_SECONDS = 900
+
+
+def state_name(state: HostState.ValueType) -> str:
+    return HostState.Name(state).removeprefix("HOST_STATE_").lower()
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """What the observations so far come to. `advance` makes the next from the last."""
+
+    state: HostState.ValueType = host_pb2.HOST_STATE_UNKNOWN
+    reason: str = "it has not been watched for long enough"
+    # What shows that someone is at work at this very moment.
+    intrusion: str = ""
+    # Whether some rate is too high, though perhaps not for long enough to count.
+    suspicious: bool = False
+    too_hot: bool = False
+    # Who holds a model, and which of them could work on the GPU unseen beside a job of ours.
+    residents: tuple[str, ...] = ()
+    unwatched: tuple[str, ...] = ()
+    desktop_in_use: bool = False
+
+    # The rest is what `advance` remembers. Times are those of observations.
+    history: tuple[Observation, ...] = ()
+    settled: Mapping[int, Rates] = field(default_factory=dict)
+    quiet_since: float = -math.inf
+    last_intrusion: str = ""
+    readable_at: float = -math.inf
+    own_job_at: float = -math.inf
+    own_gpu_at: float = -math.inf
+    drawn_at: float = -math.inf
+
+    @property
+    def is_free(self) -> bool:
+        return self.state in (host_pb2.HOST_STATE_IDLE, host_pb2.HOST_STATE_RESIDENT)
+
+
+def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
+    if now.unreadable:
+        return _blind(last, now, limits)
+    earlier = last.history[-1] if last.history else now
+    own_job_at = now.time if now.own_job or earlier.own_job else last.own_job_at
+    own_gpu_at = now.time if now.own_gpu or earlier.own_gpu else last.own_gpu_at
+    old_enough = [each for each in last.history if each.time <= now.time - limits.sustain]
+    scene = Scene(
+        limits=limits,
+        sustained=Span((old_enough[-1:] or last.history or [now])[0], now, limits.sustain),
+        latest=Span(earlier, now),
+        calm=[each for each in last.history if each.time >= last.quiet_since],
+        settled=last.settled,
+        ours=now.time <= own_job_at + limits.afterglow,
+        ours_on_gpu=now.time <= own_gpu_at + limits.afterglow,
+    )
+    intrusion, suspicious = weigh(scene)
+    ceiling = limits.temperature - _COOLING * last.too_hot
+    too_hot = now.temperature is not None and now.temperature >= ceiling
+    intrusion = "it is too hot" if too_hot else intrusion
+    drawn_at = now.time if _is_drawing(scene.latest) else last.drawn_at
+    span = max(_HISTORY_SECONDS, limits.sustain)
+    recent = (each for each in last.history if each.time > now.time - span)
+    watched = {service.process for service in now.services if service.requests is not None}
+    rocm = {client.name for client in now.clients.values() if client.uses_kfd}
+    judgement = Judgement(
+        intrusion=intrusion,
+        suspicious=suspicious,
+        too_hot=too_hot,
+        residents=_residents(now, limits) or (last.residents if scene.ours_on_gpu else ()),
+        unwatched=tuple(sorted(rocm - watched)),
+        desktop_in_use=now.time < drawn_at + _DESKTOP_SECONDS,
+        history=(*[each for each in old_enough[-1:] if each.time <= now.time - span], *recent, now),
+        settled=_settle(last.settled, scene),
+        quiet_since=now.time if intrusion or last.quiet_since == -math.inf else last.quiet_since,
+        last_intrusion=intrusion or last.last_intrusion,
+        readable_at=now.time,
+        own_job_at=own_job_at,
+        own_gpu_at=own_gpu_at,
+        drawn_at=drawn_at,
+    )
+    # One observation gives no rates.
+    quiet = bool(last.history) and now.time - judgement.quiet_since >= limits.settle
+    return _with_state(judgement, quiet)
+
+
+def _with_state(judgement: Judgement, quiet: bool) -> Judgement:
+    if judgement.intrusion:
+        return replace(judgement, state=host_pb2.HOST_STATE_BUSY, reason=judgement.intrusion)
+    if not quiet and judgement.last_intrusion:
+        reason = f"settling; a moment ago, {judgement.last_intrusion}"
+        return replace(judgement, state=host_pb2.HOST_STATE_BUSY, reason=reason)
+    if not quiet:
+        return judgement
+    if names := judgement.residents:
+        reason = f"{', '.join(names[:3])} {'hold' if names[1:] else 'holds'} the GPU, at rest"
+        return replace(judgement, state=host_pb2.HOST_STATE_RESIDENT, reason=reason)
+    return replace(judgement, state=host_pb2.HOST_STATE_IDLE, reason="nothing else is at work")
+
+
+def _blind(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
+    """One failed read is passing. After a longer gap, nothing seen before it can be relied on."""
+    if now.time - last.readable_at <= 2 * limits.sustain:
+        return replace(last, suspicious=True)
+    return Judgement(
+        reason=now.unreadable,
+        intrusion=now.unreadable,
+        too_hot=last.too_hot,
+        own_job_at=now.time if now.own_job else last.own_job_at,
+        own_gpu_at=now.time if now.own_gpu else last.own_gpu_at,
+        drawn_at=last.drawn_at,
+    )
+
+
+def _residents(now: Observation, limits: Thresholds) -> tuple[str, ...]:
+    clients = now.clients.values()
+    names = {each.name for each in clients if each.computes or each.memory >= limits.model_size}
+    unseen = now.gpu_memory - sum(each.memory for each in clients)
+    if not names and not now.own_gpu and unseen >= limits.model_size:
+        return ("a process that cannot be seen",)
+    return tuple(sorted(names))
+
+
+def _is_drawing(span: Span) -> bool:
+    before = {pid: earlier.engine_seconds.get("gfx", 0) for pid, earlier, _ in span.clients()}
+    first_look = span.before is span.now
+    return any(
+        not client.computes
+        and client.engine_seconds.get("gfx", 0) > (0 if first_look else before.get(pid, 0))
+        for pid, client in span.now.clients.items()
+    )
+
+
+def _settle(settled: Mapping[int, Rates], scene: Scene) -> dict[int, Rates]:
+    """Each compute client's usual rates: a moving mean, which stands still during our jobs."""
+    span = scene.latest
+    if span.before is span.now:
+        return {}
+    memory = max(scene.limits.settle / 4, _HISTORY_SECONDS)
+    weight = 0.0 if span.now.own_job else -math.expm1(-span.seconds / memory)
+
+    def blend(usual: float | None, rate: float | None) -> float | None:
+        return rate if usual is None or rate is None else usual + weight * (rate - usual)
+
+    return {
+        pid: Rates(*map(blend, settled.get(pid, (None, None)), span.rates(earlier, client)))
+        for pid, earlier, client in span.clients()
+        if client.computes
+    }

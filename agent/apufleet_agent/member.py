@@ -1,0 +1,211 @@
+"""The agent as a member of a fleet: its runtimes, its desk and its link."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from apufleet import __version__
+from apufleet.errors import InvalidInput, Unavailable
+from apufleet.names import Address
+from apufleet.v1 import host_pb2, job_pb2
+from apufleet.v1.agent_pb2 import AttemptReport, Offer
+from apufleet_agent import standing
+from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.doctor.hazards import known_to_hang
+from apufleet_agent.events import EventQueue
+from apufleet_agent.idleness.states import state_name
+from apufleet_agent.idleness.watch import Watch
+from apufleet_agent.jobs.desk import Desk, outcome_name
+from apufleet_agent.jobs.launchers import CannotStart
+from apufleet_agent.jobs.runtimes import Runtime
+from apufleet_agent.jobs.spool import Spool
+from apufleet_agent.jobs.workers import Killed
+from apufleet_agent.settings import Settings
+from apufleet_agent.simulation import MARKER
+from apufleet_agent.standing import Standing
+from apufleet_agent.telemetry.files import read_text
+
+log = logging.getLogger(__name__)
+
+# How soon an upgrade shows. Looking costs a few stat calls, or one question to the engine.
+_REFRESH_SECONDS = 60
+# How long the first connection waits for fingerprints, and the last one for a final report.
+_PATIENCE_SECONDS = 5
+_STANDING_SECONDS = 1
+
+
+class Member:
+    def __init__(self, settings: Settings, watch: Watch, metrics: Address) -> None:
+        root, state, sampler = settings.root, settings.state_dir, watch.sampler
+        self._settings = settings
+        self._metrics = metrics
+        self._id = _agent_id(state / "agent-id")
+        self._runtimes: dict[str, Runtime] = {}
+        self._set_runtimes(settings.runtimes)
+        boot_id = read_text(root / "proc/sys/kernel/random/boot_id")
+        spool = Spool(state / "spool", boot_id)
+        self._desk = Desk(self._runtimes, watch, spool, self._attempt_ended, settings.installation)
+        self._events = EventQueue(sampler.kernel_log, state / "events.json", boot_id)
+        self._watch = watch
+        watch.listeners.append(self._after_look)
+        self._told = self._desk.status()
+        self._stale = asyncio.Event()
+        self._gpus = sampler.sample().gpus
+        self._simulated = (root / MARKER).exists()
+        self._refreshed = asyncio.Event()
+        self._checks = (standing.load(state) or Standing()).checks
+        self._attempts = {outcome_name(each): 0 for each in job_pb2.AttemptOutcome.values() if each}
+        self._is_connected: Callable[[], bool] = lambda: False
+
+    @property
+    def standing(self) -> Standing:
+        """Safe to read from the exporter's threads."""
+        running, journals = self._desk.running, list(self._desk.spool.journals.values())
+        spooled = [journal for journal in journals if journal.ended]
+        state, reason = self._watch.state()
+        return Standing(
+            checks=self._checks,
+            pid=os.getpid(),
+            state=state_name(state),
+            state_reason=reason,
+            collector=str(self._settings.collector),
+            connected=self._is_connected(),
+            running_job=running.key.job_id if running else "",
+            spooled_reports=len(spooled),
+            spooled_bytes=sum(journal.size for journal in spooled),
+            attempts=dict(self._attempts),
+        )
+
+    def reload(self) -> None:
+        """Take the runtimes from the config file anew. A running job keeps the one that it has."""
+        try:
+            self._set_runtimes(self._settings.reread_runtimes())
+        except InvalidInput as error:
+            log.error("keeping the old runtimes: %s", error)
+            return
+        log.info("read the runtimes again: %s", ", ".join(self._runtimes))
+        self._stale.set()
+
+    def _set_runtimes(self, configs: Mapping[str, RuntimeConfig]) -> None:
+        old, cache = dict(self._runtimes), self._settings.state_dir / "cache"
+        # In place, since the desk shares it.
+        self._runtimes.clear()
+        for name, config in configs.items():
+            unchanged = name in old and old[name].launcher.config == config
+            self._runtimes[name] = (
+                old[name]
+                if unchanged
+                else Runtime(name, config, self._settings.root, cache, self._id)
+            )
+
+    def _after_look(self) -> None:
+        if (status := self._desk.status()) != self._told:
+            self._told = status
+            self._desk.changed.set()
+
+    def _attempt_ended(self, offer: Offer, report: AttemptReport) -> None:
+        self._attempts[outcome_name(report.attempt.outcome)] += 1
+        installation = self._settings.installation
+        self._checks = standing.after_attempt(
+            self._checks, offer, report, time.time(), installation
+        )
+        standing.save(self._settings.state_dir, self.standing)
+
+    async def _keep_standing(self) -> None:
+        saved = None
+        try:
+            while True:
+                if (current := self.standing) != saved:
+                    standing.save(self._settings.state_dir, saved := current)
+                await asyncio.sleep(_STANDING_SECONDS)
+        finally:
+            standing.save(self._settings.state_dir, Standing(checks=self._checks))
+
+    async def serve(self, collector: Address, stopping: asyncio.Event) -> None:
+        # gRPC takes a third of the agent's memory, which a plain exporter can do without.
+        from apufleet_agent.link import Link
+
+        link = Link(collector, self._id, self._describe, self._desk, self._events)
+        self._is_connected = lambda: link.connected
+
+        async def connect() -> None:
+            for runtime in self._runtimes.values():
+                with contextlib.suppress(CannotStart):
+                    await runtime.launcher.remove_leftovers()
+            tasks.append(group.create_task(self._keep_fresh()))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._refreshed.wait(), _PATIENCE_SECONDS)
+            await link.run()
+
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(connect()), group.create_task(self._keep_standing())]
+            tasks.append(group.create_task(self._events.run(self._desk.changed.set)))
+            await stopping.wait()
+            await self._desk.close()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    while link.connected and self._desk.spool.journals:  # noqa: ASYNC110
+                        await asyncio.sleep(0.02)
+            for task in tasks:
+                task.cancel()
+
+    async def _keep_fresh(self) -> None:
+        # An upgrade should be known by the time that the host has settled after it.
+        pause = min(max(self._watch.limits.settle / 2, 1), _REFRESH_SECONDS)
+        while True:
+            # During a job, this would disturb its timings.
+            if self._desk.running:
+                await asyncio.sleep(1)
+                continue
+            self._stale.clear()
+            runtimes, sampler = list(self._runtimes.values()), self._watch.sampler
+            await asyncio.gather(*map(_refresh, runtimes))
+            self._gpus = (await asyncio.to_thread(sampler.sample)).gpus
+            hangs = {}
+            for runtime in runtimes:
+                components = runtime.description.fingerprint.components
+                if evidence := await asyncio.to_thread(known_to_hang, sampler, components):
+                    hangs[runtime.name] = evidence
+            self._desk.hangs = hangs
+            self._refreshed.set()
+            self._desk.changed.set()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stale.wait(), pause)
+
+    def _describe(self) -> host_pb2.Host:
+        return host_pb2.Host(
+            name=self._settings.name,
+            labels=self._settings.labels,
+            agent_version=__version__,
+            gpus=[
+                host_pb2.Gpu(pci=gpu.pci, gfx_target=gpu.gfx_target, name=gpu.name)
+                for gpu in self._gpus
+            ],
+            runtimes=[runtime.description for runtime in self._runtimes.values()],
+            metrics_address=str(self._metrics),
+            simulated=self._simulated,
+        )
+
+
+async def _refresh(runtime: Runtime) -> None:
+    # The last description stands until the next try.
+    with contextlib.suppress(Killed):
+        await runtime.refresh()
+
+
+def _agent_id(path: Path) -> str:
+    if known := read_text(path):
+        return known
+    try:
+        with path.open("w") as file:
+            file.write(fresh := secrets.token_hex(16))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise Unavailable(f"cannot write {path}: {error.strerror}") from None
+    return fresh

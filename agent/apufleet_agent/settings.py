@@ -1,0 +1,27 @@
+"""What `apufleet-agent serve` was told."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from apufleet.names import Address
+from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.idleness.thresholds import Thresholds
+from apufleet_agent.installation import Installation
+from apufleet_agent.services import Services
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str
+    labels: Mapping[str, str]
+    collector: Address | None
+    listen: Address
+    state_dir: Path
+    root: Path
+    runtimes: Mapping[str, RuntimeConfig]
+    installation: Installation
+    limits: Thresholds
+    services: Services
+    # Reads the config file again, or raises InvalidInput.
+    reread_runtimes: Callable[[], Mapping[str, RuntimeConfig]]

@@ -1,0 +1,64 @@
+from dataclasses import replace
+
+import pytest
+
+from apufleet.v1 import host_pb2
+from apufleet.v1.agent_pb2 import AttemptKey, Offer
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.result_pb2 import VERDICT_SKIP, CaseResult
+from apufleet_agent.idleness.observations import Observation
+from apufleet_agent.idleness.states import Judgement
+from apufleet_agent.idleness.thresholds import Thresholds
+from apufleet_agent.idleness.watch import Watch
+from apufleet_agent.jobs.courtesy import Courtesy
+from apufleet_agent.jobs.desk import Desk
+from apufleet_agent.jobs.spool import Spool
+from apufleet_agent.simulation import GIB
+from apufleet_agent.telemetry.sampler import Sampler
+from apufleet_checks.hazards import HAZARDS
+from apufleet_checks.patterns import matches
+from tests.support.trials import cases_of, plan_for
+
+IDLE = Judgement(state=host_pb2.HOST_STATE_IDLE, history=(Observation(0, None),))
+HAZARDOUS = CaseResult(id="numerics/convolutions/3d/fp16", device="gpu:0")
+
+
+def watching(tmp_path, **facts):
+    watch = Watch(Sampler(tmp_path), Thresholds())
+    watch.judgement = replace(IDLE, **facts)
+    return watch
+
+
+@pytest.mark.parametrize("facts", [{"residents": ("ollama",)}, {"desktop_in_use": True}])
+def test_a_hazardous_case_is_left_out_only_unattended_on_a_gpu_that_someone_uses(tmp_path, facts):
+    exposed = Courtesy(Offer(), watching(tmp_path, **facts))
+    assert exposed.withheld(HAZARDOUS, "")[0] == VERDICT_SKIP
+    assert not exposed.withheld(CaseResult(id=HAZARDOUS.id, device="cpu"), "")
+    assert not exposed.withheld(CaseResult(id="numerics/convolutions/2d/fp16", device="gpu:0"), "")
+    assert not Courtesy(Offer(now=True), watching(tmp_path, **facts)).withheld(HAZARDOUS, "")
+    assert not Courtesy(Offer(), watching(tmp_path)).withheld(HAZARDOUS, "")
+
+
+def test_every_hazard_names_cases_that_exist():
+    for pattern in (pattern for patterns in HAZARDS.values() for pattern in patterns):
+        check = pattern.partition("/")[0]
+        ids = cases_of(check, plan_for(check, device="gpu"))
+        assert any(matches(case_id, [pattern]) for case_id in ids), pattern
+
+
+def test_the_budget_is_capped_beside_a_model(tmp_path):
+    budget = {"gpu_budget": 50 * GIB, "host_budget": GIB}
+    assert Courtesy(Offer(), watching(tmp_path)).capped(budget) == budget
+    capped = Courtesy(Offer(), watching(tmp_path, residents=("ollama",))).capped(budget)
+    assert capped == {"gpu_budget": 4 * GIB, "host_budget": GIB}
+
+
+def test_a_stack_known_to_hang_gets_no_unattended_gpu_work_beside_a_users(tmp_path):
+    desk = Desk({}, watching(tmp_path), Spool(tmp_path / "spool", ""))
+    desk.hangs = {"default": "MES is 0x83"}
+    assert not desk.status().withheld_runtimes
+    desk.watch.judgement = replace(IDLE, residents=("ollama",))
+    spec = JobSpec(runtime="default", devices=["gpu"])
+    reply = desk.consider(Offer(key=AttemptKey(job_id="a", number=1), spec=spec))
+    assert (reply.accepted, "MES is 0x83" in reply.reason) == (False, True)
+    assert list(desk.status().withheld_runtimes) == ["default"]
