@@ -110,7 +110,7 @@ class Fleet:
         return self._start(Collector(self.directory / name, arguments))
 
     def agent(self, name, collector, *arguments, root=None, python=sys.executable, env=None):
-        """An agent on the CPU, connected unless `collector` is None. By default its host is idle."""
+        """An agent on the CPU of an idle host, connected unless `collector` is None."""
         if root is None:
             root = self.directory / "empty-root"
             (root / "proc").mkdir(parents=True, exist_ok=True)

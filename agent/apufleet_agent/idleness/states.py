@@ -1,7 +1,7 @@
 """The host's state, as a pure function of its recent observations."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from apufleet.v1 import host_pb2
@@ -64,7 +64,9 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     old_enough = [each for each in last.history if each.time <= now.time - limits.sustain]
     scene = Scene(
         limits=limits,
-        sustained=Span((old_enough[-1:] or last.history or [now])[0], now, limits.sustain),
+        sustained=Span(
+            _baseline(last.history[max(len(old_enough) - 1, 0) :], now), now, limits.sustain
+        ),
         latest=Span(earlier, now),
         calm=[each for each in last.history if each.time >= last.quiet_since],
         settled=last.settled,
@@ -89,7 +91,10 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
         desktop_in_use=now.time < drawn_at + _DESKTOP_SECONDS,
         history=(*[each for each in old_enough[-1:] if each.time <= now.time - span], *recent, now),
         settled=_settle(last.settled, scene),
-        quiet_since=now.time if intrusion or last.quiet_since == -math.inf else last.quiet_since,
+        # Work may have gone on until just before the first look that shows none.
+        quiet_since=now.time
+        if intrusion or last.intrusion or not last.history
+        else last.quiet_since,
         last_intrusion=intrusion or last.last_intrusion,
         readable_at=now.time,
         own_job_at=own_job_at,
@@ -99,6 +104,12 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     # One observation gives no rates.
     quiet = bool(last.history) and now.time - judgement.quiet_since >= limits.settle
     return _with_state(judgement, quiet)
+
+
+def _baseline(since: Sequence[Observation], now: Observation) -> Observation:
+    """The first of these, with each client that came later as it was first seen."""
+    clients = {pid: client for each in reversed(since) for pid, client in each.clients.items()}
+    return replace(since[0], clients=clients) if since else now
 
 
 def _with_state(judgement: Judgement, quiet: bool) -> Judgement:

@@ -66,7 +66,7 @@ def test_a_host_is_unknown_until_watched_and_busy_until_settled():
     assert host.run(100).startswith("unknown")
     assert host.run(30).startswith("idle")
     assert host.run(5, cores=16) == "busy: the CPU is in use"
-    assert host.run(119) == "busy: settling; a moment ago, the CPU is in use"
+    assert host.run(120) == "busy: settling; a moment ago, the CPU is in use"
     assert host.run(1).startswith("idle")
 
 
@@ -131,6 +131,13 @@ def test_a_desktop_counts_only_above_the_same_thresholds_at_rest_and_in_a_job(ow
     assert host.run(0.3, 0.1, use={3: {"gfx": 0.9}}) == "busy: firefox is using the GPU"
     host.run(1000)
     assert not host.judgement.desktop_in_use
+
+
+def test_a_game_that_has_only_just_started_shows_as_soon_as_any_other():
+    host = Host()
+    host.run(130)
+    game = {"clients": {5: Client("game")}, "use": {5: {"gfx": 1}}}
+    assert host.run(0.5, step=0.1, **game) == "busy: game is using the GPU"
 
 
 def test_our_own_job_and_the_load_that_it_leaves_are_not_someone_elses():
