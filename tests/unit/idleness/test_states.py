@@ -136,6 +136,7 @@ def test_a_desktop_counts_only_above_the_same_thresholds_at_rest_and_in_a_job(ow
 def test_a_game_that_has_only_just_started_shows_as_soon_as_any_other():
     host = Host()
     host.run(130)
+    host.run(2, step=0.1)
     game = {"clients": {5: Client("game")}, "use": {5: {"gfx": 1}}}
     assert host.run(0.5, step=0.1, **game) == "busy: game is using the GPU"
 
