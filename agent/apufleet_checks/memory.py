@@ -20,7 +20,8 @@ _SMALLEST = 4 * MIB
 _BUDGET_SHARE = 0.5
 _CANARY = 64 * MIB
 _FILLS = (0x00, 0xFF, 0x55, 0xAA)
-# Faulty stacks copy from a mapped file 300 to 1,000 times slower (ROCm/ROCm issue 6358).
+# Faulty stacks copy from a mapped file 300 to 1,000 times slower:
+# https://github.com/ROCm/legacy-rocm-build/issues/6358
 _SLOW_MAPPING = 10
 # Seconds. A delay shorter than this may be the scheduler's.
 _NOTICEABLE = 0.25

@@ -52,6 +52,8 @@ class Observation:
     gpus: Sequence[GpuLoad] = ()
     # All that the GPUs hold, which includes what hidden processes and our own worker do.
     gpu_memory: int = 0
+    # Whether permissions hide some processes.
+    hidden: bool = False
     # MemAvailable, as a share of RAM.
     available: float | None = None
     temperature: float | None = None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from apufleet_agent.idleness.observations import Client, GpuLoad, Observation, Service
-from apufleet_agent.idleness.ownership import Ownership, parse_process_stat
+from apufleet_agent.idleness.ownership import Ownership, parse_process_stat, shares_host_pids
 from apufleet_agent.telemetry.clients import Process
 from apufleet_agent.telemetry.cpu import CpuTimes, read_stat
 from apufleet_agent.telemetry.files import read_bytes
@@ -17,6 +17,7 @@ from apufleet_agent.telemetry.sources import Source, read_together
 
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _HOT_SPOTS = ("gfx", "cpu")
+_CONFINED = "the agent cannot tell its own GPU work from others' outside the host's pid namespace"
 _IO = re.compile(rb"(?m)^[rw]char: ([0-9]{1,20})$")
 
 
@@ -27,6 +28,7 @@ class Observer:
         self._ownership = Ownership()
         # Our CPU time is no part of a built tree's.
         self._is_real = os.path.exists(f"{self._proc}/self")
+        self._confined = _CONFINED if self._is_real and not shares_host_pids() else ""
         self._cpu: CpuTimes | None = None
         self._own_ticks = 0
         self._in_job = False
@@ -59,7 +61,10 @@ class Observer:
             services=services,
             own_job=own_job,
             own_gpu=own_gpu,
-            unreadable=_unreadable(sample, cpu),
+            hidden=bool(sample.clients and sample.clients.hidden),
+            unreadable=self._confined
+            if sample.gpus and self._confined
+            else _unreadable(sample, cpu),
         )
 
     def _read_processes(self) -> tuple[CpuTimes | None, int, dict[int, Client]]:
@@ -70,7 +75,8 @@ class Observer:
             # Whatever the host did while a worker of ours ended is put down to that worker.
             used = self._cpu.busy - before.busy if self._cpu and before else 0
         self._own_ticks += used if self._is_real else 0
-        foreign = (each for each in processes if each.pid not in self._ownership.pids)
+        ours = self._ownership.pids | self._ownership.departed
+        foreign = (each for each in processes if each.pid not in ours)
         return self._cpu, self._own_ticks, {each.pid: self._client(each) for each in foreign}
 
     def _client(self, process: Process) -> Client:

@@ -7,7 +7,7 @@ the root, since that is where our processes are.
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from apufleet_agent.jobs.workers import TOKEN
@@ -15,6 +15,8 @@ from apufleet_agent.telemetry.files import read_bytes
 
 # A new process may not yet have become what it is going to be.
 _YOUNG_SECONDS = 2
+# The kernel's PROC_PID_INIT_INO.
+_HOST_NAMESPACE = f"pid:[{0xEFFFFFFC}]"
 
 
 class ProcessStat(NamedTuple):
@@ -34,16 +36,25 @@ def parse_process_stat(data: bytes) -> ProcessStat | None:
     return ProcessStat(parent, sum(ticks[:2]), sum(ticks[2:]))
 
 
+def shares_host_pids() -> bool:
+    """KFD gives the host's pids, which mean nothing in another namespace."""
+    try:
+        return os.readlink("/proc/self/ns/pid") == _HOST_NAMESPACE
+    except OSError:
+        return True
+
+
 class Ownership:
     def __init__(self) -> None:
         self.pids = {os.getpid()}
+        self.departed: set[int] = set()
         self._own_cgroup = _cgroup(os.getpid())
         self._cgroups: set[bytes] = set()
         # By pid, when each of the others was first seen.
         self._others: dict[int, float] | None = None
         self._total = 0
 
-    def update(self, in_job: bool, clients: Iterable[int]) -> int | None:
+    def update(self, in_job: bool, clients: Collection[int]) -> int | None:
         """The ticks that we have used since the last call, or None if an exit has hidden some."""
         now = time.monotonic()
         if in_job:
@@ -54,7 +65,9 @@ class Ownership:
             self._others = None
             self._cgroups.clear()
         stats = {pid: stat for pid in self.pids if (stat := _stat(pid))}
-        self.pids = set(stats)
+        # KFD lists a process for a while after it has gone. With a stat, its pid is a new one's.
+        gone = (self.pids - stats.keys()) | {pid for pid in self.departed if not _stat(pid)}
+        self.pids, self.departed = set(stats), gone.intersection(clients)
         before, self._total = self._total, sum(sum(stat[1:]) for stat in stats.values())
         return self._total - before if self._total >= before else None
 

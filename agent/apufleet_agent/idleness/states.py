@@ -14,6 +14,11 @@ STATES = ("idle", "resident", "busy", "held", "unknown")
 
 # How far back memory's growth is measured, and the least time over which a settled rate is learnt.
 _HISTORY_SECONDS = 5
+# Over less than this, one frame of a compositor would look like full load.
+_SHORTEST_SPAN = 0.1
+_UNSEEN = "a process that cannot be seen"
+# More than the driver and a plain desktop hold.
+_UNSEEN_BYTES = 1 << 30
 # An overheated host must cool by this much.
 _COOLING = 10
 # A desktop that has drawn nothing for this long is not in use.
@@ -32,8 +37,8 @@ class Judgement:
     reason: str = "it has not been watched for long enough"
     # What shows that someone is at work at this very moment.
     intrusion: str = ""
-    # Whether some rate is too high, though perhaps not for long enough to count.
-    suspicious: bool = False
+    # When some rate was last too high, though perhaps not for long enough to count.
+    suspicious_at: float = -math.inf
     too_hot: bool = False
     # Who holds a model, and which of them could work on the GPU unseen beside a job of ours.
     residents: tuple[str, ...] = ()
@@ -67,7 +72,7 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
         sustained=Span(
             _baseline(last.history[max(len(old_enough) - 1, 0) :], now), now, limits.sustain
         ),
-        latest=Span(earlier, now),
+        latest=Span(earlier, now, _SHORTEST_SPAN),
         calm=[each for each in last.history if each.time >= last.quiet_since],
         settled=last.settled,
         ours=now.time <= own_job_at + limits.afterglow,
@@ -82,12 +87,14 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     recent = (each for each in last.history if each.time > now.time - span)
     watched = {service.process for service in now.services if service.requests is not None}
     rocm = {client.name for client in now.clients.values() if client.uses_kfd}
+    # While our own memory is part of the driver's total, the last answer stands.
+    unseen = _UNSEEN in last.unwatched if scene.ours_on_gpu else _has_unseen_client(now)
     judgement = Judgement(
         intrusion=intrusion,
-        suspicious=suspicious,
+        suspicious_at=now.time if suspicious or intrusion else last.suspicious_at,
         too_hot=too_hot,
         residents=_residents(now, limits) or (last.residents if scene.ours_on_gpu else ()),
-        unwatched=tuple(sorted(rocm - watched)),
+        unwatched=(*sorted(rocm - watched), *[_UNSEEN] * unseen),
         desktop_in_use=now.time < drawn_at + _DESKTOP_SECONDS,
         history=(*[each for each in old_enough[-1:] if each.time <= now.time - span], *recent, now),
         settled=_settle(last.settled, scene),
@@ -129,7 +136,7 @@ def _with_state(judgement: Judgement, quiet: bool) -> Judgement:
 def _blind(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     """One failed read is passing. After a longer gap, nothing seen before it can be relied on."""
     if now.time - last.readable_at <= 2 * limits.sustain:
-        return replace(last, suspicious=True)
+        return replace(last, suspicious_at=now.time)
     return Judgement(
         reason=now.unreadable,
         intrusion=now.unreadable,
@@ -145,8 +152,15 @@ def _residents(now: Observation, limits: Thresholds) -> tuple[str, ...]:
     names = {each.name for each in clients if each.computes or each.memory >= limits.model_size}
     unseen = now.gpu_memory - sum(each.memory for each in clients)
     if not names and not now.own_gpu and unseen >= limits.model_size:
-        return ("a process that cannot be seen",)
+        return (_UNSEEN,)
     return tuple(sorted(names))
+
+
+def _has_unseen_client(now: Observation) -> bool:
+    """Such as another user's Vulkan server, whose engine time we may not read."""
+    unattributed = now.gpu_memory - sum(each.memory for each in now.clients.values())
+    probed = any(service.requests is not None for service in now.services)
+    return now.hidden and unattributed >= _UNSEEN_BYTES and not probed
 
 
 def _is_drawing(span: Span) -> bool:

@@ -76,8 +76,7 @@ class Courtesy:
         """For the case that has just ended. A fresh look sees what began since the last one."""
         await self.watch.look()
         judgement = self.watch.judgement
-        intruded = bool(judgement.last_intrusion) and judgement.quiet_since >= self._case
-        if self.state == host_pb2.HOST_STATE_BUSY or intruded or judgement.suspicious:
+        if self.state == host_pb2.HOST_STATE_BUSY or judgement.suspicious_at >= self._case:
             return result_pb2.CONDITIONS_DISTURBED
         if judgement.unwatched or not judgement.history:
             return result_pb2.CONDITIONS_UNWATCHED

@@ -98,6 +98,7 @@ class Work:
         await self._run_step(spec, runtime, step, finished, {})
         if not reason and not leaks.used_gpu(self._attempt.journal.report.cases[recorded:]):
             reason = "no other case of this check ran on the GPU"
+            reason += " since the job resumed" if finished else ""
         if reason:
             case = leaks.skipped(reason)
         else:

@@ -85,7 +85,7 @@ def _problem(name: str, shape: Shape, dim: int, layout: Layout = "contiguous") -
         f"{name} over dim {dim}",
         {"x": Input(shape, op.values, layout)},
         lambda x: op.function(x, dim),
-        reference=(lambda x: plain(x, dim)) if (plain := op.reference) else None,
+        reference=lambda x: (op.reference or op.function)(x, dim),
         length=length,
         exact=op.exact,
         backward=op.backward,

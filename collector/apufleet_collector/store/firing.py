@@ -30,6 +30,7 @@ from apufleet_collector.store import triggers as causes
 from apufleet_collector.store.schema import (
     AnyRow,
     attempts,
+    case_results,
     fingerprints,
     hosts,
     jobs,
@@ -40,6 +41,8 @@ from apufleet_collector.store.schema import submissions as requests
 
 # A tick that is fired later than this was missed, and its deadline counts from the firing.
 _PUNCTUAL = timedelta(seconds=5)
+# A part-done job outlives ticks while it moves, since a host's gaps may be rarer than they are.
+_PATIENCE = timedelta(days=2)
 
 _RUNNING = exists().where(
     jobs.c.schedule_id == triggers.c.schedule_id,
@@ -112,10 +115,13 @@ def _tick(db: Connection, stored: AnyRow, now: datetime) -> None:
         {"last_tick": tick, "next_tick": timetable.next_tick(now)},
     )
     targets, waiting = _lock_all(db, stored, now)
+    since = min(stored.last_tick or now, now - _PATIENCE)
     lapsed = {
         host_id: job.id
         for host_id, job in waiting.items()
-        if job.lapses and not job.deadline and job_reading.untouched(job)
+        if job.lapses
+        and not job.deadline
+        and (job_reading.untouched(job) or _stalled(db, job, since))
     }
     settling.expire_jobs(db, list(lapsed.values()), "the next tick", now)
     free = [host for host in targets if host.id in lapsed or host.id not in waiting]
@@ -137,6 +143,16 @@ def _tick(db: Connection, stored: AnyRow, now: datetime) -> None:
     deadline = scheduled_jobs.deadline(Schedule.FromString(stored.body), start)
     present = [host for host in free if host.id not in owed]
     scheduled_jobs.make(db, stored, present, now, tick=tick, lapses=True, deadline=deadline)
+
+
+def _stalled(db: Connection, job: AnyRow, since: datetime) -> bool:
+    """Whether a part-done job is waiting, and has finished no case since then."""
+    progress = exists().where(
+        attempts.c.job_id == job.id,
+        attempts.c.ended_at > since,
+        case_results.c.attempt_id == attempts.c.id,
+    )
+    return job.state == "queued" and not db.scalar(select(progress))
 
 
 def _pay(db: Connection, stored: AnyRow, now: datetime) -> None:

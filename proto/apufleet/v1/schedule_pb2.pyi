@@ -108,7 +108,8 @@ class Schedule(_message.Message):
     @_builtins.property
     def deadline(self) -> _duration_pb2.Duration:
         """A job that has not finished this long after its tick expires. Unset means
-        at the next tick, and never for a job that a change caused.
+        at the next tick, unless it is part done and has finished a case within two
+        days or the last period; and never for a job that a change caused.
         """
 
     @_builtins.property

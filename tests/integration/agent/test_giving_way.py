@@ -8,9 +8,11 @@ import pytest
 
 from apufleet.v1 import host_pb2, job_pb2, result_pb2
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
+from apufleet_agent.idleness.observer import Observer
 from apufleet_agent.idleness.ownership import Ownership
 from apufleet_agent.jobs.workers import TOKEN
-from apufleet_agent.simulation import GIB
+from apufleet_agent.simulation import GIB, SimulatedHost
+from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.crowding import BROWSER, CASES, NEWCOMER, PARAMS, Crowded
 from tests.support.engine import Engine
 from tests.support.fleet import run
@@ -191,3 +193,21 @@ def test_a_workers_own_cpu_time_and_gpu_client_are_not_an_intruders(tmp_path, co
         process.communicate("\n")
     assert (worker in ownership.pids, 1 in ownership.pids) == (True, False)
     assert ticks >= 45
+
+
+def test_a_worker_that_kfd_still_lists_after_its_exit_is_no_intruder(tmp_path):
+    host = SimulatedHost(tmp_path)
+    observer = Observer(Sampler(tmp_path))
+    observer.observe(own_job=True)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as worker:
+        for pid in (worker.pid, NEWCOMER):
+            host.add_process(pid, "python", kfd=True)
+        assert list(observer.observe(own_job=True).clients) == [NEWCOMER]
+    for own_job in (True, True, False):
+        assert list(observer.observe(own_job=own_job).clients) == [NEWCOMER]
+
+
+def test_outside_the_hosts_pid_namespace_the_state_is_unknown(tmp_path, monkeypatch):
+    SimulatedHost(tmp_path).write("proc/self/comm", "agent")
+    monkeypatch.setattr("apufleet_agent.idleness.observer.shares_host_pids", lambda: False)
+    assert "pid namespace" in Observer(Sampler(tmp_path)).observe().unreadable

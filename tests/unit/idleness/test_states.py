@@ -127,7 +127,7 @@ def test_a_desktop_counts_only_above_the_same_thresholds_at_rest_and_in_a_job(ow
     assert host.judgement.desktop_in_use
     # A page loads.
     assert host.run(0.2, 0.1, cores=6, use={3: {"gfx": 0.9}}).startswith("idle")
-    assert host.judgement.suspicious
+    assert host.judgement.suspicious_at == host.now.time
     assert host.run(0.3, 0.1, use={3: {"gfx": 0.9}}) == "busy: firefox is using the GPU"
     host.run(1000)
     assert not host.judgement.desktop_in_use
@@ -189,6 +189,26 @@ def test_a_probe_watches_its_client_only_while_it_answers():
 
 def test_a_model_of_a_hidden_process_is_resident():
     assert Host().run(130, gpu_memory=30 * GIB).startswith("resident: a process that cannot be")
+
+
+def test_a_hidden_client_is_unwatched_during_our_job_too():
+    host = Host()
+    host.run(130, gpu_memory=2 * GIB)
+    assert not host.judgement.unwatched
+    host.run(1, hidden=True)
+    host.run(1, own_job=True, own_gpu=True, gpu_memory=9 * GIB)
+    assert host.judgement.unwatched == ("a process that cannot be seen",)
+
+
+def test_a_burst_is_remembered_and_one_frame_between_two_close_looks_is_none():
+    host = Host(DESKTOP)
+    host.run(130)
+    host.run(0.005, step=0.005, use={2: {"gfx": 0.4}})
+    assert host.judgement.suspicious_at < 0
+    host.run(0.2, step=0.1, use={3: {"gfx": 1}})
+    burst = host.now.time
+    assert host.run(1, step=0.1).startswith("idle")
+    assert host.judgement.suspicious_at == burst
 
 
 def test_one_failed_read_is_passing_and_many_are_unknown():
