@@ -138,6 +138,17 @@ def test_a_job_under_way_outlives_ticks_but_not_its_deadline(store, seat):
     assert [each.id for each in offer.finished] == ["probe/a"]
 
 
+def test_a_job_under_way_expires_once_it_has_stopped_moving(store, seat):
+    store.apply(hourly())
+    store.live(HOUR, seat)
+    store.run(seat, case("probe/a"), outcome="yielded")
+    store.live(47 * HOUR, seat)
+    store.run(seat, outcome="yielded")
+    assert states(store) == ["queued"]
+    store.live(2 * HOUR, seat)
+    assert (states(store)[0], states(store)[-1]) == ("expired", "queued")
+
+
 def test_windows_and_pauses_hold_jobs_but_not_those_that_an_operator_fires(store, seat):
     store.apply(hourly(windows=["Tue 02:30-03:00"], time_zone="Europe/Berlin"))
     store.live(HOUR, seat)
