@@ -22,6 +22,8 @@ from tests.support.waiting import wait_for
 
 ROUNDS, SCRAPES = 7, 100
 INTERVAL, INTERVALS = 15, 5
+# Undoes the short settling time of the tests' agents, which makes them look twenty times as often.
+AS_SHIPPED = {"APUFLEET_SETTLE": ""}
 
 
 class Target:
@@ -95,7 +97,7 @@ def crowd(count):
 
 
 def compare(fleet, report, host, collector):
-    agent = fleet.agent("scraped", collector, root=host.root)
+    agent = fleet.agent("scraped", collector, root=host.root, env=AS_SHIPPED)
     ours = Target(agent.process.pid, agent.http)
     only_gpu = ("--collector.disable-defaults", "--collector.drm", "--collector.hwmon")
     with node_exporter(host.root, *only_gpu) as narrow, node_exporter(host.root) as default:
@@ -123,7 +125,7 @@ def compare(fleet, report, host, collector):
 
 def at_rest(fleet, report, host, collector, processes, **targets):
     with crowd(processes):
-        agent = fleet.agent(f"among-{processes}", collector, root=host.root)
+        agent = fleet.agent(f"among-{processes}", collector, root=host.root, env=AS_SHIPPED)
         target = Target(agent.process.pid, agent.http)
         # The first walk of every process's descriptors is spread over several scrapes.
         for _ in range(processes // 300):
