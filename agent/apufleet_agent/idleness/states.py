@@ -56,6 +56,11 @@ class Judgement:
     drawn_at: float = -math.inf
 
     @property
+    def is_shared(self) -> bool:
+        """Whether a GPU reset would cost someone a model or a desktop."""
+        return bool(self.residents) or self.desktop_in_use
+
+    @property
     def is_free(self) -> bool:
         return self.state in (host_pb2.HOST_STATE_IDLE, host_pb2.HOST_STATE_RESIDENT)
 

@@ -58,7 +58,7 @@ class Courtesy:
                 )
         judgement = self.watch.judgement
         at_stake = "a model is resident" if judgement.residents else "a desktop is in use"
-        exposed = self.unattended and (judgement.residents or judgement.desktop_in_use)
+        exposed = self.unattended and judgement.is_shared
         if exposed and case.device != "cpu" and (hazard := hazard_of(case.id)):
             return VERDICT_SKIP, f"not run unattended while {at_stake}, since {hazard}; use --now"
         return None

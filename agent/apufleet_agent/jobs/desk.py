@@ -80,7 +80,6 @@ class Desk:
         else:
             reason = self._problem
         state, state_reason = self.watch.state(with_cordon=False)
-        exposed = judgement.residents or judgement.desktop_in_use
         return AgentStatus(
             ready=not reason,
             reason=reason,
@@ -89,7 +88,7 @@ class Desk:
             wait_reason=self.watch.wait_reason(),
             withheld_runtimes={
                 name: f"its stack is known to hang, and someone uses the GPU: {evidence}"
-                for name, evidence in (self.hangs.items() if exposed else ())
+                for name, evidence in (self.hangs.items() if judgement.is_shared else ())
             },
         )
 
