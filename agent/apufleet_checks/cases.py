@@ -28,6 +28,15 @@ class Failure(Exception):
     """The stack gave a wrong answer."""
 
 
+class WrongResult(Failure):
+    """A result differs from its reference. `error` is relative, in the root mean square."""
+
+    def __init__(self, message: str, result: str, error: float) -> None:
+        super().__init__(message)
+        self.result = result
+        self.error = error
+
+
 class Skip(Exception):
     """This case is not supported here, or does not fit."""
 
@@ -55,6 +64,8 @@ class Plan:
     # What the agent saw of the host just before the worker started.
     host: Mapping[str, Any] = field(default_factory=dict)
     variables: Mapping[str, str] = field(default_factory=dict)
+    # Whether a known fault fails its case, where it would otherwise warn.
+    strict: bool = False
 
     def sized(self, gpu: T, cpu: T) -> T:
         """The CPU runs the same cases as a GPU, with all but the telling dimension shrunk."""
@@ -72,6 +83,8 @@ class Case:
     on_device: bool = True
     # Whether the seed picks its shapes. If so, a draw that has failed is run again in later jobs.
     drawn: bool = False
+    # Whether a GPU's libraries compile kernels for it, the first time that it runs on a stack.
+    compiles: bool = False
 
 
 def derive_seed(seed: int, name: str) -> int:
@@ -86,6 +99,7 @@ class Trial:
         self, plan: Plan, case_id: str, device: Device | None, beat: Callable[[], None]
     ) -> None:
         self.plan = plan
+        self.case_id = case_id
         self.seed = derive_seed(plan.seed, case_id)
         # Call this between long operations, or the case will be taken to hang.
         self.beat = beat

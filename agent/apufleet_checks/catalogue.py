@@ -96,7 +96,19 @@ CHECKS = (
         "correctness",
         "apufleet_checks.numerics",
         "Compares the operations of inference and training, and their gradients, with float64.",
-        (DTYPES,),
+        (
+            DTYPES,
+            Parameter(
+                "huge",
+                "size",
+                "The largest tensor in the family huge, if the budget allows. Its cases need a "
+                "little over 2 GiB, and up to 8 GiB to pass 2^31 elements.",
+                gpu_default="9GiB",
+                cpu_default="1GiB",
+                minimum=1,
+                maximum=256 << 30,
+            ),
+        ),
     ),
     Check(
         "attention",
@@ -163,6 +175,13 @@ CHECKS = (
             ),
             DTYPES,
         ),
+    ),
+    Check(
+        "compile",
+        "correctness",
+        "apufleet_checks.compiled",
+        "Compares small models under torch.compile, and replayed from a GPU graph, with float64.",
+        (replace(DTYPES, cpu_default="fp32"),),
     ),
     Check(
         "matmul",
@@ -288,7 +307,12 @@ def _names(kind: str = "") -> tuple[str, ...]:
 
 
 SUITES = (
-    Suite("quick", "The probe and a few cases of each family.", _names(), brief=True),
+    Suite(
+        "quick",
+        "The probe and a few cases of most families.",
+        tuple(name for name in _names() if name != "compile"),
+        brief=True,
+    ),
     Suite(
         "correctness",
         "Whether the answers are right.",

@@ -3,9 +3,10 @@
 ROCm builds of torch use the same `torch.cuda` API as CUDA builds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -185,6 +186,21 @@ def blas_library(device: Device, name: str) -> Iterator[str]:
         yield in_use
     finally:
         prefer(before)
+
+
+@contextmanager
+def without_miopen() -> Iterator[None]:
+    """Use torch's own kernels. On a CUDA build, the same switch turns cuDNN off."""
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
+
+
+def graphed(function: Callable[..., torch.Tensor], *samples: torch.Tensor) -> Callable[..., Any]:
+    """The function and its gradient, captured on a GPU with these arguments, to be replayed."""
+    return torch.cuda.make_graphed_callables(function, samples)
 
 
 @contextmanager

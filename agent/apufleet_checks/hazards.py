@@ -11,6 +11,13 @@ HAZARDS = {
     "long attention has stalled the GPU's queue": ("attention/*/*long*",),
     "large, mapped and rapid uploads have hung the GPU": ("memory/*",),
     "sustained full load has powered hosts off": ("soak/*",),
+    "kernels have written out of bounds past 2 GiB": ("numerics/huge/*",),
+    "the capture of a graph has hung the GPU": ("compile/graph/*",),
+    "a large batch can queue enough work to trip the GPU's watchdog": (
+        # From 2,000 on.
+        "train/cnn/*/[2-9][0-9][0-9][0-9]",
+        "train/cnn/*/[1-9][0-9][0-9][0-9][0-9]*",
+    ),
 }
 
 

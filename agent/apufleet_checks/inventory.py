@@ -1,9 +1,12 @@
 """A runtime's part of the fingerprint, read from files. This never imports torch."""
 
+import contextlib
+import functools
 import importlib.util
 import os
 import platform
 import re
+import subprocess
 import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -14,6 +17,8 @@ from apufleet_checks import variables
 _PACKAGES = re.compile(
     r"rocm(-.*)?|amd-torch-.*|(pytorch-)?triton(-rocm)?|(py)?aotriton|nvidia-(cublas|cudnn)(-.*)?"
 )
+_AOTRITON = "libaotriton_v2.so"
+_LDD_SECONDS = 20
 
 
 def components() -> dict[str, str]:
@@ -34,11 +39,20 @@ def components() -> dict[str, str]:
     return found
 
 
+def build() -> list[object]:
+    """All that compiled kernels depend on: the versions, and the libraries that torch links to."""
+    versions = sorted(item for item in components().items() if not item[0].startswith("env."))
+    directory = torch_directory()
+    libraries = _linked_libraries(directory) if directory else []
+    return [*versions, *((path.name, path.stat().st_size) for path in libraries)]
+
+
 def watched_paths() -> list[str]:
     """Paths whose modification times change when the components do."""
     paths = [*sys.path, sys.executable, str(_system_rocm() / "version")]
     if directory := torch_directory():
         paths.append(str(directory / "version.py"))
+        paths += [str(path) for path in _linked_libraries(directory) if _AOTRITON in path.name]
     return paths
 
 
@@ -51,10 +65,27 @@ def torch_directory() -> Path | None:
 
 
 def aotriton_version(torch_directory: Path) -> str:
-    """From the library's file name, since it does not follow from torch's version."""
-    prefix = "libaotriton_v2.so."
-    names = [path.name for path in (torch_directory / "lib").glob(f"{prefix}*")]
-    return max(names, key=len, default="").removeprefix(prefix)
+    """From the library's file name, since it does not follow from torch's version.
+
+    A wheel has its own copy, and a distribution's torch links to the system's. The answer is
+    "unknown" for a file whose name has no version, and empty where there is none.
+    """
+    own = list((torch_directory / "lib").glob(f"{_AOTRITON}*"))
+    paths = own or _linked_libraries(torch_directory)
+    names = [path.name for path in paths if path.name.startswith(_AOTRITON)]
+    return max(names, key=len)[len(_AOTRITON) + 1 :] or "unknown" if names else ""
+
+
+@functools.cache
+def _linked_libraries(torch_directory: Path) -> list[Path]:
+    """The files that a ROCm torch would load, as the dynamic linker finds them. It runs none."""
+    if not (library := torch_directory / "lib/libtorch_hip.so").exists():
+        return []
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        listed = subprocess.run(["ldd", library], capture_output=True, timeout=_LDD_SECONDS).stdout
+        names = re.findall(r"=> (/.*) \(0x", os.fsdecode(listed))
+        return sorted(Path(name).resolve() for name in names)
+    return []
 
 
 def _torch_build(directory: Path) -> dict[str, str]:

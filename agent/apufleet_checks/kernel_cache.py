@@ -1,11 +1,17 @@
 """A runtime's compiled kernels, kept between jobs within a size limit.
 
+Each build of torch and ROCm has a folder of its own: a kernel that another version compiled can
+fault the GPU, and MIOpen does not keep versions apart in a folder that it is given.
+
 The worker does the pruning because in a container it may be the only one allowed to.
 """
 
 import contextlib
+import hashlib
 import os
 from pathlib import Path
+
+from apufleet_checks import inventory
 
 _PLACES = {
     "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
@@ -18,14 +24,36 @@ _PLACES = {
 }
 
 
-def use(directory: Path, limit: int) -> None:
-    """Point each library that the user has not pointed elsewhere into the directory."""
-    prune(directory, limit)
+class CompiledCases:
+    """The ids of the cases that have run with this cache, and so have no kernel left to compile."""
+
+    def __init__(self, directory: Path | None) -> None:
+        self._file = directory and directory / "cases.txt"
+        self._ids: set[str] = set()
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._ids = set(self._file.read_text("utf-8", "replace").splitlines())
+
+    def __contains__(self, case_id: str) -> bool:
+        return case_id in self._ids
+
+    def add(self, case_id: str) -> None:
+        if self._file and case_id not in self._ids:
+            with contextlib.suppress(OSError), self._file.open("a", encoding="utf-8") as file:
+                print(case_id, file=file)
+        self._ids.add(case_id)
+
+
+def use(root: Path, limit: int) -> Path:
+    """Point each library that the user has not pointed elsewhere into this build's folder."""
+    prune(root, limit)
+    directory = root / hashlib.sha256(ascii(inventory.build()).encode()).hexdigest()[:16]
     for variable, name in _PLACES.items():
         # With no writable cache, the libraries keep their own defaults.
         with contextlib.suppress(OSError):
             (directory / name).mkdir(parents=True, exist_ok=True)
             os.environ.setdefault(variable, str(directory / name))
+    return directory
 
 
 def prune(directory: Path, limit: int) -> None:

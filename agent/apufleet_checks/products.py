@@ -9,6 +9,7 @@ import math
 import torch
 
 from apufleet_checks.cases import Failure, Trial
+from apufleet_checks.judging.blame import not_under_test
 
 _SAMPLED_ROWS = 16
 _PROJECTIONS = 2
@@ -28,6 +29,7 @@ def relative_tolerance(dtype: torch.dtype, length: int) -> float:
     return 2 * torch.finfo(dtype).eps + fp32 * length
 
 
+@not_under_test("the float64 reference")
 def verify_product(trial: Trial, a: torch.Tensor, b: torch.Tensor, product: torch.Tensor) -> None:
     """Fail unless `product` is a @ b. All three are on the CPU, and a and b have a mean of zero."""
     rows, columns = product.shape

@@ -14,6 +14,8 @@ from apufleet_checks.judging.problems import Problem
 from apufleet_checks.repeats import repeat
 
 _BURST_CALLS = 300
+# Each is two sums, so a fault that strikes once in 500 escapes once in 20,000 runs.
+_SUM_CALLS = 2500
 _FEWEST_CALLS = 10
 # Of --timeout. The rest is for compiling kernels and for the float64 references.
 _USABLE = 0.75
@@ -43,10 +45,18 @@ def burst_cases(plan: Plan) -> Iterator[Case]:
         for dtype in plan.params["dtypes"]:
             brief = (name, dtype) == ("gemm", plan.params["dtypes"][0])
             yield Case(f"burst/{name}/{dtype}", partial(_burst, problem, dtype), brief)
+    for name, problem in _reductions(plan).items():
+        for dtype in plan.params["dtypes"]:
+            calls = (
+                _SUM_CALLS
+                if (name, dtype) == ("sum", "fp32")
+                else plan.sized(_SUM_CALLS, _BURST_CALLS)
+            )
+            yield Case(f"burst/{name}/{dtype}", partial(_burst, problem, dtype, calls=calls))
 
 
-def _burst(problem: Problem, dtype: str, trial: Trial) -> None:
-    repeat(trial, problem, dtype, _BURST_CALLS)
+def _burst(problem: Problem, dtype: str, trial: Trial, calls: int = _BURST_CALLS) -> None:
+    repeat(trial, problem, dtype, calls)
 
 
 def _soak(problem: Problem, dtype: str, timed: set[str], trial: Trial) -> None:
@@ -71,7 +81,27 @@ def _workloads(plan: Plan) -> dict[str, Problem]:
         "attention": _attention(*plan.sized((32, 512, 128), (2, 48, 32))),
         "convolution": _convolution(*plan.sized((128, 64), (8, 12))),
         "copy": _copy(*plan.sized((4096, 2048), (256, 128))),
+        **_reductions(plan),
     }
+
+
+def _reductions(plan: Plan) -> dict[str, Problem]:
+    """Long enough that a GPU joins the sums of many blocks, which is where races have been."""
+    return {
+        "sum": _sums(plan.sized((1024, 1027), (65, 1027)), None),
+        "column-sums": _sums(plan.sized((32_771, 32), (515, 8)), 0),
+    }
+
+
+def _sums(shape: tuple[int, int], dim: int | None) -> Problem:
+    """Of two tensors in turn, or a partial sum left over from the last call would be right."""
+    return Problem(
+        "sum" if dim is None else f"sum over dim {dim}",
+        dict.fromkeys("xy", Input(shape)),
+        lambda x, y: torch.stack([x.sum(dim), y.sum(dim)]),
+        length=math.prod(shape) if dim is None else shape[dim],
+        backward=False,
+    )
 
 
 def _gemm(tokens: int, width: int, outputs: int) -> Problem:

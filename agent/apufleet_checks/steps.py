@@ -15,6 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from apufleet_checks.cases import Case, Failure, Plan, Skip, Trial, Untestable
 from apufleet_checks.channel import Channel
+from apufleet_checks.judging import blame
+from apufleet_checks.kernel_cache import CompiledCases
 from apufleet_checks.patterns import matches
 
 if TYPE_CHECKING:
@@ -29,8 +31,8 @@ class _CheckEnded(Exception):
     """The rest of the check cannot run in this process."""
 
 
-def run(step: dict[str, Any], channel: Channel) -> None:
-    running = _Step(step, channel)
+def run(step: dict[str, Any], channel: Channel, compiled: CompiledCases | None = None) -> None:
+    running = _Step(step, channel, compiled or CompiledCases(None))
     try:
         running.run()
     except _CheckEnded:
@@ -39,8 +41,9 @@ def run(step: dict[str, Any], channel: Channel) -> None:
 
 
 class _Step:
-    def __init__(self, step: dict[str, Any], channel: Channel) -> None:
+    def __init__(self, step: dict[str, Any], channel: Channel, compiled: CompiledCases) -> None:
         self._step = step
+        self._compiled = compiled
         self._channel = channel
         self._plan = Plan(
             params=step["params"],
@@ -52,6 +55,7 @@ class _Step:
             gpu_uses_host_memory=step["gpu_uses_host_memory"],
             host=step["host"],
             variables=step["variables"],
+            strict=step.get("strict", False),
         )
         self._finished = {(case_id, device) for case_id, device in step["finished"]}
         self._done = self._total = 0
@@ -98,8 +102,10 @@ class _Step:
             if not all(isinstance(case, Case) for case in listed):
                 raise TypeError("cases(plan) must give apufleet_checks.cases.Case objects")
         except Exception as error:
-            if "source" not in self._step or isinstance(error, Failure | Skip | Untestable):
+            if isinstance(error, Failure | Skip | Untestable):
                 raise
+            if "source" not in self._step:
+                raise Untestable(f"the check cannot list its cases: {error!r}") from error
             # A slip in a site's file, or a package that it lacks, says nothing of the stack.
             trace = "".join(traceback.format_exception(error, limit=-1)[1:]).strip()
             raise Untestable(f"the site's check cannot list its cases: {trace}") from None
@@ -116,11 +122,12 @@ class _Step:
             and matches(self._id(case.name), self._step["patterns"])
         ]
 
-    def _announce(self, event: str, name: str, device: str, drawn: bool = False) -> bool:
+    def _announce(
+        self, event: str, name: str, device: str, drawn: bool = False, compiling: bool = False
+    ) -> bool:
         """Return whether the agent lets it run."""
-        self._channel.send(
-            event, id=self._id(name), device=device, done=self._done, total=self._total, drawn=drawn
-        )
+        place = {"id": self._id(name), "device": device, "done": self._done, "total": self._total}
+        self._channel.send(event, **place, drawn=drawn, compiling=compiling)
         return bool(self._channel.receive()["command"] == "go")
 
     @contextmanager
@@ -139,7 +146,8 @@ class _Step:
         if (self._id(case.name), where) in self._finished:
             self._done += 1
             return
-        if not self._announce("case", case.name, where, case.drawn):
+        compiling = case.compiles and (case.drawn or self._id(case.name) not in self._compiled)
+        if not self._announce("case", case.name, where, case.drawn, compiling):
             self._done += 1
             return
         started = time.perf_counter()
@@ -158,6 +166,8 @@ class _Step:
             if verdict in ("FAIL", "ERROR"):
                 trial.details |= {"kept_seed": str(seed)} if seed != self._plan.seed else {}
                 break
+        if compiling and verdict in ("PASS", "WARN"):
+            self._compiled.add(self._id(case.name))
         raised = "traceback" in trial.details
         self.tainted |= raised
         broken = raised and device is not None and not device.still_works()
@@ -198,7 +208,8 @@ def _verdict_of(case: Case, trial: Trial, device: Device | None) -> tuple[str, s
 
     try:
         devices.seed_all(trial.seed, device)
-        case.run(trial)
+        with blame.skipping_unimplemented():
+            case.run(trial)
         if device:
             # An asynchronous error must surface in the case that caused it.
             device.synchronize()
@@ -211,18 +222,21 @@ def _verdict_of(case: Case, trial: Trial, device: Device | None) -> tuple[str, s
 
 def _judge(error: Exception, is_large: bool = False) -> tuple[str, str, dict[str, str]]:
     """The verdict, message and details for whatever ended a case early."""
-    for kind, verdict in ((Failure, "FAIL"), (Skip, "SKIP"), (Untestable, "ERROR")):
-        if isinstance(error, kind):
-            return verdict, str(error), {}
-    summary = f"{type(error).__name__}: {str(error).strip()}"
-    # By name, since this must work when torch itself is what failed to import.
-    out_of_memory = type(error).__name__ in ("OutOfMemoryError", "MemoryError") or (
-        "DefaultCPUAllocator: can't allocate" in summary
-    )
-    if out_of_memory:
+    if isinstance(error, Failure | Skip):
+        return "FAIL" if isinstance(error, Failure) else "SKIP", str(error), {}
+    trace = {"traceback": "".join(traceback.format_exception(error))[-_MAX_TEXT:]}
+    if isinstance(error, Untestable):
+        return "ERROR", str(error), trace if error.__cause__ else {}
+    if blame.is_out_of_memory(error):
         # A device with no room for a small case has not been tested.
-        return "SKIP" if is_large else "ERROR", f"out of memory: {summary}", {}
-    return "FAIL", summary, {"traceback": "".join(traceback.format_exception(error))[-_MAX_TEXT:]}
+        return "SKIP" if is_large else "ERROR", f"out of memory: {blame.summary(error)}", {}
+    if blame.is_ours(error):
+        return (
+            "ERROR",
+            f"not tested, since apufleet's own code raised {blame.summary(error)}",
+            trace,
+        )
+    return "FAIL", blame.summary(error), trace
 
 
 def _storable(text: object) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from apufleet_checks.cases import MIB, Case, Failure, Plan, Trial
+from apufleet_checks.judging.blame import not_under_test
 from apufleet_checks.timing import time_once
 
 _TRIPS = 3
@@ -26,6 +27,7 @@ def cases(plan: Plan) -> Iterator[Case]:
     yield Case("subclass", _subclass, brief=True)
 
 
+@not_under_test("drawing the inputs")
 def random_bytes(trial: Trial, size: int) -> torch.Tensor:
     words = torch.empty((size + 7) // 8, dtype=torch.int64)
     for block in words.split(_BLOCK // 8):
@@ -34,6 +36,7 @@ def random_bytes(trial: Trial, size: int) -> torch.Tensor:
     return words.view(torch.uint8)[:size]
 
 
+@not_under_test("the comparison")
 def require_same_bits(got: torch.Tensor, expected: torch.Tensor, what: str) -> None:
     if (got.dtype, got.shape) != (expected.dtype, expected.shape):
         raise Failure(

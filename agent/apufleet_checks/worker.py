@@ -26,7 +26,7 @@ import resource
 from pathlib import Path
 from typing import Any
 
-from apufleet_checks import kernel_cache, lifeline, priority, steps, variables
+from apufleet_checks import inventory, kernel_cache, lifeline, priority, steps, variables
 from apufleet_checks.channel import Channel
 
 
@@ -45,17 +45,15 @@ def main(greeting: dict[str, Any]) -> None:
         os.environ.pop(name, None)
     received = variables.that_matter(os.environ)
     channel.send("started", variables=received)
-    if greeting["cache"]:
-        kernel_cache.use(Path(greeting["cache"]), greeting["cache_limit"])
+    cache = greeting["cache"] and kernel_cache.use(Path(greeting["cache"]), greeting["cache_limit"])
+    compiled = kernel_cache.CompiledCases(cache or None)
     while (command := channel.receive())["command"] != "exit":
         if command["command"] == "inventory":
-            from apufleet_checks import inventory
-
             channel.send(
                 "inventory", components=inventory.components(), watch=inventory.watched_paths()
             )
         elif command["command"] == "survey":
-            from apufleet_checks import access, inventory
+            from apufleet_checks import access
 
             reach = access.gpu_access(command["root"], command["render_nodes"])
             channel.send("survey", components=inventory.components(), access=reach)
@@ -63,4 +61,4 @@ def main(greeting: dict[str, Any]) -> None:
             if "source" in command:
                 # A site's check. The bootstrap imports whatever is in here.
                 greeting["modules"][command["module"]] = command["source"]
-            steps.run({**command, "variables": received}, channel)
+            steps.run({**command, "variables": received}, channel, compiled)

@@ -44,7 +44,14 @@ _OPTIONS = (
     click.option(
         "--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", help="By default, a random one."
     ),
-    click.option("--timeout", type=DURATION, help="The time allowed for each check: 10m."),
+    click.option(
+        "--timeout",
+        type=DURATION,
+        help="The time allowed for each check; by default, as long as it makes progress.",
+    ),
+    click.option(
+        "--strict", is_flag=True, help="Fail on a known upstream fault, and not just warn."
+    ),
 )
 
 
@@ -62,6 +69,7 @@ def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
             env=as_mapping(options.pop("env"), "--env"),
             variants=options.pop("variant"),
             seed=options.pop("seed"),
+            strict=options.pop("strict"),
         )
         if (timeout := options.pop("timeout")) is not None:
             spec.timeout.FromNanoseconds(round(timeout * 1e9))

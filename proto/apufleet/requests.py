@@ -27,6 +27,7 @@ class SpecFields(TypedDict, total=False):
     variants: Iterable[Mapping[str, object]]
     seed: int | None
     timeout: Time | None
+    strict: bool
 
 
 def build_spec(checks: Names | JobSpec, fields: SpecFields) -> JobSpec:
@@ -48,6 +49,7 @@ def build_spec(checks: Names | JobSpec, fields: SpecFields) -> JobSpec:
         env=_as_text(fields.get("env", {})),
         variants=[Variant(env=_as_text(env)) for env in fields.get("variants", ())],
         seed=seed,
+        strict=fields.get("strict", False),
     )
     if (timeout := fields.get("timeout")) is not None:
         set_duration(spec.timeout, timeout)

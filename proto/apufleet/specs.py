@@ -54,6 +54,9 @@ def resolve(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) ->
         resolved.seed = secrets.randbits(31)
     if not spec.HasField("timeout"):
         resolved.timeout.FromSeconds(DEFAULT_TIMEOUT)
+        resolved.open_ended = True
+    # Someone may have taken a finished job's spec and given it a timeout.
+    resolved.open_ended &= timeout_seconds(resolved) == DEFAULT_TIMEOUT
     if not MIN_TIMEOUT <= timeout_seconds(resolved) <= MAX_TIMEOUT:
         raise InvalidInput(
             f"the timeout must be from {format_duration(MIN_TIMEOUT)} "

@@ -22,6 +22,8 @@ FINAL_STATES = frozenset(
 WORST_FIRST = (VERDICT_FAIL, VERDICT_ERROR, VERDICT_WARN, VERDICT_PASS, VERDICT_SKIP)
 # How the warning of a quarantined case starts. Stored results and older agents say it too.
 QUARANTINED = "not run: it is quarantined on this stack"
+# The detail that names the known upstream fault which a case has met.
+KNOWN_FAULT = "known_fault"
 # A job's reason is shown in tables; the whole message stays with the case.
 _REASON_LENGTH = 300
 
@@ -44,7 +46,10 @@ def judge(cases: Sequence[CaseResult]) -> tuple[Verdict.ValueType, str]:
     verdict = worst(case.verdict for case in cases)
     if verdict == VERDICT_PASS:
         return verdict, ""
-    first, *others = [case for case in cases if case.verdict == verdict] or cases
+    alike = [case for case in cases if case.verdict == verdict] or cases
+    # Among warnings a known fault leads, since it means wrong answers. Among failures it is last.
+    leads = verdict == VERDICT_WARN
+    first, *others = sorted(alike, key=lambda case: (KNOWN_FAULT in case.details) != leads)
     headline = first.message.partition("\n")[0][:_REASON_LENGTH]
     reason = f"{first.id}: {headline}" + (f" (and {len(others)} more)" if others else "")
     if all(map(_was_left_out, cases)):

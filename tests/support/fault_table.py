@@ -105,6 +105,15 @@ def is_large(x, *_):
     return x.numel() > 1 << 20
 
 
+def without_bias_past_a_grid(real, x, w_ih, w_hh, b_ih, b_hh, *rest):
+    kept = x.shape[0] * x.shape[1] <= 65536
+    return real(x, w_ih, w_hh, b_ih * kept, b_hh * kept, *rest)
+
+
+def has_gaps(x):
+    return x.untyped_storage().nbytes() > x.nbytes + x.element_size()
+
+
 # fmt: off
 FAULTS = {
     "one element of an fp32 product off by 1 %": ("matmul/plain-ragged/fp32", lambda: damage("mm", typical_element_off_by_one_percent, lambda a, b: a.shape[1] == 1000)),
@@ -166,6 +175,21 @@ FAULTS = {
     "a count that wraps at 256": ("reductions/count/fp32", lambda: damage("sum", lambda out: out.remainder_(256))),
     "LayerNorm's epsilon is fixed": ("norms/other-arguments/bf16", lambda: with_arguments("native_layer_norm", lambda *args: (*args[:4], 1e-5))),
     "average pooling's gradient": ("pooling/average/fp32", lambda: damage("avg_pool2d_backward", zero(..., 0))),
+    "one channel under a wide filter with a long stride": ("convolutions/2d-overlapping-patches/fp16", lambda: damage("convolution", last_element, lambda x, w, _, stride, *__: (x.shape[1], w.shape[-1], stride[0]) == (1, 16, 10))),
+    "a dilated convolution of over a thousand images": ("convolutions/*drawn", lambda: damage("convolution", zero(-1), lambda x, *args: len(x) >= 1000 and args[4][-1] > 1)),
+    "a grouped 3-D convolution's weight gradient": ("convolutions/3d-drawn", lambda: damage("convolution_backward", scale(0.5), lambda grad, *args: grad.dim() == 5 and args[8] > 1, result=1)),
+    "resizing a view with gaps": ("pooling/drawn", lambda: damage("upsample_bicubic2d", last_element, lambda x, *_: has_gaps(x))),
+    "a maximum over a view with gaps": ("pooling/drawn", lambda: damage("max_pool2d_with_indices max_pool3d_with_indices", last_element, lambda x, *_: has_gaps(x), result=0)),
+    "a misaligned product with a bias": ("matmul/bias-drawn", lambda: damage("addmm", zero(0), lambda _, a, b: a.storage_offset() and a.is_contiguous())),
+    "a norm over a long middle dimension": ("reductions/drawn", lambda: damage("linalg_vector_norm", scale(1.5), lambda x, *_: x.shape[1] >= 8200)),
+    "BatchNorm's gradient over many 1x1 images": ("norms/batch-*-drawn", lambda: damage("native_batch_norm_backward", scale(0.5), lambda grad, *_: len(grad) >= 130 and grad.shape[-1] == 1, result=0)),
+    "an LSTM loses its bias past 65,536 rows": ("recurrent/lstm-tall/fp32", lambda: Kernel("mkldnn_rnn_layer", without_bias_past_a_grid)),
+    "a GRU's gates off by 1 %": ("recurrent/gru/fp32", lambda: damage("sigmoid_", scale(1.01))),
+    "an int8 product summed in 16 bits": ("quantized/int8", lambda: damage("_int_mm", lambda out: out.copy_(out.short()))),
+    "an fp8 product ignores a scale": ("quantized/fp8/bf16", lambda: with_arguments("_scaled_mm", lambda a, b, one, other, *rest: (a, b, one, one, *rest))),
+    "an FFT of prime length": ("fft/other-lengths/fp32", lambda: damage("_fft_c2c", scale(1.001), lambda x, *_: x.shape[-1] == 1009 and x.dtype == torch.complex64)),
+    "a plain sum wrong once in 500 calls": ("burst/sum/fp32", lambda: damage("sum", scale(1.01), once_in(500))),
+    "a plain sum one bit off once in 500 calls": ("burst/sum/fp32", lambda: damage("sum", scale(1 + 2**-22), once_in(500))),
     "a model's GroupNorm gradient halved": ("models/cnn-autocast/bf16", lambda: damage("native_group_norm_backward", scale(0.5), result=1)),
     "a GradScaler that misses overflow": ("models/grad-scaler/fp16", lambda: Kernel("_amp_foreach_non_finite_check_and_unscale_", blind_scaler)),
 }

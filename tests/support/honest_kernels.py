@@ -2,6 +2,8 @@
 
 # ruff: noqa: E501
 
+from functools import partial
+
 import torch
 
 from tests.support.faults import HALVES, Kernel, products, summed_in_blocks, truncated, with_bits
@@ -21,10 +23,21 @@ _TRANSFORMS = {
 }  # fmt: skip
 
 
-def _winograd(real, x, weight, bias, stride, padding, dilation, transposed, extra, groups):
-    """The real algorithm, with its transforms rounded to the input's type."""
-    plain = (list(stride), list(dilation), transposed, groups) == ([1, 1], [1, 1], False, 1)
-    if not plain or weight.shape[2:] != (3, 3) or bias is None:
+def _winograd(
+    real, x, weight, bias, stride, padding, dilation, transposed, extra, groups, in_half=False
+):
+    """The real algorithm, with its transforms rounded to the input's type.
+
+    MIOpen's fp16 kernel for gfx11 (Fury) also keeps its sums `in_half`, 16 channels at a time.
+    """
+    plain = (list(stride), list(padding), list(dilation), transposed, groups) == (
+        [1, 1],
+        [1, 1],
+        [1, 1],
+        False,
+        1,
+    )
+    if not plain or weight.shape[2:] != (3, 3) or (in_half and x.dtype != torch.float16):
         return real(x, weight, bias, stride, padding, dilation, transposed, extra, groups)
     tile = 4 if x.dtype == torch.float32 else 2
     data, filters, back = (torch.tensor(rows, dtype=torch.float32) for rows in _TRANSFORMS[tile])
@@ -33,9 +46,42 @@ def _winograd(real, x, weight, bias, stride, padding, dilation, transposed, extr
     tiles = padded.unfold(2, tile + 2, tile).unfold(3, tile + 2, tile)
     v = (data @ tiles @ data.T).to(x.dtype).float()
     u = (filters @ weight.float() @ filters.T).to(x.dtype).float()
-    out = back @ torch.einsum("kcij,nchwij->nkhwij", u, v) @ back.T
+    total, block = 0, 16 if in_half else x.shape[1]
+    for left, right in zip(u.split(block, 1), v.split(block, 1), strict=True):
+        total = total + torch.einsum("kcij,nchwij->nkhwij", left, right)
+        total = total.half().float() if in_half else total
+    half_way = (back @ total).half().float() if in_half else back @ total
+    out = half_way @ back.T
     out = out.permute(0, 1, 2, 4, 3, 5).flatten(4).flatten(2, 3)[..., :height, :width]
-    return (out + bias.float()[:, None, None]).to(x.dtype).contiguous()
+    return (out if bias is None else out + bias.float()[:, None, None]).to(x.dtype).contiguous()
+
+
+def _image_by_image(real, grad, x, weight, *rest):
+    """MIOpen's GemmWrwUniversal: one GEMM for each image, added to the gradient in its own type."""
+    grad_x, grad_weight, grad_bias = real(grad, x, weight, *rest)
+    if x.dtype in HALVES and grad_weight is not None:
+        grad_weight.zero_()
+        for each, image in zip(grad.float().split(1), x.float().split(1), strict=True):
+            share = real(each, image, weight.float(), *rest[:-1], [False, True, False])[1]
+            grad_weight.copy_(grad_weight + share)
+    return grad_x, grad_weight, grad_bias
+
+
+def one_pass_batch_norm(real, x, weight, bias, mean, var, training, momentum, eps):
+    """MIOpen's, with the variance as E[x²] - E[x]². Its sums go through 64 lanes, in fp32."""
+    if not training or weight is None:
+        return real(x, weight, bias, mean, var, training, momentum, eps)
+    rows = x.float().transpose(0, 1).flatten(1)
+    count, sums, squares = rows.shape[1], 0, 0
+    for lanes in torch.nn.functional.pad(rows, (0, -count % 64)).split(64, 1):
+        sums, squares = sums + lanes, squares + lanes * lanes
+    centre = sums.sum(1) / count
+    variance = (squares.sum(1) / count - centre * centre).clamp(min=0)
+    inverse, shape = (variance + eps).rsqrt(), (-1, *[1] * (x.dim() - 2))
+    output = (x.float() - centre.view(shape)) * (inverse * weight).view(shape) + bias.view(shape)
+    mean.lerp_(centre, momentum)
+    var.lerp_(variance * count / (count - 1), momentum)
+    return output.to(x.dtype), centre, inverse
 
 
 def _noisy_convolution(real, *args):
@@ -101,6 +147,22 @@ VARIATIONS = {
         lambda: Kernel("cumsum", _scan_in_half),
     ),
     "Winograd": (["convolutions/2d*"], lambda: Kernel("convolution", _winograd)),
+    "Winograd summed in fp16": (
+        ["convolutions/2d*/fp16", "models/cnn*/fp16"],
+        lambda: Kernel("convolution", partial(_winograd, in_half=True)),
+    ),
+    "weight gradients summed image by image in half": (
+        [
+            f"{name}/{dtype}"
+            for name in ("convolutions/2d*", "convolutions/drawn", "models/cnn*")
+            for dtype in ("fp16", "bf16")
+        ],
+        lambda: Kernel("convolution_backward", _image_by_image),
+    ),
+    "BatchNorm's variance in one pass": (
+        ["norms/batch-train-*"],
+        lambda: Kernel("native_batch_norm", one_pass_batch_norm),
+    ),
     "Winograd-sized error everywhere": (
         ["convolutions/*/fp32", "models/cnn*/fp32"],
         lambda: Kernel("convolution convolution_backward", _noisy_convolution),

@@ -31,7 +31,12 @@ HINTS = (
         _GITHUB + "ROCm/TheRock/blob/main/RELEASES.md",
     ),
     Hint(
-        ("invalid device function", "hipErrorInvalidImage", "device kernel image is invalid"),
+        (
+            "invalid device function",
+            "no kernel image",
+            "hipErrorInvalidImage",
+            "device kernel image is invalid",
+        ),
         "torch has no kernels for this GPU. Install its device extra, as in "
         "torch[device-gfx1151], and unset HSA_OVERRIDE_GFX_VERSION.",
         THE_ROCK + "7839",

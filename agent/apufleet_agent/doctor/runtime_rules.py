@@ -1,12 +1,14 @@
 """Rules about a runtime: its access to the GPU, its torch and ROCm, and its variables."""
 
 import re
+from functools import partial
 
 from apufleet.quantities import format_size
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
 from apufleet_agent.doctor.driver_rules import has_wave_save_fix, saves_waves
 from apufleet_agent.doctor.facts import Access, Facts, Unknown, numbers
-from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Doubt, Table
+from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Doubt, Rule, Table
+from apufleet_checks.upstream.known_faults import KNOWN_FAULTS, KnownFault, Versions
 
 RULES: Table[Facts] = Table()
 
@@ -243,18 +245,25 @@ def _norm_gradients(facts: Facts) -> str | None:
     return None
 
 
-@RULES.rule(
-    "wide-attention",
-    VERDICT_WARN,
-    when="torch is a 2.14 nightly with ROCm 7.15 from 2026-06-27 to 07-13, on RDNA 3",
-    fix="Install another torch, or use the math back end for head sizes above 256.",
-    source=THE_ROCK + "6561",
-)
-def _wide_attention(facts: Facts) -> str | None:
-    torch, build = facts.stack.version("torch"), "2.14.0a0+rocm7.15.0a2026"
-    if facts.target.startswith("gfx11") and f"{build}0627" <= torch <= f"{build}0713":
-        return f"torch {torch} is reported to give wrong attention for head sizes above 256"
+def _known_fault(fault: KnownFault, facts: Facts) -> str | None:
+    torch, aotriton = facts.stack.version("torch"), facts.stack.version("aotriton")
+    if _is_rocm(facts) and fault.affects(Versions(True, facts.target, torch, aotriton)):
+        return f"by its version, torch {torch} {fault.effect}"
     return None
+
+
+RULES += [
+    Rule(
+        fault.id,
+        VERDICT_WARN,
+        partial(_known_fault, fault),
+        fix=f"{fault.workaround[0].upper()}{fault.workaround[1:]}.",
+        source=fault.source,
+        when=fault.stacks,
+    )
+    for fault in KNOWN_FAULTS
+    if fault.predictable
+]
 
 
 @RULES.rule(

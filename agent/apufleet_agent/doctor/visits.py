@@ -27,7 +27,7 @@ from apufleet_agent.telemetry.sampler import Sampler
 class _Unrecorded:
     """The results come back in the Stack, and no job keeps them."""
 
-    async def about_to_run(self, case: CaseResult, done: int, total: int) -> bool:
+    async def about_to_run(self, case: CaseResult, done: int, total: int, compiling: bool) -> bool:
         return True
 
     async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...

@@ -104,7 +104,9 @@ class AttemptRun:
     def count_earlier(self, cases: list[CaseResult]) -> None:
         self._verdicts.update(case.verdict for case in cases)
 
-    async def about_to_run(self, case: CaseResult, done: int, total: int) -> bool:
+    async def about_to_run(
+        self, case: CaseResult, done: int, total: int, compiling: bool = False
+    ) -> bool:
         self._check_room(case, total - done)
         digest = self.journal.report.attempt.fingerprint.digest
         if not self.is_stopped and (withheld := self.courtesy.withheld(case, digest)):
@@ -122,6 +124,7 @@ class AttemptRun:
             self._case, self._has_result = case, False
         self.progress.case_id, self.progress.device = case.id, case.device
         self.progress.cases_done, self.progress.cases = done, total
+        self.progress.compiling = compiling
         self._on_progress()
         await self.journal.about_to_run(case, self._elapsed, self._meter.whole())
         self._meter.begin_case()
@@ -207,6 +210,9 @@ class AttemptRun:
         if self._suspended() - self._suspended_before > _SUSPEND_SECONDS:
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, "the host was suspended")
         elif reason := self.courtesy.reason_to_yield():
+            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
+        elif 0 < limit < self._elapsed and self.offer.spec.open_ended and self.journal.report.cases:
+            reason = f"still finishing cases after {format_duration(limit)}, so it goes on afresh"
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
         elif 0 < limit < self._elapsed:
             reason = f"the attempt ran past its limit of {format_duration(limit)}"

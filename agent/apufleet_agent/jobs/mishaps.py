@@ -12,6 +12,10 @@ from apufleet_agent.config import DEFAULT_RUNTIME
 from apufleet_agent.installation import Installation
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.workers import Garbled, OutOfTime, Stalled, Worker
+from apufleet_checks.patterns import matches
+
+# A runtime's first uses of a device, which every check repeats or builds on.
+_FIRST_USES = ("import-torch", "open-device", "probe/device", "probe/kernel")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,13 @@ def explain(error: Exception, worker: Worker, stall_limit: float, time_limit: fl
     return Mishap(job_pb2.ATTEMPT_OUTCOME_CRASHED, message, VERDICT_FAIL, details)
 
 
+def shows_device_unusable(step: Step, case: CaseResult) -> bool:
+    """Whether every other check on the device would only end the same way."""
+    troubled = case.ended_check and case.verdict in (VERDICT_FAIL, VERDICT_ERROR)
+    # Of several GPUs, those before the broken one can still be tested.
+    return troubled and case.device in (step.device, "gpu:0") and matches(case.id, _FIRST_USES)
+
+
 def rerun_command(
     spec: JobSpec,
     step: Step,
@@ -69,6 +80,7 @@ def rerun_command(
             command += ["--param", f"{key}={value}"]
     for key, value in sorted(step.env.items()):
         command += ["--env", f"{key}={value}"]
+    command += ["--strict"] * spec.strict
     return shlex.join([*command, "--seed", case.details.get("kept_seed", str(spec.seed))])
 
 

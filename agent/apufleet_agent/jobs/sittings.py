@@ -23,7 +23,7 @@ from apufleet_agent.installation import BARE, Installation
 from apufleet_agent.jobs import draws, fitting
 from apufleet_agent.jobs.launchers import CannotStart, Container
 from apufleet_agent.jobs.meters import UNTIMED, Timing
-from apufleet_agent.jobs.mishaps import Mishap, explain, rerun_command
+from apufleet_agent.jobs.mishaps import Mishap, explain, rerun_command, shows_device_unusable
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.workers import Exited, Garbled, OutOfTime, Stalled
 from apufleet_checks.patterns import matches
@@ -34,10 +34,12 @@ _MAX_STALL = 300
 _MIN_START = 30
 _MIN_EXIT, _MAX_EXIT = 5, 30
 _MAX_REASON = 500
+# With no --timeout, this bounds each case that keeps showing progress, and nothing bounds a check.
+_MAX_CASE = 1800
 
 
 class Recorder(Protocol):
-    async def about_to_run(self, case: CaseResult, done: int, total: int) -> bool:
+    async def about_to_run(self, case: CaseResult, done: int, total: int, compiling: bool) -> bool:
         """Whether it may. If not, the case has been given its result."""
 
     async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...
@@ -68,6 +70,7 @@ class Sitting:
         self._budget: dict[str, Any] = {}
         self._last_tested: CaseResult | None = None
         self._variables: dict[str, str] = {}
+        self._dependents: Sequence[str] = ()
         # Where the doctor collects the results of a step.
         self._witnessed: list[CaseResult] | None = None
 
@@ -93,6 +96,7 @@ class Sitting:
         at_rest: Mapping[str, Any],
         host: Host,
         root: Path,
+        dependents: Sequence[str] = (),
     ) -> tuple[bool, Stack]:
         """Run a step of the probe, and also return what the doctor's rules need of it.
 
@@ -108,15 +112,23 @@ class Sitting:
         access = Access(**survey["access"]) if contained or host.has_device_nodes else None
         self._witnessed = results = list(finished)
         try:
-            fit = await self.run(step, finished, at_rest)
+            fit = await self.run(step, finished, at_rest, dependents)
         finally:
             self._witnessed = None
         return fit, Stack(survey["components"], self._variables, access, results)
 
     async def run(
-        self, step: Step, finished: Sequence[CaseResult], host: Mapping[str, Any]
+        self,
+        step: Step,
+        finished: Sequence[CaseResult],
+        host: Mapping[str, Any],
+        dependents: Sequence[str] = (),
     ) -> bool:
-        """Run one step, and return whether the worker is fit for another."""
+        """Run one step, and return whether the worker is fit for another.
+
+        `dependents` are the checks that will not run if this one finds the device unusable.
+        """
+        self._dependents = dependents
         patterns = list(self._spec.cases)
         if patterns and self._witnessed is not None:
             patterns += WITNESSES
@@ -138,6 +150,7 @@ class Sitting:
             stall_limit=self._stall_limit,
             time_limit=self._timeout,
             host=host,
+            strict=self._spec.strict,
             kept_seeds=kept.seeds,
             **self._installation.code_of(step.check),
             **self._budget,
@@ -170,7 +183,8 @@ class Sitting:
                 )
                 seed = self._spec.seed if event["drawn"] else None
                 left = event["total"] - event["done"] - (not is_stage)
-                if not await self._recorder.about_to_run(case, event["done"], event["total"]):
+                position = event["done"], event["total"], event.get("compiling", False)
+                if not await self._recorder.about_to_run(case, *position):
                     case.ended_check = is_stage
                     await self._recorder.finish(case)
                     if is_stage:
@@ -183,6 +197,8 @@ class Sitting:
                 if importing and not case.id.endswith("/import-torch"):
                     time_limit, stall_limit = self._timeout, self._stall_limit
                     deadline, importing = started + time_limit, False
+                if self._spec.open_ended and not importing:
+                    time_limit, deadline = _MAX_CASE, started + _MAX_CASE
                 self.worker.send(command="go")
         except (Exited, Garbled, Stalled, OutOfTime) as error:
             mishap = explain(error, self.worker, stall_limit, time_limit)
@@ -224,6 +240,9 @@ class Sitting:
             case.details["not_run"] = (
                 f"{left} later {'case' if left == 1 else 'cases'} of this check"
             )
+        if self._dependents and shows_device_unusable(step, case):
+            rest = "the rest of this check, and " * (left > 0)
+            case.details["not_run"] = f"{rest}{', '.join(self._dependents)}, which need the device"
         if case.verdict == VERDICT_FAIL:
             case.details["rerun"] = rerun_command(
                 self._spec, step, case, self._runtime, self._installation, is_stage

@@ -17,7 +17,7 @@ from apufleet_agent.doctor.hosts import read_host
 from apufleet_agent.installation import Installation
 from apufleet_agent.jobs import conditions, leaks
 from apufleet_agent.jobs.launchers import CannotStart
-from apufleet_agent.jobs.mishaps import rerun_command, untested
+from apufleet_agent.jobs.mishaps import rerun_command, shows_device_unusable, untested
 from apufleet_agent.jobs.runtimes import Runtime
 from apufleet_agent.jobs.sittings import Sitting, start_limit
 from apufleet_agent.telemetry.sampler import Sampler
@@ -43,6 +43,8 @@ class Work:
         self._sitting: Sitting | None = None
         # Read only if the job includes the doctor's cases.
         self._patient: Host | None = None
+        # The checks that are given up if the present step finds its device unusable.
+        self._dependents: list[str] = []
 
     async def run(self) -> None:
         described = self._installation.catalogue()
@@ -79,6 +81,14 @@ class Work:
                 break
             if any(case.ended_check for case in finished):
                 continue
+            # The first check on a device, which is the probe in any suite, speaks for the others.
+            first, *others = (
+                s for s in steps if (s.device, s.variant) == (step.device, step.variant)
+            )
+            so_far = _of_step([*earlier, *self._attempt.journal.report.cases], first)
+            if any(shows_device_unusable(first, case) for case in so_far):
+                continue
+            self._dependents = [each.check for each in others if step is first]
             if leaks.is_wanted(step, spec.cases, finished):
                 await self._run_watching_gtt(spec, runtime, step, finished, host)
             else:
@@ -143,10 +153,10 @@ class Work:
                 self._note_environment(step, variables)
             if self._patient and step.check == "probe":
                 fit, stack = await self._sitting.examine(
-                    step, finished, host, self._patient, self._sampler.root
+                    step, finished, host, self._patient, self._sampler.root, self._dependents
                 )
             else:
-                fit = await self._sitting.run(step, finished, host)
+                fit = await self._sitting.run(step, finished, host, self._dependents)
         except CannotStart as error:
             fit = False
             self._cannot_run(step, runtime.explain(error))

@@ -15,7 +15,7 @@ from apufleet_agent.telemetry.sampler import Sample
 from apufleet_agent.telemetry.sensors import Quantity
 
 PERIOD = 0.2
-# Ten minutes, the default --timeout. A longer stretch is summed up from its last ten.
+# Ten minutes, which timed work plans for. A longer stretch is summed up from its last ten.
 KEPT = 3000
 # Stands for no GPU: its readings are those of the CPU alone.
 NO_GPU = ""

@@ -118,15 +118,18 @@ def _reason(lines: list[str]) -> str:
 
 def _stderr_of(refused: Callable[[], object]) -> str:
     """Only for a call that is known to launch nothing, or a crash's last words would be lost."""
-    # In memory, since a container may have nowhere to write.
-    with open(os.memfd_create("stderr"), "rb") as file:
-        saved = os.dup(2)
+    # A pipe, since a container may have nowhere to write. What does not fit in it is dropped.
+    reading, writing = os.pipe()
+    for end in (reading, writing):
+        os.set_blocking(end, False)
+    saved = os.dup(2)
+    with open(reading, "rb", buffering=0) as pipe:
         try:
-            os.dup2(file.fileno(), 2)
+            os.dup2(writing, 2)
             with contextlib.suppress(RuntimeError):
                 refused()
         finally:
             os.dup2(saved, 2)
             os.close(saved)
-        file.seek(0)
-        return file.read().decode(errors="replace")
+            os.close(writing)
+        return (pipe.read() or b"").decode(errors="replace")

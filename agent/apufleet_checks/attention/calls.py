@@ -15,8 +15,11 @@ from apufleet_checks.judging.problems import Problem
 Attend = Callable[..., torch.Tensor]
 # separate: three tensors. one: the same tensor three times. packed: parts of one projection, with
 # the heads merged afterwards. sliced: windows of larger buffers, like a cache. expanded: one head
-# of keys and values, repeated by a stride of 0. unbatched: three dimensions.
-Source = Literal["separate", "one", "packed", "sliced", "expanded", "unbatched"]
+# of keys and values, repeated by a stride of 0. unbatched: three dimensions. same-kv: one tensor
+# as both k and v. packed-kv: k and v as halves of one projection, as in cross-attention.
+Source = Literal[
+    "separate", "one", "packed", "sliced", "expanded", "unbatched", "same-kv", "packed-kv"
+]
 
 # Elements around a slice. Fused kernels need rows that start on 16 bytes.
 _MARGIN = 8
@@ -40,6 +43,7 @@ class Call:
     # A name in MASKS, and which of batch, heads, queries and keys it spans. 1 is broadcast.
     mask: str | None = None
     mask_dims: str = "bhqk"
+    mask_layout: Layout = "contiguous"
     scale: float | None = None
     source: Source = "separate"
     # Each of these is for q, k and v.
@@ -83,7 +87,7 @@ class Call:
     def _name(self) -> str:
         notes = [f"{name}={value}" for name, value in self._options().items()]
         notes += [f"{self.mask} mask"] * bool(self.mask) + [self.note] * bool(self.note)
-        notes += [self.source] * (self.source in ("packed", "sliced", "expanded"))
+        notes += [self.source] * (self.source in ("packed", "sliced", "expanded", "packed-kv"))
         notes += ["no grad"] * (not self.backward)
         return "scaled_dot_product_attention" + (f"[{', '.join(notes)}]" if notes else "")
 
@@ -98,6 +102,10 @@ class Call:
             shapes = {"qkv": shapes["q"]}
         elif self.source == "packed":
             shapes = {"qkv": (self.batch, self.queries, 3, self.heads, self.head)}
+        elif self.source == "same-kv":
+            shapes = {"q": shapes["q"], "kv": shapes["k"]}
+        elif self.source == "packed-kv":
+            shapes = {"q": shapes["q"], "kv": (*shapes["k"][:3], 2 * self.head)}
         elif self.source == "unbatched":
             shapes = {name: shape[1:] for name, shape in shapes.items()}
         elif self.source == "sliced":
@@ -107,7 +115,9 @@ class Call:
         if self.mask:
             sizes = {"b": self.batch, "h": self.heads, "q": self.queries, "k": self.keys, "1": 1}
             shape = tuple(sizes[dim] for dim in self.mask_dims)
-            inputs["mask"] = Input(shape, MASKS[self.mask], grad=self.mask == "learned")
+            inputs["mask"] = Input(
+                shape, MASKS[self.mask], self.mask_layout, self.mask == "learned"
+            )
         return inputs
 
     def _compute(self, attend: Attend, **tensors: torch.Tensor) -> torch.Tensor:
@@ -115,8 +125,12 @@ class Call:
         if self.source == "packed":
             q, k, v = tensors["qkv"].permute(2, 0, 3, 1, 4).unbind()
             return attend(q, k, v, **options).transpose(1, 2).flatten(2)
-        q, k, v = (tensors["qkv" if self.source == "one" else name] for name in "qkv")
-        if self.source == "sliced":
+        q, k, v = (
+            next(tensors[key] for key in (name, "qkv", "kv") if key in tensors) for name in "qkv"
+        )
+        if self.source == "packed-kv":
+            k, v = k.chunk(2, -1)
+        elif self.source == "sliced":
             q, k, v = (each[..., :-_MARGIN, _MARGIN:] for each in (q, k, v))
         elif self.source == "expanded":
             k, v = (each.expand(-1, self.heads, -1, -1) for each in (k, v))

@@ -1,6 +1,5 @@
 """What is varied. Each feature is a few calls that differ from a plain one in one respect."""
 
-import random
 from dataclasses import replace
 from typing import Any
 
@@ -33,9 +32,11 @@ def _heads(plan: Plan) -> Features:
         others = [replace(call, causal=True, queries=131, keys=131), replace(call, backward=False)]
         return [call, *plan.sized(others, [])]
 
-    odd = plan.sized((17, 33, 63, 100, 127, 255, 257, 511), (17, 127, 257))
+    odd = plan.sized((17, 33, 63, 100, 127, 255), (17, 127, 255))
     return {f"head-{head}": sized(head) for head in _HEADS} | {
         "head-odd": [call for head in odd for call in sized(head)],
+        # Apart from the rest, since sizes above 256 meet a known fault.
+        "head-odd-wide": [call for head in plan.sized((257, 511), (257,)) for call in sized(head)],
         "value-head": [*sized(24, 64), *sized(192, 128)],
     }
 
@@ -151,32 +152,3 @@ def _logits(plan: Plan, dtype: str) -> Features:
         "large-logits": [peaked(128), peaked(-128), peaked(1000)],
         "huge-logits": [tied(reported), tied(scaled(30)), tied(scaled(spread)), peaked(top, False)],
     }
-
-
-def drawn(plan: Plan, draw: random.Random, grouped: bool) -> list[Call]:
-    """Combinations that no feature has. The first is of a kind that any fused back end takes."""
-    calls = []
-    for index in range(plan.sized(6, 3)):
-        longest = plan.sized(700, 48)
-        queries, keys = draw.randint(2, longest), draw.randint(2, longest)
-        masking = draw.choice(["none", "causal", *["mask"] * (2 if index else 0)])
-        group = draw.choice((1, 1, 2, 3)) if grouped and index else 1
-        head = draw.choice([8 * draw.randint(2, 16)] * 2 + [draw.randint(16, 256)] * bool(index))
-        layout: Layout = draw.choice(("contiguous", "heads_last"))
-        calls.append(
-            Call(
-                batch=draw.randint(1, plan.sized(3, 2)),
-                heads=group * draw.randint(1, plan.sized(3, 2)),
-                queries=queries,
-                keys=queries if masking == "causal" else keys,
-                head=head,
-                group=group,
-                causal=masking == "causal",
-                mask=draw.choice(("boolean", "window", "additive")) if masking == "mask" else None,
-                mask_dims=draw.choice(("bhqk", "b1qk", "1hqk", "qk")),
-                scale=draw.choice((None, round(draw.uniform(0.2, 1) * head**-0.5, 4))),
-                layouts=(layout, layout, layout),
-                backward=draw.random() < 0.75,
-            )
-        )
-    return calls

@@ -14,6 +14,7 @@ from apufleet_checks.benchmarks.closeness import require_close, require_finite
 from apufleet_checks.benchmarks.pilots import skip_if_too_slow
 from apufleet_checks.cases import Case, Failure, Plan, Trial
 from apufleet_checks.devices import DTYPES
+from apufleet_checks.judging.blame import not_under_test
 from apufleet_checks.products import relative_tolerance
 from apufleet_checks.timing import Timing, time_calls
 
@@ -119,7 +120,9 @@ class Attention:
         sparse = torch.zeros_like(upstream).index_copy_(2, rows, upstream[:, :, rows])
         differentiate(device.put(sparse))
         wide = [each.double().requires_grad_() for each in inputs]
-        expected = torch.autograd.grad(_reference(rows, *wide), wide, upstream[:, :, rows].double())
+        with not_under_test("the float64 reference"):
+            flowing = upstream[:, :, rows].double()
+            expected = torch.autograd.grad(_reference(rows, *wide), wide, flowing)
         for name, got, again, right in zip("qkv", timed, latest, expected, strict=True):
             what, known = f"gradient of {name}", rows if name == "q" else rows[-_LAST:]
             require_finite(what, got)
@@ -145,6 +148,7 @@ def _spoil(results: Sequence[Tensor]) -> None:
         result.fill_(torch.nan)
 
 
+@not_under_test("the float64 reference")
 def _reference(rows: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     scores = q[:, :, rows] @ k.mT * q.shape[-1] ** -0.5
     future = torch.arange(k.shape[2]) > rows[:, None]

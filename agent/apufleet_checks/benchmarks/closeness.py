@@ -3,11 +3,13 @@
 import torch
 
 from apufleet_checks.cases import Failure
+from apufleet_checks.judging.blame import not_under_test
 
 # Enough for rounding errors to average out, and few enough for one wrong tile to show.
 _BLOCK = 1024
 
 
+@not_under_test("the comparison")
 def require_close(what: str, got: torch.Tensor, expected: torch.Tensor, tolerance: float) -> None:
     """Each block's error may be this share of its own size plus the typical block's."""
     sizes = _block_norms(expected)
@@ -23,6 +25,7 @@ def require_close(what: str, got: torch.Tensor, expected: torch.Tensor, toleranc
         )
 
 
+@not_under_test("the comparison")
 def require_finite(what: str, got: torch.Tensor) -> None:
     if count := int((~got.isfinite()).sum()):
         raise Failure(f"wrong {what}: {count:,} of {got.numel():,} elements are NaN or infinite")

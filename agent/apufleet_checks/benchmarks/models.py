@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from apufleet_checks.devices import without_miopen
+
 _SIDE = 7
 _ONE_HOT_PLANES = 10
 _SCALAR_PLANES = 2
@@ -27,6 +29,12 @@ class _Residual(nn.Sequential):
         return functional.silu(stream + super().forward(stream))  # type: ignore[no-untyped-call]
 
 
+class _NativeBatchNorm(nn.BatchNorm2d):
+    def forward(self, input: Tensor) -> Tensor:
+        with without_miopen():
+            return super().forward(input)
+
+
 @dataclass(frozen=True)
 class PolicyValue:
     """A residual CNN on boards. A row of its output is the logits of the moves, then the value."""
@@ -34,15 +42,20 @@ class PolicyValue:
     channels: int
     blocks: int
     norm: str
+    # Whether BatchNorm uses torch's own kernel in place of MIOpen's.
+    native_batch_norm: bool = False
 
     unit: ClassVar[str] = "samples/s"
     units_per_example: ClassVar[int] = 1
     # The most examples that the float64 reference computes.
     distinct: ClassVar[int] = 32
+    # The batch that predicts a larger one's time, on a GPU and on the CPU: the smallest default.
+    pilot_batches: ClassVar[tuple[int, int]] = (256, 8)
 
     @property
     def definition(self) -> str:
-        return f"channels={self.channels} blocks={self.blocks}"
+        native = " batch_norm=native" * self.native_batch_norm
+        return f"channels={self.channels} blocks={self.blocks}{native}"
 
     @property
     def depth(self) -> int:
@@ -93,7 +106,8 @@ class PolicyValue:
         layer = nn.Conv2d(inputs, outputs, size, padding=size // 2, bias=self.norm == "none")
         if self.norm == "group":
             return [layer, nn.GroupNorm(math.gcd(8, outputs), outputs)]
-        return [layer, nn.BatchNorm2d(outputs)] if self.norm == "batch" else [layer]
+        batch_norm = _NativeBatchNorm if self.native_batch_norm else nn.BatchNorm2d
+        return [layer, batch_norm(outputs)] if self.norm == "batch" else [layer]
 
     def examples(self, count: int, generator: torch.Generator) -> list[Tensor]:
         """Boards, the moves played, and who won."""
@@ -147,6 +161,7 @@ class Transformer:
 
     unit: ClassVar[str] = "tokens/s"
     distinct: ClassVar[int] = 2
+    pilot_batches: ClassVar[tuple[int, int]] = (8, 4)
 
     @property
     def units_per_example(self) -> int:

@@ -1,4 +1,6 @@
-"""Keeps a CPU from starting a call that it could not finish before it counts as hung."""
+"""Short trial runs, which keep a benchmark from starting what it could not finish in time."""
+
+from collections.abc import Callable
 
 import torch
 
@@ -8,6 +10,20 @@ from apufleet_checks.timing import time_once
 # Cheap even in a type that the CPU emulates.
 _SIZE = 256
 _OPERATIONS = 2 * _SIZE**3
+
+
+def skip_if_over_share(trial: Trial, step: Callable[[], object], scale: float, steps: int) -> None:
+    """Skip unless the case has time for `steps` steps, each `scale` times as long as this one."""
+    plan = trial.plan
+    share = plan.time_limit / len(plan.selected or [None])
+    # The first call compiles kernels, and the best of the others is spared by a busy moment.
+    predicted = scale * min(time_once(trial, step)[1] for _ in range(3))
+    if steps * predicted > share:
+        raise Skip(
+            f"by a smaller batch, one step would take {predicted:,.1f} s, and {steps} are needed "
+            f"within this case's {share:,.0f} s of the timeout; give a longer --timeout, or "
+            "fewer cases"
+        )
 
 
 def skip_if_too_slow(trial: Trial, dtype: torch.dtype, operations: float) -> None:

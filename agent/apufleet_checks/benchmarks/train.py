@@ -6,6 +6,7 @@ verify a step at the timed size for the price of a tiny one.
 """
 
 import copy
+import dataclasses
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -17,11 +18,13 @@ from torch import Tensor, nn
 from apufleet_checks.benchmarks import figures, peaks
 from apufleet_checks.benchmarks.closeness import require_close, require_finite
 from apufleet_checks.benchmarks.models import Model, PolicyValue, Transformer
-from apufleet_checks.benchmarks.pilots import skip_if_too_slow
+from apufleet_checks.benchmarks.pilots import skip_if_over_share, skip_if_too_slow
 from apufleet_checks.cases import Case, Failure, Plan, Skip, Trial
 from apufleet_checks.devices import DTYPES, Device, fp32_precision
+from apufleet_checks.judging.blame import not_under_test
 from apufleet_checks.products import relative_tolerance
 from apufleet_checks.timing import time_calls
+from apufleet_checks.upstream.workarounds import run_or_work_around
 
 # Raise it with any change that moves the figures, so that old ones are no longer compared.
 _REVISION = "v1"
@@ -30,6 +33,8 @@ _RATE, _BETAS, _EPSILON, _DECAY = 1e-3, (0.9, 0.999), 1e-8, 0.01
 _UPDATE_TOLERANCE = 0.01
 # Elements of the output that are compared at a time.
 _CHUNK = 1 << 22
+# The first, two samples and the one that is verified.
+_FEWEST_STEPS = 4
 
 
 def cases(plan: Plan) -> Iterator[Case]:
@@ -39,7 +44,8 @@ def cases(plan: Plan) -> Iterator[Case]:
             for norm in params["norms"]:
                 cnn = PolicyValue(params["channels"], params["blocks"], norm)
                 for batch in params["batches"]:
-                    yield Case(f"cnn/{norm}/{dtype}/{batch}", partial(_run, cnn, dtype, batch))
+                    run = partial(_run_cnn, cnn, dtype, batch)
+                    yield Case(f"cnn/{norm}/{dtype}/{batch}", run, compiles=plan.on_gpu)
         if "transformer" in params["models"]:
             decoder = Transformer(params["width"], params["layers"], params["context"])
             for batch in params["sequences"]:
@@ -83,6 +89,14 @@ class Training:
         self.results += output.detach(), loss.detach()
 
 
+def _run_cnn(model: PolicyValue, dtype: str, batch: int, trial: Trial) -> None:
+    # Only BatchNorm leaves MIOpen, so that a convolution which raises the same error still fails.
+    native = dataclasses.replace(model, native_batch_norm=True)
+    run_or_work_around(
+        trial, *(partial(_run, each, dtype, batch, trial) for each in (model, native))
+    )
+
+
 def _run(model: Model, dtype_name: str, batch: int, trial: Trial) -> None:
     if dtype_name == "fp16":
         raise Skip("training is timed in fp32 and under bf16 autocast, and not in fp16")
@@ -100,6 +114,11 @@ def _run(model: Model, dtype_name: str, batch: int, trial: Trial) -> None:
     examples = model.examples(distinct, trial.generator)
     order = torch.randperm(batch, generator=trial.generator) % distinct
     with fp32_precision(tf32=False):
+        if batch > (few := trial.plan.sized(*model.pilot_batches)):
+            small = [each[order[:few]] for each in examples]
+            pilot = Training(model, start, small, trial.device, dtype)
+            skip_if_over_share(trial, pilot.step, batch / few, _FEWEST_STEPS)
+            del pilot
         training = Training(model, start, [each[order] for each in examples], trial.device, dtype)
         timing = time_calls(trial, training.step)
         _require_progress(trial.device, training, start)
@@ -152,13 +171,14 @@ def _verify_gradients(
     dtype: torch.dtype,
 ) -> None:
     tolerance = _tolerance(model, dtype, len(order))
-    reference = copy.deepcopy(start).double()
-    for layer in reference.modules():
-        layer.register_forward_hook(lambda *_: trial.beat())
-    inputs, *targets = (each.double() if each.is_floating_point() else each for each in examples)
-    expected = reference(inputs)
-    expected_loss = model.loss(expected, targets)
-    expected_loss.backward()
+    with not_under_test("the float64 reference"):
+        reference = copy.deepcopy(start).double()
+        for layer in reference.modules():
+            layer.register_forward_hook(lambda *_: trial.beat())
+        inputs, *targets = (e.double() if e.is_floating_point() else e for e in examples)
+        expected = reference(inputs)
+        expected_loss = model.loss(expected, targets)
+        expected_loss.backward()
     fetch, (output, loss) = trial.device.fetch, training.results
     rows = max(1, _CHUNK // expected[0].numel())
     for got, picked in zip(output.split(rows), order.split(rows), strict=True):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from apufleet_checks.judging.blame import not_under_test
 from apufleet_checks.judging.tolerances import WORST_SPREADS, overall_limit
 
 # The sizes of waves and tiles, in which a broken kernel's pattern tends to repeat.
@@ -28,12 +29,14 @@ class Comparison:
     wrong_share: float = 0
 
 
+@not_under_test("the comparison")
 def relative_error(got: torch.Tensor, expected: torch.Tensor) -> float:
     """In the root mean square."""
     size = float(torch.linalg.vector_norm(expected.double()))
     return float(torch.dist(got.double(), expected.double())) / size if size else 0.0
 
 
+@not_under_test("the comparison")
 def compare(got: torch.Tensor, expectation: Expectation) -> Comparison:
     expected, spread = expectation.values, expectation.squared_spread
     if got.shape != expected.shape:

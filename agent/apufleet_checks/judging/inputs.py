@@ -8,18 +8,30 @@ from typing import Literal
 import torch
 
 from apufleet_checks.devices import Device
+from apufleet_checks.judging.blame import not_under_test
 
 Shape = tuple[int, ...]
 Values = Callable[[Shape, torch.Generator], torch.Tensor]
 # transposed: the last two dimensions swapped. heads_last: the second and third, as attention's
 # projections leave them. strided: every second element. padded: rows inside a wider buffer.
-# misaligned: contiguous, but one element past where vector loads could start.
+# misaligned: contiguous, but one element past where vector loads could start. cropped: a window
+# of a buffer that is larger in every dimension but the first. channels_last_cropped: both.
 Layout = Literal[
-    "contiguous", "transposed", "heads_last", "channels_last", "strided", "padded", "misaligned"
+    "contiguous",
+    "transposed",
+    "heads_last",
+    "channels_last",
+    "strided",
+    "padded",
+    "misaligned",
+    "cropped",
+    "channels_last_cropped",
 ]
 
 # Fills the gaps of a layout, so that a kernel which reads them gives itself away.
 _JUNK = 77
+# The dimension that a layout moves, and where to.
+_MOVED = {"transposed": (-2, -1), "heads_last": (1, 2), "channels_last": (1, -1)}
 
 
 def normal(scale: float = 1, mean: float = 0) -> Values:
@@ -95,18 +107,31 @@ class Input:
 
 def place(values: torch.Tensor, layout: Layout, device: Device) -> torch.Tensor:
     """Arranged on the CPU, so that only a plain copy stands between the values and the kernel."""
+    buffer, view = _arranged(values, layout)
+    return view(device.put(buffer))
+
+
+@not_under_test("laying out the inputs")
+def _arranged(
+    values: torch.Tensor, layout: Layout
+) -> tuple[torch.Tensor, Callable[[torch.Tensor], torch.Tensor]]:
+    """A contiguous buffer, and the view of it that holds the values."""
     if layout == "contiguous":
-        return device.put(values)
+        return values, lambda buffer: buffer
     if layout == "misaligned":
-        return device.put(torch.cat([values.new_zeros(1), values.flatten()]))[1:].view(values.shape)
-    if layout in ("strided", "padded"):
-        width = values.shape[-1]
-        columns = slice(0, 2 * width, 2) if layout == "strided" else slice(1, width + 1)
-        wider = 2 * width if layout == "strided" else width + 3
-        buffer = values.new_full((*values.shape[:-1], wider), _JUNK)
-        buffer[..., columns] = values
-        return device.put(buffer)[..., columns]
-    source, target = {"transposed": (-2, -1), "heads_last": (1, 2), "channels_last": (1, -1)}[
-        layout
-    ]
-    return device.put(values.movedim(source, target).contiguous()).movedim(target, source)
+        shifted = torch.cat([values.new_zeros(1), values.flatten()])
+        return shifted, lambda buffer: buffer[1:].view(values.shape)
+    if layout == "channels_last_cropped":
+        larger, crop = _arranged(values.movedim(1, -1), "cropped")
+        return larger, lambda buffer: crop(buffer).movedim(-1, 1)
+    if layout in _MOVED:
+        source, target = _MOVED[layout]
+        moved = values.movedim(source, target).contiguous()
+        return moved, lambda buffer: buffer.movedim(target, source)
+    sizes = values.shape[1:] if layout == "cropped" else values.shape[-1:]
+    strided = layout == "strided"
+    window = (..., *(slice(0, None, 2) if strided else slice(1, size + 1) for size in sizes))
+    wider = [2 * size if strided else size + 3 for size in sizes]
+    larger = values.new_full((*values.shape[: values.dim() - len(sizes)], *wider), _JUNK)
+    larger[window] = values
+    return larger, lambda buffer: buffer[window]

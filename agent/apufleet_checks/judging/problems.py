@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -44,6 +44,16 @@ class Problem:
     scratch: int = 0
     # Whether gradients are taken of every result that has one.
     backward: bool = True
+    # By result, how many of its terms a kernel may add to a running sum in the half type.
+    half_terms: Mapping[str, int] = field(default_factory=dict)
+    # Takes the place of `reference` for fp32, where honest kernels use a less stable formula.
+    fp32_reference: Compute | None = None
+    # Elements that only the device holds, since the reference computes a sample of them.
+    device_scratch: int = 0
+    # Whether a GPU's fp32 error is shown beside the CPU's, which takes one more run.
+    cpu_context: bool = True
+    # A regular expression for the errors by which this op says that a device lacks it.
+    refusals: str = ""
 
     def __str__(self) -> str:
         listed = [f"{name} {each}" for name, each in self.inputs.items()]
@@ -53,6 +63,10 @@ class Problem:
     @property
     def elements(self) -> int:
         return self.scratch + sum(math.prod(each.shape) for each in self.inputs.values())
+
+    def reference_for(self, dtype: torch.dtype) -> Compute:
+        special = self.fp32_reference if dtype == torch.float32 else None
+        return special or self.reference or self.compute
 
     def precision(self, dtype: torch.dtype, result: str = "") -> float:
         """The relative error that an honest kernel may put into each value behind a result."""
@@ -66,7 +80,8 @@ class Problem:
             return fp32 * _FP32_ROUNDING
         # Errors of truncation all lean one way.
         fp32 += length / 2 if self.matrix_units else 0
-        half = self.half_roundings + (math.sqrt(length) / 2 if result in self.summed_in_half else 0)
+        in_half = length if result in self.summed_in_half else self.half_terms.get(result, 0)
+        half = self.half_roundings + math.sqrt(in_half) / 2
         return math.hypot(half * torch.finfo(dtype).eps / 2, fp32 * _FP32_ROUNDING)
 
 

@@ -27,14 +27,24 @@ FAMILIES = (
     "sampling",
     "optimizers",
     "pooling",
+    "fft",
     "norms",
     "convolutions",
     "models",
+    "recurrent",
+    "quantized",
+    "huge",
 )
+# The cases for which MIOpen or rocFFT compiles a kernel for each shape.
+_COMPILED = ("fft/", "norms/batch-", "convolutions/", "models/cnn", "recurrent/")
 
 
 def cases(plan: Plan) -> Iterator[Case]:
     for family in FAMILIES:
+        if family == "recurrent":
+            # Before the families that few users need, and that a library may crash in.
+            yield from burst_cases(plan)
         for case in importlib.import_module(f"{__name__}.{family}").cases(plan):
-            yield dataclasses.replace(case, name=f"{family.replace('_', '-')}/{case.name}")
-    yield from burst_cases(plan)
+            name = f"{family.replace('_', '-')}/{case.name}"
+            compiles = plan.on_gpu and name.startswith(_COMPILED)
+            yield dataclasses.replace(case, name=name, compiles=compiles)

@@ -10,14 +10,33 @@ from torch import Tensor
 from torch.nn import functional
 
 from apufleet_checks.cases import Case, Plan
+from apufleet_checks.judging.covering import Axes, Row, covering_cases
 from apufleet_checks.judging.inputs import Input, Layout, Shape, normal
 from apufleet_checks.judging.problems import Problem
 from apufleet_checks.judging.verdicts import in_each_dtype
+from apufleet_checks.numerics.shapes import Sizes, between, draw_sizes, smallest
 
 # Winograd's and FFT's transforms cost up to a hundred times the error of a direct sum in fp32. In
 # the half types libraries use only the smallest Winograd tile, and round its transforms.
 FP32_ROUNDINGS = 512
 _HALF_ROUNDINGS = 2
+_AXES: Axes = {
+    "rank": (1, 2, 3),
+    "batch": between(1, 2, 30, 1000, 4200),
+    # Of one group.
+    "channels": between(1, 2, 16, 66, 260),
+    "filters": between(1, 2, 16, 260),
+    "groups": between(1, 2, 5, 66),
+    "kernel": between(1, 2, 3, 4, 8, 18),
+    "stride": between(1, 2, 3, 5, 17),
+    # The windows along a side, without padding.
+    "windows": between(2, 7, 260),
+    "square": (True, False),
+    "dilation": (1, 2),
+    "transposed": (False, True),
+    "layout": ("contiguous", "channels_last", "strided", "cropped"),
+    "bare": (True, False),
+}
 
 
 def convolution(
@@ -54,7 +73,13 @@ def convolution(
         "weight": Input((*outer, *window), normal(terms**-0.5), _weights_layout(layout)),
         **({} if bare else {"bias": Input((filters,), normal(scale))}),
     }
-    places = batch * math.prod(sides) * (stride ** len(sides) if transposed else 1)
+    margins = [dilation * (k - 1) + 1 - 2 * pad for k, pad in zip(window, padding, strict=True)]
+    outputs = batch * math.prod(
+        (side - 1) * stride + margin if transposed else (side - margin) // stride + 1
+        for side, margin in zip(sides, margins, strict=True)
+    )
+    # The places that the filter is applied at.
+    places = batch * math.prod(sides) if transposed else outputs
     return Problem(
         f"{name} stride={stride} padding={list(padding)} dilation={dilation} groups={groups}",
         inputs,
@@ -63,14 +88,16 @@ def convolution(
             "output": terms,
             "grad x": math.prod(window) * filters // groups,
             "grad weight": places,
-            "grad bias": places,
+            "grad bias": outputs,
         },
         half_roundings=_HALF_ROUNDINGS,
         fp32_roundings=FP32_ROUNDINGS,
         matrix_units=True,
+        # MIOpen's GEMM solvers add each image's share to the weight's gradient, in its own type.
+        half_terms={"grad weight": batch},
         even=True,
         # The reference unfolds its input.
-        scratch=places * (filters + terms // 4),
+        scratch=outputs * filters + places * terms // 4,
     )
 
 
@@ -78,13 +105,49 @@ def _weights_layout(layout: Layout) -> Layout:
     return layout if layout == "channels_last" else "contiguous"
 
 
-def _drawn(plan: Plan, rng: random.Random) -> Iterator[Problem]:
-    """From a finite set, since MIOpen compiles and caches a kernel for each shape."""
-    channels, filters = rng.choice(((3, 16), (16, 16), (24, 40), (64, 8)))
-    side = rng.choice(plan.sized((7, 28, 57), (5, 8, 13)))
-    kernel, stride = rng.choice(((1, 1), (3, 1), (3, 2), (5, 1)))
-    layout: Layout = "channels_last" if rng.random() < 0.5 else "contiguous"
-    yield convolution((2, channels, side, side), filters, kernel, stride, layout=layout)
+def _reach(row: Row, sizes: Sizes) -> int:
+    """The side of the larger image: the input, or a transposed convolution's result."""
+    span: int = row["dilation"] * (sizes["kernel"] - 1) + 1
+    return (sizes["windows"] - 1) * sizes["stride"] + span
+
+
+def _fits(plan: Plan, row: Row, sizes: Sizes) -> bool:
+    rank, reach = row["rank"], _reach(row, sizes)
+    # The CPU's kernels take each group of each image in turn.
+    images = sizes["batch"] * sizes["groups"]
+    places = (
+        sizes["windows"] if row["bare"] or row["transposed"] else -(-reach // sizes["stride"])
+    ) ** rank
+    work = images * places * sizes["kernel"] ** rank * sizes["channels"] * sizes["filters"]
+    elements = images * reach**rank * max(sizes["channels"], sizes["filters"])
+    most_images, most_elements, most_work = plan.sized(
+        (8400, 1 << 21, 1 << 27), (5000, 1 << 18, 1 << 21)
+    )
+    return bool(images <= most_images and elements <= most_elements and work <= most_work)
+
+
+def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
+    sizes = draw_sizes(rng, row, partial(_fits, plan, row))
+    # All but the last side are shorter in one that is not square.
+    sides = [dict(sizes) for _ in range(row["rank"])]
+    for side in () if row["square"] else sides[:-1]:
+        side |= {name: rng.randint(1, sizes[name]) for name in ("kernel", "windows")}
+    # Some pixels at the end may be left over.
+    spare = rng.randrange(sizes["stride"])
+    image = [side["windows"] if row["transposed"] else _reach(row, side) + spare for side in sides]
+    problem = convolution(
+        (sizes["batch"], sizes["groups"] * sizes["channels"], *image),
+        sizes["groups"] * sizes["filters"],
+        tuple(side["kernel"] for side in sides),
+        sizes["stride"],
+        groups=sizes["groups"],
+        **{name: row[name] for name in ("dilation", "transposed", "layout", "bare")},
+    )
+    # Torch's own kernels add the windows that overlap a pixel in the half type, here hundreds.
+    apart = sizes["stride"] // math.gcd(sizes["stride"], row["dilation"])
+    overlap = math.prod(-(-side["kernel"] // apart) for side in sides)
+    spread = "output" if row["transposed"] else "grad x"
+    return replace(problem, half_terms={**problem.half_terms, spread: overlap})
 
 
 def cases(plan: Plan) -> Iterator[Case]:
@@ -93,7 +156,8 @@ def cases(plan: Plan) -> Iterator[Case]:
     volume = sized((2, 16, 6, 33, 30), (2, 4, 4, 7, 6))
     wave = sized((4, 80, 3000), (2, 10, 301))
     groups = {
-        "2d": [conv(image, 32), conv((3, 5, 17, 13), 7)],
+        "2d": [conv(image, 32)],
+        "2d-ragged": [conv((3, 5, 17, 13), 7)],
         "2d-channels-last": [
             conv(image, 32, layout="channels_last"),
             conv((2, 5, 9, 11), 7, stride=2, layout="channels_last"),
@@ -106,6 +170,10 @@ def cases(plan: Plan) -> Iterator[Case]:
         "2d-pointwise": [conv(image, 48, 1), conv(sized((4, 2048, 7, 7), (1, 4096, 3, 3)), 32, 1)],
         "2d-kernels": [conv((2, 6, 12, 13), 8, kernel) for kernel in (5, (1, 7), 2)],
         "2d-patches": [conv(sized((2, 3, 224, 224), (1, 3, 28, 28)), 32, 14, 14)],
+        # A patch embedding of a spectrogram, which MIOpen's implicit GEMM has got wrong.
+        "2d-overlapping-patches": [
+            conv(sized((2, 1, 128, 1024), (2, 1, 36, 46)), sized(768, 16), 16, 10, bare=True)
+        ],
         "2d-dilated": [conv(image, 8, dilation=2)],
         "2d-grouped": [conv(image, 24, groups=4)],
         "2d-depthwise": [
@@ -127,9 +195,7 @@ def cases(plan: Plan) -> Iterator[Case]:
             conv((2, 6, 5, 4), 8, stride=2, transposed=True, bare=True),
             conv((1, 2, 4, 4), 130, 3),
         ],
-        "2d-batches": [
-            replace(conv((sized(256, 66), 4, 7, 7), 8), summed_in_half=("grad weight",))
-        ],
+        "2d-batches": [conv((sized(256, 66), 4, 7, 7), 8)],
         "1d": [
             conv(wave, 4, bare=True),
             conv(wave, 16),
@@ -147,4 +213,13 @@ def cases(plan: Plan) -> Iterator[Case]:
     }
     for name, problems in groups.items():
         yield from in_each_dtype(plan, name, problems, brief=name == "2d")
-    yield from in_each_dtype(plan, "drawn", partial(_drawn, plan))
+    # The search for a 3-D kernel is a hazard, so those have cases of their own.
+    parts = {"drawn": lambda row: row["rank"] < 3, "3d-drawn": lambda row: row["rank"] == 3}
+    yield from covering_cases(
+        plan,
+        "convolutions",
+        _AXES,
+        partial(_drawn, plan),
+        lambda row: _fits(plan, row, smallest(row)),
+        parts,
+    )

@@ -10,10 +10,11 @@ import torch
 from torch.nn import functional
 
 from apufleet_checks.cases import Case, Plan, Skip, Trial
+from apufleet_checks.judging.covering import Axes, Row, covering_cases
 from apufleet_checks.judging.inputs import Input, Layout, normal
 from apufleet_checks.judging.problems import Compute, Problem
 from apufleet_checks.judging.verdicts import in_each_dtype, judge
-from apufleet_checks.numerics.shapes import draw_layout, draw_size
+from apufleet_checks.numerics.shapes import Sizes, between, draw_sizes, smallest
 
 # Rows, the length of the sums, and columns.
 Size = tuple[int, int, int]
@@ -70,6 +71,15 @@ def batched(
     return _product("bmm", size, lambda a, b: torch.bmm(a, b), batch, a=left, b=right)
 
 
+_FORMS: dict[str, Form] = {"plain": plain, "bias": with_bias, "batched": batched}
+_AXES: Axes = {
+    "form": tuple(_FORMS),
+    "batch": between(1, 4, 130),
+    **dict.fromkeys("mkn", between(1, 2, 16, 130, 1020, 8200)),
+    **dict.fromkeys("ab", ("contiguous", "transposed", "strided", "padded", "misaligned")),
+}
+
+
 def _forward(problem: Problem) -> Problem:
     return dataclasses.replace(problem, backward=False)
 
@@ -83,14 +93,21 @@ def _large_magnitudes(form: Form) -> Problem:
     return dataclasses.replace(problem, inputs=inputs)
 
 
-def _drawn(plan: Plan, form: Form, rng: random.Random) -> Iterator[Problem]:
-    work, side = plan.sized((2**32, 8192), (2**20, 2048))
-    for _ in range(3):
-        first = draw_size(rng, side)
-        second = draw_size(rng, min(side, work // first // 8))
-        size = [first, second, draw_size(rng, min(side, work // first // second))]
-        rng.shuffle(size)
-        yield form(tuple(size), draw_layout(rng), draw_layout(rng))
+def _fits(plan: Plan, row: Row, sizes: Sizes) -> bool:
+    m, k, n = sizes["m"], sizes["k"], sizes["n"]
+    batch = sizes["batch"] if row["form"] == "batched" else 1
+    elements, work = plan.sized((1 << 22, 1 << 30), (1 << 18, 1 << 21))
+    return batch * max(m * k, k * n, m * n) <= elements and batch * m * k * n <= work
+
+
+def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
+    sizes = draw_sizes(rng, row, partial(_fits, plan, row))
+    batch = {"batch": sizes["batch"]} if row["form"] == "batched" else {}
+    return _FORMS[row["form"]]((sizes["m"], sizes["k"], sizes["n"]), row["a"], row["b"], **batch)
+
+
+def _has_form(name: str, row: Row) -> bool:
+    return bool(row["form"] == name)
 
 
 def _other_forms() -> Iterator[Problem]:
@@ -168,15 +185,21 @@ def cases(plan: Plan) -> Iterator[Case]:
         "deep": [sized((256, 8192, 256), (24, 8192, 24)), (4, 20_000, 4)],
         "decode": [(1, 4096, sized(2048, 48)), (sized(8, 2), 14336, sized(512, 6))],
     }
-    forms: dict[str, Form] = {"plain": plain, "bias": with_bias, "batched": batched}
-    for name, form in forms.items():
+    for name, form in _FORMS.items():
         for group, sizes in groups.items():
             brief = group == "ragged"
             yield from in_each_dtype(plan, f"{name}-{group}", map(form, sizes), brief)
         size = sized((520, 264, 392), (40, 72, 56))
         yield from in_each_dtype(plan, f"{name}-layouts", [form(size, *pair) for pair in _LAYOUTS])
         yield from in_each_dtype(plan, f"{name}-magnitudes", [_large_magnitudes(form)])
-        yield from in_each_dtype(plan, f"{name}-drawn", partial(_drawn, plan, form))
+    yield from covering_cases(
+        plan,
+        "matmul",
+        _AXES,
+        partial(_drawn, plan),
+        lambda row: _fits(plan, row, smallest(row)),
+        {f"{name}-drawn": partial(_has_form, name) for name in _FORMS},
+    )
     # Over 2^19 rows, where hipBLASLt and rocBLAS have each returned garbage.
     tall = sized((600_000, 16, 16), (540_000, 2, 2))
     million = sized((4096, 4096, 4096), (1025, 4, 1024))

@@ -33,10 +33,17 @@ def _problem(
         half_roundings=2,
         fp32_roundings=FP32_ROUNDINGS if network.convolves else 8,
         backward=backward,
+        # MIOpen may add each image's share of a filter's gradient in the half type.
+        half_terms={
+            result: network.data["x"].shape[0]
+            for key, weight in weights.items()
+            for result in (key, f"grad {key}", f"{key} momentum")
+            if len(weight.shape) == 4
+        },
     )
 
 
-def _gradients(name: str, network: Network) -> Problem:
+def gradients(name: str, network: Network) -> Problem:
     def compute(**tensors: Tensor) -> Tensor:
         return network.forward(tensors, tensors)
 
@@ -86,15 +93,21 @@ def _training(name: str, network: Network, mode: str) -> Problem:
     return _problem(f"{name}, {_STEPS} AdamW steps, {mode}", network, compute, masters, False)
 
 
-def cases(plan: Plan) -> Iterator[Case]:
-    models = {
+def sized_networks(plan: Plan) -> dict[str, Network]:
+    return {
         "mlp": networks.mlp(*plan.sized((256, 512), (33, 32))),
         "cnn": networks.residual_cnn(*plan.sized((64, 64), (4, 32))),
         "transformer": networks.transformer(*plan.sized((130, 128), (17, 32))),
     }
+
+
+def cases(plan: Plan) -> Iterator[Case]:
+    models = sized_networks(plan)
     halves = [dtype for dtype in plan.params["dtypes"] if dtype != "fp32"]
     for name, network in models.items():
-        yield from in_each_dtype(plan, name, [_gradients(name, network)], brief=True)
+        yield from in_each_dtype(
+            plan, name, [gradients(name, network)], brief=not network.convolves
+        )
         yield from in_each_dtype(plan, f"{name}-adamw", [_training(name, network, "cast")])
         for dtype in halves:
             yield in_one_dtype(f"{name}-autocast", [_training(name, network, "autocast")], dtype)

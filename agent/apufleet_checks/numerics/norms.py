@@ -3,20 +3,30 @@
 import math
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from apufleet_checks.cases import Case, Plan, Trial
+from apufleet_checks import devices
+from apufleet_checks.cases import Case, Plan
+from apufleet_checks.judging.covering import Axes, Row, covering_cases
 from apufleet_checks.judging.inputs import Input, Layout, Shape, Values, normal, uniform
 from apufleet_checks.judging.problems import Compute, Outputs, Problem
-from apufleet_checks.judging.verdicts import Judged, in_each_dtype
-from apufleet_checks.numerics.shapes import draw_layout, draw_rows
+from apufleet_checks.judging.verdicts import Judged, WithWorkaround, in_each_dtype
+from apufleet_checks.numerics.shapes import (
+    Sizes,
+    draw_layout,
+    draw_rows,
+    draw_sizes,
+    smallest,
+)
 
 _EPS = 1e-5
+_MOMENTUM = 0.5
+_BRIEF = ("group", "small")
 _USUAL = normal(1, 0.25)
 _MAGNITUDES = (
     # Squares overflow fp16.
@@ -75,14 +85,14 @@ def batch(
 ) -> Problem:
     def compute(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor) -> Outputs:
         mean, var = mean.clone(), var.clone()
-        output = functional.batch_norm(x, mean, var, weight, bias, training, 0.5, _EPS)
+        output = functional.batch_norm(x, mean, var, weight, bias, training, _MOMENTUM, _EPS)
         return {"output": output, "mean": mean, "variance": var}
 
     # As under autocast, only the activations are half. That is also what MIOpen takes.
     def each_channel(values: Values, grad: bool) -> Input:
         return Input(shape[1:2], values, grad=grad, dtype=torch.float32)
 
-    return _norm(
+    problem = _norm(
         f"batch_norm training={training}",
         compute,
         Input(shape, values, layout),
@@ -93,29 +103,39 @@ def batch(
         mean=each_channel(normal(), False),
         var=each_channel(uniform(0.5, 2), False),
     )
+    return replace(problem, fp32_reference=_one_pass) if training else problem
 
 
-@dataclass(frozen=True)
-class TrainingBatchNorm(Judged):
-    """MIOpen is known to be unable to build this kernel for gfx1151. A wrong value still fails."""
+_IMAGE_NORMS: dict[str, Build] = {
+    "group": group,
+    "batch-eval": partial(batch, False),
+    "batch-train": partial(batch, True),
+}
+_AXES: Axes = {
+    "norm": tuple(_IMAGE_NORMS),
+    "side": (range(3, 17), range(1, 2), range(17, 66)),
+    "batch": (range(8, 130), range(1, 8), range(130, 2100)),
+    # In fours, for GroupNorm's groups.
+    "channels": (range(8, 66), range(1, 8)),
+    "layout": ("contiguous", "channels_last", "cropped"),
+}
 
-    def __call__(self, trial: Trial) -> None:
-        try:
-            super().__call__(trial)
-        except RuntimeError as error:
-            known = "miopenStatusUnknownError" in str(error) or "HIPRTC_ERROR" in str(error)
-            if not known or not trial.device.architecture.startswith("gfx115"):
-                raise
-            torch.backends.cudnn.enabled = False
-            try:
-                super().__call__(trial)
-            finally:
-                torch.backends.cudnn.enabled = True
-            trial.details["source"] = "https://github.com/ROCm/rocm-libraries/issues/2169"
-            trial.warnings.append(
-                f"MIOpen cannot build BatchNorm's training kernel ({str(error).splitlines()[0]}); "
-                "use GroupNorm, or set torch.backends.cudnn.enabled = False, which is right here"
-            )
+
+def _one_pass(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor) -> Outputs:
+    """BatchNorm's training as MIOpen does it, with the variance as E[x²] - E[x]² in fp32.
+
+    Nudging this shows what that cancellation costs: E[x²] / variance times the error of a sum.
+    In the half types that is less than what rounding x costs, so they need no allowance.
+    """
+    dims, count = [0, *range(2, x.dim())], x.numel() // x.shape[1]
+    centre = x.mean(dims, keepdim=True)
+    variance = torch.addcmul(x.square().mean(dims, keepdim=True), centre, centre, value=-1)
+    scale = weight.view_as(centre) * (variance + _EPS).rsqrt()
+    return {
+        "output": torch.addcmul(bias.view_as(centre), x - centre, scale),
+        "mean": mean.lerp(centre.detach().flatten(), _MOMENTUM),
+        "variance": var.lerp(variance.detach().flatten() * (count / (count - 1)), _MOMENTUM),
+    }
 
 
 def _other_arguments() -> Iterator[Problem]:
@@ -136,11 +156,27 @@ def _drawn_rows(plan: Plan, build: Build, rng: random.Random) -> Iterator[Proble
         yield build(draw_rows(rng, plan.sized(1 << 22, 1 << 15), least_width=8), draw_layout(rng))
 
 
-def _drawn_images(build: Build, rng: random.Random) -> Iterator[Problem]:
-    """From a small set, since MIOpen compiles a kernel for each."""
-    side = rng.choice((3, 7, 16, 19))
-    shape = (rng.choice((2, 5)), rng.choice((8, 36, 64)), side, side)
-    yield build(shape, rng.choice(("contiguous", "channels_last")))
+def _fits(plan: Plan, sizes: Sizes) -> bool:
+    return sizes["batch"] * 4 * sizes["channels"] * sizes["side"] ** 2 <= plan.sized(
+        1 << 21, 1 << 16
+    )
+
+
+def _allowed(plan: Plan, row: Row) -> bool:
+    """A mean over a handful of elements is too ill-conditioned to judge."""
+    sizes = smallest(row)
+    shared: int = sizes["channels" if row["norm"] == "group" else "batch"] * sizes["side"] ** 2
+    return shared >= 8 and _fits(plan, sizes)
+
+
+def _drawn_image(plan: Plan, row: Row, rng: random.Random) -> Problem:
+    sizes = draw_sizes(rng, row, partial(_fits, plan))
+    shape = (sizes["batch"], 4 * sizes["channels"], sizes["side"], sizes["side"])
+    return _IMAGE_NORMS[row["norm"]](shape, row["layout"])
+
+
+def _is_norm(name: str, row: Row) -> bool:
+    return bool(row["norm"] == name)
 
 
 def cases(plan: Plan) -> Iterator[Case]:
@@ -162,12 +198,16 @@ def cases(plan: Plan) -> Iterator[Case]:
             yield from in_each_dtype(plan, f"{name}-{label}", problems, brief=label == "layouts")
         yield from in_each_dtype(plan, f"{name}-drawn", partial(_drawn_rows, plan, build))
     yield from in_each_dtype(plan, "other-arguments", _other_arguments())
-    images: dict[str, Build] = {
-        "group": group,
-        "batch-eval": partial(batch, False),
-        "batch-train": partial(batch, True),
-    }
-    for name, make in images.items():
+    for case in _image_cases(plan):
+        run = case.run
+        assert isinstance(run, Judged)
+        tolerant = WithWorkaround(run.problems, run.dtype, run.design, devices.without_miopen)
+        yield replace(case, run=tolerant) if case.name.startswith("batch-train") else case
+
+
+def _image_cases(plan: Plan) -> Iterator[Case]:
+    sized = plan.sized
+    for name, make in _IMAGE_NORMS.items():
         groups = {
             "small": [
                 make((3, 32, 7, 7)),
@@ -184,12 +224,13 @@ def cases(plan: Plan) -> Iterator[Case]:
         }
         if name == "group":
             groups["counts"] = [group((2, 32, 6, 5), groups=count) for count in (1, 32)]
-        listed = [
-            case
-            for label, problems in groups.items()
-            for case in in_each_dtype(plan, f"{name}-{label}", problems, brief=label == "small")
-        ]
-        for case in (*listed, *in_each_dtype(plan, f"{name}-drawn", partial(_drawn_images, make))):
-            assert isinstance(case.run, Judged)
-            tolerant = TrainingBatchNorm(case.run.problems, case.run.dtype)
-            yield replace(case, run=tolerant) if name == "batch-train" else case
+        for label, problems in groups.items():
+            yield from in_each_dtype(plan, f"{name}-{label}", problems, (name, label) == _BRIEF)
+        if name != "group":
+            # One of those again for `quick`, since MIOpen compiles each shape in each type.
+            for case in in_each_dtype(plan, f"{name}-basic", groups["small"][:1]):
+                yield replace(case, brief=case.name.endswith(plan.params["dtypes"][0]))
+    parts = {f"{name}-drawn": partial(_is_norm, name) for name in _IMAGE_NORMS}
+    yield from covering_cases(
+        plan, "norms", _AXES, partial(_drawn_image, plan), partial(_allowed, plan), parts
+    )

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import torch
 
 from apufleet_checks.cases import Case, Plan
+from apufleet_checks.judging.covering import Axes, Row, covering_cases
 from apufleet_checks.judging.inputs import Input, Layout, Shape, Values, away_from, normal, uniform
 from apufleet_checks.judging.problems import Problem
 from apufleet_checks.judging.verdicts import in_each_dtype
-from apufleet_checks.numerics.shapes import draw_layout, draw_rows
+from apufleet_checks.numerics.shapes import Sizes, between, draw_sizes, smallest
 
 
 class Op(NamedTuple):
@@ -73,6 +74,14 @@ SHORT_OPS = {
     "cumprod": Op(torch.cumprod, _NEAR_ONE, rounds_each_step=True),
     "logcumsumexp": Op(torch.logcumsumexp, backward=False, rounds_each_step=True),
 }
+_AXES: Axes = {
+    "op": tuple(OPS),
+    "layout": ("contiguous", "transposed", "strided", "padded", "misaligned"),
+    # The dimension that is reduced, and those before and after it.
+    "length": between(2, 31, 1020, 8200, 65_540),
+    "outer": between(1, 2, 31, 66_000),
+    "inner": between(1, 2, 31, 4100),
+}
 
 
 def _problem(name: str, shape: Shape, dim: int, layout: Layout = "contiguous") -> Problem:
@@ -101,11 +110,14 @@ def _whole(
     return Problem(name, inputs, lambda x: function(x), length=size, exact=exact, backward=False)
 
 
-def _drawn(plan: Plan, rng: random.Random) -> Iterator[Problem]:
-    for name in rng.sample(sorted(OPS), 5):
-        shape = draw_rows(rng, plan.sized(1 << 22, 1 << 15), least_width=2)
-        dim = rng.randrange(2)
-        yield _problem(name, shape if dim else shape[::-1], dim, draw_layout(rng))
+def _fits(plan: Plan, sizes: Sizes) -> bool:
+    return math.prod(sizes.values()) <= plan.sized(1 << 20, 1 << 14)
+
+
+def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
+    sizes = draw_sizes(rng, row, partial(_fits, plan))
+    shape = (sizes["outer"], sizes["length"], sizes["inner"])
+    return _problem(row["op"], shape if sizes["inner"] > 1 else shape[:2], 1, row["layout"])
 
 
 def cases(plan: Plan) -> Iterator[Case]:
@@ -135,4 +147,6 @@ def cases(plan: Plan) -> Iterator[Case]:
     tall = [_problem("sum", (plan.sized(600_000, 70_000), 2), dim) for dim in (0, 1)]
     lone = [_problem(name, (40, 1), 1) for name in ("sum", "mean", "max", "cumsum")]
     yield from in_each_dtype(plan, "extreme-shapes", tall + lone)
-    yield from in_each_dtype(plan, "drawn", partial(_drawn, plan))
+    yield from covering_cases(
+        plan, "reductions", _AXES, partial(_drawn, plan), lambda row: _fits(plan, smallest(row))
+    )

@@ -14,6 +14,7 @@ from torch.nn import functional
 from apufleet_checks import devices
 from apufleet_checks.cases import Case, Failure, Plan, Trial
 from apufleet_checks.devices import DTYPES
+from apufleet_checks.judging.blame import not_under_test
 
 # In units of 1/√n: for Kolmogorov's distance, and for a mean or one of n correlations.
 _DISTANCE, _DEVIATIONS = 3.5, 8.0
@@ -99,6 +100,7 @@ class Sampled:
         del trial.details["op"]
 
 
+@not_under_test("the statistical tests")
 def _complaint(draw: Draw, values: Tensor, dtype: torch.dtype) -> str:
     # A generator may work at the precision of the type that it fills.
     grain, noise = torch.finfo(dtype).eps, 1 / math.sqrt(len(values))

@@ -178,6 +178,7 @@ _JOB_KEYS: dict[str, Callable[[object], Any]] = {
     "variants": _variants,
     "seed": _whole(0, 2**32 - 1),
     "timeout": _duration,
+    "strict": _flag,
 }
 _KEYS = _JOB_KEYS | {
     "labels": _exact_pairs,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from apufleet import verdicts
 from apufleet.printing import attempts, sensors, tables, words
 from apufleet.printing.cases import print_in_full, print_troubles
+from apufleet.printing.families import grouped
 from apufleet.printing.sections import print_section
 from apufleet.printing.terminal import Cell, Styled, columns, print_line, print_table, print_text
 from apufleet.quantities import format_duration
@@ -45,6 +46,7 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
     if warning := sensors.contention(job.cases):
         print_line()
         print_text(Styled(f"Warning: {warning}", "yellow"))
+    _print_known_faults(job)
     if job.cases:
         _print_total(job)
 
@@ -66,6 +68,7 @@ def facts(job: Job) -> dict[str, str]:
         "params": words.pairs(spec.params),
         "cases": " ".join(spec.cases),
         "env": words.pairs(spec.env),
+        "strict": "known upstream faults fail" * spec.strict,
         "stack": words.stack(words.fingerprint(job).components),
         "created": words.moment(job.created_at) if job.HasField("created_at") else "",
         "expires": words.moment(job.deadline) if waiting and job.HasField("deadline") else "",
@@ -99,6 +102,16 @@ def _print_kernel_events(job: Job, verbose: bool) -> None:
     print_table(rows if verbose else rows[:_EVENTS_SHOWN], indent=2)
     if not verbose and len(rows) > _EVENTS_SHOWN:
         print_text(f"and {len(rows) - _EVENTS_SHOWN} more, which --verbose shows", indent=2)
+
+
+def _print_known_faults(job: Job) -> None:
+    """Last, and once for each fault, since the exit status does not show them."""
+    met = (case for case in job.cases if verdicts.KNOWN_FAULT in case.details)
+    for first, *more in grouped(met, lambda case: case.details[verdicts.KNOWN_FAULT]).values():
+        print_line()
+        print_text(Styled(f"Known fault: {first.message}", "yellow"))
+        cases = first.id + f" and {len(more)} more" * bool(more)
+        print_text(f"{cases}; see {first.details.get('source', 'the manual')}", indent=2)
 
 
 def _print_facts(title: str, values: Mapping[str, str]) -> None:

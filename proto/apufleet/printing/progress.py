@@ -78,11 +78,16 @@ class ProgressView:
         if job.state == job_pb2.JOB_STATE_RUNNING and not job.progress.check:
             return
         waiting = job.state == job_pb2.JOB_STATE_QUEUED
-        gist = (news[0], _gist(job.reason)) if waiting else news
+        gist = (news[0], _gist(job.reason) if waiting else str(job.progress.steps_done))
         said = self._said.get(job.id, ("", ""))
+        # Compiling can take many minutes, in which a log would otherwise show nothing.
+        due = time.monotonic() - self._counted >= _SECONDS_BETWEEN_COUNTS
+        changed = gist != said or (job.progress.compiling and due)
         # Only a lone job is followed from check to check.
-        if gist[0] != said[0] or (gist != said and (waiting or len(self._jobs) == 1)):
+        if gist[0] != said[0] or (changed and (waiting or len(self._jobs) == 1)):
             self._said[job.id] = gist
+            if job.progress.compiling:
+                self._counted = time.monotonic()
             print_line(f"{job.host}: " * bool(job.host), ", ".join(filter(None, news)), err=True)
 
     def _render(self) -> "RenderableType":
@@ -141,4 +146,6 @@ def _row(job: Job, host_width: int, bar: tuple[str, str]) -> list[Cell]:
     row += [Styled(full * filled, "cyan"), Styled(empty * (_BAR - filled), "dim")]
     if progress.tally.failed:
         row.append(Styled(f" {progress.tally.failed} failed", "red"))
+    if progress.compiling:
+        row.append(Styled(f" {words.compiling(progress)}:", "yellow"))
     return [*row, f" {progress.device} {progress.case_id or progress.check}"]

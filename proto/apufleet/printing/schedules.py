@@ -74,6 +74,7 @@ def facts(schedule: Schedule) -> dict[str, str]:
         "variants": "; ".join(variant_name(each.env) for each in spec.variants),
         "seed": str(spec.seed) if spec.HasField("seed") else "",
         "timeout": _length(spec.timeout),
+        "strict": "known upstream faults fail" * spec.strict,
         "hosts": f"{words.pairs(schedule.labels) or 'all'} ({schedule.hosts} now){at_once}",
         "fires": _triggers(schedule),
         "windows": "; ".join(schedule.windows),

@@ -109,7 +109,12 @@ def activity(job: Job) -> str:
     if not progress.check:
         return job.reason or "starting"
     step = min(progress.steps_done + 1, progress.steps)
-    return f"{progress.check} on {progress.device} ({step} of {progress.steps})"
+    doing = f"{progress.check} on {progress.device} ({step} of {progress.steps})"
+    return f"{doing}, {compiling(progress)}" if progress.compiling else doing
+
+
+def compiling(progress: job_pb2.Progress) -> str:
+    return f"compiling kernels, case {progress.cases_done + 1:,} of {progress.cases:,}"
 
 
 def headline(case: CaseResult) -> str:

@@ -163,11 +163,21 @@ class JobSpec(_message.Message):
     VARIANTS_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
+    STRICT_FIELD_NUMBER: _builtins.int
+    OPEN_ENDED_FIELD_NUMBER: _builtins.int
     runtime: _builtins.str
     """The name of one of the host's runtimes. Empty means its default."""
     seed: _builtins.int
     """Every case derives its inputs from this. If unset, one is drawn for each
     job and recorded here.
+    """
+    strict: _builtins.bool
+    """Whether a known upstream fault fails its case, where it would otherwise
+    warn.
+    """
+    open_ended: _builtins.bool
+    """Output only: no timeout was given. Timed work still plans for `timeout`,
+    but a check goes on past it for as long as it finishes cases.
     """
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -201,7 +211,7 @@ class JobSpec(_message.Message):
 
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
-        """The time allowed for each check. Ten minutes if unset."""
+        """The time allowed for each check. If unset, ten minutes and `open_ended`."""
 
     def __init__(
         self,
@@ -215,10 +225,12 @@ class JobSpec(_message.Message):
         variants: _abc.Iterable[Global___Variant] | None = ...,
         seed: _builtins.int | None = ...,
         timeout: _duration_pb2.Duration | None = ...,
+        strict: _builtins.bool = ...,
+        open_ended: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "cases", b"cases", "checks", b"checks", "devices", b"devices", "env", b"env", "params", b"params", "runtime", b"runtime", "seed", b"seed", "timeout", b"timeout", "variants", b"variants"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "cases", b"cases", "checks", b"checks", "devices", b"devices", "env", b"env", "open_ended", b"open_ended", "params", b"params", "runtime", b"runtime", "seed", b"seed", "strict", b"strict", "timeout", b"timeout", "variants", b"variants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -568,6 +580,7 @@ class Progress(_message.Message):
     CASES_DONE_FIELD_NUMBER: _builtins.int
     CASES_FIELD_NUMBER: _builtins.int
     TALLY_FIELD_NUMBER: _builtins.int
+    COMPILING_FIELD_NUMBER: _builtins.int
     check: _builtins.str
     """The check that is running."""
     case_id: _builtins.str
@@ -582,6 +595,10 @@ class Progress(_message.Message):
     """Cases finished in this step."""
     cases: _builtins.int
     """Cases known so far in this step."""
+    compiling: _builtins.bool
+    """Whether the case is new to this stack's kernel cache, and so has kernels to
+    compile first.
+    """
     @_builtins.property
     def tally(self) -> _result_pb2.Tally:
         """The verdicts so far, in all steps."""
@@ -597,10 +614,11 @@ class Progress(_message.Message):
         cases_done: _builtins.int = ...,
         cases: _builtins.int = ...,
         tally: _result_pb2.Tally | None = ...,
+        compiling: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["case_id", b"case_id", "cases", b"cases", "cases_done", b"cases_done", "check", b"check", "device", b"device", "steps", b"steps", "steps_done", b"steps_done", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["case_id", b"case_id", "cases", b"cases", "cases_done", b"cases_done", "check", b"check", "compiling", b"compiling", "device", b"device", "steps", b"steps", "steps_done", b"steps_done", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

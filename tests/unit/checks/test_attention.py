@@ -9,11 +9,12 @@ import torch
 from torch.nn import attention, functional
 
 from apufleet_checks import inventory
-from apufleet_checks.attention import backends, support
+from apufleet_checks.attention import backends, calls, support
 from apufleet_checks.attention.attempts import Attempt
 from apufleet_checks.attention.backends import Dispatch
 from apufleet_checks.cases import Failure, Skip, Trial
 from apufleet_checks.devices import CPU, Device
+from tests.support.faults import run_cases
 from tests.support.placement import check_placement
 from tests.support.trials import Damage, cases_of, measured, plan_for, run_case
 
@@ -101,6 +102,8 @@ def test_a_refusal_is_a_skip_with_torchs_reason():
 
 
 def test_a_reason_on_stderr_is_found(monkeypatch):
+    # Conda's Python has none.
+    monkeypatch.delattr(os, "memfd_create", raising=False)
     told = b"[W101 0:0:1.5 sdp_utils.cpp:9] Warning: It is still experimental. (function check)\n"
     monkeypatch.setattr(
         functional, "scaled_dot_product_attention", raising("No available kernel. Aborting.", told)
@@ -178,16 +181,30 @@ def test_a_gpu_with_no_fused_back_end_warns_with_the_fix(monkeypatch, aotriton, 
     assert fix in trial.warnings[0]
 
 
+def test_back_ends_share_a_reference_and_the_verdict_does_not_depend_on_it(monkeypatch):
+    real, references = calls.naive_attention, []
+
+    def counted(*tensors, **options):
+        references.append(None)
+        return real(*tensors, **options)
+
+    monkeypatch.setattr(calls, "naive_attention", counted)
+    passed = run_cases("attention", ["*/head-72/fp32"])[1]
+    assert (len(passed), len(references)) == (3, 1)
+    for case_id, trial in passed.items():
+        assert measured(run_case(case_id)) == measured(trial)
+
+
 def test_every_case_keeps_its_tensors_on_the_device():
     plan = plan_for("attention")
     attempts = [c.run for c in cases_of("attention", plan).values() if isinstance(c.run, Attempt)]
     # Cases share calls, and the fake device has the one back end.
-    calls = {
+    distinct = {
         str(call.problem(Dispatch(()))): (call, attempt)
         for attempt in attempts
         for call in attempt.calls(random.Random(0))
     }
-    assert len(calls) > 60
-    for call, attempt in calls.values():
+    assert len(distinct) > 60
+    for call, attempt in distinct.values():
         problem = call.problem(Dispatch(()))
         check_placement(plan, lambda _, problem=problem: [problem], attempt.dtypes[0])

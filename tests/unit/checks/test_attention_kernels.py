@@ -218,6 +218,7 @@ FAULTS = [
     ("flash/causal/fp32", "grad q", Fault(BACKWARD, nudge_one, 0)),
     ("flash/head-128/fp16", "grad k", Fault(BACKWARD, lambda g: g.mul_(1.01), 1)),
     ("flash/long-keys/bf16", "grad v", Fault(BACKWARD, lambda g: g[:, :, 2048:].zero_(), 2)),
+    ("flash/drawn/fp16", "output", forward(nan, lambda q, k: k.stride(2) == 2 * k.size(3) > 0)),
     ("math/head-64/fp32", "output", Fault(aten.bmm, lambda p: p.copy_(p.half()))),
     ("math/unequal/fp32", "output", Fault(aten._safe_softmax, lambda w: w.mul_(1.0001))),
     ("math/mask-gradient/fp32", "grad q", Fault(aten._softmax_backward_data, nudge_one)),

@@ -40,7 +40,7 @@ def test_honest_torch_passes(check):
 
 
 def test_bursts_make_hundreds_of_calls_and_one_is_brief():
-    assert all(measured(run_burst(name))["calls"] == 300 for name in BURSTS)
+    assert all(measured(run_burst(name))["calls"] >= 300 for name in BURSTS)
     assert sum(case.brief for case in BURSTS.values()) == 1
 
 

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from apufleet_checks.judging.inputs import Input
 from apufleet_checks.judging.problems import Problem
 from apufleet_checks.judging.verdicts import judge
 from apufleet_checks.numerics import FAMILIES as MODULES
+from apufleet_checks.numerics import huge
 from apufleet_checks.numerics.sampling import Permuted, Sampled
 from tests.support.fault_table import FAULTS, half_of_each_wave, last_element, once_in
 from tests.support.faults import Kernel, damage, run_cases
@@ -40,10 +42,9 @@ def test_an_honest_variation_is_not_blamed(variation):
 
 
 def test_healthy_torch_passes():
-
     failures, passed = run_cases("numerics", seed=1)
     assert not failures
-    assert {case_id.split("/")[1] for case_id in passed} >= set(FAMILIES)
+    assert {case_id.split("/")[1] for case_id in passed} >= set(FAMILIES) - {"huge"}
 
 
 @pytest.mark.parametrize("family", FAMILIES[1:])
@@ -51,7 +52,7 @@ def test_no_case_leaves_a_tensor_on_the_cpu(family, monkeypatch):
     # Fused optimizers go by a list of devices, which lacks the fake one.
     base = sys.modules[torch.optim.Optimizer.__module__]
     monkeypatch.setattr(base, "_get_fused_kernels_supported_devices", lambda: ["meta"])
-    plan = plan_for("numerics", {"dtypes": "fp16"})
+    plan = plan_for("numerics", {"dtypes": "fp32" if family == "fft" else "fp16", "huge": "9GiB"})
     for case_id, case in cases_of("numerics", plan).items():
         if case_id.split("/")[1] != family:
             continue
@@ -81,7 +82,7 @@ def test_each_family_draws_shapes_from_the_seed_under_a_stable_id():
     cases = cases_of("numerics", plan_for("numerics", {"dtypes": "fp32"}))
     drawn = {case_id: case for case_id, case in cases.items() if case.drawn}
     without = set(FAMILIES) - {case_id.split("/")[1] for case_id in drawn}
-    assert without == {"host", "non-finite", "sampling", "models"}
+    assert without == {"host", "non-finite", "sampling", "models", "quantized", "huge"}
     for case in drawn.values():
         draws = [[str(each) for each in case.run.problems(random.Random(n))] for n in (1, 1, 2, 3)]
         assert draws[0] == draws[1]
@@ -113,23 +114,74 @@ def test_a_bad_host_gemm_gives_its_share_and_the_cure():
     assert "OPENBLAS_NUM_THREADS=2" in str(raised.value)
 
 
-def test_miopens_batch_norm_failure_is_a_warning_only_on_its_chip_and_if_the_rest_is_right(
-    monkeypatch,
-):
-    def unbuildable(real, *args):
-        if torch.backends.cudnn.enabled:
-            raise RuntimeError("miopenStatusUnknownError")
+def test_batch_norm_in_one_pass_needs_its_allowance_and_keeps_the_rest_tight():
+    plan = plan_for("numerics")
+    case = cases_of("numerics", plan)["numerics/norms/batch-train-magnitudes/fp32"]
+    strict = [replace(each, fp32_reference=None) for each in case.run.problems(None)]
+    with VARIATIONS["BatchNorm's variance in one pass"][1](), pytest.raises(Failure):
+        judge(Trial(plan, "x", devices.CPU, lambda: None), strict, "fp32")
+    slightly_off = damage("native_batch_norm", lambda out: out.mul_(1.0001), result=0)
+    with slightly_off, pytest.raises(Failure):
+        run_case("numerics/norms/batch-train-small/fp32")
+
+
+@pytest.fixture
+def low_limit(monkeypatch):
+    """Offsets wrap at 2²² and not 2³¹, so that the huge cases take little memory."""
+    monkeypatch.setattr(huge, "LIMIT", 1 << 22)
+    return huge.LIMIT
+
+
+def test_huge_cases_pass_and_are_skipped_where_they_may_not_be_huge(low_limit):
+    failures, passed = run_cases("numerics", ["huge/*/fp32", "huge/mm/bf16"])
+    assert (failures, len(passed)) == ({}, 13)
+    with pytest.raises(Skip, match="--param huge=9GiB"):
+        run_case("numerics/huge/mm/fp32", {"huge": "1MiB"})
+
+
+@pytest.mark.parametrize(
+    ("case", "op", "harm", "result"),
+    [
+        ("mm/bf16", "mm", lambda out, limit: out[limit // 2 // 4104 + 1 :, 4096:].zero_(), "rows"),
+        ("linear/fp32", "addmm", lambda out, limit: out.view(-1)[limit:].zero_(), "rows"),
+        ("add/fp16", "add", lambda out, _: out.view(-1)[-1].zero_(), "rows"),
+        (
+            "softmax/fp32",
+            "_softmax",
+            lambda out, limit: out.view(-1)[limit:].copy_(out.view(-1)[:-limit].clone()),
+            "rows",
+        ),
+    ],
+)
+def test_a_fault_past_32_bits_fails_a_huge_case(low_limit, case, op, harm, result):
+    with damage(op, lambda out: harm(out, low_limit)), pytest.raises(Failure, match=result):
+        run_case(f"numerics/huge/{case}")
+
+
+def test_huge_cases_reach_past_both_limits_and_keep_to_the_budget():
+    cases = cases_of("numerics", plan_for("numerics", device="gpu"))
+    smaller, larger = cases["numerics/huge/mm/bf16"].run.problems(None)
+    assert 2 * smaller.device_scratch > 2**31 < larger.device_scratch
+    with pytest.raises(Skip, match="the job's budget is 1,024 MiB"):
+        run_case("numerics/huge/mm/bf16", device="gpu", gpu_budget=1 << 30)
+
+
+def test_quick_compiles_few_miopen_kernels():
+    kernels = set()
+
+    def note(real, *args):
+        # A convolution's backward pass is one search for each gradient.
+        wanted = args[-1][:2] if real.__name__.startswith("convolution_backward") else [True]
+        shapes = str([(each.shape, each.dtype) for each in args if torch.is_tensor(each)])
+        kernels.update((real, shapes, n) for n, needed in enumerate(wanted) if needed)
         return real(*args)
 
-    case_id = "numerics/norms/batch-train-small/fp32"
-    with Kernel("native_batch_norm", unbuildable):
-        with pytest.raises(RuntimeError):
-            run_case(case_id)
-        monkeypatch.setattr(devices.Device, "architecture", "gfx1151")
-        assert "use GroupNorm" in run_case(case_id).warnings[0]
-        with damage("native_batch_norm", last_element, result=0), pytest.raises(Failure):
-            run_case(case_id)
-    assert torch.backends.cudnn.enabled
+    ops = "convolution native_batch_norm mkldnn_rnn_layer"
+    with Kernel(f"{ops} {ops.replace(' ', '_backward ')}_backward", note):
+        for check in ("numerics", "soak", "train"):
+            brief = [name for name, case in cases_of(check, plan_for(check)).items() if case.brief]
+            assert not brief or not run_cases(check, brief)[0]
+    assert 9 < len(kernels) <= 15
 
 
 def test_tf32_is_off_during_a_comparison_and_restored_after_it(monkeypatch):

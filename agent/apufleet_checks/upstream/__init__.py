@@ -1,0 +1,1 @@
+"""Faults that upstream knows of, and that every host with the same stack has."""
