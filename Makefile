@@ -5,6 +5,7 @@
 #   make lint                 ruff, mypy, import-linter, buf and the generated-code check
 #   make bench [ARGS=NAME]    speed and memory against their targets
 #   make chaos [ARGS=...]     over 500 seeded faults against real processes; ARGS="--seed 7"
+#   make torches              the main job on three of conda-forge's torches; needs micromamba
 #   make generate             the code from the .proto files, and the docs' reference tables
 #   make screenshot           the README's picture of the fleet page
 #   make lock [ARGS=...]      requirements-dev.txt, from pyproject.toml; ARGS=--upgrade
@@ -17,7 +18,7 @@ UV ?= .tools/uv/bin/uv
 # Many shells export a PYTHON for other purposes.
 NAMED_PYTHON := $(if $(filter command line,$(origin PYTHON)),$(PYTHON))
 
-.PHONY: bytecode screenshot help demo test bench chaos lint generate release-samples lock clean torch
+.PHONY: bytecode screenshot help demo test bench chaos torches lint generate release-samples lock clean torch
 
 help:
 	@sed -n '/^#/!q; s/^# \{0,1\}//p' Makefile
@@ -55,6 +56,10 @@ bench: torch bytecode
 
 chaos: bytecode
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+torches: bytecode
+	scripts/install_conda_torch.sh 2.4.1 2.9.1 2.14.1
+	TESTS_REQUIRE_PROGRAMS=1 $(BIN)/pytest -n 2 tests/torches $(ARGS)
 
 lock: $(filter .tools/%,$(UV))
 	$(UV) pip compile pyproject.toml --extra collector --extra postgres --group dev \

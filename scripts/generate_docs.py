@@ -12,6 +12,7 @@ from apufleet_agent.doctor.opinions import HOST_RULES, RUNTIME_RULES
 from apufleet_agent.doctor.rules import Rule
 from apufleet_agent.metrics.families import SECTIONS, kind_of
 from apufleet_agent.telemetry.sampler import SOURCES
+from apufleet_checks.upstream.known_faults import KNOWN_FAULTS
 from apufleet_collector import metric_families
 from scripts import doc_references
 from scripts.doc_tables import code, table
@@ -39,6 +40,20 @@ def doctor() -> list[str]:
     ]
 
 
+def known_faults() -> list[str]:
+    rows = [
+        (
+            f"[`{each.id}`]({each.source})",
+            each.stacks,
+            each.effect,
+            code(each.cases),
+            each.workaround,
+        )
+        for each in KNOWN_FAULTS
+    ]
+    return table("The faults", "Fault, Where, This torch, Cases, Workaround", rows)
+
+
 def metrics() -> list[str]:
     lines = []
     for title, families in SECTIONS.items():
@@ -58,6 +73,7 @@ def metrics() -> list[str]:
 
 PAGES = {
     "doctor.md": doctor,
+    "known-faults.md": known_faults,
     "metrics.md": metrics,
     "reference/commands.md": doc_references.commands,
     "reference/config.md": doc_references.config,

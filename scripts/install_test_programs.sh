@@ -7,6 +7,7 @@ packages=()
 compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || packages+=(postgresql)
 command -v promtool >/dev/null || packages+=(prometheus)
 command -v systemd-analyze >/dev/null || packages+=(systemd)
+command -v g++ >/dev/null || packages+=(g++)
 command -v shellcheck >/dev/null || packages+=(shellcheck)
 command -v setfacl >/dev/null || packages+=(acl)
 command -v chromium >/dev/null && command -v chromedriver >/dev/null || packages+=(chromium chromium-driver)
@@ -48,3 +49,6 @@ if ((${#programs[@]})); then
         ln -sf "../conda/bin/$name" ".tools/bin/$name"
     done
 fi
+
+# The oldest torch and Python that the checks support.
+scripts/install_conda_torch.sh 2.4.1

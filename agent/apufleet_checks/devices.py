@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from apufleet_checks.cases import Skip, Untestable
+from apufleet_checks.judging.blame import not_under_test
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # ROCm's libraries, and the CUDA names by which torch knows them.
@@ -218,9 +219,10 @@ def fp32_precision(tf32: bool) -> Iterator[None]:
     for half in ("fp16", "bf16"):
         settings.append((matmul, f"allow_{half}_reduced_precision_reduction", False))
     with ExitStack() as stack:
-        for owner, name, value in settings:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, value)
+        with not_under_test("setting torch's precision"):
+            for owner, name, value in settings:
+                stack.callback(setattr, owner, name, getattr(owner, name))
+                setattr(owner, name, value)
         yield
 
 

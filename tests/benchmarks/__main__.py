@@ -28,6 +28,7 @@ BENCHMARKS = (
 # These take up to half an hour each, and run only when named.
 LONG = (
     "seeds",
+    "gpu_sizes",
     "ten_million",
     "thousand_jobs",
 )

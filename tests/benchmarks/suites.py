@@ -6,17 +6,18 @@ import statistics
 import subprocess
 import sys
 import time
+from subprocess import DEVNULL, PIPE
 
-from tests.support.programs import BIN
+from tests.support.releases import first_release
 
-RUNS = 3
+RUNS = 5
 
 
-def once(directory, suite):
-    command = [BIN / "apufleet-agent", "run", suite, "--device", "cpu", "--json"]
+def once(directory, suite, env=None):
+    command = [sys.executable, "-m", "apufleet_agent", "run", suite, "--device", "cpu", "--json"]
     command += ["--python", sys.executable, "--state-dir", directory]
     started = time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as agent:
+    with subprocess.Popen(command, stdout=PIPE, stderr=DEVNULL, env=env) as agent:
         job = json.load(agent.stdout)
         # The peak of the largest process among it and all that it waited for: the worker.
         _, status, usage = os.wait4(agent.pid, 0)
@@ -25,12 +26,18 @@ def once(directory, suite):
 
 
 def run(fleet, report):
-    for suite, limit in (("quick", 10), ("correctness", 30), ("benchmark", 60)):
-        seconds, memory, cases = zip(
-            *(once(fleet.directory, suite) for _ in range(RUNS)), strict=True
-        )
+    released = first_release(fleet.directory / "released")
+    for suite, limit, ratio in (("quick", 10, 1), ("correctness", 30, 1.35), ("benchmark", 60, 0)):
+        ours, theirs = [], []
+        for _ in range(RUNS):
+            ours.append(once(fleet.directory, suite))
+            if ratio:
+                theirs.append(once(fleet.directory / "released", suite, released)[0])
+        seconds, memory, cases = zip(*ours, strict=True)
+        median = statistics.median(seconds)
         report.add(f"{suite}: cases", cases[0])
-        report.add(
-            f"{suite}: median of {RUNS} runs", statistics.median(seconds), "s", at_most=limit
-        )
+        report.add(f"{suite}: median of {RUNS} runs", median, "s", at_most=limit)
+        if ratio:
+            beside = median / statistics.median(theirs)
+            report.add(f"{suite}: as a share of release 0.1.0's, in turns", beside, at_most=ratio)
         report.add(f"{suite}: peak memory", max(memory), "MiB", at_most=2048)

@@ -15,6 +15,8 @@ import time
 
 import torch
 from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from apufleet_checks import devices
 from apufleet_checks.attention import backends
@@ -29,6 +31,7 @@ PARAMS = {
     "backends": ["flash", "efficient", "math"],
     "huge": 9 << 30,
 }
+PRODUCTS = ("mm", "addmm", "bmm", "convolution", "convolution_backward")
 spent = {"references": 0.0}
 
 
@@ -51,6 +54,36 @@ def as_on_rocm(self, q, k, v, **options):
         return functional.scaled_dot_product_attention(q, k, v, **options)
     with backends.only("math"):
         return functional.scaled_dot_product_attention(q, k, v, **options)
+
+
+def needs_widening(name, tensors):
+    if name.startswith("native_layer_norm") and tensors[0].numel() < 1 << 27:
+        # The CPU's kernel sums the rows' gradients in the half type, and a GPU's is held to more.
+        return True
+    # A CPU would take an hour over these in a half type. An fp32 copy of a huge one would not fit.
+    return name in PRODUCTS and 1 << 18 <= max(map(torch.numel, tensors)) < 1 << 27
+
+
+class Widened(TorchDispatchMode):
+    """Sends a few half-precision ops through the CPU's fp32 kernel, and rounds the result."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name, tensors = func.overloadpacket.__name__, [a for a in args if torch.is_tensor(a)]
+        if not needs_widening(name, tensors) or tensors[0].itemsize != 2:
+            return func(*args, **(kwargs or {}))
+        returned = func(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **(kwargs or {}))
+        if name == "native_layer_norm":
+            # A GPU keeps the statistics in fp32.
+            return returned[0].to(tensors[0].dtype), *returned[1:]
+        return tree_map_only(torch.Tensor, lambda out: out.to(tensors[0].dtype), returned)
+
+
+def widened(function):
+    def wrapped(*args):
+        with Widened():
+            return function(*args)
+
+    return wrapped
 
 
 def timed(function):
@@ -81,6 +114,7 @@ def main(check, patterns):
         setattr(Run, name, timed(getattr(Run, name)))
     if os.environ.get("REFERENCES_ONLY"):
         verdicts._solve = reference_only
+    Run.on = widened(Run.on)
     plan = Plan(PARAMS, on_gpu=True, seed=int(os.environ.get("SEED", "1")))
     for case in importlib.import_module(f"apufleet_checks.{check}").cases(plan):
         case_id = f"{check}/{case.name}"

@@ -27,6 +27,12 @@ def program(name, *also_in):
     )
 
 
+def conda_torch(version):
+    """The interpreter that scripts/install_conda_torch.sh makes."""
+    python = ROOT / f".tools/torch-{version}/bin/python"
+    return python if python.exists() else missing(f"run scripts/install_conda_torch.sh {version}")
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -234,7 +234,8 @@ def _crashing_nightly(facts: Facts) -> str | None:
     "norm-gradients",
     VERDICT_WARN,
     when="torch is a ROCm build of 2.12.0 or 2.12.1, on RDNA 3 or 4",
-    fix="Train with torch 2.13 or later, unless your build has AMD's backport of the fix.",
+    fix="Train with a build that has AMD's backport of the fix, or with torch 2.13 or later; "
+    "there, keep attention with head sizes above 256 on the math back end.",
     source="https://github.com/pytorch/pytorch/issues/183861",
 )
 def _norm_gradients(facts: Facts) -> str | None:

@@ -33,7 +33,7 @@ AXES: Axes = {
     "source": (*FUSED_AXES["source"], "unbatched"),
     "masking": ("none", "causal", *MASKS),
     "mask_dims": ("qk", "bhqk", "b1qk", "1hqk", "b11k"),
-    "mask_layout": ("contiguous", "padded", "transposed"),
+    "mask_layout": ("contiguous", "trimmed", "transposed"),
     "v": ("contiguous", "heads_last", "transposed"),
     "other_value_head": (False, True),
 }

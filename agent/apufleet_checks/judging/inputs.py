@@ -16,6 +16,7 @@ Values = Callable[[Shape, torch.Generator], torch.Tensor]
 # projections leave them. strided: every second element. padded: rows inside a wider buffer.
 # misaligned: contiguous, but one element past where vector loads could start. cropped: a window
 # of a buffer that is larger in every dimension but the first. channels_last_cropped: both.
+# trimmed: the start of each row of a wider buffer, as models cut a mask to length.
 Layout = Literal[
     "contiguous",
     "transposed",
@@ -24,6 +25,7 @@ Layout = Literal[
     "strided",
     "padded",
     "misaligned",
+    "trimmed",
     "cropped",
     "channels_last_cropped",
 ]
@@ -129,8 +131,11 @@ def _arranged(
         moved = values.movedim(source, target).contiguous()
         return moved, lambda buffer: buffer.movedim(target, source)
     sizes = values.shape[1:] if layout == "cropped" else values.shape[-1:]
-    strided = layout == "strided"
-    window = (..., *(slice(0, None, 2) if strided else slice(1, size + 1) for size in sizes))
+    strided, start = layout == "strided", int(layout != "trimmed")
+    window = (
+        ...,
+        *(slice(0, None, 2) if strided else slice(start, start + size) for size in sizes),
+    )
     wider = [2 * size if strided else size + 3 for size in sizes]
     larger = values.new_full((*values.shape[: values.dim() - len(sizes)], *wider), _JUNK)
     larger[window] = values

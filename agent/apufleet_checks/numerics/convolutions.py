@@ -94,7 +94,8 @@ def convolution(
         fp32_roundings=FP32_ROUNDINGS,
         matrix_units=True,
         # MIOpen's GEMM solvers add each image's share to the weight's gradient, in its own type.
-        half_terms={"grad weight": batch},
+        # Torch's own dilated kernel does the same for the bias.
+        half_terms={"grad weight": batch, "grad bias": batch * (dilation > 1)},
         even=True,
         # The reference unfolds its input.
         scratch=outputs * filters + places * terms // 4,

@@ -32,6 +32,8 @@ _LAYOUTS: tuple[tuple[Layout, Layout], ...] = (
 _HALF_ROUNDINGS = 1 / math.sqrt(3)
 # TF32 keeps 10 bits of the fraction, and may truncate.
 _TF32_ROUNDINGS = 2.0**14
+# A prime beyond any tile, so that a row which is written to the wrong tile is wrong there.
+_DISTINCT_ROWS = 521
 
 
 def _product(op: str, size: Size, compute: Compute, batch: int = 1, **inputs: Input) -> Problem:
@@ -82,6 +84,19 @@ _AXES: Axes = {
 
 def _forward(problem: Problem) -> Problem:
     return dataclasses.replace(problem, backward=False)
+
+
+def _with_repeated_rows(size: Size) -> Problem:
+    """Forward only. The reference multiplies each distinct row once, and all are still compared."""
+    m, k, _ = size
+    order = torch.arange(m) % _DISTINCT_ROWS
+    a = Input((m, k), lambda _, generator: normal()((_DISTINCT_ROWS, k), generator)[order])
+    problem = _forward(plain(size))
+    return dataclasses.replace(
+        problem,
+        inputs={**problem.inputs, "a": a},
+        reference=lambda a, b: (a[:_DISTINCT_ROWS] @ b)[order],
+    )
 
 
 def _large_magnitudes(form: Form) -> Problem:
@@ -207,7 +222,7 @@ def cases(plan: Plan) -> Iterator[Case]:
         "plain-tall": [plain(tall)],
         "bias-tall": [sized(with_bias(tall), _forward(with_bias(tall)))],
         "plain-wide": [_forward(plain(tall[::-1])), *sized([plain((2048, 64, 4096))], [])],
-        "plain-large": [_forward(plain(million)), plain(sized((2048,) * 3, (257, 256, 130)))],
+        "plain-large": [_with_repeated_rows(million), plain(sized((2048,) * 3, (257, 256, 130)))],
         "bias-prefill": [with_bias(sized((512, 1024, 14336), (8, 8, 14336)))],
         "bias-vocabulary": [with_bias(sized((16, 64, 128_256), (2, 2, 70_001)))],
         "batched-many": [

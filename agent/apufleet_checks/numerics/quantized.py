@@ -1,11 +1,13 @@
 """Matrix products in int8 and fp8, where this torch has them for the device."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from apufleet_checks.cases import Case, Plan
+from apufleet_checks.cases import Case, Plan, Trial
+from apufleet_checks.devices import blas_library
 from apufleet_checks.judging.inputs import Input, Layout, Shape, normal, uniform
 from apufleet_checks.judging.problems import Problem
 from apufleet_checks.judging.verdicts import Judged, in_each_dtype
@@ -22,14 +24,16 @@ _REFUSALS = "|".join(
 )
 
 
-def _bytes(shape: Shape, generator: torch.Generator) -> Tensor:
-    return torch.randint(-128, 128, shape, dtype=torch.int8, generator=generator)
+def _int8(plan: Plan, m: int, k: int, n: int, layout: Layout = "transposed") -> Problem:
+    # On a CPU without VNNI, oneDNN adds pairs of products in 16 bits, which only 7 bits fit.
+    limit = plan.sized(128, 64)
 
+    def values(shape: Shape, generator: torch.Generator) -> Tensor:
+        return torch.randint(-limit, limit, shape, dtype=torch.int8, generator=generator)
 
-def _int8(m: int, k: int, n: int, layout: Layout = "transposed") -> Problem:
     return Problem(
         "_int_mm",
-        {"a": Input((m, k), _bytes), "b": Input((k, n), _bytes, layout)},
+        {"a": Input((m, k), values), "b": Input((k, n), values, layout)},
         lambda a, b: torch._int_mm(a, b),
         reference=lambda a, b: a.double() @ b.double(),
         exact=True,
@@ -70,6 +74,15 @@ def _fp8(m: int, k: int, n: int, right: torch.dtype = torch.float8_e4m3fn) -> Pr
     )
 
 
+@dataclass(frozen=True)
+class WhereHipblasltRuns(Judged):
+    """On ROCm torch sends int8 to hipBLASLt, without asking whether that knows the GPU."""
+
+    def __call__(self, trial: Trial) -> None:
+        with blas_library(trial.device, "hipblaslt" if trial.device.architecture else "default"):
+            super().__call__(trial)
+
+
 def cases(plan: Plan) -> Iterator[Case]:
     # A GPU takes over 16 rows, and other sizes that are multiples of 8 in int8 and of 16 in fp8.
     sizes = [
@@ -78,7 +91,7 @@ def cases(plan: Plan) -> Iterator[Case]:
         (129, 4096, 16),
         plan.sized((520, 1024, 1040), (257, 32, 272)),
     ]
-    int8 = [*(_int8(*size) for size in sizes), _int8(64, 128, 64, "contiguous")]
-    yield Case("int8", Judged(lambda _: int8, "fp32"), brief=True)
+    int8 = [*(_int8(plan, *size) for size in sizes), _int8(plan, 64, 128, 64, "contiguous")]
+    yield Case("int8", WhereHipblasltRuns(lambda _: int8, "fp32"))
     fp8 = [*(_fp8(*size) for size in sizes), _fp8(64, 128, 64, torch.float8_e5m2)]
     yield from in_each_dtype(plan, "fp8", fp8)

@@ -76,7 +76,8 @@ def layer(
         half_roundings=2,
         matrix_units=True,
         # Each step adds its share to a weight's gradient, which is kept in the weight's type.
-        half_terms=dict.fromkeys(gradients, steps),
+        # MIOpen adds to a bias's with an elementwise kernel, and so row by row.
+        half_terms={name: steps * (batch if "bias" in name else 1) for name in gradients},
         scratch=steps * batch * layers * directions * (rows + hidden),
         # The CPU's oneDNN has half-precision kernels only for some instruction sets.
         refusals="could not create a primitive descriptor",

@@ -42,8 +42,9 @@ def _masked(name: str, shape: Shape) -> Problem:
 
 def _drawn(plan: Plan, name: str, rng: random.Random) -> Iterator[Problem]:
     for _ in range(3):
-        shape = draw_rows(rng, plan.sized(1 << 22, 1 << 15))
-        yield _problem(name, shape, draw_layout(rng), rng.randrange(2))
+        # The logarithm of a lone element's share is 0, and has no size to judge an error by.
+        shape, dim = draw_rows(rng, plan.sized(1 << 22, 1 << 15), least_width=2), rng.randrange(2)
+        yield _problem(name, shape if dim else shape[::-1], draw_layout(rng), dim)
 
 
 def cases(plan: Plan) -> Iterator[Case]:

@@ -39,7 +39,7 @@ def test_a_job_pulls_the_image_and_runs_in_it(tmp_path, engine):
     assert status == 0, job["reason"]
     assert attempt["fingerprint"]["components"]["image"] == "sha256:1"
     assert attempt["environments"][0]["variables"] == {"ROCM_PATH": "/rocm", "HSA_USE_SVM": "0"}
-    assert (tmp_path / "state/cache/box/miopen").is_dir()
+    assert len(list(tmp_path.glob("state/cache/box/*/miopen"))) == 1
     assert not engine.containers()
 
 

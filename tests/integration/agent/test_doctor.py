@@ -97,6 +97,7 @@ def test_a_probe_reports_findings_and_a_hint_after_a_crash(tmp_path, host):
     assert verdicts_of(job) == {
         "probe/open-device": "fail",
         "probe/doctor/old-rocm": "fail",
+        "probe/doctor/padded-average-pool": "warn",
         "probe/doctor/not-examined": "skip",
     }
     cases = cases_of(job)

@@ -15,7 +15,7 @@ from tests.support.fleet import run
 from tests.support.local_runs import TINY, cases_of, run_locally, verdicts_of
 from tests.support.planted import PlantedPython
 from tests.support.processes import is_running, stat
-from tests.support.programs import BIN
+from tests.support.programs import BIN, conda_torch
 from tests.support.waiting import wait_for
 
 THREE_CHECKS = ("probe", "transfer", "matmul", *TINY, "--param", "buffers=1KiB")
@@ -101,6 +101,51 @@ def test_a_crash_on_opening_the_gpu_keeps_the_versions(tmp_path):
     assert status == 1
     assert verdicts_of(job)["probe/versions"] == "pass"
     assert cases_of(job)["probe/open-device"]["details"]["signal"] == "SIGSEGV"
+
+
+def test_a_runtime_that_cannot_use_the_device_is_told_so_once(tmp_path):
+    status, job = run_locally(tmp_path, "correctness", "matmul", *TINY, "--device", "gpu")
+    troubled = [
+        case for case in job["cases"] if case["verdict"] in ("VERDICT_ERROR", "VERDICT_FAIL")
+    ]
+    assert (status, [case["id"] for case in troubled]) == (3, ["probe/open-device"])
+    assert "transfer, numerics, attention, matmul" in troubled[0]["details"]["not_run"]
+    assert {case["check"] for case in job["cases"]} == {"probe"}
+
+
+def test_a_device_that_cannot_be_used_does_not_stop_another(tmp_path):
+    _, job = run_locally(tmp_path, *THREE_CHECKS, "--device", "gpu,cpu")
+    ran = {(case["check"], case["device"]) for case in job["cases"]}
+    assert ran == {("probe", "gpu"), ("probe", "cpu"), ("transfer", "cpu"), ("matmul", "cpu")}
+
+
+def test_quick_passes_on_the_oldest_torch_and_python(tmp_path):
+    status, job = run_locally(tmp_path, "quick", python=conda_torch("2.4.1"))
+    assert status == 0, job["reason"]
+    assert cases_of(job)["probe/versions"]["details"]["python"].startswith("3.10.")
+    assert job["tally"]["passed"] > 50
+
+
+def test_a_known_fault_is_a_prominent_warning_and_fails_only_a_strict_job(tmp_path):
+    fault = """
+    real = torch.nn.functional.scaled_dot_product_attention
+    def attend(q, *others, **options):
+        fused = torch.backends.cuda.flash_sdp_enabled() and q.shape[-1] > 256
+        return real(q, *others, **options) + 512 * fused
+    torch.nn.functional.scaled_dot_product_attention = attend
+    from apufleet_checks import devices, inventory
+    devices.Device.architecture = "gfx1151"
+    inventory.aotriton_version = lambda _: "0.12.50"
+    """
+    python = PlantedPython(tmp_path / "stack", fault)
+    arguments = ("attention", "--case", "*/head-512", "--device", "cpu")
+    places = ("--python", python, "--state-dir", tmp_path / "state")
+    done = run("apufleet-agent", "run", *arguments, *places)
+    assert done.returncode == 0, done.stdout
+    assert "Known fault: this torch gives wrong answers" in "".join(done.stdout.splitlines()[-5:])
+    status, job = run_locally(tmp_path, *arguments, "--strict", python=python)
+    assert (status, job["tally"]["failed"], job["tally"]["passed"]) == (1, 6, 3)
+    assert "--strict" in cases_of(job)["attention/flash/head-512/fp16"]["details"]["rerun"]
 
 
 def test_running_out_of_time_while_progressing_is_an_error(tmp_path):

@@ -16,6 +16,7 @@ from apufleet_agent.doctor.hosts import read_host
 from apufleet_agent.simulation import GIB, SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from apufleet_checks import access
+from apufleet_checks.upstream.known_faults import KNOWN_FAULTS
 
 NODE = "sys/class/kfd/kfd/topology/nodes/2/properties"
 LIMIT = "sys/module/ttm/parameters/pages_limit"
@@ -152,7 +153,6 @@ RUNTIMES = [
     case("old-rocm:?", torch="2.11.0"),
     case("crashing-nightly:warn", torch="2.11.0+rocm7.14.0a20260610"),
     case("norm-gradients:warn", torch="2.12.1+rocm7.2"),
-    case("wide-attention:warn", torch="2.14.0a0+rocm7.15.0a20260701"),
     case("amd-smi-blind:warn", parts={"rocm.system": "7.2.0-43"}),
     case("allocator-settings:warn", env={"PYTORCH_ALLOC_CONF": "expandable_segments: True"}),
     case("allocator-settings:warn", env={"PYTORCH_HIP_ALLOC_CONF": "backend:malloc"}),
@@ -162,12 +162,23 @@ RUNTIMES = [
     case("memory-capped:warn", total=62, free=60),
     case("free-above-total:warn", free=120),
 ]
+KNOWN = [
+    case("wide-attention:warn padded-average-pool:warn"),
+    case("wide-attention:warn", torch="2.14.0a0+rocm7.15.0a20260701"),
+    case("wide-attention:warn", torch="2.14.1+rocm10.1", parts={"aotriton": "unknown"}),
+    case("wide-attention:warn padded-average-pool:warn", torch="2.11.0+rocm7.14.0"),
+    case("padded-average-pool:warn", torch="2.12.0+rocm7.14.0", parts={"aotriton": "0.11.2"}),
+    case("", torch="2.14.1+rocm10.1", parts={"aotriton": "0.11.2"}),
+    case("", torch="2.13.0+cpu", parts={"hip": ""}),
+]
+KNOWN_IDS = tuple(f"{fault.id}:" for fault in KNOWN_FAULTS)
 
 
-def said(opinion):
-    """A rule that could not be judged is marked with a question mark."""
+def said(opinion, known=False):
+    """The rules that fired, or only those of known faults. One that was not judged has a "?"."""
     found = {f"{each.id}:{verdict_name(each.severity)}" for each in opinion.findings}
-    return found | {f"{rule}:?" for rule in opinion.unknown}
+    found |= {f"{rule}:?" for rule in opinion.unknown}
+    return {word for word in found if word.startswith(KNOWN_IDS) == known}
 
 
 @pytest.fixture(scope="module")
@@ -187,6 +198,12 @@ def test_a_runtime(healthy, expected, fault):
     assert said(opinions.on_runtime(healthy, stack_with(**fault))) == set(expected.split())
 
 
+@pytest.mark.parametrize(("expected", "fault"), KNOWN)
+def test_a_known_fault_is_told_by_the_stacks_versions(healthy, expected, fault):
+    opinion = opinions.on_runtime(healthy, stack_with(**fault))
+    assert said(opinion, known=True) == set(expected.split())
+
+
 def test_without_torch_its_rules_are_not_judged(healthy):
     found = said(opinions.on_runtime(healthy, Stack({}, {}, None)))
     assert {"no-torch:warn", "old-rocm:?", "kfd-access:?"} <= found
@@ -202,7 +219,7 @@ def test_another_chip_may_need_its_override(tmp_path):
 
 
 def test_every_rule_has_a_scenario():
-    words = [word for param in HOSTS + RUNTIMES for word in param.values[0].split()]
+    words = [word for param in HOSTS + RUNTIMES + KNOWN for word in param.values[0].split()]
     fired = {word.partition(":")[0] for word in words if not word.endswith("?")} | {"no-torch"}
     assert sorted(fired) == sorted(r.id for r in opinions.HOST_RULES + opinions.RUNTIME_RULES)
 
@@ -210,7 +227,9 @@ def test_every_rule_has_a_scenario():
 def test_the_probes_cases_follow_the_patterns_the_device_and_earlier_attempts(tmp_path, healthy):
     def cases(host, device="gpu", patterns=(), finished=()):
         step = Step("probe", False, device, "", {}, {})
-        found = probing.cases(host, stack_with(), step, patterns, finished)
+        flag = {"TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL": "1"}
+        stack = stack_with("2.14.1+rocm10.1", env=flag, parts={"aotriton": "0.11.2"})
+        found = probing.cases(host, stack, step, patterns, finished)
         return found, {c.id.removeprefix("probe/doctor/"): verdict_name(c.verdict) for c in found}
 
     sick = host_with(tmp_path, mes="0x83", files=CWSR_OFF)

@@ -14,9 +14,10 @@ from apufleet_checks.allocations import peak_bytes
 from apufleet_checks.benchmarks import figures, peaks, train
 from apufleet_checks.benchmarks.models import PolicyValue, Transformer
 from apufleet_checks.cases import Failure, Skip, Trial, Untestable
+from apufleet_checks.hazards import hazard_of
 from tests.support.faults import Kernel, damage
 from tests.support.placement import META, fake_mode
-from tests.support.trials import CPU, cases_of, measured, plan_for
+from tests.support.trials import CPU, Damage, cases_of, measured, plan_for, run_case
 
 SMALL = {
     "steps": "2",
@@ -369,3 +370,19 @@ def test_gpu_samples_last_a_second_and_fit_the_timeout(monkeypatch, seconds):
     assert taken.bounds[1] - taken.bounds[0] >= 1
     assert now[0] < 600 / 20
     assert (len(taken.samples), trial.message[:7]) == ((2, "2 of 10") if seconds > 1 else (10, ""))
+
+
+def test_a_batch_that_would_outlast_its_share_of_the_timeout_is_skipped_before_it_starts():
+    params, batches = {"channels": "8", "blocks": "1", "batches": "8,8192", "steps": "1"}, set()
+    spy = Damage(torch.ops.aten.convolution, lambda out, *_: batches.add(len(out)))
+    with spy, pytest.raises(Skip, match=r"one step would take .* give a longer --timeout"):
+        run_case("train/cnn/group/fp32/8192", params, time_limit=0.5, selected=["a", "b"])
+    assert batches == {8}
+    params["batches"] = "64"
+    assert measured(run_case("train/cnn/group/fp32/64", params, time_limit=600))["throughput"] > 0
+
+
+def test_large_batches_are_hazards():
+    sizes = (256, 1024, 4096, 8192, 16384, 1048576)
+    hazardous = [size for size in sizes if hazard_of(f"train/cnn/batch/bf16/{size}")]
+    assert hazardous == [4096, 8192, 16384, 1048576]

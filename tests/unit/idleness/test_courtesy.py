@@ -42,7 +42,8 @@ def test_a_hazardous_case_is_left_out_only_unattended_on_a_gpu_that_someone_uses
 def test_every_hazard_names_cases_that_exist():
     for pattern in (pattern for patterns in HAZARDS.values() for pattern in patterns):
         check = pattern.partition("/")[0]
-        ids = cases_of(check, plan_for(check, device="gpu"))
+        params = {"batches": "4096,16384"} if check == "train" else {}
+        ids = cases_of(check, plan_for(check, params, device="gpu"))
         assert any(matches(case_id, [pattern]) for case_id in ids), pattern
 
 
