@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from apufleet_checks.cases import WrongResult
 from apufleet_checks.patterns import matches
 
 # The relative error from which a result is garbage, and not merely imprecise.
@@ -27,6 +26,16 @@ class Versions:
 
 
 @dataclass(frozen=True)
+class Symptom:
+    """How a case failed: with an error from torch, or with a wrong result."""
+
+    raised: str = ""
+    # The first result that was wrong, such as "grad x", and its relative error.
+    result: str = ""
+    error: float = 0
+
+
+@dataclass(frozen=True)
 class KnownFault:
     # Also the id of the doctor's rule.
     id: str
@@ -35,9 +44,9 @@ class KnownFault:
     # The stacks that have it, in words and as a test.
     stacks: str
     affects: Callable[[Versions], bool]
-    # What goes wrong, in words that follow "this torch", and as a test of what a case raised.
+    # What goes wrong, in words that follow "this torch", and as a test.
     effect: str
-    symptom: Callable[[Exception], bool]
+    symptom: Callable[[Symptom], bool]
     workaround: str
     source: str
     # Whether the versions alone are reason enough for the doctor to warn.
@@ -50,15 +59,13 @@ def _release(version: str) -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else ()
 
 
-def _garbage_in(result: str) -> Callable[[Exception], bool]:
+def _garbage_in(result: str) -> Callable[[Symptom], bool]:
     # Written so that a NaN counts as garbage.
-    return lambda error: (
-        isinstance(error, WrongResult) and error.result == result and not error.error < _GROSS
-    )
+    return lambda seen: seen.result == result and not seen.error < _GROSS
 
 
-def _raises(*texts: str) -> Callable[[Exception], bool]:
-    return lambda error: isinstance(error, RuntimeError) and any(t in str(error) for t in texts)
+def _raises(*texts: str) -> Callable[[Symptom], bool]:
+    return lambda seen: any(text in seen.raised for text in texts)
 
 
 def _lacks_wide_heads(stack: Versions) -> bool:
@@ -108,9 +115,9 @@ KNOWN_FAULTS = (
 )
 
 
-def find(case_id: str, error: Exception, stack: Callable[[], Versions]) -> KnownFault | None:
-    """The row that explains what a case raised. The stack is read only if one might."""
+def find(case_id: str, seen: Symptom, stack: Callable[[], Versions]) -> KnownFault | None:
+    """The row that explains a case's failure. The stack is read only if one might."""
     for fault in KNOWN_FAULTS:
-        if matches(case_id, fault.cases) and fault.symptom(error) and fault.affects(stack()):
+        if matches(case_id, fault.cases) and fault.symptom(seen) and fault.affects(stack()):
             return fault
     return None

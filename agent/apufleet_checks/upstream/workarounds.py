@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from apufleet_checks import inventory
-from apufleet_checks.cases import Failure, Skip, Trial
+from apufleet_checks.cases import Failure, Skip, Trial, WrongResult
 from apufleet_checks.upstream import known_faults
 
 
@@ -14,8 +14,11 @@ def run_or_work_around(trial: Trial, run: Callable[[], None], instead: Callable[
     """Run a case. If it meets a known fault, `instead` does the same work with the workaround."""
     try:
         return run()
-    except Exception as error:
-        if not (fault := known_faults.find(trial.case_id, error, lambda: _versions(trial))):
+    except (WrongResult, RuntimeError) as error:
+        seen = known_faults.Symptom(raised=str(error))
+        if isinstance(error, WrongResult):
+            seen = known_faults.Symptom(result=error.result, error=error.error)
+        if not (fault := known_faults.find(trial.case_id, seen, lambda: _versions(trial))):
             raise
         # Only the text is kept, since the traceback holds the first run's tensors.
         found = str(error).strip().partition("\n")[0]
