@@ -139,13 +139,16 @@ def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
         in_half["output"], values = terms // kernel**rank, normal()
     x = Input((sizes["batch"], sizes["channels"], *sides), values, row["layout"])
     name = " ".join([function.__name__, *(f"{key}={value}" for key, value in options.items())])
-    if op.endswith("max"):
+    if op == "max":
         return _maximum(name, x, partial(function, **options))
+    # An adaptive maximum's large windows hold ties, and kernels differ on which gets the gradient.
+    backward &= op != "adaptive_max"
     return Problem(
         name,
         {"x": x},
         lambda x: function(x, **options),
         length=terms,
+        exact=op == "adaptive_max",
         half_roundings=2,
         half_terms=in_half,
         scratch=math.prod(x.shape) * max(1, after // before) ** rank,
