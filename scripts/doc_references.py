@@ -9,11 +9,11 @@ import msgspec
 
 from apufleet.options import Program
 from apufleet.quantities import format_duration, format_size
-from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.config.site_checks import _CheckTable as CheckTable
 from apufleet_agent.idleness.thresholds import Thresholds
 from apufleet_agent.main import main as agent
-from apufleet_agent.probe_config import _Table as ProbeTable
-from apufleet_agent.site_checks import _CheckTable as CheckTable
+from apufleet_agent.service_probes.config import _Table as ProbeTable
 from apufleet_checks import catalogue, variables
 from apufleet_cli.main import main as cli
 from apufleet_collector.main import main as collector

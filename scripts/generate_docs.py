@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from apufleet.verdicts import verdict_name
+from apufleet_agent.doctor.evaluation import HOST_RULES, RUNTIME_RULES
 from apufleet_agent.doctor.hints import FIRST_TENSOR, HINTS
-from apufleet_agent.doctor.opinions import HOST_RULES, RUNTIME_RULES
 from apufleet_agent.doctor.rules import Rule
 from apufleet_agent.metrics.families import SECTIONS, kind_of
 from apufleet_agent.telemetry.sampler import SOURCES

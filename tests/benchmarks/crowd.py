@@ -15,7 +15,7 @@ from apufleet.tokens import Secret
 from apufleet.v1.agent_pb2 import AgentStatus, ConnectRequest, EnrollRequest, OfferReply
 from apufleet.v1.agent_pb2_grpc import AgentServiceStub
 from apufleet.v1.fleet_pb2_grpc import FleetServiceStub
-from apufleet_agent import link
+from apufleet_agent.daemon import stream
 from tests.benchmarks import simulated_hosts
 
 PATIENCE = 180
@@ -30,7 +30,7 @@ def channel(collector, token):
         grpc.ssl_channel_credentials((collector.state_dir / "ca.crt").read_bytes()),
         grpc.access_token_call_credentials(token),
     )
-    return grpc.aio.secure_channel(collector.address, credentials, link._CHANNEL_OPTIONS)
+    return grpc.aio.secure_channel(collector.address, credentials, stream._CHANNEL_OPTIONS)
 
 
 async def until(condition, what):
@@ -81,14 +81,14 @@ class SimulatedAgent:
             with contextlib.suppress(grpc.aio.AioRpcError, asyncio.InvalidStateError, TimeoutError):
                 async with channel(collector, token) as own:
                     await self._converse(AgentServiceStub(own).Connect())
-            if self.connected and time.monotonic() - began > link._STABLE_SECONDS:
+            if self.connected and time.monotonic() - began > stream._STABLE_SECONDS:
                 failures = 0
             self.connected = False
-            await asyncio.sleep(link.retry_delay(failures, random.random()))
+            await asyncio.sleep(stream.retry_delay(failures, random.random()))
             failures += 1
 
     async def _converse(self, call):
-        async with asyncio.timeout(link._WELCOME_SECONDS):
+        async with asyncio.timeout(stream._WELCOME_SECONDS):
             await call.write(ConnectRequest(hello=simulated_hosts.hello(self.number)))
             if (first := await call.read()) is grpc.aio.EOF:
                 return

@@ -4,7 +4,7 @@ import os
 import signal
 import time
 
-from apufleet_agent import standing
+from apufleet_agent.health import state
 from apufleet_agent.simulation import SimulatedHost
 from tests.support import fleet as programs
 from tests.support.waiting import wait_for
@@ -19,7 +19,7 @@ def run(fleet, report):
     agent = fleet.agent("a", fleet.collector(), root=host.root)
     for second in range(STORM):
         host.log(100 + second, "MES failed to respond to msg=REMOVE_QUEUE, and is asked again")
-    wait_for(lambda: (s := standing.load(agent.state_dir)) and s.faults.unrecovered, "the fault")
+    wait_for(lambda: (s := state.load(agent.state_dir)) and s.faults.unrecovered, "the fault")
     # A read of any of these now blocks for ever, as one can on a hung GPU.
     for path in list((host.root / "sys").rglob("*")):
         if (

@@ -12,9 +12,9 @@ import signal
 import statistics
 import time
 
+from apufleet_agent.idleness.monitor import Watch
 from apufleet_agent.idleness.thresholds import Thresholds
-from apufleet_agent.idleness.watch import Watch
-from apufleet_agent.jobs.meters import Meter
+from apufleet_agent.jobs.run_telemetry import Meter
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.benchmarks.figures import cpu_seconds

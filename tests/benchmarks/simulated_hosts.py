@@ -7,8 +7,8 @@ from apufleet.v1.agent_pb2 import AttemptReport, Hello
 from apufleet.v1.event_pb2 import EventKind
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.result_pb2 import CaseResult
-from apufleet_agent import catalogue
-from apufleet_agent.fingerprints import fingerprint
+from apufleet_agent.config import catalogue
+from apufleet_agent.runtimes.fingerprints import fingerprint
 from apufleet_agent.telemetry.kernel_log import KINDS
 from apufleet_collector.metric_families import DEFAULT_HEADLINES
 

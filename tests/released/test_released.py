@@ -17,15 +17,17 @@ import sqlalchemy as sql
 from apufleet.options import config_file
 from apufleet.tokens import Secret
 from apufleet.v1 import job_pb2, result_pb2
-from apufleet_agent import events, holds, standing
-from apufleet_agent.config import load_runtimes
+from apufleet_agent.config.runtimes import load_runtimes
+from apufleet_agent.config.site_checks import load_site_checks
+from apufleet_agent.health import state as standing
+from apufleet_agent.holds import files
 from apufleet_agent.idleness.thresholds import load_thresholds
-from apufleet_agent.jobs import draws, leaks
-from apufleet_agent.jobs.ledgers import Ledger
-from apufleet_agent.jobs.spool import Spool
+from apufleet_agent.jobs import failing_seeds, gtt_leaks
 from apufleet_agent.main import main as agent
-from apufleet_agent.probe_config import load_probes
-from apufleet_agent.site_checks import load_site_checks
+from apufleet_agent.reports import kernel_events
+from apufleet_agent.reports.spool import Spool
+from apufleet_agent.service_probes.config import load_probes
+from apufleet_agent.state_files import Ledger
 from apufleet_agent.telemetry.kernel_log import KernelLog
 from apufleet_cli.main import main as cli
 from apufleet_cli.schedules.file import ScheduleFile
@@ -118,14 +120,16 @@ def test_its_agents_files_are_read_whole(sample, tmp_path, caplog):
     assert unended.attempt.harm.case_id == "soak/steady"
     assert unended.cases[2].verdict == result_pb2.VERDICT_FAIL
 
-    [waiting] = events.EventQueue(KernelLog(tmp_path), state / "events.json", "later").waiting
+    [waiting] = kernel_events.EventQueue(
+        KernelLog(tmp_path), state / "events.json", "later"
+    ).waiting
     assert (waiting.incident.kind, waiting.boot_id) == ("reset", "boot-1")
     assert [(each.check, each.verdict) for each in standing.load(state).checks] == [
         ("probe", "fail")
     ]
-    for file in (draws.FILE, leaks.FILE):
+    for file in (failing_seeds.FILE, gtt_leaks.FILE):
         assert Ledger(state / file).read() == {"default gpu numerics/sum": {1151: "a"}}
-    assert [hold.name for hold in holds.active_holds(state)] == ["training"]
+    assert [hold.name for hold in files.active_holds(state)] == ["training"]
     assert Secret.read(state / "credentials/halo") == histories.CREDENTIAL
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 

@@ -16,10 +16,12 @@ from sqlalchemy import insert
 
 from apufleet import __version__
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
-from apufleet_agent import events, holds, standing
-from apufleet_agent.jobs import draws, leaks
-from apufleet_agent.jobs.ledgers import Ledger
-from apufleet_agent.jobs.spool import Spool
+from apufleet_agent.health import state as standing
+from apufleet_agent.holds import files
+from apufleet_agent.jobs import failing_seeds, gtt_leaks
+from apufleet_agent.reports import kernel_events
+from apufleet_agent.reports.spool import Spool
+from apufleet_agent.state_files import Ledger
 from apufleet_agent.telemetry.incidents import Incident
 from apufleet_collector.store import schema, urls
 from apufleet_collector.store.database import opened
@@ -63,22 +65,24 @@ async def write_spool(directory):
 
 
 def write_agent_state(state):
-    for directory in ("credentials", holds.DIRECTORY):
+    for directory in ("credentials", files.DIRECTORY):
         (state / directory).mkdir(parents=True)
     asyncio.run(write_spool(state / "spool"))
     (state / "agent-id").write_text("0" * 32)
     (state / "credentials/halo").write_text(f"{histories.CREDENTIAL.reveal()}\n")
     check = standing.CheckStanding("probe", "default", "gpu", "fail", TIME, "a" * 16)
     standing.save(state, standing.Standing(checks=(check,)))
-    for file in (draws.FILE, leaks.FILE):
+    for file in (failing_seeds.FILE, gtt_leaks.FILE):
         with Ledger(state / file).entry("default gpu numerics/sum") as notes:
             notes[1151] = "a"
     incident = Incident("reset", "0000:c5:00.0", "GPU reset begin!", 7, 60.0, 7, 60.0)
-    waiting = events._State([events.Waiting(incident, BOOT, 60.0, TIME)], BOOT, 7, [incident])
+    waiting = kernel_events._State(
+        [kernel_events.Waiting(incident, BOOT, 60.0, TIME)], BOOT, 7, [incident]
+    )
     (state / "events.json").write_bytes(msgspec.json.encode(waiting))
     # Until the year 2500.
-    claim = holds.Claim("training", "ada", 16725225600.0)
-    (state / holds.DIRECTORY / f"sample{holds.SUFFIX}").write_bytes(msgspec.json.encode(claim))
+    claim = files.Claim("training", "ada", 16725225600.0)
+    (state / files.DIRECTORY / f"sample{files.SUFFIX}").write_bytes(msgspec.json.encode(claim))
     for lock in state.glob("*.lock"):
         lock.unlink()
 

@@ -4,7 +4,7 @@ import random
 from datetime import UTC, datetime, timedelta
 
 from apufleet.v1.host_pb2 import Gpu
-from apufleet_agent.installation import BARE
+from apufleet_agent.config.installation import BARE
 from apufleet_collector.store import dispatch, urls
 from apufleet_collector.store.database import opened
 from tests.support import made_up_results

@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from apufleet.parameters import values_for
-from apufleet_agent import catalogue
+from apufleet_agent.config import catalogue
 from apufleet_checks.cases import Plan, Trial
 from apufleet_checks.devices import CPU
 

@@ -20,7 +20,7 @@ def capture(file: Path | None, output: Path | None, root: Path) -> None:
     once it is unpacked, --root replays it.
     """
     from apufleet.printing.terminal import print_text
-    from apufleet_agent import captures
+    from apufleet_agent.doctor import capture as captures
 
     path = file or output or Path(f"{captures.TOP}.tar.gz")
     contents, missing = captures.gather(root)

@@ -12,7 +12,7 @@ from apufleet.errors import InvalidInput, unknown
 from apufleet.options import DURATION, Command, Parsed, config_file
 from apufleet.verdicts import exit_status
 from apufleet_agent.commands import options
-from apufleet_agent.config import load_runtimes, parse_device
+from apufleet_agent.config.runtimes import load_runtimes, parse_device
 
 
 @click.command(cls=Command)
@@ -47,9 +47,9 @@ def doctor(
     from apufleet.printing.json_form import dumps
     from apufleet_agent.doctor.printing import print_diagnosis
     from apufleet_agent.doctor.servers import advice, find_servers
-    from apufleet_agent.doctor.visits import diagnose
-    from apufleet_agent.jobs.runtimes import Runtime
-    from apufleet_agent.probe_config import load_probes
+    from apufleet_agent.jobs.diagnosis import diagnose
+    from apufleet_agent.runtimes.runtime import Runtime
+    from apufleet_agent.service_probes.config import load_probes
     from apufleet_agent.telemetry.sampler import Sampler
 
     config_tables = config_file()

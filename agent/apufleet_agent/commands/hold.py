@@ -13,8 +13,8 @@ from apufleet.errors import InvalidInput, quoted
 from apufleet.names import check_name
 from apufleet.options import DURATION, Command
 from apufleet.printing.terminal import print_line, print_table, safe
-from apufleet_agent import holding, holds
 from apufleet_agent.commands import options
+from apufleet_agent.holds import files, holder
 
 _COMMAND = "apufleet.hold.command"
 _FORMS = "use `hold NAME --for 2h`, `hold --release NAME` or `hold -- COMMAND`"
@@ -71,16 +71,16 @@ def hold(
         raise InvalidInput("no command follows the --")
     if (timed or release) and not names:
         raise InvalidInput(f"the hold needs a name; {_FORMS}")
-    with holding.explained(state_dir):
+    with holder.explained(state_dir):
         if command:
-            holding.hold_while_alive(state_dir, holding.label(command), patience)
+            holder.hold_while_alive(state_dir, holder.label(command), patience)
         elif release:
             _release(state_dir, check_name("hold", names[0]))
         elif names:
             _take(state_dir, check_name("hold", names[0]), seconds, patience)
         else:
             _list(state_dir)
-        if not holds.is_locked(state_dir / holds.WATCHER_LOCK):
+        if not files.is_locked(state_dir / files.WATCHER_LOCK):
             click.echo(
                 f"Note: no agent is taking jobs with the state directory {safe(str(state_dir))}. "
                 "One that starts there will heed its holds; for one that runs with another, "
@@ -94,19 +94,19 @@ def hold(
 def _take(state_dir: Path, name: str, seconds: float | None, patience: float) -> None:
     if not seconds:
         raise InvalidInput(f"the hold {quoted(name)} needs a length above 0; {_FORMS}")
-    taken = holding.hold_for(state_dir, name, seconds, patience)
+    taken = holder.hold_for(state_dir, name, seconds, patience)
     print_line(f"Held: {taken.description}" if taken else f"The hold {name} has already run out.")
 
 
 def _release(state_dir: Path, name: str) -> None:
-    released = holding.release(state_dir, name)
+    released = holder.release(state_dir, name)
     print_line(
         f"Released {name}." if released else f"There is no hold {name}; it may have run out."
     )
 
 
 def _list(state_dir: Path) -> None:
-    if active := holds.active_holds(state_dir):
+    if active := files.active_holds(state_dir):
         print_table([["" if h.uid is None else f"uid {h.uid}", h.description] for h in active])
     else:
         print_line("No holds.")

@@ -13,7 +13,7 @@ from apufleet.options import (
     UserPath,
 )
 from apufleet.state_dirs import SERVICE_AGENT, default_state_dir
-from apufleet_agent import holds
+from apufleet_agent.holds import files
 
 name = click.option(
     "--name",
@@ -52,7 +52,7 @@ def _agents_state_dir() -> Path:
 
 def _is_in_use(state_dir: Path) -> bool:
     try:
-        return holds.is_locked(state_dir / holds.WATCHER_LOCK)
+        return files.is_locked(state_dir / files.WATCHER_LOCK)
     except OSError:
         # A monitoring daemon may hand its plugins a HOME that is closed to them.
         return False

@@ -18,7 +18,7 @@ from apufleet.options import (
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.verdicts import exit_status
 from apufleet_agent.commands import options
-from apufleet_agent.config import load_runtimes
+from apufleet_agent.config.runtimes import load_runtimes
 
 _FORMATS = {".md": "markdown", ".xml": "junit"}
 
@@ -54,7 +54,7 @@ def run(
     """
     from apufleet.printing.progress import ProgressView
     from apufleet.printing.reports import print_report, render
-    from apufleet_agent.local import LocalJob
+    from apufleet_agent.jobs.local import LocalJob
 
     spec.checks[:] = spec.checks[:] or ["correctness", "benchmark"]
     local = LocalJob(

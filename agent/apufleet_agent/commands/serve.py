@@ -23,7 +23,7 @@ from apufleet.options import (
 )
 from apufleet.tokens import Secret, secrets_in
 from apufleet_agent.commands import options
-from apufleet_agent.config import load_runtimes, parse_device, reread_runtimes
+from apufleet_agent.config.runtimes import load_runtimes, parse_device, reread_runtimes
 
 
 def _addresses(text: str) -> list[Address]:
@@ -76,11 +76,12 @@ def serve(
     root: Path,
 ) -> None:
     """Serve metrics, and run the jobs that a collector sends."""
-    from apufleet_agent import daemon, privileges
+    from apufleet_agent.config.installation import Installation
+    from apufleet_agent.daemon import serve as daemon
+    from apufleet_agent.daemon.settings import Access, Settings
     from apufleet_agent.idleness.thresholds import load_thresholds
-    from apufleet_agent.installation import Installation
-    from apufleet_agent.services import load_services
-    from apufleet_agent.settings import Access, Settings
+    from apufleet_agent.runtimes import privileges
+    from apufleet_agent.service_probes.polling import load_services
 
     collectors = list(dict.fromkeys(address for group in collector for address in group))
     access = Access(insecure=True)

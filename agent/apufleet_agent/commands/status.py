@@ -26,8 +26,9 @@ def status(watch: bool, state_dir: Path, root: Path) -> None:
 
     from apufleet.printing.terminal import Styled, print_line, print_table, safe
     from apufleet.printing.words import state_name
-    from apufleet_agent import overview, standing
-    from apufleet_agent.holds import active_holds
+    from apufleet_agent.health import state as standing
+    from apufleet_agent.health import status_screen
+    from apufleet_agent.holds.files import active_holds
     from apufleet_agent.idleness.observer import Observer
     from apufleet_agent.idleness.states import Judgement, advance
     from apufleet_agent.idleness.thresholds import load_thresholds
@@ -51,7 +52,7 @@ def status(watch: bool, state_dir: Path, root: Path) -> None:
         else:
             state = f"{state_name(judgement.state)} at this moment: {judgement.reason}"
         spots = sampler.blind_spots(sample)
-        rows = overview.rows(before, sample, spots, saved, state, time.time())
+        rows = status_screen.rows(before, sample, spots, saved, state, time.time())
         if watch:
             click.clear()
         for is_heading, group in itertools.groupby(rows, lambda row: not row[0]):

@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Mapping
 
+from apufleet_agent.doctor.evaluation import GPU_RULES, RUNTIME_RULES
 from apufleet_agent.doctor.facts import Facts, Stack, Unknown
-from apufleet_agent.doctor.hosts import read_host
-from apufleet_agent.doctor.opinions import GPU_RULES, RUNTIME_RULES
+from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.doctor.rules import storable
 from apufleet_agent.telemetry.sampler import Sampler
 

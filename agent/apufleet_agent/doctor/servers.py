@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from apufleet_agent.probe_config import RECIPES, Probe
+from apufleet_agent.service_probes.config import RECIPES, Probe
 from apufleet_agent.telemetry.files import list_dir, read_bytes, read_text
 
 _SEARCH_SECONDS = 2

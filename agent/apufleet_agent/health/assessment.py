@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from apufleet.quantities import format_duration
 from apufleet_agent.health.faults import FINAL, Faults
-from apufleet_agent.standing import BEAT_SECONDS, CheckStanding, Standing
+from apufleet_agent.health.state import BEAT_SECONDS, CheckStanding, Standing
 from apufleet_agent.telemetry.incidents import Incident
 
 # All in seconds. A reset that works takes a few.

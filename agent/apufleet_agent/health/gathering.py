@@ -6,16 +6,16 @@ from pathlib import Path
 
 import msgspec
 
-from apufleet_agent import holds, standing
-from apufleet_agent.health import faults
+from apufleet_agent.health import faults, state
 from apufleet_agent.health.assessment import Evidence, is_answering
+from apufleet_agent.holds import files
 from apufleet_agent.telemetry.files import parse_int, read_text
 from apufleet_agent.telemetry.kernel_log import KernelLog
 
 
 def gather(state_dir: Path, root: Path) -> Evidence:
-    saved = standing.load(state_dir) or standing.Standing()
-    running = holds.is_locked(state_dir / holds.WATCHER_LOCK)
+    saved = state.load(state_dir) or state.Standing()
+    running = files.is_locked(state_dir / files.WATCHER_LOCK)
     this_boot = running or saved.faults.boot_id == read_text(
         root / "proc/sys/kernel/random/boot_id"
     )

@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from apufleet_agent.jobs.workers import TOKEN
+from apufleet_agent.runtimes.worker import TOKEN
 from apufleet_agent.telemetry.files import read_bytes
 
 # A new process may not yet have become what it is going to be.

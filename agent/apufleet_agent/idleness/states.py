@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from apufleet.v1 import host_pb2
 from apufleet.v1.host_pb2 import HostState
-from apufleet_agent.idleness.evidence import Rates, Scene, Span, weigh
 from apufleet_agent.idleness.observations import Observation
+from apufleet_agent.idleness.signals import Rates, Scene, Span, weigh
 from apufleet_agent.idleness.thresholds import Thresholds
 
 STATES = ("idle", "resident", "busy", "held", "unknown")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from apufleet import __version__
 from apufleet.verdicts import WORST_FIRST, verdict_name
+from apufleet_agent.health.state import Standing
 from apufleet_agent.idleness.states import STATES
 from apufleet_agent.metrics.families import Series
-from apufleet_agent.standing import Standing
 
 
 def agent_series(state: str, standing: Standing | None) -> Iterator[Series]:

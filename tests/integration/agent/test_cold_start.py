@@ -10,9 +10,9 @@ from apufleet.printing import words
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_PASS
-from apufleet_agent.config import load_runtimes
-from apufleet_agent.jobs import sittings
-from apufleet_agent.local import LocalJob
+from apufleet_agent.config.runtimes import load_runtimes
+from apufleet_agent.jobs import session
+from apufleet_agent.jobs.local import LocalJob
 from tests.support.light_runtime import write_config
 
 CHECK = """
@@ -62,7 +62,7 @@ def test_it_goes_on_in_a_new_attempt_at_the_limit_of_one(run, monkeypatch):
 
 
 def test_a_case_that_never_ends_is_still_bounded(run, monkeypatch):
-    monkeypatch.setattr(sittings, "_MAX_CASE", 1)
+    monkeypatch.setattr(session, "_MAX_CASE", 1)
     assert run(1000).verdict == VERDICT_ERROR
 
 

@@ -9,14 +9,14 @@ from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer, ReportAck
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult
-from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.idleness.monitor import Watch
 from apufleet_agent.idleness.thresholds import Thresholds
-from apufleet_agent.idleness.watch import Watch
-from apufleet_agent.jobs.attempts import AttemptRun
-from apufleet_agent.jobs.desk import Desk
-from apufleet_agent.jobs.journals import Journal
-from apufleet_agent.jobs.runtimes import Runtime
-from apufleet_agent.jobs.spool import Spool
+from apufleet_agent.jobs.attempt import AttemptRun
+from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.reports.journal import Journal
+from apufleet_agent.reports.spool import Spool
+from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.planted import PlantedPython
 from tests.support.processes import is_running
@@ -113,7 +113,7 @@ def test_a_check_that_an_earlier_attempt_ended_is_not_resumed(tmp_path):
 def test_a_full_spool_declines_work_until_a_report_is_taken(
     tmp_path, monkeypatch, reports, mebibytes
 ):
-    monkeypatch.setattr("apufleet_agent.jobs.spool.MAX_BYTES", 2 << 20)
+    monkeypatch.setattr("apufleet_agent.reports.spool.MAX_BYTES", 2 << 20)
     desk = Desk({}, watch(tmp_path), Spool(tmp_path / "spool", ""))
     for number in range(reports):
         assert desk.status().ready

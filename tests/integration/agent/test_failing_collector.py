@@ -11,14 +11,14 @@ from apufleet.v1 import agent_pb2_grpc, job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, ConnectResponse, ReportAck
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.result_pb2 import VERDICT_FAIL
-from apufleet_agent import link
-from apufleet_agent.credentials import Credentials
-from apufleet_agent.events import EventQueue
+from apufleet_agent.daemon import stream
+from apufleet_agent.daemon.credentials import Credentials
+from apufleet_agent.daemon.settings import Access
+from apufleet_agent.idleness.monitor import Watch
 from apufleet_agent.idleness.thresholds import Thresholds
-from apufleet_agent.idleness.watch import Watch
-from apufleet_agent.jobs.desk import Desk
-from apufleet_agent.jobs.spool import Spool
-from apufleet_agent.settings import Access
+from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.reports.kernel_events import EventQueue
+from apufleet_agent.reports.spool import Spool
 from apufleet_agent.telemetry.sampler import Sampler
 
 
@@ -46,7 +46,7 @@ class Failing(agent_pb2_grpc.AgentServiceServicer):
 
 @pytest.fixture
 def deliver(tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "retry_delay", lambda *_: 0)
+    monkeypatch.setattr(stream, "retry_delay", lambda *_: 0)
     spool = Spool(tmp_path / "spool", "")
     for job_id in ("bad", "good"):
         case = {"id": "a/b", "verdict": VERDICT_FAIL, "details": {job_id: "text"}}
@@ -64,7 +64,7 @@ def deliver(tmp_path, monkeypatch):
         desk = Desk({}, Watch(sampler, Thresholds()), spool)
         events = EventQueue(sampler.kernel_log, tmp_path / "events.json", "")
         task = asyncio.create_task(
-            link.Link([address], credentials, "id", Host, desk, events).run()
+            stream.Link([address], credentials, "id", Host, desk, events).run()
         )
         async with asyncio.timeout(60):
             await collector.free.wait()

@@ -10,7 +10,7 @@ from apufleet.v1 import host_pb2, job_pb2, result_pb2
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
 from apufleet_agent.idleness.observer import Observer
 from apufleet_agent.idleness.ownership import Ownership
-from apufleet_agent.jobs.workers import TOKEN
+from apufleet_agent.runtimes.worker import TOKEN
 from apufleet_agent.simulation import GIB, SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.crowding import BROWSER, CASES, NEWCOMER, PARAMS, Crowded

@@ -70,7 +70,7 @@ def unkillable(pid):
 
 
 def test_a_stuck_worker_marks_the_host_until_it_is_gone(fleet, tmp_path):
-    impatient = "from apufleet_agent.jobs import roster\nroster.KILL_SECONDS = 1\n"
+    impatient = "from apufleet_agent.runtimes import pid_files\npid_files.KILL_SECONDS = 1\n"
     (tmp_path / "sitecustomize.py").write_text(impatient)
     midway = Midway(fleet, tmp_path, {"PYTHONPATH": str(tmp_path)})
     client, agent = midway.client, midway.agent

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from apufleet_agent import holding
-from apufleet_agent.holds import MAX_ENTRIES, WORKER_LOCK, Holds, is_locked
+from apufleet_agent.holds import holder
+from apufleet_agent.holds.files import MAX_ENTRIES, WORKER_LOCK, Holds, is_locked
 from tests.support.programs import BIN, program
 from tests.support.waiting import wait_for
 
@@ -90,16 +90,16 @@ def test_named_holds_overlap_extend_and_outlast_the_agent(state, hold):
     assert "no agent is taking jobs" in output
     agent = Holds(state)
     assert "no agent" not in hold("ci", "--for", "2h")[1]
-    holding.hold_for(state, "ci", 60, 1)
-    holding.hold_for(state, "slurm", 60, 1)
+    holder.hold_for(state, "ci", 60, 1)
+    holder.hold_for(state, "slurm", 60, 1)
     ci, _ = agent.active()
     assert ci.until > time.time() + 3700
     assert ci.description in hold()[1]
     assert hold("--release", "ci") == (0, "Released ci.\n")
     assert hold("--release", "ci")[0] == 0
     assert not agent.begin_work()
-    holding.release(state, "slurm")
-    holding.hold_for(state, "brief", 0.05, 1)
+    holder.release(state, "slurm")
+    holder.hold_for(state, "brief", 0.05, 1)
     wait_for(agent.begin_work)
     agent.close()
 
@@ -115,14 +115,14 @@ def test_it_gives_up_on_a_worker_that_will_not_die(agent, hold, state):
 
 
 def test_a_dead_agent_keeps_nobody_waiting(state):
-    code = "import pathlib, sys; from apufleet_agent.holds import Holds\n"
+    code = "import pathlib, sys; from apufleet_agent.holds.files import Holds\n"
     code += "print(Holds(pathlib.Path(sys.argv[1])).begin_work(), flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, state], **pipes) as process:
         assert process.stdout.readline() == b"True\n"
         assert is_locked(state / WORKER_LOCK)
         process.kill()
-    assert holding.hold_for(state, "ci", 60, 0)
+    assert holder.hold_for(state, "ci", 60, 0)
 
 
 def test_work_and_a_hold_never_coincide(agent, state):
@@ -141,9 +141,9 @@ def test_work_and_a_hold_never_coincide(agent, state):
     try:
         for _ in range(50):
             assert working.wait(60)
-            holding.hold_for(state, "race", 600, 60)
+            holder.hold_for(state, "race", 600, 60)
             assert not working.wait(0.003)
-            holding.release(state, "race")
+            holder.release(state, "race")
     finally:
         done.set()
         thread.join()
@@ -202,4 +202,4 @@ def test_wrong_usage(hold, arguments, status, cause):
 
 
 def test_a_label_leaves_out_options():
-    assert holding.label(["/usr/bin/make", "test", "TOKEN=hunter2"]) == "make test"
+    assert holder.label(["/usr/bin/make", "test", "TOKEN=hunter2"]) == "make test"

@@ -7,7 +7,7 @@ import pytest
 
 from apufleet.v1 import job_pb2
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS
-from apufleet_agent import standing
+from apufleet_agent.health import state
 from apufleet_agent.simulation import SimulatedHost
 from tests.support.planted import PlantedPython
 from tests.support.processes import is_running, stat
@@ -102,7 +102,7 @@ def test_an_unclean_reboot_fails_the_running_case_and_is_not_retried(midway):
     assert (job.verdict, outcomes(job)) == (VERDICT_FAIL, [job_pb2.ATTEMPT_OUTCOME_CRASHED])
     assert job.reason.startswith(f"{CASES[1]}: the host went down")
     assert [each.case_id for each in midway.client.quarantines()] == CASES[1:2]
-    [check] = wait_for(lambda: standing.load(midway.agent.state_dir).checks, "a verdict for health")
+    [check] = wait_for(lambda: state.load(midway.agent.state_dir).checks, "a verdict for health")
     assert check.failing == {CASES[1]}
 
 

@@ -7,12 +7,12 @@ import pytest
 
 from apufleet.v1 import job_pb2, result_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, Offer
-from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.idleness.monitor import Watch
 from apufleet_agent.idleness.thresholds import Thresholds
-from apufleet_agent.idleness.watch import Watch
-from apufleet_agent.jobs.attempts import AttemptRun
-from apufleet_agent.jobs.runtimes import Runtime
-from apufleet_agent.jobs.spool import Spool
+from apufleet_agent.jobs.attempt import AttemptRun
+from apufleet_agent.reports.spool import Spool
+from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.local_runs import run_locally

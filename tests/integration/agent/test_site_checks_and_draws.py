@@ -10,13 +10,13 @@ from pathlib import Path
 from apufleet.v1.agent_pb2 import AttemptKey, Offer
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_WARN
-from apufleet_agent.config import RuntimeConfig
+from apufleet_agent.config.installation import Installation
+from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.idleness.monitor import Watch
 from apufleet_agent.idleness.thresholds import Thresholds
-from apufleet_agent.idleness.watch import Watch
-from apufleet_agent.installation import Installation
-from apufleet_agent.jobs.attempts import AttemptRun
-from apufleet_agent.jobs.journals import Journal
-from apufleet_agent.jobs.runtimes import Runtime
+from apufleet_agent.jobs.attempt import AttemptRun
+from apufleet_agent.reports.journal import Journal
+from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.engine import Engine

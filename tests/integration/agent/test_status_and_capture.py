@@ -4,10 +4,10 @@ import tarfile
 
 import pytest
 
-from apufleet_agent.captures import anonymous
-from apufleet_agent.doctor import opinions
-from apufleet_agent.doctor.hosts import read_host
-from apufleet_agent.fingerprints import host_components
+from apufleet_agent.doctor import evaluation
+from apufleet_agent.doctor.capture import anonymous
+from apufleet_agent.doctor.host_facts import read_host
+from apufleet_agent.runtimes.fingerprints import host_components
 from apufleet_agent.simulation import GIB, SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.fleet import run
@@ -120,7 +120,7 @@ def test_a_replay_shows_the_doctor_what_the_host_did(host, tmp_path):
     (host.root / "proc/self").symlink_to("100")
     host.gpu.set_memory(vram=0, gtt=60 * GIB)
     replay = captured(host, tmp_path)
-    live, replayed = (opinions.on_host(read_host(Sampler(root))) for root in (host.root, replay))
+    live, replayed = (evaluation.on_host(read_host(Sampler(root))) for root in (host.root, replay))
     assert {finding.id for finding in live.findings} == {"amdvlk", "client-override"}
     assert "ownerless-gtt" in live.unknown
     assert (replayed.findings, replayed.unknown) == (live.findings, live.unknown)

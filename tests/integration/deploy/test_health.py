@@ -4,7 +4,8 @@ import json
 import os
 import subprocess
 
-from apufleet_agent import holds, standing
+from apufleet_agent.health import state
+from apufleet_agent.holds import files
 from apufleet_agent.simulation import SimulatedHost
 from tests.support import light_runtime
 from tests.support.fleet import run
@@ -49,7 +50,7 @@ def kinds(agent):
 
 def until_told(agent, *, shared):
     def told():
-        [check] = standing.load(agent.state_dir).checks
+        [check] = state.load(agent.state_dir).checks
         return check.answered and check.is_shared == shared
 
     wait_for(told, f"the collector to say shared={shared}")
@@ -99,7 +100,7 @@ def test_the_examples_hold_the_host_and_drain_it_only_when_critical(fleet, tmp_p
 
     def script(*command):
         done = subprocess.run(command, cwd=ROOT / "deploy", env=env, capture_output=True, text=True)
-        return done.returncode, done.stdout, [h.name for h in holds.active_holds(agent.state_dir)]
+        return done.returncode, done.stdout, [h.name for h in files.active_holds(agent.state_dir)]
 
     # Untested, which must stop no job.
     status, said, held = script("slurm/prolog.sh")
@@ -110,7 +111,7 @@ def test_the_examples_hold_the_host_and_drain_it_only_when_critical(fleet, tmp_p
     assert script("bash", "-c", NHC)[1].startswith("LOG check_apufleet: APUFLEET UNKNOWN")
 
     host.log(100, "GPU reset begin!", "GPU reset(1) failed")
-    wait_for(lambda: standing.load(agent.state_dir).faults.unrecovered, "the fault")
+    wait_for(lambda: state.load(agent.state_dir).faults.unrecovered, "the fault")
     # As for a user who may not read the kernel's log.
     (host.root / "dev/kmsg").rename(tmp_path / "kmsg")
     assert (

@@ -4,8 +4,8 @@ import pytest
 
 from apufleet.errors import InvalidInput
 from apufleet.toml_files import read_toml
-from apufleet_agent.config import load_runtimes
-from apufleet_agent.link import retry_delay
+from apufleet_agent.config.runtimes import load_runtimes
+from apufleet_agent.daemon.stream import retry_delay
 
 
 def load(tmp_path, text, python=None, device=None):

@@ -9,10 +9,10 @@ import pytest
 from apufleet.specs import Step
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, CaseResult
 from apufleet.verdicts import verdict_name
-from apufleet_agent.doctor import opinions, probing
+from apufleet_agent.doctor import as_cases, evaluation
 from apufleet_agent.doctor.facts import Access, Stack
 from apufleet_agent.doctor.hints import FIRST_TENSOR, HINTS, hint_for
-from apufleet_agent.doctor.hosts import read_host
+from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.simulation import GIB, SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from apufleet_checks import access
@@ -189,31 +189,31 @@ def healthy(tmp_path_factory):
 @pytest.mark.parametrize(("expected", "fault"), HOSTS)
 def test_a_host(tmp_path, expected, fault):
     host = host_with(tmp_path, **fault)
-    assert said(opinions.on_host(host)) == set(expected.split())
+    assert said(evaluation.on_host(host)) == set(expected.split())
     assert "hunter2" not in repr(host)
 
 
 @pytest.mark.parametrize(("expected", "fault"), RUNTIMES)
 def test_a_runtime(healthy, expected, fault):
-    assert said(opinions.on_runtime(healthy, stack_with(**fault))) == set(expected.split())
+    assert said(evaluation.on_runtime(healthy, stack_with(**fault))) == set(expected.split())
 
 
 @pytest.mark.parametrize(("expected", "fault"), KNOWN)
 def test_a_known_fault_is_told_by_the_stacks_versions(healthy, expected, fault):
-    opinion = opinions.on_runtime(healthy, stack_with(**fault))
+    opinion = evaluation.on_runtime(healthy, stack_with(**fault))
     assert said(opinion, known=True) == set(expected.split())
 
 
 def test_without_torch_its_rules_are_not_judged(healthy):
-    found = said(opinions.on_runtime(healthy, Stack({}, {}, None)))
+    found = said(evaluation.on_runtime(healthy, Stack({}, {}, None)))
     assert {"no-torch:warn", "old-rocm:?", "kfd-access:?"} <= found
 
 
 def test_another_chip_may_need_its_override(tmp_path):
     env = {OVERRIDE: "11.0.0", "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL": "1"}
     host = host_with(tmp_path, node=GFX1103)
-    assert not said(opinions.on_runtime(host, stack_with(torch="2.9.1+rocm6.4", env=env)))
-    assert said(opinions.on_runtime(host, stack_with(built="gfx1103", env=env))) == {
+    assert not said(evaluation.on_runtime(host, stack_with(torch="2.9.1+rocm6.4", env=env)))
+    assert said(evaluation.on_runtime(host, stack_with(built="gfx1103", env=env))) == {
         "gfx-override:warn"
     }
 
@@ -221,7 +221,7 @@ def test_another_chip_may_need_its_override(tmp_path):
 def test_every_rule_has_a_scenario():
     words = [word for param in HOSTS + RUNTIMES + KNOWN for word in param.values[0].split()]
     fired = {word.partition(":")[0] for word in words if not word.endswith("?")} | {"no-torch"}
-    assert sorted(fired) == sorted(r.id for r in opinions.HOST_RULES + opinions.RUNTIME_RULES)
+    assert sorted(fired) == sorted(r.id for r in evaluation.HOST_RULES + evaluation.RUNTIME_RULES)
 
 
 def test_the_probes_cases_follow_the_patterns_the_device_and_earlier_attempts(tmp_path, healthy):
@@ -229,7 +229,7 @@ def test_the_probes_cases_follow_the_patterns_the_device_and_earlier_attempts(tm
         step = Step("probe", False, device, "", {}, {})
         flag = {"TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL": "1"}
         stack = stack_with("2.14.1+rocm10.1", env=flag, parts={"aotriton": "0.11.2"})
-        found = probing.cases(host, stack, step, patterns, finished)
+        found = as_cases.cases(host, stack, step, patterns, finished)
         return found, {c.id.removeprefix("probe/doctor/"): verdict_name(c.verdict) for c in found}
 
     sick = host_with(tmp_path, mes="0x83", files=CWSR_OFF)

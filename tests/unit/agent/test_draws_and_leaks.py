@@ -6,10 +6,10 @@ import pytest
 
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, CaseResult
 from apufleet.verdicts import verdict_name
-from apufleet_agent.jobs import leaks
-from apufleet_agent.jobs.draws import KeptDraws
-from apufleet_agent.jobs.ledgers import Ledger
+from apufleet_agent.jobs import gtt_leaks
+from apufleet_agent.jobs.failing_seeds import KeptDraws
 from apufleet_agent.simulation import GIB, SimulatedHost
+from apufleet_agent.state_files import Ledger
 from apufleet_agent.telemetry.sampler import Sampler
 
 FAILED, PASSED = (CaseResult(id="a/b", verdict=each) for each in (VERDICT_FAIL, VERDICT_PASS))
@@ -61,7 +61,7 @@ def judged(host, ledger, gtt, meanwhile=lambda: None):
     before = Sampler(host.root).sample()
     host.gpu.set_memory(0, gtt)
     meanwhile()
-    case = asyncio.run(leaks.judge(Sampler(host.root), before, ledger, "key", patience=0))
+    case = asyncio.run(gtt_leaks.judge(Sampler(host.root), before, ledger, "key", patience=0))
     return verdict_name(case.verdict)
 
 
@@ -85,4 +85,4 @@ def test_a_deferred_free_is_waited_for(host, ledger):
     sampler = Freeing(host.root)
     before = sampler.sample()
     host.gpu.set_memory(0, 9 * GIB)
-    assert asyncio.run(leaks.judge(sampler, before, ledger, "key")).verdict == VERDICT_PASS
+    assert asyncio.run(gtt_leaks.judge(sampler, before, ledger, "key")).verdict == VERDICT_PASS

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from apufleet_agent import events
+from apufleet_agent.reports import kernel_events
 from apufleet_agent.telemetry.kernel_log import KernelLog
 from tests.support.kernel_logs import RESET, SMU, LogFile, culprit, fault
 
@@ -15,7 +15,7 @@ class Host(LogFile):
             self.log.close()
         self.log = KernelLog(self.root)
         boot_id = (self.root / "proc/sys/kernel/random/boot_id").read_text()
-        self.queue = events.EventQueue(self.log, self.root / "events.json", boot_id)
+        self.queue = kernel_events.EventQueue(self.log, self.root / "events.json", boot_id)
         self.queue.poll()
 
     def deliver(self):
@@ -96,10 +96,10 @@ def test_ages_come_from_the_uptime_and_ignore_the_wall_clock(host, monkeypatch):
 
 
 def test_the_queue_is_bounded(host, caplog):
-    host.add(1, *[RESET] * events.MAX_WAITING)
+    host.add(1, *[RESET] * kernel_events.MAX_WAITING)
     host.queue.poll()
     host.add(2, RESET)
-    assert host.deliver() == [("reset", n + 1) for n in range(events.MAX_WAITING)]
+    assert host.deliver() == [("reset", n + 1) for n in range(kernel_events.MAX_WAITING)]
     assert "dropping" in caplog.text
 
 
@@ -116,5 +116,8 @@ def test_a_run_gets_what_began_or_went_on_during_it(host):
     host.add(1, RESET, SMU)
     before = host.log.read()
     host.add(2, SMU, fault())
-    assert [each.kind for each in events.between(before, host.log.read())] == ["smu", "page_fault"]
-    assert events.between(None, host.log.read()) == []
+    assert [each.kind for each in kernel_events.between(before, host.log.read())] == [
+        "smu",
+        "page_fault",
+    ]
+    assert kernel_events.between(None, host.log.read()) == []

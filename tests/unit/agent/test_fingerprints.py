@@ -4,10 +4,10 @@ import sys
 
 import pytest
 
-from apufleet_agent.config import RuntimeConfig
-from apufleet_agent.fingerprints import fingerprint, host_components
-from apufleet_agent.jobs.conditions import hardware
-from apufleet_agent.jobs.runtimes import Runtime
+from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.jobs.host_info import hardware
+from apufleet_agent.runtimes.fingerprints import fingerprint, host_components
+from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.simulation import GIB, SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 

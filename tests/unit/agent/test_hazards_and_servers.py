@@ -7,7 +7,7 @@ import pytest
 
 from apufleet_agent.doctor.hazards import known_to_hang
 from apufleet_agent.doctor.servers import advice, find_servers
-from apufleet_agent.probe_config import load_probes
+from apufleet_agent.service_probes.config import load_probes
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.fleet import run

@@ -11,8 +11,8 @@ from apufleet.v1.result_pb2 import CaseResult
 from apufleet_agent.health import faults, printing
 from apufleet_agent.health.assessment import Evidence, State, assess
 from apufleet_agent.health.faults import Faults
+from apufleet_agent.health.state import RuntimeStanding, Standing, after_attempt, after_word
 from apufleet_agent.simulation import SimulatedHost
-from apufleet_agent.standing import RuntimeStanding, Standing, after_attempt, after_word
 from apufleet_agent.telemetry.kernel_log import KernelLog
 
 NOW, DAY = 10**9, 86400

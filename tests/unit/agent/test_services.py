@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from apufleet.errors import InvalidInput
-from apufleet_agent import services
-from apufleet_agent.local_http import MAX_BYTES
-from apufleet_agent.services import ask, load_services
+from apufleet_agent.service_probes import polling
+from apufleet_agent.service_probes.local_http import MAX_BYTES
+from apufleet_agent.service_probes.polling import ask, load_services
 
 LLAMA = b"""# TYPE llamacpp:requests_processing gauge
 llamacpp:requests_processing 2
@@ -73,7 +73,7 @@ def read(timeout=30, **table):
 def test_recipes(server, monkeypatch, recipe, body, path, process, requests):
     monkeypatch.setenv("http_proxy", server.url)
     server.answer = whole(body)
-    assert read(recipe=recipe, url=server.url) == services.Reading("x", process, requests)
+    assert read(recipe=recipe, url=server.url) == polling.Reading("x", process, requests)
     assert server.seen == [(path, None)]
 
 
@@ -129,7 +129,7 @@ def test_a_server_that_is_not_running_has_no_requests():
 
 
 def test_eagerness_ends_the_pause_and_readings_go_stale(server, monkeypatch):
-    monkeypatch.setattr(services, "INTERVAL", 3600)
+    monkeypatch.setattr(polling, "INTERVAL", 3600)
     probes = load(recipe="llama-server", url=server.url)
 
     async def until(requests):
@@ -148,7 +148,7 @@ def test_eagerness_ends_the_pause_and_readings_go_stale(server, monkeypatch):
 
     assert probes.readings[0].problem == "has not answered yet"
     asyncio.run(scenario())
-    (stale,) = probes.readings_at(time.monotonic() + services.STALE_AFTER + 1)
+    (stale,) = probes.readings_at(time.monotonic() + polling.STALE_AFTER + 1)
     assert (stale.requests, stale.problem) == (None, "has not been asked lately")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from apufleet.errors import InvalidInput
 from apufleet.parameters import values_for
-from apufleet_agent.installation import Installation
+from apufleet_agent.config.installation import Installation
 
 SOURCE = b"def cases(plan):\n    return []\n"
 TABLE = '[checks.mine]\nfile = "mine.py"\nsummary = "Ours."\n'

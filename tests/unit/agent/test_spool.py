@@ -6,7 +6,7 @@ from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
 from apufleet.v1.job_pb2 import Attempt
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, CaseResult, Telemetry
-from apufleet_agent.jobs.spool import Spool
+from apufleet_agent.reports.spool import Spool
 
 KEY = AttemptKey(job_id="00c0ffee00c0ffee", number=2)
 NAME = "00c0ffee00c0ffee-2"

@@ -2,7 +2,7 @@ from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.job_pb2 import Attempt, JobSpec
 from apufleet.v1.result_pb2 import CaseResult
-from apufleet_agent.standing import after_attempt
+from apufleet_agent.health.state import after_attempt
 
 
 def after(checks, results, device="gpu:0", **spec):

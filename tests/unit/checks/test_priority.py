@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from apufleet_agent.jobs.workers import _sources
+from apufleet_agent.runtimes.worker import _sources
 from apufleet_checks import bootstrap
 from tests.support.processes import stat
 from tests.support.programs import program

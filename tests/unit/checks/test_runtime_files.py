@@ -74,7 +74,7 @@ def test_only_variables_that_matter_are_reported():
 
 def test_the_agent_and_the_inventory_never_import_torch():
     source = (
-        "import sys, apufleet_agent.main, apufleet_agent.daemon, apufleet_agent.local\n"
+        "import sys, apufleet_agent.main, apufleet_agent.daemon.serve, apufleet_agent.jobs.local\n"
         "from apufleet_checks import inventory, worker\n"
         "assert 'torch' in inventory.components() and 'torch' not in sys.modules"
     )

@@ -6,13 +6,13 @@ from apufleet.v1 import host_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, Cordon, Offer
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_SKIP, CaseResult
+from apufleet_agent.idleness.monitor import Watch
 from apufleet_agent.idleness.observations import Observation
 from apufleet_agent.idleness.states import Judgement
 from apufleet_agent.idleness.thresholds import Thresholds
-from apufleet_agent.idleness.watch import Watch
-from apufleet_agent.jobs.courtesy import Courtesy
-from apufleet_agent.jobs.desk import Desk
-from apufleet_agent.jobs.spool import Spool
+from apufleet_agent.jobs.preemption import Courtesy
+from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.reports.spool import Spool
 from apufleet_agent.simulation import GIB
 from apufleet_agent.telemetry.sampler import Sampler
 from apufleet_checks.hazards import HAZARDS

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from apufleet.v1.result_pb2 import BETTER_HIGHER, CaseResult, Range
-from apufleet_agent.jobs.meters import efficiency, gpu_of, stretch
+from apufleet_agent.jobs.run_telemetry import efficiency, gpu_of, stretch
 from apufleet_agent.simulation import GIB, SimulatedHost
 from apufleet_agent.telemetry.cpu import CpuTimes
 from apufleet_agent.telemetry.sampler import Sampler

@@ -1,0 +1,1 @@
+"""What the agent's config file and its installation provide to jobs."""

@@ -1,0 +1,277 @@
+"""The agent as a member of a fleet: its runtimes, its desk and its link."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+
+from apufleet import __version__
+from apufleet.errors import InvalidInput, Unavailable
+from apufleet.names import Address
+from apufleet.printing.words import outcome_name, state_name
+from apufleet.stacks import build_of
+from apufleet.v1 import host_pb2, job_pb2
+from apufleet.v1.agent_pb2 import AttemptReport, FailingChecks, Offer
+from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.daemon.settings import Settings
+from apufleet_agent.doctor.hazards import known_to_hang
+from apufleet_agent.health import faults
+from apufleet_agent.health import state as standing
+from apufleet_agent.health.state import RuntimeStanding, Standing
+from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.reports.kernel_events import EventQueue
+from apufleet_agent.reports.spool import Spool
+from apufleet_agent.runtimes.launchers import CannotStart
+from apufleet_agent.runtimes.pid_files import Roster
+from apufleet_agent.runtimes.runtime import Runtime
+from apufleet_agent.runtimes.worker import Killed
+from apufleet_agent.simulation import MARKER
+from apufleet_agent.telemetry.files import read_text
+from apufleet_agent.telemetry.kernel_log import KernelEvents
+
+log = logging.getLogger(__name__)
+
+# How soon an upgrade shows. Looking costs a few stat calls, or one question to the engine.
+_REFRESH_SECONDS = 60
+# How long the first connection waits for fingerprints, and the last one for a final report.
+_PATIENCE_SECONDS = 5
+_STANDING_SECONDS = 1
+
+
+class Member:
+    def __init__(self, settings: Settings, watch: Watch, metrics: Address) -> None:
+        root, state, sampler = settings.root, settings.state_dir, watch.sampler
+        self._settings = settings
+        self._metrics = metrics
+        self._id = _agent_id(state / "agent-id")
+        boot_id = read_text(root / "proc/sys/kernel/random/boot_id")
+        self._roster = Roster(state / "workers", boot_id)
+        self._runtimes: dict[str, Runtime] = {}
+        self._set_runtimes(settings.runtimes)
+        spool = Spool(state / "spool", boot_id)
+        self._desk = Desk(
+            self._runtimes, watch, spool, self._attempt_ended, settings.installation, self._roster
+        )
+        self._events = EventQueue(sampler.kernel_log, state / "events.json", boot_id)
+        self._watch = watch
+        watch.listeners.append(self._after_look)
+        self._told = self._desk.status()
+        self._stale = asyncio.Event()
+        self._gpus = sampler.sample().gpus
+        self._simulated = (root / MARKER).exists()
+        self._refreshed = asyncio.Event()
+        saved = standing.load(state) or Standing()
+        self._checks, self._stacks = saved.checks, saved.runtimes
+        self._faults = saved.faults if saved.faults.boot_id == boot_id else faults.Faults(boot_id)
+        reports = (journal.report for journal in spool.journals.values())
+        self._crashes = [report for report in reports if report.attempt.HasField("harm")]
+        self._log_seen: KernelEvents | None = None
+        self._beat = self._log_time = 0.0
+        self._attempts = {outcome_name(each): 0 for each in job_pb2.AttemptOutcome.values() if each}
+        # gRPC takes a third of the agent's memory, which a plain exporter can do without.
+        from apufleet_agent.daemon.credentials import Credentials
+        from apufleet_agent.daemon.stream import Link
+
+        credentials = Credentials(settings.access, settings.name, state)
+        self._link = Link(
+            settings.collectors,
+            credentials,
+            self._id,
+            self._describe,
+            self._desk,
+            self._events,
+            lambda: any(check.verdict == "fail" for check in self._checks),
+            self._told_of_failures,
+        )
+
+    @property
+    def standing(self) -> Standing:
+        """Safe to read from the exporter's threads."""
+        running, journals = self._desk.running, list(self._desk.spool.journals.values())
+        spooled = [journal for journal in journals if journal.ended]
+        state, reason = self._watch.state()
+        return Standing(
+            checks=self._checks,
+            runtimes=self._stacks,
+            faults=self._faults,
+            pid=os.getpid(),
+            beat=self._beat,
+            log_time=self._log_time,
+            state=state_name(state),
+            state_reason=reason,
+            collector=str(self._link.address),
+            connected=self._link.connected,
+            running_job=running.key.job_id if running else "",
+            attention=self._roster.attention,
+            spooled_reports=len(spooled),
+            spooled_bytes=sum(journal.size for journal in spooled),
+            attempts=dict(self._attempts),
+        )
+
+    def reload(self) -> None:
+        """Take the runtimes from the config file anew. A running job keeps the one that it has."""
+        try:
+            self._set_runtimes(self._settings.reread_runtimes())
+        except InvalidInput as error:
+            log.error("keeping the old runtimes: %s", error)
+            return
+        log.info("read the runtimes again: %s", ", ".join(self._runtimes))
+        self._stale.set()
+
+    def _set_runtimes(self, configs: Mapping[str, RuntimeConfig]) -> None:
+        old, cache = dict(self._runtimes), self._settings.state_dir / "cache"
+        # In place, since the desk shares it.
+        self._runtimes.clear()
+        for name, config in configs.items():
+            unchanged = name in old and old[name].launcher.config == config
+            self._runtimes[name] = (
+                old[name]
+                if unchanged
+                else Runtime(name, config, self._settings.root, cache, self._id, self._roster)
+            )
+
+    def _after_look(self) -> None:
+        for journal in self._desk.spool.journals.values():
+            journal.catch_up()
+        if (status := self._desk.status()) != self._told:
+            self._told = status
+            self._desk.changed.set()
+
+    def _attempt_ended(self, offer: Offer, report: AttemptReport) -> None:
+        self._attempts[outcome_name(report.attempt.outcome)] += 1
+        installation = self._settings.installation
+        self._checks = standing.after_attempt(
+            self._checks, offer, report, time.time(), installation
+        )
+        self._faults = faults.after_attempt(self._faults, offer, report)
+        self._note_stacks()
+        standing.save(self._settings.state_dir, self.standing)
+
+    def _told_of_failures(self, word: FailingChecks) -> None:
+        named = {each.job_id for each in word.checks}
+        for report in self._crashes:
+            self._checks = standing.after_crash(self._checks, report, word, time.time())
+        self._crashes = [report for report in self._crashes if report.key.job_id not in named]
+        self._checks = standing.after_word(self._checks, word, self._stacks)
+        standing.save(self._settings.state_dir, self.standing)
+
+    def _look_for_health(self) -> None:
+        kernel_log, before = self._watch.sampler.kernel_log, self._faults
+        if (events := kernel_log.read()) is None:
+            # With no GPU, there is no fault to miss.
+            blind = kernel_log.problem if self._gpus else ""
+            self._faults = msgspec.structs.replace(before, blind=blind)
+        elif events is not self._log_seen:
+            self._faults = faults.after_log(before, events)
+        self._log_seen = events
+        if self._faults != before or time.monotonic() - self._beat >= standing.BEAT_SECONDS:
+            self._beat, self._log_time = time.monotonic(), kernel_log.now()
+
+    def _note_stacks(self) -> None:
+        described = {name: runtime.description for name, runtime in self._runtimes.items()}
+        self._stacks = {
+            name: RuntimeStanding(each.device, build_of(each.fingerprint.components), each.problem)
+            for name, each in described.items()
+        }
+
+    async def _keep_standing(self) -> None:
+        saved = None
+        try:
+            while True:
+                self._look_for_health()
+                if (current := self.standing) != saved:
+                    standing.save(self._settings.state_dir, saved := current)
+                await asyncio.sleep(_STANDING_SECONDS)
+        finally:
+            lasting = Standing(
+                self._checks, self._stacks, self._faults, attention=self._roster.attention
+            )
+            standing.save(self._settings.state_dir, lasting)
+
+    async def serve(self, stopping: asyncio.Event) -> None:
+        link = self._link
+
+        async def connect() -> None:
+            for runtime in self._runtimes.values():
+                with contextlib.suppress(CannotStart):
+                    await runtime.launcher.remove_leftovers()
+            tasks.append(group.create_task(self._keep_fresh()))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._refreshed.wait(), _PATIENCE_SECONDS)
+            await link.run()
+
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(connect()), group.create_task(self._keep_standing())]
+            tasks.append(group.create_task(self._events.run(self._desk.changed.set)))
+            await stopping.wait()
+            await self._desk.close()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    while link.connected and self._desk.spool.due():  # noqa: ASYNC110
+                        await asyncio.sleep(0.02)
+            for task in tasks:
+                task.cancel()
+
+    async def _keep_fresh(self) -> None:
+        # An upgrade should be known by the time that the host has settled after it.
+        pause = min(max(self._watch.limits.settle / 2, 1), _REFRESH_SECONDS)
+        while True:
+            # During a job, this would disturb its timings. Beside a stuck worker, it may add one.
+            if self._desk.running or (self._roster.attention and self._refreshed.is_set()):
+                await asyncio.sleep(1)
+                continue
+            self._stale.clear()
+            runtimes, sampler = list(self._runtimes.values()), self._watch.sampler
+            await asyncio.gather(*map(_refresh, runtimes))
+            self._note_stacks()
+            self._gpus = (await asyncio.to_thread(sampler.sample)).gpus
+            hangs = {}
+            for runtime in runtimes:
+                components = runtime.description.fingerprint.components
+                if evidence := await asyncio.to_thread(known_to_hang, sampler, components):
+                    hangs[runtime.name] = evidence
+            self._desk.hangs = hangs
+            self._refreshed.set()
+            self._desk.changed.set()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._stale.wait(), pause)
+
+    def _describe(self) -> host_pb2.Host:
+        return host_pb2.Host(
+            name=self._settings.name,
+            labels=self._settings.labels,
+            agent_version=__version__,
+            gpus=[
+                host_pb2.Gpu(pci=gpu.pci, gfx_target=gpu.gfx_target, name=gpu.name)
+                for gpu in self._gpus
+            ],
+            runtimes=[runtime.description for runtime in self._runtimes.values()],
+            metrics_address=str(self._metrics),
+            simulated=self._simulated,
+        )
+
+
+async def _refresh(runtime: Runtime) -> None:
+    # The last description stands until the next try.
+    with contextlib.suppress(Killed):
+        await runtime.refresh()
+
+
+def _agent_id(path: Path) -> str:
+    if known := read_text(path):
+        return known
+    try:
+        with path.open("w") as file:
+            file.write(fresh := secrets.token_hex(16))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise Unavailable(f"cannot write {path}: {error.strerror}") from None
+    return fresh

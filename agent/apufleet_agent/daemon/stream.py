@@ -1,0 +1,298 @@
+"""The stream to the collector: dialled by the agent, and dialled again for as long as it takes."""
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import random
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import grpc
+
+from apufleet import trust
+from apufleet.errors import ApufleetError
+from apufleet.names import Address
+from apufleet.v1.agent_pb2 import (
+    AgentStatus,
+    AttemptProgress,
+    ConnectRequest,
+    ConnectResponse,
+    Cordon,
+    FailingChecks,
+    Hello,
+    OfferReply,
+)
+from apufleet.v1.agent_pb2_grpc import AgentServiceStub
+from apufleet.v1.event_pb2 import EventKind
+from apufleet.v1.host_pb2 import Host
+from apufleet_agent.daemon.credentials import Credentials
+from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.reports.kernel_events import EventQueue, Waiting
+from apufleet_agent.telemetry.kernel_log import KINDS
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY = 0.5
+# Spreads a large fleet's return after a restart, and still has everyone back within a minute.
+_LONGEST_RETRY = 30
+# A connection that lasts this long, or delivers a report, was a success,
+# so the waits start short again.
+_STABLE_SECONDS = 10
+_WELCOME_SECONDS = 30
+_PROGRESS_INTERVAL = 0.25
+_CHANNEL_OPTIONS = (
+    # Notices a connection that has died silently.
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.max_receive_message_length", 64 << 20),
+    ("grpc.enable_http_proxy", 0),
+    # Despite its name, this bounds one attempt to connect.
+    ("grpc.min_reconnect_backoff_ms", 10_000),
+    # Otherwise a new channel inherits the old one's own backoff.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+# How a collector ends the stream over a message that it cannot handle, or that is too large.
+_REJECTIONS = (
+    grpc.StatusCode.INTERNAL,
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+)
+
+Call = grpc.aio.StreamStreamCall[ConnectRequest, ConnectResponse]
+
+
+def retry_delay(failures: int, chance: float) -> float:
+    """Seconds to wait after this many failures in a row, given a random number from 0 to 1."""
+    ceiling: float = min(_FIRST_RETRY * 2 ** min(failures, 16), _LONGEST_RETRY)
+    return ceiling * (0.1 + 0.9 * chance)
+
+
+class Link:
+    def __init__(
+        self,
+        addresses: Sequence[Address],
+        credentials: Credentials,
+        agent_id: str,
+        describe: Callable[[], Host],
+        desk: Desk,
+        events: EventQueue,
+        has_failures: Callable[[], bool] = lambda: False,
+        on_failing: Callable[[FailingChecks], None] = lambda _: None,
+    ) -> None:
+        self.connected = False
+        self._has_failures, self._on_failing = has_failures, on_failing
+        # In an order of its own, which spreads a fleet over its collectors.
+        self._addresses = random.sample(addresses, len(addresses))
+        self.address = self._addresses[0]
+        self._credentials = credentials
+        self._agent_id = agent_id
+        self._describe = describe
+        self._desk = desk
+        self._events = events
+        # Of the latest connection, if it was welcomed.
+        self._outbox: _Outbox | None = None
+
+    async def run(self) -> None:
+        failures, causes = 0, dict.fromkeys(self._addresses, "")
+        for address in itertools.cycle(self._addresses):
+            self.address, began = address, time.monotonic()
+            cause = await self._connect()
+            if self.connected or cause != causes[self.address]:
+                state = "lost" if self.connected else "cannot use"
+                log.warning("%s the collector at %s: %s; retrying", state, self.address, cause)
+            delivered = self._outbox and self._outbox.delivered
+            if self.connected and (delivered or time.monotonic() - began > _STABLE_SECONDS):
+                failures = 0
+            self.connected, causes[self.address] = False, cause
+            # The waits grow with each whole round, so the next collector is tried promptly.
+            rounds = failures // len(self._addresses)
+            await asyncio.sleep(retry_delay(rounds, random.random()) / len(self._addresses))
+            failures += 1
+
+    async def _connect(self) -> str:
+        """Return why the connection ended."""
+        try:
+            code, cause = await self._connect_once()
+            if code != grpc.StatusCode.UNAUTHENTICATED or self.connected:
+                return cause
+            if await self._credentials.enrol(self.address, _CHANNEL_OPTIONS):
+                return (await self._connect_once())[1]
+            return f"{cause}; give --token to join again"
+        except ApufleetError as error:
+            return str(error).removeprefix(f"cannot reach the collector at {self.address}: ")
+
+    async def _connect_once(self) -> tuple[grpc.StatusCode | None, str]:
+        self._outbox = None
+        code, cause = await self._call()
+        if name := self._in_hand():
+            self._desk.spool.note_failure(name, cause, rejected=code in _REJECTIONS)
+        return code, cause
+
+    def _in_hand(self) -> str | None:
+        """The collector takes reports in order, so it was at the first that is unacknowledged."""
+        sent = self._outbox.reported if self._outbox else ()
+        return next((name for name in self._desk.spool.journals if name in sent), None)
+
+    async def _call(self) -> tuple[grpc.StatusCode | None, str]:
+        async with await self._credentials.channel(self.address, _CHANNEL_OPTIONS) as channel:
+            call = AgentServiceStub(channel).Connect()
+            try:
+                await self._converse(call)
+            except TimeoutError:
+                return None, "it did not answer"
+            except (grpc.aio.AioRpcError, grpc.aio.BaseError, asyncio.InvalidStateError):
+                # The last two are how a write finds that the call has ended.
+                pass
+            # gRPC's own words, with the code INTERNAL, for a write on a broken connection.
+            if call.done() and await call.details() == "Internal error from Core":
+                return None, "the connection broke"
+            if not call.done():
+                return None, "it closed the stream"
+            return await call.code(), trust.explain(await call.details()) or "it closed the stream"
+
+    async def _converse(self, call: Call) -> None:
+        host = self._describe()
+        hello = Hello(
+            host=host,
+            agent_id=self._agent_id,
+            has_failures=self._has_failures(),
+            catalogue=self._desk.installation.catalogue(),
+            attempts=[journal.report.key for journal in self._desk.spool.due().values()],
+        )
+        hello.catalogue.event_kinds.extend(
+            EventKind(name=name, summary=summary) for name, summary in KINDS.items()
+        )
+        async with asyncio.timeout(_WELCOME_SECONDS):
+            # A refusal of the token can come before the Hello has gone, and the read then has it.
+            with contextlib.suppress(asyncio.InvalidStateError):
+                await call.write(ConnectRequest(hello=hello))
+            first = await call.read()
+        if not isinstance(first, ConnectResponse):
+            return
+        self._credentials.welcomed(self.address)
+        self.connected = True
+        # The collector sends a cordon again if there still is one.
+        self._desk.set_cordon(Cordon())
+        log.info("connected to the collector at %s as %s", self.address, host.name)
+        heartbeat = max(first.welcome.heartbeat.ToNanoseconds() / 1e9, 0.1)
+        self._outbox = outbox = _Outbox(self._desk, self._events, self._describe, host, heartbeat)
+        tasks = [
+            asyncio.create_task(self._receive(call, outbox)),
+            asyncio.create_task(self._send(call, outbox)),
+        ]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+
+    async def _receive(self, call: Call, outbox: "_Outbox") -> None:
+        while isinstance(message := await call.read(), ConnectResponse):
+            match message.WhichOneof("body"):
+                case "offer":
+                    outbox.replies.append(self._desk.consider(message.offer))
+                case "cancel":
+                    self._desk.cancel(message.cancel)
+                case "cordon":
+                    self._desk.set_cordon(message.cordon)
+                case "failing":
+                    self._on_failing(message.failing)
+                case "report_ack":
+                    self._desk.acknowledge(message.report_ack)
+                    outbox.delivered = True
+                case "event_ack":
+                    self._events.forget(outbox.events_sent)
+                    outbox.events_sent = ()
+            self._desk.changed.set()
+
+    async def _send(self, call: Call, outbox: "_Outbox") -> None:
+        while True:
+            self._desk.changed.clear()
+            for request in outbox.due():
+                await call.write(request)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(outbox.seconds_to_next()):
+                    await self._desk.changed.wait()
+
+
+class _Outbox:
+    """What this one connection has not yet been told. Nothing queues up behind a slow link."""
+
+    def __init__(
+        self,
+        desk: Desk,
+        events: EventQueue,
+        describe: Callable[[], Host],
+        host: Host,
+        heartbeat: float,
+    ) -> None:
+        self.replies: list[OfferReply] = []
+        self.reported: set[str] = set()
+        self.delivered = False
+        self.events_sent: Sequence[Waiting] = ()
+        self._events = events
+        self._desk = desk
+        self._describe = describe
+        self._host = host
+        self._heartbeat = heartbeat
+        self._status: AgentStatus | None = None
+        self._progress: AttemptProgress | None = None
+        self._status_due = self._progress_due = 0.0
+        # A report that has failed before, and until when to wait for its answer.
+        self._awaited, self._awaited_until = "", 0.0
+
+    def due(self) -> Iterator[ConnectRequest]:
+        if self._seconds_to_wait() > 0:
+            return
+        while self.replies:
+            self._status = None
+            yield ConnectRequest(offer_reply=self.replies.pop(0))
+        if (host := self._describe()) != self._host:
+            self._host = host
+            yield ConnectRequest(host=host)
+        spool = self._desk.spool
+        self.reported &= spool.journals.keys()
+        for name, journal in spool.due().items():
+            running = self._desk.running and self._desk.running.key == journal.report.key
+            if journal.ended and not running and name in spool.journals.keys() - self.reported:
+                self.reported.add(name)
+                self._status = None
+                yield ConnectRequest(report=spool.report(name))
+                if spool.has_failed(name):
+                    # A write that crosses the collector's error would hide its status code.
+                    self._awaited, self._awaited_until = name, time.monotonic() + self._heartbeat
+                    return
+        if not self.events_sent and (waiting := self._events.waiting):
+            self.events_sent = waiting
+            yield ConnectRequest(events=self._events.batch(waiting))
+        if (progress := self._new_progress()) and time.monotonic() >= self._progress_due:
+            self._progress, self._progress_due = progress, time.monotonic() + _PROGRESS_INTERVAL
+            yield ConnectRequest(progress=progress)
+        if (status := self._desk.status()) != self._status or time.monotonic() >= self._status_due:
+            self._status, self._status_due = status, time.monotonic() + self._heartbeat
+            yield ConnectRequest(status=status)
+
+    def seconds_to_next(self) -> float:
+        if (waiting := self._seconds_to_wait()) > 0:
+            return waiting
+        due = (
+            min(self._status_due, self._progress_due) if self._new_progress() else self._status_due
+        )
+        return due - time.monotonic()
+
+    def _seconds_to_wait(self) -> float:
+        unanswered = self._awaited in self._desk.spool.journals
+        return self._awaited_until - time.monotonic() if unanswered else 0
+
+    def _new_progress(self) -> AttemptProgress | None:
+        if not (running := self._desk.running):
+            return None
+        progress = AttemptProgress(key=running.key, progress=running.progress)
+        return None if progress == self._progress else progress

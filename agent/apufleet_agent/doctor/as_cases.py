@@ -1,0 +1,54 @@
+"""The doctor's findings as cases of the `probe` check, by which a whole fleet's are seen."""
+
+from collections.abc import Sequence
+
+from apufleet.specs import Step
+from apufleet.v1.result_pb2 import VERDICT_PASS, VERDICT_SKIP, CaseResult, Verdict
+from apufleet_agent.doctor import evaluation
+from apufleet_agent.doctor.facts import Host, Stack
+from apufleet_agent.doctor.rules import Opinion
+from apufleet_checks.patterns import matches
+
+_PREFIX = "probe/doctor/"
+_NO_FINDINGS, _NOT_EXAMINED = "no-findings", "not-examined"
+_RULES = [rule.id for rule in evaluation.HOST_RULES + evaluation.RUNTIME_RULES]
+
+
+def is_wanted(patterns: Sequence[str]) -> bool:
+    return any(matches(_PREFIX + name, patterns) for name in (*_RULES, _NO_FINDINGS, _NOT_EXAMINED))
+
+
+def cases(
+    host: Host,
+    stack: Stack | None,
+    step: Step,
+    patterns: Sequence[str],
+    finished: Sequence[CaseResult],
+) -> list[CaseResult]:
+    """Those that `patterns` select, less those that an earlier attempt reported."""
+    parts = evaluation.on_host(host), evaluation.on_runtime(host, stack)
+    opinion = Opinion(parts[0].findings + parts[1].findings, parts[0].unknown | parts[1].unknown)
+    if step.device == "cpu":
+        opinion.soften()
+    reported = {case.id for case in finished if case.id.startswith(_PREFIX)}
+    found: dict[str, CaseResult] = {}
+
+    def add(name: str, verdict: Verdict.ValueType, message: str, **details: str) -> None:
+        case = CaseResult(check=step.check, id=_PREFIX + name, verdict=verdict, message=message)
+        case.device, case.variant = step.device, step.variant
+        case.details.update(details)
+        found.setdefault(name, case)
+
+    for each in opinion.findings:
+        add(each.id, each.severity, each.evidence, fix=each.fix, source=each.source)
+    no_gpu = "" if host.sample.gpus else "amdgpu drives no GPU here, so there is little to judge"
+    if not matches(_PREFIX + _NO_FINDINGS, patterns):
+        # Someone who asks for a rule by name gets its answer, whatever that is.
+        for rule in _RULES:
+            reason = opinion.unknown.get(rule, no_gpu)
+            add(rule, VERDICT_SKIP if reason else VERDICT_PASS, reason or "no finding")
+    elif stack and not found and reported <= {_PREFIX + _NOT_EXAMINED}:
+        add(_NO_FINDINGS, VERDICT_PASS, no_gpu or "no finding in what could be examined")
+    if opinion.unknown:
+        add(_NOT_EXAMINED, VERDICT_SKIP, "\n".join(opinion.gaps()))
+    return [c for c in found.values() if matches(c.id, patterns) and c.id not in reported]

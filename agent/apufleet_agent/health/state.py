@@ -1,0 +1,212 @@
+"""How the agent and its checks stand, kept in the state directory for `status` and `health`."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from apufleet import specs
+from apufleet.case_ids import is_stage
+from apufleet.errors import InvalidInput
+from apufleet.stacks import build_of
+from apufleet.v1 import job_pb2
+from apufleet.v1.agent_pb2 import AttemptReport, FailingChecks, Offer
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_WARN, CaseResult
+from apufleet.verdicts import WORST_FIRST, verdict_name
+from apufleet_agent.config.installation import BARE, Installation
+from apufleet_agent.health.faults import Faults
+
+log = logging.getLogger(__name__)
+
+FILE = "standing.json"
+# A running agent writes the file at least this often.
+BEAT_SECONDS = 15
+_VERDICTS = tuple(map(verdict_name, WORST_FIRST))
+_RAN_TO_ITS_END = (
+    job_pb2.ATTEMPT_OUTCOME_COMPLETED,
+    job_pb2.ATTEMPT_OUTCOME_CRASHED,
+    job_pb2.ATTEMPT_OUTCOME_TIMED_OUT,
+)
+
+
+class CheckStanding(msgspec.Struct, frozen=True):
+    check: str
+    runtime: str
+    # "gpu" or "cpu".
+    device: str
+    verdict: str
+    # Seconds since 1970, by this host's clock.
+    time: float
+    job_id: str
+    # The verdicts of cases that failed or warned when they last ran, by "DEVICE ID".
+    troubles: dict[str, str] = {}
+    # The software that it ran on.
+    build: str = ""
+    # The cases that were left out for a quarantine, likewise by "DEVICE ID".
+    quarantined: tuple[str, ...] = ()
+    # The ids of failing cases that, by the collector's word, fail on most hosts of that build.
+    excused: tuple[str, ...] = ()
+    # Whether the collector has had its say since this job.
+    answered: bool = False
+
+    @property
+    def failing(self) -> set[str]:
+        return {key.partition(" ")[2] for key, found in self.troubles.items() if found == "fail"}
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.failing) and self.failing <= set(self.excused)
+
+
+class RuntimeStanding(msgspec.Struct, frozen=True):
+    device: str
+    # Empty until its fingerprint has been read.
+    build: str = ""
+    problem: str = ""
+
+
+class Standing(msgspec.Struct, frozen=True):
+    checks: tuple[CheckStanding, ...] = ()
+    runtimes: dict[str, RuntimeStanding] = {}
+    faults: Faults = Faults()
+    # The rest holds only while this process is running, but a stuck worker outlasts it.
+    pid: int = 0
+    # One recent moment, on the monotonic clock and on the kernel log's.
+    beat: float = 0
+    log_time: float = 0
+    state: str = ""
+    state_reason: str = ""
+    collector: str = ""
+    connected: bool = False
+    running_job: str = ""
+    attention: str = ""
+    spooled_reports: int = 0
+    spooled_bytes: int = 0
+    attempts: dict[str, int] = {}
+
+
+def load(state_dir: Path) -> Standing | None:
+    try:
+        return msgspec.json.decode((state_dir / FILE).read_bytes(), type=Standing)
+    except (OSError, ValueError):
+        return None
+
+
+def save(state_dir: Path, standing: Standing) -> None:
+    fresh = state_dir / f"{FILE}.new"
+    try:
+        fresh.write_bytes(msgspec.json.encode(standing))
+        # So that `status` works for every user.
+        fresh.chmod(0o644)
+        os.replace(fresh, state_dir / FILE)
+    except OSError as error:
+        log.warning("cannot write %s: %s", fresh, error.strerror)
+
+
+def after_attempt(
+    checks: Sequence[CheckStanding],
+    offer: Offer,
+    report: AttemptReport,
+    now: float,
+    installation: Installation = BARE,
+) -> tuple[CheckStanding, ...]:
+    """A pass of a few cases does not hide another case's failure; a whole run replaces all."""
+    spec = offer.spec
+    # An experiment with variables says nothing of the runtime as it is configured.
+    if spec.env or spec.variants:
+        return tuple(checks)
+    try:
+        steps = specs.steps(spec, installation.catalogue()) if spec.checks else []
+    except InvalidInput:
+        steps = []
+    same_stack = report.attempt.fingerprint.digest == offer.fingerprint_digest
+    earlier = list(offer.finished) if same_stack else []
+    # Such as a missing interpreter, which belongs to no check and stops them all.
+    general = [case for case in report.cases if not case.device and case.verdict == VERDICT_ERROR]
+    standing = {(check.check, check.runtime, check.device): check for check in checks}
+    build, digest = (
+        build_of(report.attempt.fingerprint.components),
+        report.attempt.fingerprint.digest,
+    )
+    barred = {each.case_id for each in offer.quarantined if each.fingerprint_digest == digest}
+    for check, device, brief in {(s.check, s.device.partition(":")[0], s.brief) for s in steps}:
+        if not (cases := _of(report.cases, check, device) or general):
+            continue
+        cases = _of(earlier, check, device) + cases
+        whole = (
+            report.attempt.outcome in _RAN_TO_ITS_END
+            and device in spec.devices
+            and not (brief or spec.cases or spec.params or any(c.ended_check for c in cases))
+        )
+        last = standing.get((check, spec.runtime, device))
+        before = None if whole else last
+        verdicts = {
+            key: verdict
+            for key, verdict in (before.troubles if before else {}).items()
+            if not is_stage(key)
+        } | {f"{case.device} {case.id}": verdict_name(case.verdict) for case in cases}
+        ran = {f"{case.device} {case.id}": case for case in cases}
+        left_out = {k for k, c in ran.items() if c.id in barred and c.verdict == VERDICT_WARN}
+        # Not running a case mends nothing.
+        verdicts |= {key: "fail" for key in left_out if last and last.troubles.get(key) == "fail"}
+        left_out |= set(before.quarantined if before else ()) - ran.keys()
+        tested = {found for key, found in verdicts.items() if key not in left_out} - {"skip"}
+        present = {*verdicts.values(), *(["error"] if left_out and not tested else [])}
+        # An excuse lasts while that case goes on failing on that build, and covers no other.
+        failing = {key.partition(" ")[2] for key, found in verdicts.items() if found == "fail"}
+        excused = failing & set(last.excused) if last and build in ("", last.build) else set()
+        standing[check, spec.runtime, device] = CheckStanding(
+            check=check,
+            runtime=spec.runtime,
+            device=device,
+            verdict=next(verdict for verdict in _VERDICTS if verdict in present),
+            time=now,
+            job_id=offer.key.job_id,
+            troubles={key: found for key, found in verdicts.items() if found in ("fail", "warn")},
+            build=build or (last.build if last else ""),
+            quarantined=tuple(sorted(left_out)),
+            excused=tuple(sorted(excused)),
+        )
+    return tuple(standing[key] for key in sorted(standing))
+
+
+def after_crash(
+    checks: Sequence[CheckStanding], report: AttemptReport, word: FailingChecks, now: float
+) -> tuple[CheckStanding, ...]:
+    """For an attempt that took the host down. Its journal lacks the runtime, which the word has."""
+    standing = {(check.check, check.runtime, check.device): check for check in checks}
+    for each in word.checks:
+        place = (each.check, each.runtime, each.device)
+        cases = _of(report.cases, each.check, each.device)
+        failed = {f"{c.device} {c.id}": "fail" for c in cases if c.verdict == VERDICT_FAIL}
+        if failed and each.job_id == report.key.job_id:
+            troubles = (standing[place].troubles if place in standing else {}) | failed
+            standing[place] = CheckStanding(*place, "fail", now, each.job_id, troubles, each.build)
+    return tuple(standing[key] for key in sorted(standing))
+
+
+def after_word(
+    checks: Sequence[CheckStanding], word: FailingChecks, runtimes: Mapping[str, RuntimeStanding]
+) -> tuple[CheckStanding, ...]:
+    """Take in what the collector says of this host's failures, where it is about the same ones."""
+    said = {(each.check, each.runtime, each.device): each for each in word.checks}
+
+    def heard(check: CheckStanding) -> CheckStanding:
+        about = said.get((check.check, check.runtime, check.device))
+        same_job = about is not None and about.job_id == check.job_id
+        applies = about is not None and (same_job or about.build == check.build)
+        excused = check.failing & set(about.shared_cases) if about and applies else set()
+        # As a bad build is rolled back, the last host to be tested again seems to fail alone.
+        if (runtime := runtimes.get(check.runtime)) and runtime.build != check.build:
+            excused = excused or set(check.excused)
+        return msgspec.structs.replace(
+            check, excused=tuple(sorted(excused)), answered=check.answered or same_job
+        )
+
+    return tuple(map(heard, checks))
+
+
+def _of(cases: Sequence[CaseResult], check: str, device: str) -> list[CaseResult]:
+    return [case for case in cases if case.check == check and case.device.startswith(device)]

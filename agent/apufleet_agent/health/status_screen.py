@@ -1,0 +1,158 @@
+"""One screen about a host, made from two samples a moment apart."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from apufleet.quantities import format_duration, format_quantity, format_size
+from apufleet_agent.health.state import Standing
+from apufleet_agent.telemetry import memory
+from apufleet_agent.telemetry.gpus import Gpu
+from apufleet_agent.telemetry.sampler import Sample
+from apufleet_agent.telemetry.sensors import Quantity, Sensors
+
+# A title and its text. One with no title is a heading.
+Row = tuple[str, str]
+
+_CLIENTS_SHOWN = 4
+_LIMITERS = {
+    "prochot": "the board's PROCHOT signal",
+    "spl": "the sustained power limit",
+    "fppt": "the fast power limit",
+    "sppt": "the slow power limit",
+    "thm_core": "CPU temperature",
+    "thm_gfx": "GPU temperature",
+    "thm_soc": "SoC temperature",
+}
+
+
+def rows(
+    before: Sample,
+    sample: Sample,
+    blind_spots: Mapping[str, str],
+    standing: Standing | None,
+    state: str,
+    now: float,
+) -> list[Row]:
+    found: list[Row] = []
+    for gpu in sample.gpus:
+        identity = [gpu.gfx_target, gpu.compute_units and f"{gpu.compute_units} CUs"]
+        mes = gpu.firmware.get("mes")
+        heading = f"{gpu.name} at {gpu.pci}: {_list([*identity, mes and f'MES {mes}'])}"
+        found += [("", heading), *_load(before, sample, gpu), *_memory(sample, gpu)]
+        found += _clients(before, sample, gpu)
+    found += [("", "This host"), ("state", state), *_kernel(sample), *_agent(standing, now)]
+    found += [("not seen", text) for text in blind_spots.values()]
+    return [(title, text) for title, text in found if text]
+
+
+def _list(items: Iterable[object]) -> str:
+    return ", ".join(str(item) for item in items if item)
+
+
+def _named(sensors: Sensors, quantity: Quantity, unit: str, **names: str) -> list[str]:
+    parts = sensors.parts(quantity)
+    return [
+        f"{name} {format_quantity(parts[part], unit)}"
+        for part, name in names.items()
+        if part in parts
+    ]
+
+
+def _load(before: Sample, sample: Sample, gpu: Gpu) -> Iterator[Row]:
+    sensors = sample.sensors[gpu.pci]
+    load = _named(sensors, Quantity.ACTIVITY, "1", gfx="GPU", video="video", memory="memory")
+    for name, quantity in (("NPU", Quantity.NPU_ACTIVITY), ("CPU", Quantity.CORE_ACTIVITY)):
+        if each := sensors.parts(quantity).values():
+            load.append(f"{name} {sum(each) / len(each) * 100:.0f} %")
+    if traffic := sensors.parts(Quantity.DRAM_TRAFFIC).values():
+        load.append(f"DRAM {format_quantity(sum(traffic), 'B/s')}")
+    yield "load", _list(load)
+    power = _named(
+        sensors, Quantity.POWER, "W", socket="package", gfx="GPU", cores="CPU", npu="NPU"
+    )
+    profile = gpu.integrated and sample.platform and sample.platform.profile
+    yield "power", _list([*power, profile and f"profile {profile}"])
+    heat = {"gfx": "GPU", "hotspot": "hot spot", "soc": "SoC", "cpu": "CPU"}
+    yield "temperature", _list(_named(sensors, Quantity.TEMPERATURE, "Cel", **heat))
+    clocks = _named(sensors, Quantity.CLOCK, "Hz", gfx="GPU", memory="memory", fabric="fabric")
+    limit = _named(sensors, Quantity.CLOCK_LIMIT, "Hz", gfx="GPU limit")
+    level = sample.performance_levels.get(gpu.pci)
+    yield "clocks", _list([*clocks, *limit, level and f"level {level}"])
+    earlier = before.sensors.get(gpu.pci, Sensors({})).parts(Quantity.THROTTLE)
+    if earlier and (ticks := sensors.parts(Quantity.THROTTLE)):
+        active = [_LIMITERS[name] for name in ticks if ticks[name] > earlier.get(name, ticks[name])]
+        yield "throttling", f"by {_list(active)}" if active else "none"
+
+
+def _memory(sample: Sample, gpu: Gpu) -> Iterator[Row]:
+    host, held = sample.host_memory, sample.memory.get(gpu.pci)
+    if not host or not held:
+        return
+    if gpu.integrated:
+        used, total = memory.pool_used(host, held), memory.pool_total(host, held)
+        yield "memory pool", f"{format_size(used)} of {format_size(total)} used, by CPU and GPU"
+    holds = f"holds {format_size(held.vram_used + held.gtt_used)}"
+    yield "GPU memory", f"{holds}, could take {format_size(memory.headroom(host, held))} more"
+    vram = f"{'carve-out' if gpu.integrated else 'VRAM'} {format_size(held.vram_total)}"
+    ttm = sample.ttm and f"TTM {format_size(sample.ttm.limit)}"
+    yield "limits", _list([vram, f"GTT {format_size(held.gtt_total)}", ttm])
+
+
+def _clients(before: Sample, sample: Sample, gpu: Gpu) -> Iterator[Row]:
+    if not (clients := sample.clients):
+        return
+    shares: dict[str, float] = {}
+    if before.clients and sample.time > before.time:
+        for (pci, name, engine), seconds in clients.engine_seconds.items():
+            earlier = before.clients.engine_seconds.get((pci, name, engine), seconds)
+            if pci == gpu.pci:
+                share = min((seconds - earlier) / (sample.time - before.time), 1)
+                shares[name] = max(shares.get(name, 0), share)
+    rocm = {process.name for process in clients.processes if process.uses_kfd}
+    held = list(clients.memory_by_name(gpu.pci).items())
+    lines = [
+        _list(
+            [
+                f"{name} {format_size(size)}",
+                name in rocm and "ROCm",
+                shares.get(name) and f"{shares[name] * 100:.0f} % of an engine",
+            ]
+        )
+        for name, size in held[:_CLIENTS_SHOWN]
+    ]
+    if rest := held[_CLIENTS_SHOWN:]:
+        lines.append(f"others {format_size(sum(size for _, size in rest))}")
+    for index, line in enumerate(lines or ["none"]):
+        yield " " if index else "clients", line
+
+
+def _kernel(sample: Sample) -> Iterator[Row]:
+    if not (events := sample.kernel_events):
+        return
+    counts: Counter[str] = Counter()
+    for (_, kind), count in events.counts.items():
+        counts[kind] += count
+    listed = _list(f"{count} {kind}" for kind, count in counts.most_common())
+    yield "kernel log", f"{listed or 'no GPU incident'} since boot"
+    if events.recent:
+        last = events.recent[-1]
+        yield " ", f"last: {last.message}" + (f" ({last.process})" if last.process else "")
+
+
+def _agent(standing: Standing | None, now: float) -> Iterator[Row]:
+    if not standing or not standing.pid:
+        yield "agent", "none with a collector is running on this state directory"
+    else:
+        link = "connected to" if standing.connected else "cannot reach"
+        job = standing.running_job and f"running job {standing.running_job[:8]}"
+        spool = standing.spooled_reports and f"{standing.spooled_reports} reports to send"
+        yield "agent", _list([f"{link} {standing.collector}", job, spool])
+        yield "needs attention", standing.attention
+    groups: dict[str, list[str]] = {}
+    for check in standing.checks if standing else ():
+        age = format_duration(max(round(now - check.time), 1))
+        groups.setdefault(f"{check.runtime} on {check.device}", []).append(
+            f"{check.check} {check.verdict} ({age} ago)"
+        )
+    for index, (place, checks) in enumerate(groups.items()):
+        yield " " if index else "checks", f"{place}: {_list(checks)}"

@@ -1,0 +1,1 @@
+"""Holds, by which a user or a scheduler keeps jobs off the host."""

@@ -1,0 +1,123 @@
+"""Keeps the judgement of the host up to date: slowly at rest, and quickly during a job."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+
+from apufleet.printing.words import state_name
+from apufleet.v1 import host_pb2
+from apufleet.v1.host_pb2 import HostState
+from apufleet_agent.holds.files import Holds
+from apufleet_agent.idleness.observations import Service
+from apufleet_agent.idleness.observer import Observer
+from apufleet_agent.idleness.states import Judgement, advance
+from apufleet_agent.idleness.thresholds import Thresholds
+from apufleet_agent.service_probes.polling import Services
+from apufleet_agent.telemetry.cpu import CpuTimes
+from apufleet_agent.telemetry.sampler import Sample, Sampler
+
+# Seconds between looks. At rest they are a tenth of the settling time, within these bounds.
+_IN_JOB, _SHORTEST, _LONGEST = 0.1, 0.2, 4
+
+
+class Watch:
+    def __init__(
+        self,
+        sampler: Sampler,
+        limits: Thresholds,
+        holds: Holds | None = None,
+        services: Services | None = None,
+    ) -> None:
+        self.sampler = sampler
+        self.limits = limits
+        self.holds = holds
+        self.judgement = Judgement()
+        # Why the host is held or cordoned. Empty if it is not.
+        self.hold = self.cordon = ""
+        # Called after each look.
+        self.listeners: list[Callable[[], None]] = []
+        self._observer = Observer(sampler)
+        self._services = services
+        self._job: bool | None = None
+        self._looking = asyncio.Lock()
+        self._woken = asyncio.Event()
+
+    @property
+    def seen(self) -> tuple[Sample | None, CpuTimes | None]:
+        """The readings of the latest look."""
+        return self._observer.seen
+
+    def state(self, with_cordon: bool = True) -> tuple[HostState.ValueType, str]:
+        if held := self.hold or (with_cordon and self.cordon):
+            return host_pb2.HOST_STATE_HELD, held
+        return self.judgement.state, self.judgement.reason
+
+    @contextlib.contextmanager
+    def job(self, on_gpu: bool, listener: Callable[[], None]) -> Iterator[None]:
+        """While a worker of ours may exist."""
+        self._set_job(on_gpu)
+        self.listeners.append(listener)
+        try:
+            yield
+        finally:
+            self.listeners.remove(listener)
+            self._set_job(None)
+
+    def wait_reason(self) -> str:
+        """Why unattended work may not start."""
+        judgement = self.judgement
+        if not judgement.is_free:
+            return f"the host is {state_name(judgement.state)}: {judgement.reason}"
+        # Our own load hides a ROCm client's, so the sensors must be seen without it in between.
+        seen_until = judgement.history[-1].time
+        if judgement.unwatched and seen_until <= judgement.own_job_at + self.limits.afterglow:
+            return f"waiting to see whether {judgement.unwatched[0]} is at work"
+        return ""
+
+    def note_holds(self) -> None:
+        active = self.holds.active() if self.holds else []
+        self.hold = active[0].description if active else ""
+
+    async def look(self) -> None:
+        async with self._looking:
+            readings = self._services.readings if self._services else ()
+            services = [Service(each.name, each.process, each.requests) for each in readings]
+            observation = await asyncio.to_thread(
+                self._observer.observe, services, self._job is not None, bool(self._job)
+            )
+            self.judgement = advance(self.judgement, observation, self.limits)
+        self._tell()
+
+    async def run(self) -> None:
+        while True:
+            self._woken.clear()
+            await self.look()
+            due = time.monotonic() + self._pause()
+            # A hold's end is cheap to notice, and someone may be waiting for it.
+            while (left := due - time.monotonic()) > 0 and not self._woken.is_set():
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(left, _SHORTEST) if self.hold else left):
+                        await self._woken.wait()
+                if self.hold:
+                    self._tell()
+
+    def _tell(self) -> None:
+        self.note_holds()
+        for listener in list(self.listeners):
+            listener()
+
+    def _set_job(self, on_gpu: bool | None) -> None:
+        self._job = on_gpu
+        if self._services:
+            self._services.eager = on_gpu is not None
+        self._woken.set()
+
+    def _pause(self) -> float:
+        if self._job is not None:
+            return _IN_JOB
+        usual = min(max(self.limits.settle / 10, _SHORTEST), _LONGEST)
+        # So that a waiting job starts the moment that the settling time is over.
+        settles_in = self.judgement.quiet_since + self.limits.settle - time.monotonic()
+        return min(usual, max(settles_in, _IN_JOB) if 0 < settles_in < math.inf else usual)

@@ -1,0 +1,251 @@
+"""One attempt at a job, from its offer to its report: its record, and all that may end it early."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+from apufleet import known_issues
+from apufleet.quantities import format_duration
+from apufleet.v1 import job_pb2
+from apufleet.v1.agent_pb2 import AttemptReport, Offer
+from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Progress
+from apufleet.v1.result_pb2 import CaseResult, Verdict
+from apufleet.verdicts import tally
+from apufleet_agent.config.installation import BARE, Installation
+from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.jobs.executor import Work
+from apufleet_agent.jobs.preemption import Courtesy, uses_gpu
+from apufleet_agent.jobs.run_telemetry import UNTIMED, Meter, Timing
+from apufleet_agent.jobs.worker_failures import Mishap, untested
+from apufleet_agent.reports import harm, kernel_events, limits
+from apufleet_agent.reports.journal import Journal
+from apufleet_agent.runtimes.runtime import Runtime
+from apufleet_agent.runtimes.worker import Killed
+from apufleet_checks.patterns import matches
+
+log = logging.getLogger(__name__)
+
+# The two clocks are read one after the other, so they never differ by exactly the same amount.
+_SUSPEND_SECONDS = 1
+_GUARD_INTERVAL = 0.1
+# These stages do not touch the GPU, so harm during them is put down to the case before.
+_HARMLESS = ("/import-torch", "/list-cases")
+
+
+def seconds_suspended() -> float:
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic()
+
+
+class AttemptRun:
+    def __init__(
+        self,
+        offer: Offer,
+        runtimes: Mapping[str, Runtime],
+        watch: Watch,
+        journal: Journal,
+        on_progress: Callable[[], None],
+        suspended: Callable[[], float] = seconds_suspended,
+        installation: Installation = BARE,
+    ) -> None:
+        self.key = offer.key
+        self.offer = offer
+        self.journal = journal
+        self.progress = Progress()
+        self.courtesy = Courtesy(offer, watch)
+        self._watch = watch
+        self._meter = Meter(watch)
+        self._work = Work(self, runtimes, watch.sampler, installation)
+        self._on_progress = on_progress
+        self._suspended = suspended
+        self._suspended_before = suspended()
+        self._started = time.monotonic()
+        self._log_before = self._log_at_first_case = watch.sampler.kernel_log.read()
+        self._verdicts: Counter[Verdict.ValueType] = Counter()
+        # The latest case to be announced, and whether its result has been recorded.
+        self._case: CaseResult | None = None
+        self._has_result = False
+        self._ending = Attempt(outcome=job_pb2.ATTEMPT_OUTCOME_COMPLETED)
+        self._stopped = asyncio.Event()
+        self._closing = asyncio.Event()
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stopped.is_set()
+
+    async def run(self, on_worker_gone: Callable[[], None] = lambda: None) -> AttemptReport:
+        """When this returns, the report is on disk and the worker is gone, or else stuck."""
+        self.journal.add(AttemptReport(attempt=Attempt(host_state=self.courtesy.state)))
+        with self._watch.job(uses_gpu(self.offer), self._after_look):
+            await self._work_until_stopped()
+        self._ending.seconds, telemetry = self._elapsed, self._meter.whole()
+        on_worker_gone()
+        await self._watch_aftermath()
+        log_after = self._watch.sampler.kernel_log.read()
+        self._ending.kernel_events.extend(kernel_events.between(self._log_before, log_after))
+        self._ending.MergeFrom(Attempt(telemetry=telemetry))
+        self.journal.add(AttemptReport(attempt=self._ending))
+        await self.journal.flush()
+        return self.journal.report
+
+    def stop(self, outcome: AttemptOutcome.ValueType, reason: str) -> None:
+        """End the attempt early. The first reason stands, and no later result is recorded."""
+        if not self._stopped.is_set():
+            self._ending = Attempt(outcome=outcome, reason=reason)
+            self._stopped.set()
+
+    def hurry(self) -> None:
+        """Do not wait for the aftermath, since the agent is stopping."""
+        self._closing.set()
+
+    def count_earlier(self, cases: list[CaseResult]) -> None:
+        self._verdicts.update(case.verdict for case in cases)
+
+    async def about_to_run(
+        self, case: CaseResult, done: int, total: int, compiling: bool = False
+    ) -> bool:
+        self._check_room(case, total - done)
+        digest = self.journal.report.attempt.fingerprint.digest
+        if not self.is_stopped and (withheld := self.courtesy.withheld(case, digest)):
+            case.verdict, case.message = withheld
+            return False
+        self._guard()
+        if pause := self.courtesy.begin_case(made_progress=bool(self.journal.report.cases)):
+            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, pause)
+        if self._stopped.is_set():
+            # The work is about to be cancelled, and must not begin anything meanwhile.
+            await asyncio.Future()
+        if not case.id.endswith(_HARMLESS):
+            if self._case is None:
+                self._log_at_first_case = self._watch.sampler.kernel_log.read()
+            self._case, self._has_result = case, False
+        self.progress.case_id, self.progress.device = case.id, case.device
+        self.progress.cases_done, self.progress.cases = done, total
+        self.progress.compiling = compiling
+        self._on_progress()
+        await self.journal.about_to_run(case, self._elapsed, self._meter.whole())
+        self._meter.begin_case()
+        return True
+
+    async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None:
+        on_rocm = "hip" in self.journal.report.attempt.fingerprint.components
+        self._meter.end_case(case, timing, on_rocm)
+        if case.definition or any(measurement.better for measurement in case.measurements):
+            case.conditions = await self.courtesy.conditions()
+        self.record(case)
+
+    def record(self, case: CaseResult) -> None:
+        # Whatever ran across a suspend, or into someone's work, is run again.
+        self._guard()
+        if not self._stopped.is_set():
+            self._has_result = self._has_result or case is self._case
+            self._add(case)
+            self._check_room(case, 0)
+
+    def suffer(self, mishap: Mishap, case: CaseResult) -> None:
+        if not self._stopped.is_set() and not self._ending.reason:
+            self._ending = Attempt(outcome=mishap.outcome, reason=f"{case.id}: {mishap.message}")
+
+    def give_up(self, part: str, message: str) -> None:
+        """Recorded as a case, so that what did pass cannot make the job a pass."""
+        self._add(untested(part, message))
+
+    async def _work_until_stopped(self) -> None:
+        await self._watch.look()
+        work = asyncio.create_task(self._work_until_killed())
+        work.add_done_callback(lambda _: self._stopped.set())
+        try:
+            while not self._stopped.is_set():
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._stopped.wait(), _GUARD_INTERVAL)
+                self._guard()
+        finally:
+            work.cancel()
+            await asyncio.wait([work])
+            await self._work.end_sitting()
+        if not work.cancelled() and (error := work.exception()):
+            log.error("attempt at job %s broke down", self.key.job_id, exc_info=error)
+            self.give_up("apufleet", f"internal error in the agent: {error!r}")
+
+    async def _work_until_killed(self) -> None:
+        try:
+            await self._work.run()
+        except Killed as error:
+            self._guard()
+            place = self.progress.case_id and f"{self.progress.case_id}: "
+            self.stop(job_pb2.ATTEMPT_OUTCOME_LOST, f"{place}{error}")
+
+    async def _watch_aftermath(self) -> None:
+        """The driver takes seconds to notice a hung queue, even that of a worker which has gone."""
+        worth_waiting = self._log_before is not None and self._case is not None
+        worth_waiting &= uses_gpu(self.offer) or self.courtesy.unattended
+        until = time.monotonic() + self._watch.limits.aftermath * worth_waiting
+        while not self._note_harm() and time.monotonic() < until and not self._closing.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), _GUARD_INTERVAL)
+
+    def _note_harm(self) -> bool:
+        """Harm outranks every other ending: a job that has caused it is never resumed."""
+        if self._ending.HasField("harm") or self._case is None:
+            return self._ending.HasField("harm")
+        if what := harm.logged(self._log_at_first_case, self._watch.sampler.kernel_log.read()):
+            ending = harm.ending(what, self._case, self._has_result)
+            ending.attempt.seconds = self._ending.seconds
+            self._ending = ending.attempt
+            self._stopped.set()
+            self._add(ending.cases[0])
+        return bool(what)
+
+    def _after_look(self) -> None:
+        self._meter.note()
+        self._guard()
+
+    def _guard(self) -> None:
+        if self._stopped.is_set() or self._note_harm():
+            return
+        limit = self.offer.limit.ToNanoseconds() / 1e9
+        if self._suspended() - self._suspended_before > _SUSPEND_SECONDS:
+            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, "the host was suspended")
+        elif reason := self.courtesy.reason_to_yield():
+            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
+        elif 0 < limit < self._elapsed and self.offer.spec.open_ended and self.journal.report.cases:
+            reason = f"still finishing cases after {format_duration(limit)}, so it goes on afresh"
+            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
+        elif 0 < limit < self._elapsed:
+            reason = f"the attempt ran past its limit of {format_duration(limit)}"
+            self.give_up("job", reason)
+            self.stop(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, reason)
+
+    def _check_room(self, case: CaseResult, to_come: int) -> None:
+        if self._verdicts.total() + to_come > limits.MAX_CASES:
+            reason = f"a job can have at most {limits.MAX_CASES:,} cases"
+        elif len(case.id) > limits.MAX_ID:
+            reason = f"a case's id can have at most {limits.MAX_ID:,} characters"
+        elif self.journal.report_bytes > limits.MAX_BYTES:
+            reason = f"a report can take at most {limits.MAX_BYTES >> 20} MiB"
+        elif self.journal.size > limits.MAX_JOURNAL_BYTES:
+            reason = f"an attempt can spool at most {limits.MAX_JOURNAL_BYTES >> 20} MiB"
+        else:
+            return
+        if not self._stopped.is_set():
+            self.give_up("job", f"{reason}, and {case.check} goes past that; the job ends here")
+            self.stop(job_pb2.ATTEMPT_OUTCOME_COMPLETED, reason)
+
+    def _add(self, case: CaseResult) -> None:
+        case.attempt = self.key.number
+        stack = self.journal.report.attempt.fingerprint
+        case = known_issues.apply(case, self.offer.known_issues, stack, matches)
+        if self.journal.report_bytes + case.ByteSize() > limits.DETAIL_BYTES:
+            case = limits.brief(
+                case, f"the rest: the report is over {limits.DETAIL_BYTES >> 20} MiB"
+            )
+        self.journal.add(AttemptReport(cases=[case]))
+        self._verdicts[case.verdict] += 1
+        self.progress.tally.CopyFrom(tally(self._verdicts.elements()))
+        self._on_progress()
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._started

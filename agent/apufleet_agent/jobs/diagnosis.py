@@ -1,0 +1,148 @@
+"""`apufleet-agent doctor`: examines the host, and then each runtime through a worker."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+from apufleet import specs
+from apufleet.quantities import format_size
+from apufleet.v1.doctor_pb2 import Diagnosis, DoctorFinding, Examination
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, CaseResult
+from apufleet.verdicts import worst
+from apufleet_agent.config import catalogue
+from apufleet_agent.doctor import evaluation
+from apufleet_agent.doctor.facts import WITNESSES, Host, Stack
+from apufleet_agent.doctor.host_facts import read_host
+from apufleet_agent.doctor.rules import AMD_GUIDE, Opinion, storable
+from apufleet_agent.jobs.host_info import memory_budget
+from apufleet_agent.jobs.run_telemetry import UNTIMED, Timing
+from apufleet_agent.jobs.session import Sitting
+from apufleet_agent.jobs.worker_failures import Mishap
+from apufleet_agent.runtimes.launchers import CannotStart, Container
+from apufleet_agent.runtimes.runtime import Runtime
+from apufleet_agent.runtimes.worker import Killed
+from apufleet_agent.telemetry.sampler import Sampler
+
+
+class _Unrecorded:
+    """The results come back in the Stack, and no job keeps them."""
+
+    async def about_to_run(self, case: CaseResult, done: int, total: int, compiling: bool) -> bool:
+        return True
+
+    async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...
+    def suffer(self, mishap: Mishap, case: CaseResult) -> None: ...
+
+
+async def diagnose(sampler: Sampler, runtimes: Sequence[Runtime], timeout: float) -> Diagnosis:
+    """Raise InvalidInput for a timeout that a job could not have."""
+    host = await asyncio.to_thread(read_host, sampler)
+    examination = Examination(summary=map(storable, _describe_host(host)))
+    if not (host.kernel or host.sample.host_memory or host.sample.gpus or host.drivers):
+        examination.problem = storable(f"{sampler.root} has no sys or proc that can be read")
+    on_cpu = all(runtime.description.device == "cpu" for runtime in runtimes)
+    diagnosis = Diagnosis(host=_conclude(examination, evaluation.on_host(host), on_cpu))
+    for runtime in runtimes:
+        diagnosis.runtimes.append(await _examine(runtime, sampler, host, timeout))
+    diagnosis.verdict = worst(part.verdict for part in (diagnosis.host, *diagnosis.runtimes))
+    return diagnosis
+
+
+async def _examine(runtime: Runtime, sampler: Sampler, host: Host, timeout: float) -> Examination:
+    described = runtime.description
+    on_cpu = described.device == "cpu"
+    examination = Examination(name=runtime.name, device=described.device)
+    examination.summary.append(described.source)
+    stack = None
+    try:
+        stack = await _probe(runtime, sampler, host, timeout)
+    except CannotStart as error:
+        examination.problem = runtime.explain(error)
+    except Killed as error:
+        examination.problem = str(error)
+    opinion = evaluation.on_runtime(host, stack)
+    if stack:
+        examination.summary.extend(map(storable, _describe_stack(stack)))
+        troubles = [c for c in stack.results if c.verdict in (VERDICT_FAIL, VERDICT_ERROR)]
+        # A host that only exports telemetry is none the worse for having no torch.
+        for case in troubles[:1] if stack.version("torch") else ():
+            account = f"{case.id.removeprefix('probe/')} on {case.device}: {case.message}"
+            if case.verdict == VERDICT_FAIL and not on_cpu:
+                opinion.findings.insert(0, _breakdown(case, account))
+            else:
+                examination.problem = account
+    return _conclude(examination, opinion, on_cpu)
+
+
+async def _probe(runtime: Runtime, sampler: Sampler, host: Host, timeout: float) -> Stack:
+    asked = JobSpec(checks=["probe"], cases=WITNESSES, runtime=runtime.name)
+    asked.timeout.FromMilliseconds(round(timeout * 1000))
+    spec = specs.resolve(asked, catalogue.describe(), [runtime.description])
+    (step,) = specs.steps(spec, catalogue.describe())
+    if isinstance(runtime.launcher, Container):
+        # Otherwise the engine would begin to pull gigabytes.
+        await runtime.launcher.image_id(None)
+    sitting = Sitting(spec, runtime, {}, _Unrecorded())
+    try:
+        await sitting.start(await asyncio.to_thread(memory_budget, sampler))
+        fit, stack = await sitting.examine(step, (), {}, host, sampler.root)
+        if fit:
+            await sitting.leave()
+        return stack
+    finally:
+        await sitting.worker.kill()
+
+
+def _breakdown(case: CaseResult, account: str) -> DoctorFinding:
+    """In a job this is a failed case of the probe, and needs no finding."""
+    advice = f"Deal with any other finding first. For the details, run: {case.details['rerun']}"
+    return DoctorFinding(
+        id="first-kernel",
+        severity=VERDICT_FAIL,
+        evidence=account,
+        fix=f"{case.details.get('hint', '')} {advice}".strip(),
+        source=case.details.get("source", AMD_GUIDE),
+    )
+
+
+def _conclude(examination: Examination, opinion: Opinion, on_cpu: bool) -> Examination:
+    if on_cpu:
+        opinion.soften()
+    examination.findings.extend(opinion.findings)
+    examination.not_examined.extend(opinion.gaps())
+    severities = [finding.severity for finding in opinion.findings]
+    examination.verdict = worst(
+        [*severities, VERDICT_ERROR if examination.problem else VERDICT_PASS]
+    )
+    return examination
+
+
+def _describe_host(host: Host) -> Iterator[str]:
+    sample = host.sample
+    ram = format_size(sample.host_memory.total) if sample.host_memory else "unknown"
+    limit = format_size(sample.ttm.limit) if sample.ttm and sample.ttm.limit else "unknown"
+    yield f"kernel {host.kernel or 'unknown'}, RAM {ram}, TTM limit {limit}"
+    for gpu in sample.gpus:
+        parts = [f"{gpu.name} at {gpu.pci}", gpu.gfx_target]
+        if mes := gpu.firmware.get("mes"):
+            parts.append(f"MES {mes}")
+        if memory := sample.memory.get(gpu.pci):
+            kind = "carve-out" if gpu.integrated else "VRAM"
+            parts += [f"{kind} {format_size(memory.vram_total)}"]
+            parts += [f"GTT {format_size(memory.gtt_total)}"]
+        yield ", ".join(filter(None, parts))
+    if not sample.gpus:
+        yield "amdgpu drives no GPU here, so the rules about one were not tried"
+
+
+def _describe_stack(stack: Stack) -> Iterator[str]:
+    versions = {"Python": stack.version("python"), "torch": stack.version("torch")}
+    if stack.version("hip"):
+        versions |= {"ROCm": stack.rocm, "AOTriton": stack.version("aotriton")}
+    line = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+    yield line if versions["torch"] else f"{line}, no torch"
+    working = {case.device for case in stack.passed("probe/kernel")}
+    for case in stack.passed("probe/device"):
+        sizes = "".join(f", {format_size(each.value)}" for each in case.measurements)
+        ran = "; a first kernel ran right" if case.device in working else ""
+        yield f"{case.device}: {case.message}{sizes}{ran}"

@@ -1,0 +1,204 @@
+"""The work of an attempt: its steps in order, with as many workers as they take."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from apufleet import specs
+from apufleet.errors import InvalidInput
+from apufleet.specs import Step
+from apufleet.v1 import job_pb2
+from apufleet.v1.agent_pb2 import AttemptReport
+from apufleet.v1.job_pb2 import Attempt, WorkerEnvironment
+from apufleet.v1.result_pb2 import VERDICT_FAIL, CaseResult
+from apufleet_agent.config.installation import Installation
+from apufleet_agent.doctor import as_cases
+from apufleet_agent.doctor.facts import Host, Stack
+from apufleet_agent.doctor.host_facts import read_host
+from apufleet_agent.jobs import gtt_leaks, host_info
+from apufleet_agent.jobs.session import Sitting, start_limit
+from apufleet_agent.jobs.worker_failures import rerun_command, shows_device_unusable, untested
+from apufleet_agent.runtimes.launchers import CannotStart
+from apufleet_agent.runtimes.runtime import Runtime
+from apufleet_agent.telemetry.sampler import Sampler
+
+if TYPE_CHECKING:
+    from apufleet_agent.jobs.attempt import AttemptRun
+
+
+class Work:
+    def __init__(
+        self,
+        attempt: "AttemptRun",
+        runtimes: Mapping[str, Runtime],
+        sampler: Sampler,
+        installation: Installation,
+    ) -> None:
+        # Whether a worker has outlived SIGKILL.
+        self._stuck = False
+        self._attempt = attempt
+        self._runtimes = runtimes
+        self._sampler = sampler
+        self._installation = installation
+        self._sitting: Sitting | None = None
+        # Read only if the job includes the doctor's cases.
+        self._patient: Host | None = None
+        # The checks that are given up if the present step finds its device unusable.
+        self._dependents: list[str] = []
+
+    async def run(self) -> None:
+        described = self._installation.catalogue()
+        try:
+            known = [runtime.description for runtime in self._runtimes.values()]
+            spec = specs.resolve(self._attempt.offer.spec, described, known)
+        except InvalidInput as error:
+            # The agent or its config has changed since the job was submitted.
+            return self._attempt.give_up("job", str(error))
+        runtime = self._runtimes[spec.runtime]
+        stack = await runtime.refresh(max(specs.timeout_seconds(spec), start_limit(spec)))
+        steps = specs.steps(spec, described)
+        probes = [step for step in steps if step.check == "probe"]
+        if probes and as_cases.is_wanted(spec.cases):
+            self._patient = await asyncio.to_thread(read_host, self._sampler)
+        if stack.problem:
+            self._attempt.give_up("runtime", stack.problem)
+            # Many hosts have no torch, and their firmware and memory settings still matter.
+            for step in probes:
+                self._diagnose(spec, step, None, _of_step(self._attempt.offer.finished, step))
+            return None
+        self._attempt.journal.add(AttemptReport(attempt=Attempt(fingerprint=stack.fingerprint)))
+        same_stack = stack.fingerprint.digest == self._attempt.offer.fingerprint_digest
+        earlier = list(self._attempt.offer.finished) if same_stack else []
+        self._attempt.count_earlier(earlier)
+        host = await asyncio.to_thread(host_info.hardware, self._sampler)
+        if probes:
+            host |= await asyncio.to_thread(host_info.at_rest, self._sampler)
+        self._attempt.progress.steps = len(steps)
+        for index, step in enumerate(steps):
+            self._attempt.progress.steps_done, self._attempt.progress.check = index, step.check
+            finished = _of_step(earlier, step)
+            if self._attempt.is_stopped:
+                break
+            if any(case.ended_check for case in finished):
+                continue
+            # The first check on a device, which is the probe in any suite, speaks for the others.
+            first, *others = (
+                s for s in steps if (s.device, s.variant) == (step.device, step.variant)
+            )
+            so_far = _of_step([*earlier, *self._attempt.journal.report.cases], first)
+            if any(shows_device_unusable(first, case) for case in so_far):
+                continue
+            self._dependents = [each.check for each in others if step is first]
+            if gtt_leaks.is_wanted(step, spec.cases, finished):
+                await self._run_watching_gtt(spec, runtime, step, finished, host)
+            else:
+                await self._run_step(spec, runtime, step, finished, host)
+        return await self.end_sitting(politely=True)
+
+    async def _run_watching_gtt(
+        self,
+        spec: job_pb2.JobSpec,
+        runtime: Runtime,
+        step: Step,
+        finished: Sequence[CaseResult],
+        host: Mapping[str, Any],
+    ) -> None:
+        """Where GTT can be measured, the step has a worker to itself."""
+        before = await asyncio.to_thread(self._sampler.sample)
+        if not (reason := gtt_leaks.why_unmeasurable(step, before)):
+            await self.end_sitting(politely=True)
+            before = await asyncio.to_thread(self._sampler.sample)
+        recorded = len(self._attempt.journal.report.cases)
+        await self._run_step(spec, runtime, step, finished, host)
+        if not reason and not gtt_leaks.used_gpu(self._attempt.journal.report.cases[recorded:]):
+            reason = "no other case of this check ran on the GPU"
+            reason += " since the job resumed" if finished else ""
+        if reason:
+            case = gtt_leaks.skipped(reason)
+        else:
+            await self.end_sitting(politely=True)
+            ledger = self._installation.ledger(gtt_leaks.FILE)
+            key = f"{runtime.name} {step.device} {specs.variant_name(step.env)}"
+            case = await gtt_leaks.judge(self._sampler, before, ledger, key)
+        case.check, case.id = step.check, gtt_leaks.CASE
+        case.device, case.variant = step.device, step.variant
+        if case.verdict == VERDICT_FAIL:
+            case.details["rerun"] = rerun_command(
+                spec, step, case, runtime, self._installation, whole_check=True
+            )
+        self._attempt.record(case)
+
+    async def _run_step(
+        self,
+        spec: job_pb2.JobSpec,
+        runtime: Runtime,
+        step: Step,
+        finished: Sequence[CaseResult],
+        host: Mapping[str, Any],
+    ) -> None:
+        # ROCm reads its variables once, as it starts.
+        if self._sitting and self._sitting.env != step.env:
+            await self.end_sitting(politely=True)
+        if self._stuck:
+            return self._cannot_run(step, "an earlier worker is stuck in the kernel")
+        stack = None
+        try:
+            if not self._sitting:
+                self._sitting = Sitting(spec, runtime, step.env, self._attempt, self._installation)
+                courtesy, journal = self._attempt.courtesy, self._attempt.journal
+                budget = await asyncio.to_thread(host_info.memory_budget, self._sampler)
+                variables = await self._sitting.start(
+                    courtesy.capped(budget), journal.path, background=courtesy.unattended
+                )
+                self._note_environment(step, variables)
+            if self._patient and step.check == "probe":
+                fit, stack = await self._sitting.examine(
+                    step, finished, host, self._patient, self._sampler.root, self._dependents
+                )
+            else:
+                fit = await self._sitting.run(step, finished, host, self._dependents)
+        except CannotStart as error:
+            fit = False
+            self._cannot_run(step, runtime.explain(error))
+        self._diagnose(spec, step, stack, finished)
+        return None if fit else await self.end_sitting()
+
+    def _diagnose(
+        self,
+        spec: job_pb2.JobSpec,
+        step: Step,
+        stack: Stack | None,
+        finished: Sequence[CaseResult],
+    ) -> None:
+        if self._patient and step.check == "probe":
+            for case in as_cases.cases(self._patient, stack, step, spec.cases, finished):
+                self._attempt.record(case)
+
+    async def end_sitting(self, politely: bool = False) -> None:
+        if sitting := self._sitting:
+            if politely:
+                await sitting.leave()
+            self._stuck |= not await sitting.worker.kill()
+            self._sitting = None
+
+    def _note_environment(self, step: Step, variables: Mapping[str, str]) -> None:
+        if all(
+            known.variant != step.variant
+            for known in self._attempt.journal.report.attempt.environments
+        ):
+            environment = WorkerEnvironment(variant=step.variant, variables=variables)
+            self._attempt.journal.add(AttemptReport(attempt=Attempt(environments=[environment])))
+
+    def _cannot_run(self, step: Step, message: str) -> None:
+        case = untested(step.check, message)
+        case.device, case.variant = step.device, step.variant
+        self._attempt.record(case)
+
+
+def _of_step(cases: Sequence[CaseResult], step: Step) -> list[CaseResult]:
+    return [
+        case
+        for case in cases
+        if (case.check, case.variant) == (step.check, step.variant)
+        and step.device in (case.device, case.device.partition(":")[0])
+    ]

@@ -1,0 +1,90 @@
+"""What one attempt owes to the host's users: when to give way, and what to leave out."""
+
+import time
+from typing import Any
+
+from apufleet.v1 import host_pb2, result_pb2
+from apufleet.v1.agent_pb2 import Offer
+from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, Conditions, Verdict
+from apufleet.verdicts import QUARANTINED
+from apufleet_agent.idleness.monitor import Watch
+from apufleet_checks.hazards import hazard_of
+
+
+def uses_gpu(offer: Offer) -> bool:
+    return any(device != "cpu" for device in offer.spec.devices)
+
+
+def heeds_cordon(offer: Offer) -> bool:
+    """A cordon holds the jobs that no person submitted."""
+    return bool(offer.schedule) or offer.rerun
+
+
+class Courtesy:
+    def __init__(self, offer: Offer, watch: Watch) -> None:
+        self.watch = watch
+        self.state = watch.judgement.state
+        self._offer = offer
+        self._started = time.monotonic()
+        # When the first result came, and when the present case began.
+        self._first_result: float | None = None
+        self._case = self._started
+
+    @property
+    def unattended(self) -> bool:
+        return not self._offer.now
+
+    def reason_to_yield(self) -> str:
+        offer, watch = self._offer, self.watch
+        if watch.hold or watch.judgement.too_hot:
+            return watch.hold or watch.judgement.intrusion
+        if heeds_cordon(offer) and watch.cordon:
+            return watch.cordon
+        elapsed = time.monotonic() - self._started
+        if offer.HasField("window") and elapsed >= offer.window.ToNanoseconds() / 1e9:
+            return "the schedule's window has closed"
+        return watch.judgement.intrusion if self.unattended else ""
+
+    def begin_case(self, made_progress: bool) -> str:
+        """Why not, if the attempt should pause first to see whether a ROCm client is at work."""
+        self._case = time.monotonic()
+        unwatched = self.watch.judgement.unwatched if self.unattended else ()
+        if self._first_result is None:
+            self._first_result = self._case if made_progress else None
+        elif unwatched and self._case - self._first_result >= self.watch.limits.slice:
+            return f"pausing to see whether {unwatched[0]} is at work"
+        return ""
+
+    def withheld(self, case: CaseResult, digest: str) -> tuple[Verdict.ValueType, str] | None:
+        for each in self._offer.quarantined:
+            if (each.case_id, each.fingerprint_digest) == (case.id, digest):
+                return VERDICT_WARN, (
+                    f"{QUARANTINED}, since {each.reason}; see `apufleet quarantine`"
+                )
+        judgement = self.watch.judgement
+        at_stake = "a model is resident" if judgement.residents else "a desktop is in use"
+        exposed = self.unattended and judgement.is_shared
+        if exposed and case.device != "cpu" and (hazard := hazard_of(case.id)):
+            return VERDICT_SKIP, f"not run unattended while {at_stake}, since {hazard}; use --now"
+        return None
+
+    def capped(self, budget: dict[str, Any]) -> dict[str, Any]:
+        if not self.unattended or not self.watch.judgement.residents:
+            return budget
+        cap = int(self.watch.limits.resident_budget)
+        sizes = {key: budget[key] for key in ("gpu_budget", "host_budget")}
+        return budget | {
+            key: cap if size is None else min(size, cap) for key, size in sizes.items()
+        }
+
+    async def conditions(self) -> Conditions.ValueType:
+        """For the case that has just ended. A fresh look sees what began since the last one."""
+        await self.watch.look()
+        judgement = self.watch.judgement
+        if self.state == host_pb2.HOST_STATE_BUSY or judgement.suspicious_at >= self._case:
+            return result_pb2.CONDITIONS_DISTURBED
+        if judgement.unwatched or not judgement.history:
+            return result_pb2.CONDITIONS_UNWATCHED
+        return (
+            result_pb2.CONDITIONS_RESIDENT if judgement.residents else result_pb2.CONDITIONS_CLEAN
+        )

@@ -1,0 +1,179 @@
+"""Takes offers one at a time, and keeps what the collector has yet to hear.
+
+It knows nothing of connections: a job runs to its end whether or not the link is up.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from apufleet.printing import words
+from apufleet.v1 import job_pb2
+from apufleet.v1.agent_pb2 import (
+    AgentStatus,
+    AttemptKey,
+    AttemptReport,
+    Cordon,
+    Offer,
+    OfferReply,
+    ReportAck,
+)
+from apufleet_agent.config.installation import BARE, Installation
+from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.jobs.attempt import AttemptRun
+from apufleet_agent.jobs.preemption import heeds_cordon, uses_gpu
+from apufleet_agent.reports.spool import Spool, name_of
+from apufleet_agent.runtimes.pid_files import Roster
+from apufleet_agent.runtimes.runtime import Runtime
+
+log = logging.getLogger(__name__)
+
+# How often a spool that could not be written is tried again.
+_SPOOL_RETRY_SECONDS = 2
+_REMEMBERED = 100
+
+
+class Desk:
+    def __init__(
+        self,
+        runtimes: Mapping[str, Runtime],
+        watch: Watch,
+        spool: Spool,
+        on_end: Callable[[Offer, AttemptReport], None] = lambda *_: None,
+        installation: Installation = BARE,
+        roster: Roster | None = None,
+    ) -> None:
+        self.roster = roster or Roster()
+        self.spool = spool
+        self.installation = installation
+        self._on_end = on_end
+        self.running: AttemptRun | None = None
+        # Set whenever there may be something new to tell the collector.
+        self.changed = asyncio.Event()
+        self._runtimes = runtimes
+        self.watch = watch
+        # By runtime: what the doctor knows to hang with it.
+        self.hangs: Mapping[str, str] = {}
+        self._task: asyncio.Task[None] | None = None
+        self._problem = ""
+        self._closing = False
+        self._acknowledged: deque[str] = deque(maxlen=_REMEMBERED)
+
+    def status(self) -> AgentStatus:
+        self.roster.look()
+        if self.roster.lingering and self.watch.holds:
+            # Whoever waits to hold the host must wait for that worker too.
+            self.watch.holds.begin_work()
+        elif not self.running:
+            self._end_work()
+        judgement = self.watch.judgement
+        if self._closing:
+            reason = "the agent is stopping"
+        elif self.running:
+            reason = f"job {self.running.key.job_id[:8]} is running"
+        elif self.roster.lingering:
+            reason = self.roster.attention or "a killed worker has not yet gone"
+        elif self.watch.hold:
+            reason = f"the host is held: {self.watch.hold}"
+        elif judgement.too_hot:
+            reason = "the host is too hot"
+        else:
+            reason = self._problem or self.spool.overflow
+        state, state_reason = self.watch.state(with_cordon=False)
+        return AgentStatus(
+            ready=not reason,
+            reason=reason,
+            attention=self.roster.attention,
+            state=state,
+            state_reason=state_reason,
+            wait_reason=self.watch.wait_reason(),
+            withheld_runtimes={
+                name: f"its stack is known to hang, and someone uses the GPU: {evidence}"
+                for name, evidence in (self.hangs.items() if judgement.is_shared else ())
+            },
+        )
+
+    def consider(self, offer: Offer) -> OfferReply:
+        name = name_of(offer.key)
+        if name in self.spool.journals or name in self._acknowledged:
+            return OfferReply(key=offer.key, accepted=True)
+        self.watch.note_holds()
+        if reason := self._objection(offer):
+            return OfferReply(key=offer.key, reason=reason)
+        if self.watch.holds and not self.watch.holds.begin_work():
+            return OfferReply(key=offer.key, reason="the host is held")
+        try:
+            journal = self.spool.begin(offer.key)
+        except OSError as error:
+            self._end_work()
+            self._problem = f"the agent cannot write its spool: {error.strerror}"
+            log.error("declined job %s: %s", offer.key.job_id, self._problem)
+            asyncio.get_running_loop().call_later(_SPOOL_RETRY_SECONDS, self._try_spool)
+            return OfferReply(key=offer.key, reason=self._problem)
+        log.info("running job %s: %s", offer.key.job_id, " ".join(offer.spec.checks))
+        self.running = AttemptRun(
+            offer,
+            self._runtimes,
+            self.watch,
+            journal,
+            self.changed.set,
+            installation=self.installation,
+        )
+        self._task = asyncio.create_task(self._run(offer, self.running))
+        return OfferReply(key=offer.key, accepted=True)
+
+    def _objection(self, offer: Offer) -> str:
+        status = self.status()
+        if status.reason or offer.now:
+            return status.reason
+        withheld = status.withheld_runtimes.get(offer.spec.runtime, "") if uses_gpu(offer) else ""
+        cordon = self.watch.cordon if heeds_cordon(offer) else ""
+        return cordon or status.wait_reason or withheld
+
+    def _end_work(self) -> None:
+        """Let go whoever is waiting to hold the host, unless a worker is still there."""
+        if self.watch.holds and not self.roster.lingering:
+            self.watch.holds.end_work()
+
+    def set_cordon(self, cordon: Cordon) -> None:
+        detail = f": {cordon.reason}" if cordon.reason else ""
+        self.watch.cordon = f"cordoned{detail}" if cordon.cordoned else ""
+
+    def cancel(self, key: AttemptKey) -> None:
+        if self.running and self.running.key == key:
+            self.running.stop(job_pb2.ATTEMPT_OUTCOME_CANCELLED, "the job was cancelled")
+
+    def acknowledge(self, ack: ReportAck) -> None:
+        self._acknowledged.append(name_of(ack.key))
+        self.spool.forget(ack.key, ack.refusal)
+
+    async def close(self) -> None:
+        self._closing = True
+        if self.running and self._task:
+            self.running.stop(job_pb2.ATTEMPT_OUTCOME_LOST, "the agent was stopped")
+            self.running.hurry()
+            await self._task
+
+    async def _run(self, offer: Offer, attempt: AttemptRun) -> None:
+        try:
+            report = await attempt.run(self._end_work)
+        finally:
+            self.running = None
+            self.changed.set()
+        self._on_end(offer, report)
+        log.info(
+            "job %s: %s after %d cases%s",
+            attempt.key.job_id,
+            words.outcome(report.attempt),
+            len(report.cases),
+            report.attempt.reason and f": {report.attempt.reason}",
+        )
+
+    def _try_spool(self) -> None:
+        if not self.spool.is_writable():
+            asyncio.get_running_loop().call_later(_SPOOL_RETRY_SECONDS, self._try_spool)
+            return
+        log.info("the spool can be written again")
+        self._problem = ""
+        self.changed.set()

@@ -1,0 +1,284 @@
+"""One worker's share of an attempt: the steps that it runs before it exits or is killed."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from google.protobuf.json_format import ParseDict, ParseError
+
+from apufleet.quantities import format_duration
+from apufleet.specs import START_ALLOWANCE, Step, timeout_seconds
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.result_pb2 import (
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    VERDICT_PASS,
+    VERDICT_WARN,
+    CaseResult,
+)
+from apufleet_agent.config.installation import BARE, Installation
+from apufleet_agent.doctor.facts import WITNESSES, Access, Host, Stack
+from apufleet_agent.doctor.hints import hint_for
+from apufleet_agent.jobs import failing_seeds
+from apufleet_agent.jobs.run_telemetry import UNTIMED, Timing
+from apufleet_agent.jobs.worker_failures import (
+    Mishap,
+    explain,
+    rerun_command,
+    shows_device_unusable,
+)
+from apufleet_agent.reports import limits
+from apufleet_agent.runtimes.launchers import CannotStart, Container
+from apufleet_agent.runtimes.runtime import Runtime
+from apufleet_agent.runtimes.worker import Exited, Garbled, OutOfTime, Stalled
+from apufleet_checks.patterns import matches
+
+# Generous, since MIOpen compiles a kernel for each new shape.
+_MAX_STALL = 300
+# A short --timeout bounds the checks, and must not turn torch's import into a hang.
+_MIN_START = 30
+_MIN_EXIT, _MAX_EXIT = 5, 30
+_MAX_REASON = 500
+# With no --timeout, this bounds each case that keeps showing progress, and nothing bounds a check.
+_MAX_CASE = 1800
+
+
+class Recorder(Protocol):
+    async def about_to_run(self, case: CaseResult, done: int, total: int, compiling: bool) -> bool:
+        """Whether it may. If not, the case has been given its result."""
+
+    async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...
+    def suffer(self, mishap: Mishap, case: CaseResult) -> None: ...
+
+
+def start_limit(spec: JobSpec) -> float:
+    return min(max(timeout_seconds(spec), _MIN_START), START_ALLOWANCE)
+
+
+class Sitting:
+    def __init__(
+        self,
+        spec: JobSpec,
+        runtime: Runtime,
+        env: Mapping[str, str],
+        recorder: Recorder,
+        installation: Installation = BARE,
+    ) -> None:
+        self.worker = runtime.new_worker(env)
+        self.env = env
+        self._spec = spec
+        self._runtime = runtime
+        self._recorder = recorder
+        self._installation = installation
+        self._timeout = timeout_seconds(spec)
+        self._stall_limit = min(self._timeout / 2, _MAX_STALL)
+        self._budget: dict[str, Any] = {}
+        self._last_tested: CaseResult | None = None
+        self._variables: dict[str, str] = {}
+        self._dependents: Sequence[str] = ()
+        # Where the doctor collects the results of a step.
+        self._witnessed: list[CaseResult] | None = None
+
+    async def start(
+        self, budget: dict[str, Any], journal: Path | None = None, background: bool = False
+    ) -> dict[str, str]:
+        """Return the variables that the worker got, or raise CannotStart."""
+        self._budget = budget
+        variables = await self.worker.start(start_limit(self._spec), journal, background)
+        for name, value in self.env.items():
+            if value and variables.get(name) != value:
+                raise CannotStart(
+                    f"the job sets {name}={value}, but the worker got "
+                    f"{variables.get(name, 'nothing')}; something in the runtime overrides it"
+                )
+        self._variables = variables
+        return variables
+
+    async def examine(
+        self,
+        step: Step,
+        finished: Sequence[CaseResult],
+        at_rest: Mapping[str, Any],
+        host: Host,
+        root: Path,
+        dependents: Sequence[str] = (),
+    ) -> tuple[bool, Stack]:
+        """Run a step of the probe, and also return what the doctor's rules need of it.
+
+        All that needs no torch is gathered first, so that a crash cannot take it away.
+        """
+        contained = isinstance(self._runtime.launcher, Container)
+        self.worker.send(
+            command="survey",
+            root="/" if contained else str(root),
+            render_nodes=list(host.render_nodes.values()),
+        )
+        survey = await self.worker.answer("survey", start_limit(self._spec))
+        access = Access(**survey["access"]) if contained or host.has_device_nodes else None
+        self._witnessed = results = list(finished)
+        try:
+            fit = await self.run(step, finished, at_rest, dependents)
+        finally:
+            self._witnessed = None
+        return fit, Stack(survey["components"], self._variables, access, results)
+
+    async def run(
+        self,
+        step: Step,
+        finished: Sequence[CaseResult],
+        host: Mapping[str, Any],
+        dependents: Sequence[str] = (),
+    ) -> bool:
+        """Run one step, and return whether the worker is fit for another.
+
+        `dependents` are the checks that will not run if this one finds the device unusable.
+        """
+        self._dependents = dependents
+        patterns = list(self._spec.cases)
+        if patterns and self._witnessed is not None:
+            patterns += WITNESSES
+        kept = failing_seeds.KeptDraws(
+            self._installation.ledger(failing_seeds.FILE),
+            self._runtime.name,
+            step.device,
+            self._runtime.description.fingerprint.digest,
+        )
+        self.worker.send(
+            command="step",
+            check=step.check,
+            device=step.device,
+            brief=step.brief,
+            params=step.params,
+            seed=self._spec.seed,
+            patterns=patterns,
+            finished=[(case.id, case.device) for case in finished],
+            stall_limit=self._stall_limit,
+            time_limit=self._timeout,
+            host=host,
+            strict=self._spec.strict,
+            kept_seeds=kept.seeds,
+            **self._installation.code_of(step.check),
+            **self._budget,
+        )
+        case = _named(step, f"{step.check}/start", step.device)
+        is_stage, left, started = True, 0, time.monotonic()
+        # The seed of the draw that is running, if the case draws.
+        seed: int | None = None
+        # The check's own time begins once torch is imported.
+        time_limit = start_limit(self._spec)
+        stall_limit, deadline, importing = time_limit / 2, started + time_limit, True
+        try:
+            while (event := await self.worker.receive(deadline, stall_limit))["event"] != "done":
+                if event["event"] == "draw":
+                    seed = event["seed"]
+                    self.worker.send(command="go")
+                    continue
+                if event["event"] == "result":
+                    result = _with_result(case, event["result"])
+                    if seed is not None:
+                        kept.note(result, seed, as_configured=not step.env)
+                        seed = None
+                    timing = Timing(event.get("timed"), event.get("pci"))
+                    await self._record(step, result, is_stage, left, timing)
+                    case, is_stage = _named(step, f"{step.check}/between-cases", case.device), True
+                    continue
+                case, is_stage = (
+                    _named(step, event["id"], event["device"]),
+                    event["event"] != "case",
+                )
+                seed = self._spec.seed if event["drawn"] else None
+                left = event["total"] - event["done"] - (not is_stage)
+                position = event["done"], event["total"], event.get("compiling", False)
+                if not await self._recorder.about_to_run(case, *position):
+                    case.ended_check = is_stage
+                    await self._recorder.finish(case)
+                    if is_stage:
+                        return False
+                    case, is_stage = _named(step, f"{step.check}/between-cases", case.device), True
+                    seed = None
+                    self.worker.send(command="skip")
+                    continue
+                started = time.monotonic()
+                if importing and not case.id.endswith("/import-torch"):
+                    time_limit, stall_limit = self._timeout, self._stall_limit
+                    deadline, importing = started + time_limit, False
+                if self._spec.open_ended and not importing:
+                    time_limit, deadline = _MAX_CASE, started + _MAX_CASE
+                self.worker.send(command="go")
+        except (Exited, Garbled, Stalled, OutOfTime) as error:
+            mishap = explain(error, self.worker, stall_limit, time_limit)
+            self._recorder.suffer(mishap, case)
+            case.verdict, case.message, case.ended_check = mishap.verdict, mishap.message, True
+            case.seconds = time.monotonic() - started
+            case.details.update(mishap.details)
+            if seed is not None:
+                kept.note(case, seed)
+                if seed != self._spec.seed:
+                    case.details["kept_seed"] = str(seed)
+            await self._record(step, case, is_stage, left)
+            return False
+        return not event["tainted"]
+
+    async def leave(self) -> None:
+        """A stack that hangs or crashes at exit does so to its users too, which earns a warning."""
+        seconds = min(max(self._stall_limit, _MIN_EXIT), _MAX_EXIT)
+        left = await self.worker.leave(seconds)
+        if (last := self._last_tested) is None or self.worker.status == 0 or self.worker.killed:
+            return
+        fate = self.worker.fate if left else f"hung for {format_duration(seconds)} and was killed"
+        await self._recorder.finish(
+            CaseResult(
+                check=last.check,
+                id=f"{last.check}/exit",
+                device=last.device,
+                variant=last.variant,
+                verdict=VERDICT_WARN,
+                message=f"at exit, with every result reported, the worker {fate}",
+                details={"stderr": self.worker.stderr} if self.worker.stderr else {},
+            )
+        )
+
+    async def _record(
+        self, step: Step, case: CaseResult, is_stage: bool, left: int, timing: Timing = UNTIMED
+    ) -> None:
+        if case.ended_check and left > 0:
+            case.details["not_run"] = (
+                f"{left} later {'case' if left == 1 else 'cases'} of this check"
+            )
+        if self._dependents and shows_device_unusable(step, case):
+            rest = "the rest of this check, and " * (left > 0)
+            case.details["not_run"] = f"{rest}{', '.join(self._dependents)}, which need the device"
+        if case.verdict == VERDICT_FAIL:
+            case.details["rerun"] = rerun_command(
+                self._spec, step, case, self._runtime, self._installation, is_stage
+            )
+            if "traceback" in case.details and self.worker.stderr:
+                case.details["stderr"] = self.worker.stderr
+        troubled = case.verdict in (VERDICT_FAIL, VERDICT_ERROR)
+        if troubled and (hint := hint_for(case)):
+            case.details.update({"hint": hint.advice, "source": hint.source})
+        if self._witnessed is not None:
+            self._witnessed.append(case)
+            # It ran only for the doctor's sake.
+            if not troubled and not matches(case.id, self._spec.cases):
+                return
+        if case.verdict in (VERDICT_PASS, VERDICT_WARN, VERDICT_FAIL):
+            self._last_tested = case
+        await self._recorder.finish(case, timing)
+
+
+def _named(step: Step, case_id: str, device: str) -> CaseResult:
+    return CaseResult(check=step.check, id=case_id, device=device, variant=step.variant)
+
+
+def _with_result(case: CaseResult, result: dict[str, Any]) -> CaseResult:
+    try:
+        case.MergeFrom(ParseDict(result, CaseResult()))
+    except ParseError as error:
+        # Such as a measurement of the wrong type, from a site's check. A failure still counts.
+        case.verdict = VERDICT_FAIL if result["verdict"] == "VERDICT_FAIL" else VERDICT_ERROR
+        case.message = str(result.get("message") or "the case's result cannot be read")
+        case.details["unreadable"] = str(error)[:_MAX_REASON]
+    limits.mend(case)
+    return case

@@ -1,0 +1,91 @@
+"""What it means when a worker stops answering: whose fault it is, and what the case is told."""
+
+import shlex
+from dataclasses import dataclass
+
+from apufleet.quantities import format_duration
+from apufleet.specs import Step
+from apufleet.v1 import job_pb2
+from apufleet.v1.job_pb2 import AttemptOutcome, JobSpec
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult, Verdict
+from apufleet_agent.config.installation import Installation
+from apufleet_agent.config.runtimes import DEFAULT_RUNTIME
+from apufleet_agent.runtimes.runtime import Runtime
+from apufleet_agent.runtimes.worker import Garbled, OutOfTime, Stalled, Worker
+from apufleet_checks.patterns import matches
+
+# A runtime's first uses of a device, which every check repeats or builds on.
+_FIRST_USES = ("import-torch", "open-device", "probe/device", "probe/kernel")
+
+
+@dataclass(frozen=True)
+class Mishap:
+    outcome: AttemptOutcome.ValueType
+    message: str
+    verdict: Verdict.ValueType
+    details: dict[str, str]
+
+
+def explain(error: Exception, worker: Worker, stall_limit: float, time_limit: float) -> Mishap:
+    """Call this before killing the worker, which would change how it ended."""
+    details = {"stderr": worker.stderr} if worker.stderr else {}
+    if isinstance(error, Stalled):
+        message = f"hung: no progress for {format_duration(stall_limit)}, so it was killed"
+        return Mishap(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, message, VERDICT_FAIL, details)
+    if isinstance(error, OutOfTime):
+        message = (
+            f"still making progress when its {format_duration(time_limit)} ran out; "
+            "give a longer --timeout"
+        )
+        return Mishap(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, message, VERDICT_ERROR, details)
+    if isinstance(error, Garbled):
+        message = f"the worker {error}, so it was killed"
+        return Mishap(job_pb2.ATTEMPT_OUTCOME_CRASHED, message, VERDICT_ERROR, details)
+    if worker.signal:
+        details["signal"] = worker.signal.name
+    message = f"crashed: the worker {worker.fate}"
+    return Mishap(job_pb2.ATTEMPT_OUTCOME_CRASHED, message, VERDICT_FAIL, details)
+
+
+def shows_device_unusable(step: Step, case: CaseResult) -> bool:
+    """Whether every other check on the device would only end the same way."""
+    troubled = case.ended_check and case.verdict in (VERDICT_FAIL, VERDICT_ERROR)
+    # Of several GPUs, those before the broken one can still be tested.
+    return troubled and case.device in (step.device, "gpu:0") and matches(case.id, _FIRST_USES)
+
+
+def rerun_command(
+    spec: JobSpec,
+    step: Step,
+    case: CaseResult,
+    runtime: Runtime,
+    installation: Installation,
+    whole_check: bool,
+) -> str:
+    """What to type on the host to run this case again, with the same inputs."""
+    command = ["apufleet-agent", "run", step.check, "--device", case.device]
+    config = runtime.launcher.config
+    configured = runtime.name != DEFAULT_RUNTIME or config.image or config.env
+    if configured or "source" in installation.code_of(step.check):
+        command += ["--config", str(installation.config or "AGENT.toml")]
+    if configured:
+        command += ["--runtime", runtime.name]
+    # --python may have replaced the interpreter that the file gives the default runtime.
+    if runtime.name == DEFAULT_RUNTIME and not config.image:
+        command += ["--python", config.python]
+    if not whole_check:
+        command += ["--case", case.id]
+    for key, value in sorted(spec.params.items()):
+        if key.removeprefix(f"{step.check}.") in step.params:
+            command += ["--param", f"{key}={value}"]
+    for key, value in sorted(step.env.items()):
+        command += ["--env", f"{key}={value}"]
+    command += ["--strict"] * spec.strict
+    return shlex.join([*command, "--seed", case.details.get("kept_seed", str(spec.seed))])
+
+
+def untested(check: str, message: str) -> CaseResult:
+    """For a check, or a part of the job such as its runtime, that could not even start."""
+    return CaseResult(
+        check=check, id=f"{check}/start", verdict=VERDICT_ERROR, message=message, ended_check=True
+    )

@@ -1,0 +1,1 @@
+"""What the agent keeps on disk until the collector has it."""

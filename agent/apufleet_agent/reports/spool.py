@@ -1,0 +1,130 @@
+"""The journals of attempts that the collector has not yet committed, one file each."""
+
+import contextlib
+import logging
+import re
+import tempfile
+import time
+from pathlib import Path
+
+from apufleet.errors import Unavailable
+from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
+from apufleet_agent.reports import limits
+from apufleet_agent.reports.deliveries import Delivery
+from apufleet_agent.reports.journal import Journal, NewerFormat, recover
+
+log = logging.getLogger(__name__)
+
+_FILE = re.compile(r"([0-9A-Za-z]{1,64})-([0-9]{1,9})\.jsonl")
+# Reports that the collector could not store are kept for a person to look at.
+_REFUSED_KEPT = 20
+# Past either, the host takes no work. The spool is also held in memory.
+MAX_REPORTS = 100
+MAX_BYTES = 128 << 20
+_PROBE_BYTES = 64 << 10
+
+
+def name_of(key: AttemptKey) -> str:
+    return f"{key.job_id}-{key.number}"
+
+
+class Spool:
+    def __init__(self, directory: Path, boot_id: str) -> None:
+        self._directory = directory
+        self._boot_id = boot_id
+        # By name_of(key), oldest first.
+        self.journals: dict[str, Journal] = {}
+        self._deliveries: dict[str, Delivery] = {}
+        try:
+            directory.mkdir(mode=0o700, exist_ok=True)
+            paths = sorted(directory.iterdir(), key=lambda path: path.lstat().st_mtime)
+        except OSError as error:
+            raise Unavailable(f"cannot use the spool {directory}: {error.strerror}") from None
+        for path in paths:
+            if match := _FILE.fullmatch(path.name):
+                key = AttemptKey(job_id=match[1], number=int(match[2]))
+                try:
+                    self.journals[name_of(key)] = recover(key, path, boot_id)
+                except NewerFormat:
+                    log.error("%s is from a newer apufleet, and is left as it is", path)
+                except OSError as error:
+                    log.error("cannot read %s: %s", path, error.strerror)
+
+    @property
+    def overflow(self) -> str:
+        """Why no attempt should begin, if the spool is too large."""
+        count, size = len(self.journals), sum(each.size for each in self.journals.values())
+        if count < MAX_REPORTS and size < MAX_BYTES:
+            return ""
+        return (
+            f"its spool is full: {count} reports of {size >> 20} MiB await a collector, "
+            f"and the limits are {MAX_REPORTS} and {MAX_BYTES >> 20} MiB"
+        )
+
+    def is_writable(self) -> bool:
+        try:
+            self._directory.mkdir(mode=0o700, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self._directory) as file:
+                file.write(bytes(_PROBE_BYTES))
+        except OSError:
+            return False
+        return True
+
+    def due(self) -> dict[str, Journal]:
+        """Those that the collector should be told of now."""
+        now = time.monotonic()
+        resting = {name for name, each in self._deliveries.items() if each.rests_until > now}
+        return {name: each for name, each in self.journals.items() if name not in resting}
+
+    def report(self, name: str) -> AttemptReport:
+        """In the form in which to send it."""
+        whole, delivery = self.journals[name].report, self._deliveries.get(name, Delivery())
+        return limits.brief_report(whole) if delivery.verdicts_only else whole
+
+    def has_failed(self, name: str) -> bool:
+        return name in self._deliveries
+
+    def note_failure(self, name: str, cause: str, rejected: bool) -> None:
+        """The stream ended while the collector had this report in hand."""
+        now = time.monotonic()
+        delivery = self._deliveries.get(name, Delivery()).after_failure(rejected, now)
+        self._deliveries[name] = delivery
+        if delivery.hopeless:
+            self.forget(self.journals[name].report.key, f"{delivery.failures} times: {cause}")
+        elif delivery.rests_until > now:
+            log.error("the collector keeps failing on report %s (%s); it rests", name, cause)
+
+    def begin(self, key: AttemptKey) -> Journal:
+        """Raise OSError unless the start is safely on disk."""
+        if not _FILE.fullmatch(file := f"{name_of(key)}.jsonl"):
+            raise OSError(0, "the job's id cannot name a file")
+        journal = Journal(key, self._directory / file)
+        try:
+            journal.begin(self._boot_id)
+        except OSError:
+            with contextlib.suppress(OSError):
+                (self._directory / file).unlink()
+            raise
+        self.journals[name_of(key)] = journal
+        return journal
+
+    def forget(self, key: AttemptKey, refusal: str) -> None:
+        journal = self.journals.get(name_of(key))
+        if not journal or not journal.path or not journal.ended:
+            return
+        del self.journals[name_of(key)]
+        if self._deliveries.pop(name_of(key), Delivery()).verdicts_only:
+            refusal = refusal or "it took only the verdicts"
+        # A file that stays is sent again after a restart, which is harmless.
+        with contextlib.suppress(OSError):
+            if not refusal:
+                journal.path.unlink()
+                return
+            kept = journal.path.rename(journal.path.with_suffix(".refused"))
+            log.error("the collector refused a report (%s); it is kept as %s", refusal, kept)
+            others = set(self._directory.glob("*.refused")) - {kept}
+            size = kept.stat().st_size
+            for count, old in enumerate(sorted(others, key=lambda p: -p.stat().st_mtime), 2):
+                size += old.stat().st_size
+                if count > _REFUSED_KEPT or size > MAX_BYTES:
+                    old.unlink()

@@ -1,0 +1,1 @@
+"""The stacks under test, and the worker processes that run in them."""

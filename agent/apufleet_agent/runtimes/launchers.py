@@ -1,0 +1,148 @@
+"""How a worker is started and stopped: under an interpreter, or in a container."""
+
+import asyncio
+import os
+import secrets
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from apufleet.quantities import format_duration
+from apufleet.v1.host_pb2 import RUNTIME_KIND_CONTAINER, RUNTIME_KIND_INTERPRETER
+from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.runtimes import privileges
+from apufleet_checks import variables
+
+# Besides the variables that matter to the stack, a worker inherits only these. PYTHONPATH would
+# expose the agent's packages, and the rest may hold credentials.
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
+# Its options, and what systemd hands to it alone.
+_THE_AGENTS = ("APUFLEET_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "LISTEN_")
+_OWNER_LABEL = "apufleet.agent"
+_CACHE_IN_CONTAINER = "/var/cache/apufleet"
+# For engine commands other than `run` and `pull`.
+_ENGINE_SECONDS = 30
+
+
+class CannotStart(Exception):
+    """The runtime is unusable, which says nothing about the GPU."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    env: Mapping[str, str]
+    # The kernel cache, as the worker sees it.
+    cache: str
+    container: str = ""
+
+
+class Interpreter:
+    kind = RUNTIME_KIND_INTERPRETER
+
+    def __init__(self, config: RuntimeConfig) -> None:
+        self.config = config
+
+    def launch(self, program: str, env: Mapping[str, str], cache: Path | None) -> Launch:
+        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        merged = {**inherited, **variables.that_matter(os.environ), **self.config.env, **env}
+        command = [self.config.python, "-c", program]
+        return Launch(command, _without_empty(merged), str(cache or ""))
+
+    async def stop(self, launch: Launch) -> None:
+        """Killing the process group is enough."""
+
+    async def remove_leftovers(self) -> None:
+        """An earlier agent's workers ended with it."""
+
+
+class Container:
+    """Speaks the command line that Docker and Podman share."""
+
+    kind = RUNTIME_KIND_CONTAINER
+
+    def __init__(self, config: RuntimeConfig, owner: str) -> None:
+        self.config = config
+        self._label = f"{_OWNER_LABEL}={owner}"
+
+    def launch(self, program: str, env: Mapping[str, str], cache: Path | None) -> Launch:
+        name = f"apufleet-{secrets.token_hex(6)}"
+        command = [self.config.engine, "run", "--rm", "-i", "--name", name, "--label", self._label]
+        if cache:
+            # The z lets the container write there under SELinux.
+            command += ["-v", f"{cache}:{_CACHE_IN_CONTAINER}:z"]
+        command += self.config.arguments
+        for key, value in _without_empty({**self.config.env, **env}).items():
+            command += ["-e", f"{key}={value}"]
+        command += [self.config.image, self.config.python, "-c", program]
+        return Launch(command, _engine_env(), _CACHE_IN_CONTAINER if cache else "", name)
+
+    async def stop(self, launch: Launch) -> None:
+        """The worker is the engine's child, and outlives the client that started it."""
+        await self._remove([launch.container])
+
+    async def remove_leftovers(self) -> None:
+        listed = await self._engine("ps", "-a", "-q", "--filter", f"label={self._label}")
+        if listed.returncode == 0 and (containers := listed.stdout.split()):
+            await self._remove(containers)
+
+    async def image_id(self, pull_seconds: float | None) -> str:
+        """Pull a missing image only if given the time to."""
+        image = self.config.image
+        inspect = ("image", "inspect", "--format", "{{.Id}}", image)
+        result = await self._engine(*inspect)
+        if result.returncode and pull_seconds:
+            pulled = await self._engine("pull", "-q", image, seconds=pull_seconds)
+            result = pulled if pulled.returncode else await self._engine(*inspect)
+        if result.returncode:
+            cause = result.stderr.strip().rpartition("\n")[2][:500]
+            raise CannotStart(f"image {image} is not available: {cause}")
+        return result.stdout.strip()
+
+    async def _remove(self, containers: Sequence[str]) -> None:
+        # Podman's `rm -f` alone would first wait ten seconds for a polite exit.
+        await self._engine("kill", *containers)
+        await self._engine("rm", "-f", *containers)
+
+    async def _engine(
+        self, *arguments: str, seconds: float = _ENGINE_SECONDS
+    ) -> subprocess.CompletedProcess[str]:
+        engine = self.config.engine
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *privileges.unprivileged([engine, *arguments]),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env=_engine_env(),
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise CannotStart(f"cannot run the engine {engine}: {error.strerror}") from None
+        try:
+            output = await asyncio.wait_for(process.communicate(), seconds)
+        except TimeoutError:
+            raise CannotStart(
+                f"`{engine} {arguments[0]}` did not finish in {format_duration(seconds)}"
+            ) from None
+        finally:
+            if process.returncode is None:
+                process.kill()
+        stdout, stderr = (stream.decode(errors="replace") for stream in output)
+        if privileges.was_not_run(process.returncode, stderr):
+            cause = stderr.strip().rpartition(": ")[2]
+            raise CannotStart(f"cannot run the engine {engine}: {cause}")
+        return subprocess.CompletedProcess(arguments, await process.wait(), stdout, stderr)
+
+
+Launcher = Interpreter | Container
+
+
+def _without_empty(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if value}
+
+
+def _engine_env() -> dict[str, str]:
+    """The engine's client needs its own settings, none of which enter the container."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(_THE_AGENTS)}

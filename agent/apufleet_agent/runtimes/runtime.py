@@ -1,0 +1,132 @@
+"""A configured runtime, and the fingerprint of the stack that it holds at present."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from apufleet.v1 import host_pb2
+from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.runtimes.fingerprints import fingerprint, host_components
+from apufleet_agent.runtimes.launchers import CannotStart, Container, Interpreter, Launcher
+from apufleet_agent.runtimes.pid_files import Roster
+from apufleet_agent.runtimes.worker import Worker
+from apufleet_agent.telemetry.gpus import has_gpu
+from apufleet_checks.access import obstacle
+
+log = logging.getLogger(__name__)
+
+# For a worker that imports no torch; a container's start is most of it.
+_INVENTORY_SECONDS = 60
+
+
+class Runtime:
+    def __init__(
+        self,
+        name: str,
+        config: RuntimeConfig,
+        root: Path,
+        caches: Path,
+        owner: str,
+        roster: Roster | None = None,
+    ) -> None:
+        """`owner` marks this agent's containers."""
+        self.name = name
+        self.launcher: Launcher = Container(config, owner) if config.image else Interpreter(config)
+        self.description = host_pb2.Runtime(
+            name=name,
+            kind=self.launcher.kind,
+            source=config.image or config.python,
+            device=config.device or ("gpu" if has_gpu(root) else "cpu"),
+        )
+        self._root = root
+        self._roster = roster or Roster()
+        self._cache = caches.absolute() / name
+        self._refreshing = asyncio.Lock()
+        self._components: dict[str, str] = {}
+        self._watched: Sequence[str] = ()
+        # What the components were read from: an image id, or modification times.
+        self._signature: object = None
+
+    def new_worker(self, env: Mapping[str, str]) -> Worker:
+        with contextlib.suppress(OSError):
+            self._cache.mkdir(parents=True, exist_ok=True)
+        return Worker(
+            self.launcher, env, self._cache if self._cache.is_dir() else None, self._roster
+        )
+
+    def explain(self, error: CannotStart) -> str:
+        """Add what blocks the way to an interpreter, which is often someone's home directory."""
+        python = self.launcher.config.python
+        denied = isinstance(self.launcher, Interpreter) and os.strerror(errno.EACCES) in str(error)
+        if denied and "/" in python and (blocked := obstacle(python, os.X_OK)):
+            return f"{error}: {blocked}".encode(errors="replace").decode()
+        return str(error)
+
+    async def refresh(self, for_job_within: float | None = None) -> host_pb2.Runtime:
+        """Bring the description up to date, without opening the GPU.
+
+        For a job, a missing image is pulled and an interpreter's files are read whatever their
+        modification times say.
+        """
+        async with self._refreshing:
+            problem = ""
+            try:
+                await self._take_inventory(for_job_within)
+                if "torch" not in self._components:
+                    problem = (
+                        f"{self.description.source} has no torch; "
+                        "name an interpreter that has it, with --python or in the config"
+                    )
+            except CannotStart as error:
+                self._components, self._signature, problem = {}, None, self.explain(error)
+            if problem and problem != self.description.problem and not for_job_within:
+                log.warning("runtime %s cannot run jobs: %s", self.name, problem)
+            on_host = await asyncio.to_thread(host_components, self._root)
+            # Replaced, never changed in place, so that whoever holds the old one can compare.
+            self.description = host_pb2.Runtime(
+                name=self.name,
+                kind=self.launcher.kind,
+                source=self.description.source,
+                device=self.launcher.config.device or ("gpu" if has_gpu(self._root) else "cpu"),
+                fingerprint=fingerprint(on_host | self._components),
+                problem=problem,
+            )
+            return self.description
+
+    async def _take_inventory(self, for_job_within: float | None) -> None:
+        if isinstance(self.launcher, Container):
+            image = await self.launcher.image_id(for_job_within)
+            if image != self._signature:
+                self._components = {**await self._ask_worker(for_job_within), "image": image}
+                self._signature = image
+        elif for_job_within or self._modification_times() != self._signature:
+            self._components = await self._ask_worker(for_job_within)
+            self._signature = self._modification_times()
+
+    async def _ask_worker(self, seconds: float | None) -> dict[str, str]:
+        seconds = min(seconds or _INVENTORY_SECONDS, _INVENTORY_SECONDS)
+        worker = Worker(self.launcher, {}, None, self._roster)
+        try:
+            await worker.start(seconds)
+            worker.send(command="inventory")
+            inventory = await worker.answer("inventory", seconds)
+            await worker.leave(1)
+        finally:
+            await worker.kill()
+        self._watched = inventory["watch"]
+        components: dict[str, str] = inventory["components"]
+        return components
+
+    def _modification_times(self) -> list[int | None]:
+        return [_modified(path) for path in (self.launcher.config.python, *self._watched)]
+
+
+def _modified(path: str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return None

@@ -1,0 +1,296 @@
+"""A worker process, seen from the agent. apufleet_checks.worker describes the protocol."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import logging
+import math
+import os
+import secrets
+import signal
+import time
+from collections import deque
+from collections.abc import Mapping
+from pathlib import Path
+
+import apufleet_checks
+from apufleet.quantities import format_duration
+from apufleet_agent.runtimes import privileges
+from apufleet_agent.runtimes.launchers import CannotStart, Launcher
+from apufleet_agent.runtimes.pid_files import (
+    KILL_SECONDS,
+    Process,
+    Roster,
+    carrying,
+    in_group,
+    living,
+)
+from apufleet_agent.runtimes.worker_output import Event, Lines
+
+log = logging.getLogger(__name__)
+
+# In each worker's command line, by which this agent knows its own in a container.
+TOKEN = f"apufleet-worker-{secrets.token_hex(8)}"
+CACHE_LIMIT = 2 << 30
+_BOOTSTRAP = "apufleet_checks.bootstrap"
+# A worker waits for an answer after every few events.
+_MAX_PENDING_EVENTS = 16
+# For the last output, in case a stray descendant keeps the pipes open.
+_DRAIN_SECONDS = 1
+# A broken stack does not raise these. People, init systems and the OOM killer do.
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Exited(Exception):
+    """The worker ended while an event was awaited."""
+
+
+class Garbled(Exception):
+    """The worker has broken the protocol, so nothing more that it says can be believed."""
+
+
+class Killed(Exception):
+    """Someone else ended the worker, which says nothing about the stack."""
+
+
+class Stalled(Exception):
+    """The worker has shown no progress for too long."""
+
+
+class OutOfTime(Exception):
+    """The worker is making progress, but its time is up."""
+
+
+@functools.cache
+def _sources() -> dict[str, str]:
+    """Read once, so that upgrading apufleet under a running agent cannot mix two versions."""
+    package = Path(apufleet_checks.__file__).parent
+    return {
+        ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        ): path.read_text(encoding="utf-8")
+        for path in package.rglob("*.py")
+    }
+
+
+class Worker(asyncio.SubprocessProtocol):
+    def __init__(
+        self, launcher: Launcher, env: Mapping[str, str], cache: Path | None, roster: Roster
+    ) -> None:
+        self._launcher = launcher
+        self._roster = roster
+        self._processes: set[Process] = set()
+        self._mark = f"{TOKEN}-{secrets.token_hex(4)}"
+        self._launch = launcher.launch(f"# {self._mark}\n{_sources()[_BOOTSTRAP]}", env, cache)
+        self._unset = [name for name, value in {**launcher.config.env, **env}.items() if not value]
+        self._transport: asyncio.SubprocessTransport | None = None
+        self._started = False
+        self._lines = Lines()
+        self._garbled = ""
+        self._events: deque[Event] = deque()
+        self._last_heard = time.monotonic()
+        self._changed = asyncio.Event()
+        self._drained = asyncio.Event()
+        self.exited = asyncio.Event()
+
+    async def start(
+        self, seconds: float, journal: Path | None = None, background: bool = False
+    ) -> dict[str, str]:
+        """Start it in a process group of its own, and return the variables that it got."""
+        program = self._launch.command[0]
+        command = privileges.unprivileged(self._launch.command)
+        try:
+            await asyncio.get_running_loop().subprocess_exec(
+                lambda: self, *command, env=self._launch.env, start_new_session=True
+            )
+        except OSError as error:
+            raise CannotStart(f"cannot run {program}: {error.strerror}") from None
+        self.send(
+            modules=_sources(),
+            unset=self._unset,
+            cache=self._launch.cache,
+            cache_limit=CACHE_LIMIT,
+            background=background,
+            journal=str(journal) if journal and not self._launch.container else "",
+        )
+        variables: dict[str, str] = (await self.answer("started", seconds))["variables"]
+        self._started = True
+        assert self._transport
+        # A container's processes are the engine's children, and show only in its pid namespace.
+        if self._launch.container:
+            self._enrol(await asyncio.to_thread(carrying, self._mark))
+        else:
+            self._enrol(await asyncio.to_thread(in_group, self._transport.get_pid()))
+        return variables
+
+    async def answer(self, name: str, seconds: float) -> Event:
+        """An event that needs no torch, so that its absence is the runtime's fault."""
+        program = self._launch.command[0]
+        try:
+            deadline = time.monotonic() + seconds
+            while (event := await self.receive(deadline))["event"] != name:
+                pass
+        except OutOfTime:
+            raise CannotStart(f"{program} gave no answer in {format_duration(seconds)}") from None
+        except Garbled as error:
+            raise CannotStart(f"{program} {error}") from None
+        except Exited:
+            if privileges.was_not_run(self.status, self._last_words):
+                raise CannotStart(self._last_words) from None
+            last_words = self._last_words or "is it a Python interpreter?"
+            raise CannotStart(f"{program} {self.fate} at its start: {last_words}") from None
+        return event
+
+    def send(self, **command: object) -> None:
+        self._last_heard = time.monotonic()
+        stdin = self._transport and self._transport.get_pipe_transport(0)
+        if isinstance(stdin, asyncio.WriteTransport) and not stdin.is_closing():
+            if stdin.get_write_buffer_size():
+                self._garble("sends events without reading the answers")
+            else:
+                stdin.write(json.dumps(command).encode() + b"\n")
+
+    async def receive(self, deadline: float, stall_limit: float = math.inf) -> Event:
+        """The next event other than a beat. `deadline` is on the monotonic clock."""
+        while not self._events:
+            if self._garbled:
+                raise Garbled(self._garbled)
+            if self.exited.is_set():
+                await _set_within(self._drained, _DRAIN_SECONDS)
+                if self._events or self._garbled:
+                    continue
+                if self._engine_failed and self._started:
+                    raise Killed(f"the container engine failed: {self._last_words}")
+                if self.killed:
+                    raise Killed(f"the worker {self.fate}, from someone else or the OOM killer")
+                raise Exited
+            now, stalled_at = time.monotonic(), self._last_heard + stall_limit
+            # A worker that is silent at its deadline has yet to show whether it is slow or hung.
+            can_stall = stall_limit < math.inf
+            if (self._last_heard if can_stall else now) >= deadline:
+                raise OutOfTime
+            if now >= stalled_at:
+                raise Stalled
+            self._changed.clear()
+            await _set_within(self._changed, (stalled_at if can_stall else deadline) - now)
+        return self._events.popleft()
+
+    async def leave(self, seconds: float) -> bool:
+        """Ask it to exit as a user's program would, and return whether it did in time."""
+        self.send(command="exit")
+        left = await _set_within(self.exited, seconds)
+        if left:
+            await _set_within(self._drained, _DRAIN_SECONDS)
+        return left
+
+    async def kill(self) -> bool:
+        """End it and all that it started. False means that it is stuck in the kernel."""
+        if not self._transport:
+            return True
+        left_cleanly = self.status == 0
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._transport.get_pid(), signal.SIGKILL)
+        # This ends a container's worker too, sooner than its engine can.
+        if (stdin := self._transport.get_pipe_transport(0)) is not None:
+            stdin.close()
+        if not left_cleanly:
+            try:
+                await self._launcher.stop(self._launch)
+            except CannotStart as error:
+                log.warning("cannot remove container %s: %s", self._launch.container, error)
+        deadline = time.monotonic() + KILL_SECONDS
+        while self.alive and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        remaining = self._remaining()
+        self._roster.remove(self._processes - remaining)
+        self._roster.give_up_on(remaining)
+        if self.exited.is_set():
+            await _set_within(self._drained, _DRAIN_SECONDS)
+            self._transport.close()
+        return not remaining
+
+    @property
+    def alive(self) -> bool:
+        """Whether any process of its group, or of its container, is left."""
+        return bool(self._transport and (not self.exited.is_set() or self._remaining()))
+
+    def _remaining(self) -> set[Process]:
+        group = in_group(self._transport.get_pid()) if self._transport else set()
+        return group | {process for process in self._processes if process.alive}
+
+    def _enrol(self, processes: set[Process]) -> None:
+        self._roster.add(processes - self._processes)
+        self._processes |= processes
+
+    def _garble(self, how: str) -> None:
+        self._garbled = self._garbled or how
+        self._changed.set()
+
+    @property
+    def status(self) -> int | None:
+        return self._transport.get_returncode() if self._transport else None
+
+    @property
+    def signal(self) -> signal.Signals | None:
+        """What ended it. The worker's parent, a shell or an engine reports signal N as 128 + N."""
+        status = self.status or 0
+        number = -status if status < 0 else status - 128
+        return signal.Signals(number) if number in set(signal.Signals) else None
+
+    @property
+    def killed(self) -> bool:
+        return self.signal in _FROM_OUTSIDE
+
+    @property
+    def fate(self) -> str:
+        return f"died of {self.signal.name}" if self.signal else f"exited with status {self.status}"
+
+    @property
+    def stderr(self) -> str:
+        return self._lines.stderr
+
+    @property
+    def _last_words(self) -> str:
+        return self.stderr.rpartition("\n")[2]
+
+    @property
+    def _engine_failed(self) -> bool:
+        # Docker and Podman keep this status for their own failures.
+        return bool(self._launch.container) and self.status == 125
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.SubprocessTransport)
+        self._transport = transport
+        if leader := living(transport.get_pid()):
+            self._enrol({leader})
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            self._lines.take_stderr(data)
+            return
+        for event in () if self._garbled else self._lines.take_stdout(data):
+            if event is None:
+                self._garble("sent an event that is not valid JSON of at most 1 MiB")
+            elif len(self._events) >= _MAX_PENDING_EVENTS:
+                self._garble("sends events without waiting for the answers")
+            if event is None or self._garbled:
+                return
+            self._last_heard = time.monotonic()
+            if event["event"] != "beat":
+                self._events.append(event)
+            self._changed.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+        self._changed.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._drained.set()
+
+
+async def _set_within(event: asyncio.Event, seconds: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+    return event.is_set()

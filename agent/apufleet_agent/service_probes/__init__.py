@@ -1,0 +1,1 @@
+"""Polls of local model servers, which tell whether they are at work."""

@@ -1,0 +1,129 @@
+"""The [probes.NAME] tables of the agent's config, and the recipes that fill them in."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from apufleet.errors import InvalidInput, quoted, unknown
+from apufleet.names import check_name
+from apufleet.options import anchored
+from apufleet.toml_files import convert
+from apufleet_agent.service_probes.local_http import LocalUrl, parse_url
+
+# The kernel keeps this much of a process's name.
+_NAME_BYTES = 15
+_TOKEN_BYTES = 8192
+
+
+@dataclass(frozen=True)
+class Recipe:
+    port: int
+    path: str
+    process: str
+    gauges: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
+
+
+RECIPES = {
+    "llama-server": Recipe(
+        8080,
+        "/metrics",
+        "llama-server",
+        gauges=("llamacpp:requests_processing", "llamacpp:requests_deferred"),
+    ),
+    # The GPU is opened by a child of the server, which renames itself.
+    "vllm": Recipe(
+        8000,
+        "/metrics",
+        "VLLM::EngineCore",
+        gauges=("vllm:num_requests_running", "vllm:num_requests_waiting"),
+    ),
+    "comfyui": Recipe(8188, "/queue", "python", fields=("queue_running", "queue_pending")),
+}
+
+
+@dataclass(frozen=True)
+class Probe:
+    name: str
+    url: LocalUrl
+    process: str
+    # One of these two is empty.
+    gauges: tuple[str, ...]
+    fields: tuple[str, ...]
+    token: str = dataclasses.field(default="", repr=False)
+
+
+class _Table(msgspec.Struct):
+    recipe: str = ""
+    url: str = ""
+    process: str = ""
+    gauges: str | tuple[str, ...] = ()
+    fields: str | tuple[str, ...] = ()
+    token_file: str = ""
+
+
+def load_probes(path: Path, tables: Mapping[str, Any], *, tokens: bool = True) -> list[Probe]:
+    """Without `tokens`, their files are left unread."""
+    declared = tables.get("probes", {})
+    if not isinstance(declared, dict) or not all(isinstance(t, dict) for t in declared.values()):
+        raise InvalidInput(f"{path}: probes: give each probe a table, as in [probes.llama]")
+    probes = []
+    for name, written in declared.items():
+        table = convert(written, _Table, path, f"probes.{name}")
+        try:
+            token = _token(anchored(table.token_file, path)) if table.token_file and tokens else ""
+            probes.append(_probe(check_name("probe", name), table, token))
+        except InvalidInput as error:
+            raise InvalidInput(f"{path}: probes.{name}: {error}") from None
+    return probes
+
+
+def _probe(name: str, table: _Table, token: str) -> Probe:
+    gauges, fields = ((n,) if isinstance(n, str) else n for n in (table.gauges, table.fields))
+    text, process = table.url, table.process
+    if recipe := RECIPES.get(table.recipe.lower()):
+        text, process = text or f"localhost:{recipe.port}", process or recipe.process
+        if not gauges and not fields:
+            gauges, fields = recipe.gauges, recipe.fields
+    elif table.recipe:
+        raise InvalidInput(f"recipe: {unknown('recipe', table.recipe, RECIPES)}")
+    if not text:
+        raise InvalidInput(f"needs a url, or a recipe: {', '.join(RECIPES)}")
+    try:
+        url = parse_url(text)
+    except InvalidInput as error:
+        raise InvalidInput(f"url: {error}") from None
+    if recipe and url.target in ("", "/"):
+        url = dataclasses.replace(url, target=recipe.path)
+    if bool(gauges) == bool(fields):
+        raise InvalidInput("needs either gauges, for Prometheus metrics, or fields, for JSON")
+    for gauge in gauges:
+        if not re.fullmatch(r"[A-Za-z_:][A-Za-z0-9_:]*", gauge):
+            raise InvalidInput(f"gauges: {quoted(gauge)} is not a metric's name, without labels")
+    for field in fields:
+        if not field.isprintable() or not all(field.split(".")):
+            raise InvalidInput(f"fields: {quoted(field)} is not of the form key or key.key")
+    if not process:
+        raise InvalidInput("needs process, the server's name as `apufleet-agent status` shows it")
+    process = process.encode()[:_NAME_BYTES].decode(errors="replace")
+    return Probe(name, url, process, gauges, fields, token)
+
+
+def _token(path: str) -> str:
+    if "\0" in path:
+        raise InvalidInput("token_file: has a NUL character")
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            content = file.read(_TOKEN_BYTES + 1) or b""
+    except OSError as error:
+        raise InvalidInput(f"token_file: {path}: {error.strerror}") from None
+    token = content.decode("utf-8-sig", errors="replace").strip()
+    if len(content) > _TOKEN_BYTES or not re.fullmatch(r"[!-~]+", token):
+        raise InvalidInput(f"token_file: {path} must hold one token and nothing else")
+    return token
