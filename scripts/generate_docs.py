@@ -13,7 +13,7 @@ from apufleet_agent.doctor.rules import Rule
 from apufleet_agent.metrics.families import SECTIONS, kind_of
 from apufleet_agent.telemetry.sampler import SOURCES
 from apufleet_checks.upstream.known_faults import KNOWN_FAULTS
-from apufleet_collector import metric_families
+from apufleet_collector.web import metric_families
 from scripts import doc_references
 from scripts.doc_tables import code, table
 

@@ -18,19 +18,22 @@ from apufleet.errors import Unavailable
 from apufleet.heaps import share_heaps
 from apufleet.names import Address
 from apufleet.v1 import fleet_pb2_grpc
-from apufleet_collector import decoding, excusing, pruning, reflection
 from apufleet_collector.access import setup
-from apufleet_collector.access.guard import Guard
 from apufleet_collector.access.setup import Tls
-from apufleet_collector.agent_service import AgentService
-from apufleet_collector.calls.fleet import FleetService
-from apufleet_collector.news import News
+from apufleet_collector.db.database import Database, opened
+from apufleet_collector.hosts import connections
+from apufleet_collector.maintenance import pruning
+from apufleet_collector.rpc import decoding, reflection
+from apufleet_collector.rpc.agents import failure_notices
+from apufleet_collector.rpc.agents.reconciler import Upkeep
+from apufleet_collector.rpc.agents.service import AgentService
+from apufleet_collector.rpc.calls_fleet import FleetService
+from apufleet_collector.rpc.interceptor import Guard
+from apufleet_collector.rpc.signals import News
+from apufleet_collector.rpc.sizes import MAX_MESSAGE_BYTES
 from apufleet_collector.settings import Settings
-from apufleet_collector.sizes import MAX_MESSAGE_BYTES
-from apufleet_collector.store import presence
-from apufleet_collector.store.database import Database, opened
-from apufleet_collector.upkeep import Upkeep
-from apufleet_collector.web import app, serving
+from apufleet_collector.web import app
+from apufleet_collector.web import server as serving
 
 _SERVICES = ("apufleet.v1.AgentService", "apufleet.v1.FleetService")
 # Seconds for calls in progress to finish.
@@ -67,7 +70,7 @@ async def serve(settings: Settings) -> None:
     share_heaps()
     with opened(settings.url) as database:
         if not database.shared:
-            await database.write(presence.disconnect_all)
+            await database.write(connections.disconnect_all)
         tls = None if settings.insecure else setup.prepare(database, settings)
         await _run(settings, database, tls, stop)
     log.info("stopped")
@@ -100,7 +103,7 @@ async def _run(
         await server.start()
         rounds = [asyncio.create_task(each) for each in (upkeep.run(set_healthy), guard.run())]
         rounds.append(asyncio.create_task(pruning.run(database, settings.prune_after)))
-        rounds.append(asyncio.create_task(excusing.run(database, agents.links)))
+        rounds.append(asyncio.create_task(failure_notices.run(database, agents.links)))
         log.info("using the database %s", database.name)
         log.info("serving gRPC on %s %s", listen, "with TLS" if tls else "without TLS or tokens")
         log.info("serving metrics on %s://%s/metrics", "https" if tls else "http", http)

@@ -8,8 +8,8 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from sqlalchemy import func, select
 
 from apufleet_collector.analysis.baselines import RUNS_NEEDED
-from apufleet_collector.store import schema, urls
-from apufleet_collector.store.database import Database
+from apufleet_collector.db import schema, urls
+from apufleet_collector.db.database import Database
 from tests.benchmarks import engines
 from tests.benchmarks.crowd import PATIENCE, Crowd, drive
 from tests.benchmarks.figures import cpu_seconds

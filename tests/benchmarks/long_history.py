@@ -5,9 +5,10 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import Text, cast, func, insert, select, update
 
 from apufleet_collector.analysis.baselines import CONFIRMING_RUNS, RUNS_NEEDED
-from apufleet_collector.readiness import Status
-from apufleet_collector.store import dispatch, submissions
-from apufleet_collector.store.schema import attempts, case_results, jobs, measurements
+from apufleet_collector.db.schema import attempts, case_results, jobs, measurements
+from apufleet_collector.dispatch import offers as dispatch
+from apufleet_collector.jobs import submissions
+from apufleet_collector.policy.eligibility import Status
 from tests.benchmarks import simulated_hosts
 from tests.support.scripted_agent import submission
 

@@ -9,8 +9,11 @@ from statistics import median
 from apufleet.v1.finding_pb2 import ListFindingsRequest
 from apufleet.v1.fleet_pb2 import ListHostsRequest, ListJobsRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
-from apufleet_collector.store import findings, hosts, members, overview, urls
-from apufleet_collector.store.database import Database, opened
+from apufleet_collector.db import urls
+from apufleet_collector.db.database import Database, opened
+from apufleet_collector.findings import triage
+from apufleet_collector.hosts import inventory
+from apufleet_collector.views import members, overview
 from tests.benchmarks import engines, long_history
 from tests.benchmarks.long_history import HOSTS, SLOW
 from tests.benchmarks.simulated_hosts import name_of
@@ -75,9 +78,11 @@ def page_queries(database):
     return {
         "every verdict": reading(lambda db, _: overview.verdicts(db), 4 * HOSTS),
         "every host, in brief": reading(members.read, HOSTS),
-        "every host, in full": reading(lambda db, now: hosts.page(db, everyone, now).hosts, HOSTS),
+        "every host, in full": reading(
+            lambda db, now: inventory.page(db, everyone, now).hosts, HOSTS
+        ),
         "every slowed check": reading(lambda db, _: members.slowed(db), HOSTS // SLOW),
-        "every open finding": reading(findings.unended, HOSTS // SLOW),
+        "every open finding": reading(triage.unended, HOSTS // SLOW),
     }
 
 

@@ -7,9 +7,11 @@ from google.protobuf import json_format
 
 from apufleet.v1.agent_pb2 import AttemptReport
 from apufleet.v1.job_pb2 import Job
-from apufleet_collector.readiness import Status
-from apufleet_collector.store import dispatch, jobs, submissions, urls
-from apufleet_collector.store.database import opened
+from apufleet_collector.db import urls
+from apufleet_collector.db.database import opened
+from apufleet_collector.dispatch import offers
+from apufleet_collector.jobs import listing, submissions
+from apufleet_collector.policy.eligibility import Status
 from tests.benchmarks import engines, simulated_hosts
 from tests.support import fleet as commands
 from tests.support.scripted_agent import submission
@@ -37,17 +39,17 @@ def bytes_each(url, job):
     now, sizes = datetime.now(UTC), []
     with opened(urls.parse(url)) as database:
         with database.writing() as db:
-            seat = dispatch.connect(db, simulated_hosts.hello(0), "127.0.0.1", now).seat
+            seat = offers.connect(db, simulated_hosts.hello(0), "127.0.0.1", now).seat
         # The first also stores the names of the cases, which all hosts share.
         for count in (1, RESULTS):
             for _ in range(count):
                 with database.writing() as db:
                     submissions.submit(db, submission(spec={"checks": ["correctness"]}), now)
-                    key = dispatch.offer(db, seat, Status(), now).key
+                    key = offers.offer(db, seat, Status(), now).key
                     sent = AttemptReport(key=key, attempt=job.attempts[0], cases=job.cases)
-                    assert not dispatch.store_report(db, seat.host_id, sent, now)
+                    assert not offers.store_report(db, seat.host_id, sent, now)
             with database.reading() as db:
-                assert jobs.get(db, key.job_id, now).cases == job.cases
+                assert listing.get(db, key.job_id, now).cases == job.cases
                 sizes.append(size_of(db))
     return (sizes[1] - sizes[0]) / RESULTS
 

@@ -10,7 +10,7 @@ from apufleet.v1.result_pb2 import CaseResult
 from apufleet_agent.config import catalogue
 from apufleet_agent.runtimes.fingerprints import fingerprint
 from apufleet_agent.telemetry.kernel_log import KINDS
-from apufleet_collector.metric_families import DEFAULT_HEADLINES
+from apufleet_collector.web.metric_families import DEFAULT_HEADLINES
 
 MEASUREMENTS = 50
 _CATALOGUE = catalogue.describe()

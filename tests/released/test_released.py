@@ -31,9 +31,9 @@ from apufleet_agent.state_files import Ledger
 from apufleet_agent.telemetry.kernel_log import KernelLog
 from apufleet_cli.main import main as cli
 from apufleet_cli.schedules.file import ScheduleFile
+from apufleet_collector.db import migrations, urls
+from apufleet_collector.db.database import Database, opened
 from apufleet_collector.main import main as collector
-from apufleet_collector.store import migrations, urls
-from apufleet_collector.store.database import Database, opened
 from tests.support import histories
 from tests.support.scripted_agent import case, timing
 from tests.unit.collector.conftest import Store

@@ -23,8 +23,8 @@ from apufleet_agent.reports import kernel_events
 from apufleet_agent.reports.spool import Spool
 from apufleet_agent.state_files import Ledger
 from apufleet_agent.telemetry.incidents import Incident
-from apufleet_collector.store import schema, urls
-from apufleet_collector.store.database import opened
+from apufleet_collector.db import schema, urls
+from apufleet_collector.db.database import opened
 from tests.support import histories
 from tests.support.programs import BIN, ROOT
 from tests.support.scripted_agent import case, report, timing

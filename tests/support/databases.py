@@ -137,8 +137,8 @@ def database_url(request, tmp_path):
 
 @pytest.fixture
 def database(database_url):
-    from apufleet_collector.store import urls
-    from apufleet_collector.store.database import opened
+    from apufleet_collector.db import urls
+    from apufleet_collector.db.database import opened
 
     with opened(urls.parse(database_url)) as database:
         yield database

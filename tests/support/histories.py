@@ -9,19 +9,13 @@ from apufleet.v1 import access_pb2, fleet_pb2, job_pb2
 from apufleet.v1.agent_pb2 import EnrollRequest, EventBatch
 from apufleet.v1.finding_pb2 import ListFindingsRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
-from apufleet_collector.store import (
-    changes,
-    events,
-    findings,
-    history,
-    hosts,
-    jobs,
-    known_issues,
-    retention,
-    schedules,
-    schema,
-    tokens,
-)
+from apufleet_collector.access import audit_log, tokens
+from apufleet_collector.db import schema
+from apufleet_collector.findings import history, triage
+from apufleet_collector.hosts import inventory, kernel_events
+from apufleet_collector.jobs import known_issues, listing
+from apufleet_collector.maintenance import retention
+from apufleet_collector.schedules import schedules
 from tests.support.scripted_agent import case, schedule, timing
 
 GEMM = "matmul/bf16/4096"
@@ -54,10 +48,10 @@ def fill(store):
         kernel_events=[EVENT],
         environments=[{"variables": {"HSA_ENABLE_SDMA": "0"}}],
     )
-    store.write(events.store, other.host_id, EventBatch(events=[{"event": EVENT}]).events)
+    store.write(kernel_events.store, other.host_id, EventBatch(events=[{"event": EVENT}]).events)
     issue = fleet_pb2.CreateKnownIssueRequest(cases=["probe/x"], reason="known", host="halo")
     store.write(known_issues.create, issue)
-    store.write(changes.record, tokens.ANONYMOUS, issue)
+    store.write(audit_log.record, tokens.ANONYMOUS, issue)
     store.write(tokens.create, access_pb2.CreateTokenRequest(role="ROLE_VIEWER"), "", "admin")
     joining = EnrollRequest(host="halo", token_id=CREDENTIAL.id, secret_hash=CREDENTIAL.hash)
     store.write(tokens.enroll, joining, "join")
@@ -75,16 +69,16 @@ def facts(store):
     with store.database.reading() as db:
         now = store.now
         ended = ["FINDING_STATE_OPEN", "FINDING_STATE_RESOLVED"]
-        listed = jobs.page(db, fleet_pb2.ListJobsRequest(), now).jobs
+        listed = listing.page(db, fleet_pb2.ListJobsRequest(), now).jobs
         return {
             "hosts": {
                 host.name: dict(host.labels)
-                for host in hosts.page(db, fleet_pb2.ListHostsRequest(), now).hosts
+                for host in inventory.page(db, fleet_pb2.ListHostsRequest(), now).hosts
             },
-            "jobs": [_job(jobs.get(db, job.id, now)) for job in listed],
+            "jobs": [_job(listing.get(db, job.id, now)) for job in listed],
             "findings": [
                 [each.id, each.host, each.kind, each.state, each.cause.first_bad_job_id]
-                for each in findings.page(db, ListFindingsRequest(states=ended), now).findings
+                for each in triage.page(db, ListFindingsRequest(states=ended), now).findings
             ],
             "series": [
                 [each.host, [point.value for point in each.points]]
@@ -96,7 +90,7 @@ def facts(store):
             ],
             "events": [
                 [each.host, each.kind, each.time.ToJsonString()]
-                for each in events.page(db, fleet_pb2.ListEventsRequest()).events
+                for each in kernel_events.page(db, fleet_pb2.ListEventsRequest()).events
             ],
             "known_issues": [
                 each.id

@@ -12,7 +12,7 @@ import urllib.request
 import yaml
 
 from apufleet_agent.metrics.families import SECTIONS
-from apufleet_collector.metric_families import FAMILIES
+from apufleet_collector.web.metric_families import FAMILIES
 from tests.support.programs import ROOT, free_port, program
 from tests.support.waiting import wait_for
 

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from apufleet.v1.host_pb2 import Gpu
 from apufleet_agent.config.installation import BARE
-from apufleet_collector.store import dispatch, urls
-from apufleet_collector.store.database import opened
+from apufleet_collector.db import urls
+from apufleet_collector.db.database import opened
+from apufleet_collector.dispatch import offers
 from tests.support import made_up_results
 from tests.support.scripted_agent import case, hello, schedule, timing
 from tests.support.stores import Store
@@ -53,7 +54,7 @@ def build(path, *, days=12, text=""):
             for name in HOSTS:
                 if day == -days or stacks[name] != _stack(name, day - 1, text):
                     said = introduction(name, stacks[name], text)
-                    seats[name] = store.write(dispatch.connect, said, "192.0.2.1").seat
+                    seats[name] = store.write(offers.connect, said, "192.0.2.1").seat
                     store.see(seats[name])
             if day == -days:
                 store.apply(schedule(every={"seconds": 86400}, spec={"checks": ["deep"]}))

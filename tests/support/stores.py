@@ -4,8 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 from apufleet.v1.agent_pb2 import OfferReply
 from apufleet.v1.fleet_pb2 import ApplySchedulesRequest, ListJobsRequest
-from apufleet_collector.readiness import Status
-from apufleet_collector.store import dispatch, firing, jobs, presence, schedules, submissions
+from apufleet_collector.dispatch import offers
+from apufleet_collector.hosts import connections
+from apufleet_collector.jobs import listing, submissions
+from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.schedules import scheduler, schedules
 from tests.support.scripted_agent import hello, report, submission
 
 
@@ -29,28 +32,28 @@ class Store:
             return function(db, *arguments, self.now)
 
     def connect(self, name="halo", **introduction):
-        seat, self.unwanted, _ = self.write(dispatch.connect, hello(name, **introduction), "::1")
+        seat, self.unwanted, _ = self.write(offers.connect, hello(name, **introduction), "::1")
         self.see(seat)
         return seat
 
     def see(self, seat, connected=True, **status):
         self.statuses[seat] = status = Status(**status)
         with self.database.writing() as db:
-            return presence.record(db, {seat: presence.Sighting(self.now, connected, status)})
+            return connections.record(db, {seat: connections.Sighting(self.now, connected, status)})
 
     def submit(self, *names, **options):
         return self.write(submissions.submit, submission(*names, **options))
 
     def offer(self, seat):
-        return self.write(dispatch.offer, seat, self.statuses[seat])
+        return self.write(offers.offer, seat, self.statuses[seat])
 
     def start(self, seat):
         offer = self.offer(seat)
-        self.write(dispatch.answer, seat, OfferReply(key=offer.key, accepted=True))
+        self.write(offers.answer, seat, OfferReply(key=offer.key, accepted=True))
         return offer
 
     def report(self, seat, key, *cases, **attempt):
-        return self.write(dispatch.store_report, seat.host_id, report(key, *cases, **attempt))
+        return self.write(offers.store_report, seat.host_id, report(key, *cases, **attempt))
 
     def run(self, seat, *cases, **attempt):
         """Start the next attempt and report it. Returns the job."""
@@ -59,16 +62,16 @@ class Store:
         return self.job(key.job_id)
 
     def sweep(self):
-        for host_id in self.read(dispatch.due).overdue:
-            self.write(dispatch.end_overdue, host_id)
+        for host_id in self.read(offers.due).overdue:
+            self.write(offers.end_overdue, host_id)
 
     def apply(self, *wanted, **options):
         return self.write(schedules.apply, ApplySchedulesRequest(schedules=wanted, **options))
 
     def fire(self):
-        while due := self.read(firing.due):
+        while due := self.read(scheduler.due):
             for schedule_id in due:
-                self.write(firing.fire, schedule_id)
+                self.write(scheduler.fire, schedule_id)
 
     def live(self, seconds, *seats):
         """Let time pass, in which only these hosts are heard from, and do a round of upkeep."""
@@ -80,7 +83,7 @@ class Store:
 
     def jobs(self, **filters):
         """Oldest first."""
-        return self.read(jobs.page, ListJobsRequest(**filters)).jobs[::-1]
+        return self.read(listing.page, ListJobsRequest(**filters)).jobs[::-1]
 
     def job(self, job_id):
-        return self.read(jobs.get, job_id)
+        return self.read(listing.get, job_id)

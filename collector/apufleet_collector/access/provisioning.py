@@ -12,11 +12,10 @@ from apufleet.errors import InvalidInput, Unauthenticated, Unavailable
 from apufleet.state_dirs import write_private
 from apufleet.tokens import Secret
 from apufleet.v1.access_pb2 import CreateTokenRequest
-from apufleet_collector.access import certificates
-from apufleet_collector.store import tokens
-from apufleet_collector.store.database import Database
-from apufleet_collector.store.schema import authority
-from apufleet_collector.store.words import ROLES
+from apufleet_collector.access import certificates, tokens
+from apufleet_collector.db.database import Database
+from apufleet_collector.db.schema import authority
+from apufleet_collector.db.words import ROLES
 
 NOT_STARTED = "this database has no CA yet; start a collector on it first, without --insecure"
 _TOKEN, _CA = "token", "ca.crt"

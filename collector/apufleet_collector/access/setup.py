@@ -12,12 +12,12 @@ from sqlalchemy import Connection, insert, select
 from apufleet.errors import InvalidInput, Unavailable
 from apufleet.state_dirs import write_private
 from apufleet.tokens import ADMIN_FILE, OWN_NAME, Secret
-from apufleet_collector.access import certificates
+from apufleet_collector.access import certificates, tokens
 from apufleet_collector.access.certificates import Pair
+from apufleet_collector.db import locks
+from apufleet_collector.db.database import Database
+from apufleet_collector.db.schema import authority
 from apufleet_collector.settings import Settings
-from apufleet_collector.store import locks, tokens
-from apufleet_collector.store.database import Database
-from apufleet_collector.store.schema import authority
 
 log = logging.getLogger(__name__)
 

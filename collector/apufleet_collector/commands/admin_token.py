@@ -16,8 +16,8 @@ def admin_token(state_dir: Path, db: str | None) -> None:
     """Print a new admin token, straight from the database. Collectors may be running."""
     with options.extra():
         from apufleet_collector.access import setup
-        from apufleet_collector.store import backups
-        from apufleet_collector.store.database import Database
+        from apufleet_collector.db.database import Database
+        from apufleet_collector.maintenance import backups
     url = options.database_url(state_dir, db)
     found = backups.revision(url)
     backups.refuse_older(url, found)

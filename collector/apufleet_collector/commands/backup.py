@@ -20,7 +20,8 @@ from apufleet_collector.commands import options
 def backup(file: Path, state_dir: Path, db: str | None, overwrite: bool) -> None:
     """Copy one moment of the database to FILE. Collectors may be running."""
     with options.extra():
-        from apufleet_collector.store import backups, urls
+        from apufleet_collector.db import urls
+        from apufleet_collector.maintenance import backups
     _tidy_up_on_sigterm()
     backups.back_up(url := options.database_url(state_dir, db), file, overwrite=overwrite)
     click.echo(f"Backed up {urls.describe(url)} to {file} ({format_size(file.stat().st_size)}).")
@@ -33,7 +34,8 @@ def backup(file: Path, state_dir: Path, db: str | None, overwrite: bool) -> None
 def restore(file: Path, state_dir: Path, db: str | None) -> None:
     """Fill an empty database, of either engine, from the backup FILE."""
     with options.extra():
-        from apufleet_collector.store import backups, urls
+        from apufleet_collector.db import urls
+        from apufleet_collector.maintenance import backups
     _tidy_up_on_sigterm()
     backups.restore(file, url := options.database_url(state_dir, db))
     click.echo(f"Restored {urls.describe(url)} from {file}.")
@@ -48,7 +50,8 @@ def restore(file: Path, state_dir: Path, db: str | None) -> None:
 def move(state_dir: Path, db: str | None, to: str) -> None:
     """Copy a stopped collector's SQLite database to PostgreSQL, and verify the copy."""
     with options.extra():
-        from apufleet_collector.store import backups, urls
+        from apufleet_collector.db import urls
+        from apufleet_collector.maintenance import backups
     try:
         target = urls.parse(to)
     except InvalidInput as error:

@@ -63,6 +63,6 @@ def extra() -> Iterator[None]:
 
 
 def database_url(state_dir: Path, db: str | None) -> "URL":
-    from apufleet_collector.store import urls
+    from apufleet_collector.db import urls
 
     return urls.parse(db) if db else urls.sqlite(state_dir / "collector.db")

@@ -55,8 +55,8 @@ def provision(
         raise InvalidInput("give either --into or --kubernetes-secret")
     with options.extra():
         from apufleet_collector.access import provisioning
-        from apufleet_collector.store import backups
-        from apufleet_collector.store.database import Database
+        from apufleet_collector.db.database import Database
+        from apufleet_collector.maintenance import backups
     url = options.database_url(state_dir, db)
     if not (found := backups.revision(url)):
         raise Unavailable(provisioning.NOT_STARTED)

@@ -12,7 +12,7 @@ from apufleet.names import COLLECTOR_HTTP_PORT, COLLECTOR_PORT, Address
 from apufleet.options import Command, Parsed, UserPath, address_type
 from apufleet.quantities import parse_duration
 from apufleet_collector.commands import options
-from apufleet_collector.metric_families import DEFAULT_HEADLINES
+from apufleet_collector.web.metric_families import DEFAULT_HEADLINES
 
 _FILE = UserPath(dir_okay=False)
 # A year and a margin, so that any day can be compared with the same day a year before.

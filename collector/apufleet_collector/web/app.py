@@ -12,12 +12,12 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from apufleet.errors import ApufleetError, Unavailable
-from apufleet_collector.metrics import exposition, outage
+from apufleet_collector.db.database import Database
 from apufleet_collector.settings import Settings
-from apufleet_collector.store import members
-from apufleet_collector.store.database import Database
+from apufleet_collector.views import members
 from apufleet_collector.web import discovery
-from apufleet_collector.web.gate import Gate
+from apufleet_collector.web.auth import Gate
+from apufleet_collector.web.metrics import exposition, outage
 from apufleet_collector.web.pages import Pages, refusal
 
 # For load balancers. Every other path needs a viewer's token.

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from apufleet.errors import InvalidInput
 from apufleet.names import AGENT_METRICS_PORT, Address, parse_address
-from apufleet_collector.store.members import Member
+from apufleet_collector.views.members import Member
 
 Ip = ipaddress.IPv4Address | ipaddress.IPv6Address
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from apufleet.v1.finding_pb2 import FINDING_KIND_IMPROVEMENT, Finding
-from apufleet_collector.store.members import Member
-from apufleet_collector.store.overview import Verdict
+from apufleet_collector.views.members import Member
+from apufleet_collector.views.overview import Verdict
 
 PAGE_SIZE = 100
 # A weekly schedule, and a day for the host to fall idle.

@@ -17,21 +17,14 @@ from apufleet.printing.words import fingerprint
 from apufleet.v1 import finding_pb2, fleet_pb2
 from apufleet.v1.finding_pb2 import Finding, ListFindingsRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
-from apufleet_collector.screening import check_request
-from apufleet_collector.store import (
-    coverage,
-    events,
-    findings,
-    history,
-    hosts,
-    jobs,
-    members,
-    overview,
-    schedules,
-    stack_history,
-)
-from apufleet_collector.store.database import Database
-from apufleet_collector.store.words import VERDICTS
+from apufleet_collector.db.database import Database
+from apufleet_collector.db.words import VERDICTS
+from apufleet_collector.findings import history, triage
+from apufleet_collector.hosts import inventory, kernel_events, stack_history
+from apufleet_collector.jobs import listing
+from apufleet_collector.rpc.validation import check_request
+from apufleet_collector.schedules import coverage, schedules
+from apufleet_collector.views import members, overview
 from apufleet_collector.web import charts, grid
 from apufleet_collector.web.rendering import page
 
@@ -61,9 +54,9 @@ class Pages:
         now = datetime.now(UTC)
         with self._database.reading() as db:
             everyone, verdicts = members.read(db, now), overview.verdicts(db)
-            found, judged = findings.unended(db, now), findings.coverage(db)
+            found, judged = triage.unended(db, now), triage.coverage(db)
             slowed = members.slowed(db)
-            order = [check.name for check in hosts.checks(db, "").checks]
+            order = [check.name for check in inventory.checks(db, "").checks]
         table = grid.build(everyone, verdicts, found, slowed, order, request.query_params, now)
         grouped = _events(found)
         more = max(len(grouped) - _EVENTS_SHOWN, 0)
@@ -74,15 +67,15 @@ class Pages:
         now = datetime.now(UTC)
         states = (finding_pb2.FINDING_STATE_RESOLVED, finding_pb2.FINDING_STATE_ACCEPTED)
         with self._database.reading() as db:
-            found = findings.unended(db, now)
-            ended = findings.page(db, ListFindingsRequest(states=states, page_size=_JOBS), now)
+            found = triage.unended(db, now)
+            ended = triage.page(db, ListFindingsRequest(states=states, page_size=_JOBS), now)
         return page(request, "findings.html", events=_events(found), ended=ended)
 
     def finding(self, request: Request) -> Response:
         asked = finding_pb2.GetFindingRequest(id=request.path_params["id"])
         check_request(asked)
         with self._database.reading() as db:
-            found = findings.get(db, asked.id, datetime.now(UTC))
+            found = triage.get(db, asked.id, datetime.now(UTC))
             worst = [case_ids.pattern_for(case.case_id) for case in found.cases[:2] if case.unit]
             drawn = _charts(db, found.host, worst, found.runtime, found.device) if worst else []
         return page(request, "finding.html", finding=found, drawn=drawn)
@@ -92,19 +85,21 @@ class Pages:
         typed = request.query_params.get("case", "").split()
         check_request(ListSeriesRequest(host=name, cases=typed))
         with self._database.reading() as db:
-            host_id = hosts.find(db, name).id
-            own = findings.page(db, ListFindingsRequest(host=name), now)
+            host_id = inventory.find(db, name).id
+            own = triage.page(db, ListFindingsRequest(host=name), now)
             worst = [f.cases[0].case_id for f in own.findings[:_CHARTS] if f.cases[0].unit]
             usual = [*map(case_ids.pattern_for, worst), *self._headlines]
             drawn = _charts(db, name, typed or usual) or ([] if typed else _charts(db, name, []))
             recent = fleet_pb2.ListJobsRequest(host=name, page_size=_ROWS)
             context = {
-                "host": hosts.get(db, name, now),
+                "host": inventory.get(db, name, now),
                 "verdicts": overview.verdicts(db, [host_id]),
                 "slowed": members.slowed(db),
                 "steps": stack_history.of_host(db, host_id, _ROWS),
-                "jobs": jobs.page(db, recent, now).jobs,
-                "kernel": events.page(db, fleet_pb2.ListEventsRequest(host=name, page_size=_ROWS)),
+                "jobs": listing.page(db, recent, now).jobs,
+                "kernel": kernel_events.page(
+                    db, fleet_pb2.ListEventsRequest(host=name, page_size=_ROWS)
+                ),
             }
         grouped = [[each] for event in _events(own.findings) for each in event]
         return page(
@@ -122,14 +117,14 @@ class Pages:
         )
         check_request(asked)
         with self._database.reading() as db:
-            found = jobs.page(db, asked, datetime.now(UTC))
+            found = listing.page(db, asked, datetime.now(UTC))
         return page(request, "jobs.html", jobs=found.jobs, after=found.next_page_token)
 
     def job(self, request: Request) -> Response:
         asked = fleet_pb2.GetJobRequest(id=request.path_params["id"])
         check_request(asked)
         with self._database.reading() as db:
-            job = jobs.get(db, asked.id, datetime.now(UTC))
+            job = listing.get(db, asked.id, datetime.now(UTC))
         verbose = bool(request.query_params.get("all"))
         telemetry = sensors.of_job(job, verbose=True)
         troubles = families.troubles(job.cases, verbose=verbose)

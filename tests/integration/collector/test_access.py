@@ -18,9 +18,9 @@ from apufleet.tokens import Secret
 from apufleet.v1 import agent_pb2
 from apufleet.v1.agent_pb2_grpc import AgentServiceStub
 from apufleet_collector.access import setup
-from apufleet_collector.access.rules import RULES
-from apufleet_collector.store import urls
-from apufleet_collector.store.database import opened
+from apufleet_collector.db import urls
+from apufleet_collector.db.database import opened
+from apufleet_collector.rpc.permissions import RULES
 from apufleet_collector.web import app
 from tests.support import private_ca
 from tests.support.fleet import Collector, Fleet, run

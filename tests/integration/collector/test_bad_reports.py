@@ -9,7 +9,7 @@ import grpc
 from apufleet.v1 import agent_pb2, job_pb2, result_pb2
 from apufleet.v1.finding_pb2 import ListFindingsRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
-from apufleet_collector.store import quotas
+from apufleet_collector.db import quotas
 from tests.support.scripted_agent import case, hello, report, timing
 
 NAN, INF = float("nan"), float("inf")

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from selenium.webdriver.common.by import By
 
-from apufleet_collector.store.members import Member
-from apufleet_collector.store.overview import Verdict
+from apufleet_collector.views.members import Member
+from apufleet_collector.views.overview import Verdict
 from apufleet_collector.web import grid
 from tests.support import showcase
 from tests.support.browser import chromium, emulate

@@ -4,7 +4,8 @@ import pytest
 
 from apufleet.errors import Unavailable
 from apufleet.v1.result_pb2 import VERDICT_PASS
-from apufleet_collector.store import backups, urls
+from apufleet_collector.db import urls
+from apufleet_collector.maintenance import backups
 from tests.support.scripted_agent import case, enrol, hello
 from tests.support.waiting import wait_for
 

@@ -14,9 +14,11 @@ from sqlalchemy import select, update
 
 from apufleet.v1.agent_pb2 import OfferReply
 from apufleet.v1.fleet_pb2 import ApplySchedulesRequest
-from apufleet_collector.readiness import Status
-from apufleet_collector.store import dispatch, firing, presence, schedules
-from apufleet_collector.store.schema import hosts, jobs
+from apufleet_collector.db.schema import hosts, jobs
+from apufleet_collector.dispatch import offers
+from apufleet_collector.hosts import connections
+from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.schedules import scheduler, schedules
 from tests.support.scripted_agent import case, hello, report, schedule
 
 STEP = timedelta(minutes=15)
@@ -71,7 +73,7 @@ class Host:
     name: str
     site: Site
     kind: str
-    seat: presence.Seat | None = None
+    seat: connections.Seat | None = None
     said: Status | None = None
     busy: bool = False
     away_steps: int = 0
@@ -136,7 +138,7 @@ class Simulation:
             if up:
                 self._collect(db)
             elif any(host.seat for host in self.hosts):
-                presence.disconnect_all(db)
+                connections.disconnect_all(db)
                 for host in self.hosts:
                     host.seat = None
         running = Counter(host.site.name for host in self.hosts if host.offer)
@@ -192,30 +194,30 @@ class Simulation:
             status = BUSY if host.busy else IDLE
             if host.away_steps:
                 if host.seat:
-                    sightings[host.seat] = presence.Sighting(self.now - STEP, False, status)
+                    sightings[host.seat] = connections.Sighting(self.now - STEP, False, status)
                     host.seat = None
                 continue
             if not host.seat:
                 keys = [each.key for each in (host.offer, host.spool) if each]
                 greeting = hello(host.name, labels={"site": host.site.name}, attempts=keys)
-                host.seat, host.said = dispatch.connect(db, greeting, "::1", self.now).seat, None
+                host.seat, host.said = offers.connect(db, greeting, "::1", self.now).seat, None
             if host.spool:
-                assert not dispatch.store_report(db, host.seat.host_id, host.spool, self.now)
+                assert not offers.store_report(db, host.seat.host_id, host.spool, self.now)
                 host.spool = None
             if status != host.said:
                 host.said = status
-                sightings[host.seat] = presence.Sighting(self.now, True, status)
+                sightings[host.seat] = connections.Sighting(self.now, True, status)
                 woken.append(host)
         if sightings:
-            presence.record(db, sightings)
+            connections.record(db, sightings)
         # The heartbeats, in one statement, which halves the cost of the month.
         db.execute(update(hosts).where(hosts.c.connected), {"last_seen_at": self.now})
         # Twice, as two collectors would.
-        for schedule_id in [*firing.due(db, self.now)] * 2:
-            firing.fire(db, schedule_id, self.now)
-        due = dispatch.due(db, self.now)
+        for schedule_id in [*scheduler.due(db, self.now)] * 2:
+            scheduler.fire(db, schedule_id, self.now)
+        due = offers.due(db, self.now)
         for host_id in due.overdue:
-            dispatch.end_overdue(db, host_id, self.now)
+            offers.end_overdue(db, host_id, self.now)
         self._count_jobs(db)
         by_id = {host.seat.host_id: host for host in self.hosts if host.seat}
         # A few that changed ask out of turn, before the round wakes the rightful ones.
@@ -224,12 +226,12 @@ class Simulation:
             self._ask(db, host)
 
     def _ask(self, db, host):
-        if not (offer := dispatch.offer(db, host.seat, host.said, self.now)):
+        if not (offer := offers.offer(db, host.seat, host.said, self.now)):
             return
         self._check("start on a busy host", not host.busy, host)
         self._check("double run", not host.offer, host)
         accepted = self.random.random() > 0.01
-        dispatch.answer(db, host.seat, OfferReply(key=offer.key, accepted=accepted), self.now)
+        offers.answer(db, host.seat, OfferReply(key=offer.key, accepted=accepted), self.now)
         self.seen["started" if accepted else "declined"] += 1
         if accepted:
             host.offer = offer

@@ -9,9 +9,10 @@ import pytest
 from click.testing import CliRunner
 from sqlalchemy import inspect, text
 
+from apufleet_collector.db import migrations, urls
+from apufleet_collector.db.database import Database, opened
 from apufleet_collector.main import main
-from apufleet_collector.store import copying, migrations, urls
-from apufleet_collector.store.database import Database, opened
+from apufleet_collector.maintenance import copying
 from tests.support import histories
 from tests.support.histories import counts, facts
 from tests.support.scripted_agent import case
@@ -90,7 +91,7 @@ def test_a_backup_never_overwrites_by_accident_or_appears_in_part(stopped, tmp_p
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr("apufleet_collector.store.sqlite_files.snapshot", fill_the_disk)
+        patch.setattr("apufleet_collector.db.sqlite_files.snapshot", fill_the_disk)
         refusal = command("backup", backup, "--state-dir", stopped, "--overwrite", status=3)
     assert "No space" in refusal
     assert files(backup.parent) == {backup.name: b"older"}

@@ -4,7 +4,7 @@ import pytest
 
 from apufleet.errors import InvalidInput
 from apufleet.v1.comparison_pb2 import CompareRequest, ListResultsRequest, ListStacksRequest
-from apufleet_collector.store import comparisons, exports, stacks
+from apufleet_collector.views import comparisons, exports, stacks
 from tests.support.scripted_agent import case
 from tests.support.timed_cases import timed
 

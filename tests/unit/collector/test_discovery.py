@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from apufleet_collector.store.members import Member
+from apufleet_collector.views.members import Member
 from apufleet_collector.web.discovery import groups
 
 COLLECTOR, ELSEWHERE = "192.0.2.1", "192.0.2.2"

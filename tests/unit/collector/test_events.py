@@ -8,8 +8,10 @@ from apufleet.printing.jobs import print_job
 from apufleet.v1.agent_pb2 import AgedEvent, EventBatch
 from apufleet.v1.event_pb2 import KernelEvent
 from apufleet.v1.fleet_pb2 import ListEventsRequest, ListJobsRequest
-from apufleet_collector import screening
-from apufleet_collector.store import dispatch, events, jobs
+from apufleet_collector.dispatch import offers
+from apufleet_collector.hosts import kernel_events
+from apufleet_collector.jobs import listing
+from apufleet_collector.rpc import validation
 from tests.support.scripted_agent import case, report
 
 
@@ -20,15 +22,15 @@ def aged(sequence, age=0, kind="reset", **fields):
 
 def send(store, seat, *entries):
     batch = EventBatch(events=entries)
-    screening.repair_events(batch)
-    store.write(events.store, seat.host_id, batch.events)
+    validation.repair_events(batch)
+    store.write(kernel_events.store, seat.host_id, batch.events)
 
 
 def listed(store, **fields):
     found, request = [], ListEventsRequest(page_size=2, **fields)
     while True:
         with store.database.reading() as db:
-            page = events.page(db, request)
+            page = kernel_events.page(db, request)
         found += page.events
         if not page.next_page_token:
             return found
@@ -83,9 +85,9 @@ def test_a_result_carries_its_events(store, capsys):
     store.submit()
     told = report(store.start(seat).key, case("probe/a"))
     told.attempt.kernel_events.add(kind="page_fault", process="a\x1b[2J", pid=7, sequence=3)
-    assert not store.write(dispatch.store_report, seat.host_id, told)
+    assert not store.write(offers.store_report, seat.host_id, told)
     job = store.job(told.key.job_id)
     assert job.attempts[0].kernel_events == told.attempt.kernel_events
-    assert not store.read(jobs.page, ListJobsRequest()).jobs[0].attempts[0].kernel_events
+    assert not store.read(listing.page, ListJobsRequest()).jobs[0].attempts[0].kernel_events
     print_job(job)
     assert "page_fault  a\\x1b[2J (7)" in capsys.readouterr().out

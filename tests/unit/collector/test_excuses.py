@@ -1,6 +1,6 @@
 """What hosts are told of their failures, on both engines."""
 
-from apufleet_collector.store import excuses
+from apufleet_collector.findings import excuses
 from tests.support.scripted_agent import case
 
 

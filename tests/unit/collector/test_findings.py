@@ -6,7 +6,10 @@ from apufleet.errors import Conflict, InvalidInput
 from apufleet.v1 import finding_pb2 as api
 from apufleet.v1.fleet_pb2 import CordonHostsRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
-from apufleet_collector.store import cordons, dispatch, findings, history, overview, reruns, sharing
+from apufleet_collector.dispatch import offers
+from apufleet_collector.findings import history, reruns, sharing, triage
+from apufleet_collector.hosts import cordons
+from apufleet_collector.views import overview
 from tests.support.scripted_agent import case, schedule, timing
 
 GEMM, SMALL = "matmul/bf16/4096", "matmul/bf16/1024"
@@ -31,7 +34,7 @@ class Bench:
         return self.run(timing(GEMM, value), times=times, **options)
 
     def page(self, **filters):
-        return self.store.read(findings.page, api.ListFindingsRequest(**filters))
+        return self.store.read(triage.page, api.ListFindingsRequest(**filters))
 
     def findings(self, **filters):
         return list(self.page(**filters).findings)
@@ -45,13 +48,13 @@ class Bench:
             return {each.check: each.verdict for each in overview.verdicts(db)}
 
     def reruns(self):
-        for host_id in self.store.read(dispatch.due).reruns:
+        for host_id in self.store.read(offers.due).reruns:
             self.store.write(reruns.queue, host_id)
         return [job for job in self.store.jobs(states=["JOB_STATE_QUEUED"]) if job.rerun]
 
     def answer(self, how, finding, note=""):
         request = getattr(api, f"{how.title()}FindingRequest")(id=finding.id[:8], note=note)
-        return self.store.write(getattr(findings, how), request)
+        return self.store.write(getattr(triage, how), request)
 
 
 @pytest.fixture

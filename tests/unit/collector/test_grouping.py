@@ -8,9 +8,11 @@ from sqlalchemy import select
 from apufleet.errors import Unavailable
 from apufleet.v1.agent_pb2 import AttemptKey
 from apufleet.v1.job_pb2 import JOB_STATE_FINISHED, JOB_STATE_QUEUED, JOB_STATE_RUNNING
-from apufleet_collector.grouping import Grouper
-from apufleet_collector.store import cordons, dispatch, presence, reruns
-from apufleet_collector.store.schema import attempts, hosts, series, standings
+from apufleet_collector.db.schema import attempts, hosts, series, standings
+from apufleet_collector.dispatch import offers
+from apufleet_collector.findings import reruns
+from apufleet_collector.hosts import connections, cordons
+from apufleet_collector.rpc.agents.group_commit import Grouper
 from tests.support.scripted_agent import case, report, timing
 
 BUILD = {"board": "halo"}
@@ -41,8 +43,8 @@ def test_a_group_of_reports_is_stored_and_analysed_like_single_ones(store):
     sent[2][1].attempt.outcome = "ATTEMPT_OUTCOME_YIELDED"
     # One host names another's attempt, and one has been stored already.
     sent[3][1].key.CopyFrom(keys[4])
-    assert not store.write(dispatch.store_report, *sent[5])
-    refusals = store.write(dispatch.store_reports, sent)
+    assert not store.write(offers.store_report, *sent[5])
+    refusals = store.write(offers.store_reports, sent)
     assert [number for number, refusal in enumerate(refusals) if refusal] == [3]
     jobs = [store.job(key.job_id) for key in keys]
     assert [job.state for job in jobs[1:4]] == [
@@ -74,7 +76,7 @@ def cordon_all(calls):
     def work(db, host_ids, now):
         calls.append(list(host_ids))
         for host_id in host_ids:
-            presence.lock(db, host_id)
+            connections.lock(db, host_id)
             db.execute(hosts.update().where(hosts.c.id == host_id).values(cordon_reason="x"))
         return [-host_id for host_id in host_ids]
 
@@ -106,7 +108,7 @@ def test_a_locked_host_holds_up_no_other(store):
     async def write():
         grouper = Grouper(store.database, cordon_all([]))
         with store.database.writing() as db:
-            presence.lock(db, held)
+            connections.lock(db, held)
             waiting = asyncio.create_task(grouper.write("held", held))
             assert await asyncio.wait_for(asyncio.create_task(grouper.write("free", free)), 30)
             assert not waiting.done()
@@ -119,8 +121,8 @@ def test_a_replaced_stream_gets_no_offer_in_a_group(store):
     old, other = store.connect("h0"), store.connect("h1")
     store.connect("h0")
     store.submit("h0", "h1")
-    with pytest.raises(presence.Replaced):
-        store.write(dispatch.offers, [(seat, store.statuses[seat]) for seat in (other, old)])
+    with pytest.raises(connections.Replaced):
+        store.write(offers.offers, [(seat, store.statuses[seat]) for seat in (other, old)])
     assert store.offer(other).key == AttemptKey(job_id=store.jobs(host="h1")[0].id, number=1)
 
 

@@ -6,8 +6,10 @@ from apufleet.errors import InvalidInput, NotFound
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.host_pb2 import HOST_STATE_RESIDENT
 from apufleet.v1.result_pb2 import CONDITIONS_UNWATCHED
-from apufleet_collector.store import cordons, dispatch, hosts, jobs, quarantines
-from apufleet_collector.store.words import HOST_STATES, STATES, VERDICTS
+from apufleet_collector.db.words import HOST_STATES, STATES, VERDICTS
+from apufleet_collector.dispatch import offers
+from apufleet_collector.hosts import cordons, inventory
+from apufleet_collector.jobs import listing, quarantines
 from tests.support.scripted_agent import case, schedule
 
 
@@ -17,7 +19,7 @@ def cordon(store, cordoned, reason=""):
 
 
 def state(store):
-    host = store.read(hosts.get, "halo")
+    host = store.read(inventory.get, "halo")
     return HOST_STATES.word(host.state), host.state_reason
 
 
@@ -30,9 +32,9 @@ def test_only_a_job_with_now_starts_on_a_busy_host(store, seat):
     store.see(seat, state="busy", state_reason="ollama is at work", wait_reason="busy")
     [job] = store.submit(deadline={"seconds": 30})
     assert state(store) == ("busy", "ollama is at work")
-    assert (store.offer(seat), store.read(dispatch.due).offers) == (None, [])
+    assert (store.offer(seat), store.read(offers.due).offers) == (None, [])
     [urgent] = store.submit(now=True)
-    assert store.read(dispatch.due).offers == [seat.host_id]
+    assert store.read(offers.due).offers == [seat.host_id]
     assert store.run(seat).id == urgent.id
     store.live(30, seat)
     assert store.job(job.id).reason.endswith("deadline: halo is busy: ollama is at work")
@@ -46,7 +48,7 @@ def test_a_withheld_runtime_stops_its_gpu_jobs_and_none_behind_them(store, seat)
     assert gpu.reason == "halo withholds GPU work in runtime default: it hangs"
     assert cpu.reason == "next on halo"
     assert store.run(seat).id == cpu.id
-    assert (store.offer(seat), store.read(dispatch.due).offers) == (None, [])
+    assert (store.offer(seat), store.read(offers.due).offers) == (None, [])
     store.see(seat, withheld_runtimes={"other": "it hangs"})
     assert store.run(seat).id == gpu.id
 
@@ -68,7 +70,7 @@ def test_a_cordon_stops_only_scheduled_jobs(store, seat):
 
 def test_a_job_that_yields_often_resumes_rightly_and_lists_briefly(store, seat):
     store.submit()
-    names = [f"probe/{number}" for number in range(jobs.ATTEMPTS_LISTED + 3)]
+    names = [f"probe/{number}" for number in range(listing.ATTEMPTS_LISTED + 3)]
     for done, name in enumerate(names):
         offer = store.start(seat)
         assert [each.id for each in offer.finished] == names[:done]

@@ -5,8 +5,10 @@ import pytest
 from apufleet.errors import Conflict
 from apufleet.v1.agent_pb2 import AttemptKey, OfferReply
 from apufleet.v1.result_pb2 import BETTER_HIGHER, CaseResult, Measurement
-from apufleet_collector.store import dispatch, presence, settling
-from apufleet_collector.store.words import OUTCOMES, STATES, VERDICTS
+from apufleet_collector.db.words import OUTCOMES, STATES, VERDICTS
+from apufleet_collector.dispatch import offers
+from apufleet_collector.hosts import connections
+from apufleet_collector.jobs import transitions
 from tests.support.scripted_agent import case, report
 
 
@@ -19,7 +21,7 @@ def outcomes(job):
 
 
 def fall_silent(store, offer):
-    store.wait(offer.limit.seconds + dispatch.GRACE.total_seconds())
+    store.wait(offer.limit.seconds + offers.GRACE.total_seconds())
     store.sweep()
 
 
@@ -45,7 +47,7 @@ def test_a_result_comes_back_exactly(store, seat):
     sent.attempt.environments.add(variant="default", variables={"HSA_ENABLE_SDMA": "0"})
     started = store.now
     store.wait(2.000001)
-    assert not store.write(dispatch.store_report, seat.host_id, sent)
+    assert not store.write(offers.store_report, seat.host_id, sent)
 
     for each in cases:
         each.attempt = 1
@@ -77,10 +79,10 @@ def test_now_goes_first_and_the_rest_in_order_whatever_the_clock(store, seat):
 def test_an_older_epoch_cannot_dispatch_or_mark_the_host_gone(store, seat):
     newer = store.connect()
     [job] = store.submit()
-    with pytest.raises(presence.Replaced):
+    with pytest.raises(connections.Replaced):
         store.offer(seat)
     assert store.see(seat, connected=False) == {seat}
-    assert store.read(dispatch.due).offers == [newer.host_id]
+    assert store.read(offers.due).offers == [newer.host_id]
     assert store.start(newer).key.job_id == job.id
 
 
@@ -88,7 +90,7 @@ def test_declining_and_yielding_use_no_retry(store, seat):
     [job] = store.submit()
     for _ in range(7):
         offer = store.offer(seat)
-        store.write(dispatch.answer, seat, OfferReply(key=offer.key, reason="busy"))
+        store.write(offers.answer, seat, OfferReply(key=offer.key, reason="busy"))
         assert store.job(job.id).reason == "next on halo; the host declined it: busy"
         job = store.run(seat, outcome="yielded")
     assert standing(job) == ("queued", None)
@@ -172,11 +174,11 @@ def test_a_job_past_its_deadline_is_not_offered(store, seat):
 def test_a_cancelled_job_holds_its_host_until_the_attempt_is_reported(store, seat):
     [job], [following] = store.submit(), store.submit()
     key = store.start(seat).key
-    cancelled = store.write(settling.cancel, job.id)
+    cancelled = store.write(transitions.cancel, job.id)
     assert (standing(cancelled), outcomes(cancelled)) == (("cancelled", "error"), [(1, None)])
     store.wait(1)
-    assert store.write(settling.cancel, job.id) == cancelled
-    assert store.read(dispatch.due).cancels == {seat.host_id: key}
+    assert store.write(transitions.cancel, job.id) == cancelled
+    assert store.read(offers.due).cancels == {seat.host_id: key}
     assert store.offer(seat) is None
     assert store.job(following.id).reason == f"behind job {job.id}"
 
@@ -185,7 +187,7 @@ def test_a_cancelled_job_holds_its_host_until_the_attempt_is_reported(store, sea
     assert store.job(job.id).ended_at == cancelled.ended_at
     assert store.run(seat).id == following.id
     with pytest.raises(Conflict, match="already finished"):
-        store.write(settling.cancel, following.id)
+        store.write(transitions.cancel, following.id)
 
 
 def test_a_job_resumes_on_the_same_stack_and_starts_again_on_another(store, seat):

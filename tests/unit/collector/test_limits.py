@@ -9,25 +9,20 @@ from apufleet.v1.access_pb2 import CreateTokenRequest
 from apufleet.v1.agent_pb2 import AttemptKey
 from apufleet.v1.fleet_pb2 import ListJobsResponse
 from apufleet.v1.result_pb2 import VERDICT_ERROR
-from apufleet_collector import replies, screening, sizes, windows
-from apufleet_collector.store import (
-    cordons,
-    findings,
-    fitting,
-    history,
-    known_issues,
-    pages,
-    quotas,
-    schedules,
-    submissions,
-    tokens,
-)
+from apufleet_collector.access import tokens
+from apufleet_collector.db import pages, quotas
+from apufleet_collector.findings import history, triage
+from apufleet_collector.hosts import cordons
+from apufleet_collector.jobs import fitting, known_issues, submissions
+from apufleet_collector.policy import windows
+from apufleet_collector.rpc import replies, sizes, validation
+from apufleet_collector.schedules import schedules
 from tests.support.programs import ROOT
 from tests.support.scripted_agent import case, hello, report, timing
 
 STATED = {
     "A gRPC message": f"{sizes.MAX_MESSAGE_BYTES >> 20} MiB",
-    "An operator's request": f"{screening.MAX_REQUEST_BYTES >> 20} MiB",
+    "An operator's request": f"{validation.MAX_REQUEST_BYTES >> 20} MiB",
     "Characters in a `request_id`": submissions.MAX_REQUEST_ID,
     "Jobs queued for one host": quotas.MAX_QUEUED_A_HOST,
     "Jobs queued in all": quotas.MAX_QUEUED,
@@ -46,28 +41,28 @@ STATED = {
     "Case patterns in a known issue": known_issues.MAX_PATTERNS,
     "Characters in a known issue's": known_issues.MAX_TEXT,
     "Characters in a cordon's": cordons.MAX_REASON,
-    "Characters in a finding's": findings.MAX_NOTE,
+    "Characters in a finding's": triage.MAX_NOTE,
     "Live tokens": quotas.MAX_TOKENS,
     "Rows in a page": pages.MAX_SIZE,
     "Points of one series": history.MAX_POINTS,
-    "An agent's introduction": f"{screening.MAX_HELLO_BYTES >> 20} MiB",
-    "A host's description": f"{screening.MAX_HOST_BYTES >> 20} MiB",
-    "Attempts that an agent lists": screening.MAX_ATTEMPTS_LISTED,
+    "An agent's introduction": f"{validation.MAX_HELLO_BYTES >> 20} MiB",
+    "A host's description": f"{validation.MAX_HOST_BYTES >> 20} MiB",
+    "Attempts that an agent lists": validation.MAX_ATTEMPTS_LISTED,
     "Labels on a host": names.MAX_LABELS,
     "Characters in a label's": names.MAX_LABEL_VALUE,
-    "Runtimes on a host": screening.MAX_RUNTIMES,
-    "GPUs in a host": screening.MAX_GPUS,
+    "Runtimes on a host": validation.MAX_RUNTIMES,
+    "GPUs in a host": validation.MAX_GPUS,
     "A report": f"{sizes.MAX_REPORT_BYTES >> 20} MiB",
     "Cases in a report": sizes.MAX_CASES,
     "Measurements in a report": sizes.MAX_MEASUREMENTS,
-    "Measurements in a case": screening.MAX_MEASUREMENTS_A_CASE,
-    "Details in a case": screening.MAX_ENTRIES,
-    "Samples in a measurement": screening.MAX_SAMPLES,
-    "Characters in a case's message": screening.MAX_TEXT,
-    "Characters in a case id": screening.MAX_SHORT_TEXT,
-    "Characters in a check": screening.MAX_NAME,
-    "Components of a fingerprint": screening.MAX_ENTRIES,
-    "Kernel events in a report": screening.MAX_EVENTS,
+    "Measurements in a case": validation.MAX_MEASUREMENTS_A_CASE,
+    "Details in a case": validation.MAX_ENTRIES,
+    "Samples in a measurement": validation.MAX_SAMPLES,
+    "Characters in a case's message": validation.MAX_TEXT,
+    "Characters in a case id": validation.MAX_SHORT_TEXT,
+    "Characters in a check": validation.MAX_NAME,
+    "Components of a fingerprint": validation.MAX_ENTRIES,
+    "Kernel events in a report": validation.MAX_EVENTS,
     "Series of timings": quotas.MAX_SERIES_A_HOST,
     "Standing verdicts": quotas.MAX_STANDINGS_A_HOST,
 }
@@ -120,7 +115,7 @@ def test_a_flood_of_cases_keeps_its_failures_and_is_never_a_pass(monkeypatch, li
     monkeypatch.setattr(sizes, limit, 20_000 if "BYTES" in limit else 100)
     flood = [timing(f"matmul/{number}", 1) for number in range(1000)]
     sent = report(KEY, *flood, case("matmul/last", "fail"), outcome="yielded")
-    screening.repair_report(sent)
+    validation.repair_report(sent)
     assert len(sent.cases) < 250
     assert sent.ByteSize() <= sizes.MAX_REPORT_BYTES
     assert [each.id for each in sent.cases[-2:]] == ["matmul/last", "matmul/report"]
@@ -133,7 +128,7 @@ def test_a_case_says_what_was_left_out_of_it():
     numbers = [{"name": "first", "samples": [1] * 10_003}, *[{"name": "more"}] * 1001]
     details = {f"key{number:03}": "" for number in range(257)}
     sent = report(KEY, case("probe/a", measurements=numbers, details=details))
-    screening.repair_report(sent)
+    validation.repair_report(sent)
     [kept] = sent.cases
     assert (len(kept.measurements), len(kept.measurements[0].samples)) == (1000, 10_000)
     assert {key: kept.details[key] for key in kept.details if key.startswith("left_out")} == {
@@ -148,7 +143,7 @@ def test_a_host_with_too_many_runtimes_is_refused():
     for number in range(64):
         greeting.host.runtimes.add(name=f"r{number}")
     with pytest.raises(InvalidInput, match="at most 64 runtimes"):
-        screening.check_hello(greeting)
+        validation.check_hello(greeting)
 
 
 def test_a_reply_is_made_to_fit(monkeypatch):

@@ -6,8 +6,8 @@ import pytest
 
 from apufleet.stacks import build_of
 from apufleet.v1.finding_pb2 import AcknowledgeFindingRequest
-from apufleet_collector.metrics import exposition
-from apufleet_collector.store import findings
+from apufleet_collector.findings import triage
+from apufleet_collector.web.metrics import exposition
 from tests.support.scrapes import Scrape
 from tests.support.scripted_agent import case, timing
 
@@ -74,8 +74,8 @@ def test_an_acknowledgement_covers_only_its_own_cases(store):
     run(store, "halo", case("probe/a"))
     run(store, "halo", case("probe/a", "fail"))
     assert failures(store, "state") == {"halo": "open"}
-    [finding] = store.read(findings.unended)
-    store.write(findings.acknowledge, AcknowledgeFindingRequest(id=finding.id))
+    [finding] = store.read(triage.unended)
+    store.write(triage.acknowledge, AcknowledgeFindingRequest(id=finding.id))
     assert failures(store, "state") == {"halo": "acknowledged"}
     run(store, "halo", case("probe/a", "fail"), case("probe/b", "fail"))
     assert failures(store, "state") == {"halo": "open"}

@@ -5,9 +5,10 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import text
 
-from apufleet_collector import readiness
-from apufleet_collector.store import queues, results, scheduled_jobs
-from apufleet_collector.timetable import Timetable
+from apufleet_collector.jobs import queue, results
+from apufleet_collector.policy import eligibility
+from apufleet_collector.policy.timetable import Timetable
+from apufleet_collector.schedules import scheduled_jobs
 from tests.unit.collector.simulation import Simulation, Site, march
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
@@ -42,9 +43,9 @@ FAULTS = {
     "double run": [(results, "finished", lambda db, job_id: [])],
     "two jobs for a tick": [(Timetable, "next_tick", lambda _, at: at + timedelta(hours=12))],
     "missed tick": [(Timetable, "next_tick", lambda own, at: _next_tick(own, at + timedelta(1)))],
-    "start on a busy host": [(readiness, "_of_host", lambda job: "")],
+    "start on a busy host": [(eligibility, "_of_host", lambda job: "")],
     "outside the window": [(Timetable, "window", lambda _, at: None)],
-    "over max_hosts": [(readiness.Gate, "full", False), (queues, "_takes_slot", lambda *_: True)],
+    "over max_hosts": [(eligibility.Gate, "full", False), (queue, "_takes_slot", lambda *_: True)],
     "starved": [(scheduled_jobs, "_served_at", lambda before: march(1))],
 }
 

@@ -9,9 +9,11 @@ from sqlalchemy import insert, select, text
 from sqlalchemy.exc import IntegrityError
 
 from apufleet.errors import Conflict
-from apufleet_collector.readiness import Status
-from apufleet_collector.store import dispatch, firing, settling, submissions
-from apufleet_collector.store.schema import jobs
+from apufleet_collector.db.schema import jobs
+from apufleet_collector.dispatch import offers
+from apufleet_collector.jobs import submissions, transitions
+from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.schedules import scheduler
 from tests.support.scripted_agent import case, schedule, submission
 from tests.support.waiting import wait_for
 
@@ -48,9 +50,7 @@ def overlapped(store, first, second):
 def test_two_dispatchers_cannot_double_book_a_host(store):
     seat = store.connect()
     [first], [_] = store.submit(), store.submit()
-    won, lost = overlapped(
-        store, (dispatch.offer, seat, Status()), (dispatch.offer, seat, Status())
-    )
+    won, lost = overlapped(store, (offers.offer, seat, Status()), (offers.offer, seat, Status()))
     assert (won.key.job_id, lost) == (first.id, None)
 
 
@@ -58,7 +58,9 @@ def test_two_dispatchers_cannot_double_book_a_host(store):
 def test_a_job_that_is_being_cancelled_is_not_offered(store):
     seat = store.connect()
     [job] = store.submit()
-    assert overlapped(store, (settling.cancel, job.id), (dispatch.offer, seat, Status()))[1] is None
+    assert (
+        overlapped(store, (transitions.cancel, job.id), (offers.offer, seat, Status()))[1] is None
+    )
 
 
 @on_postgresql
@@ -92,8 +94,8 @@ def test_two_collectors_fire_a_tick_once(store):
     store.connect()
     store.apply(schedule(cron="@hourly"))
     store.wait(3600)
-    [due] = store.read(firing.due)
-    overlapped(store, (firing.fire, due), (firing.fire, due))
+    [due] = store.read(scheduler.due)
+    overlapped(store, (scheduler.fire, due), (scheduler.fire, due))
     assert len(store.jobs()) == 1
 
 
@@ -104,9 +106,7 @@ def test_two_collectors_cannot_both_take_the_last_slot(store):
     # As stored, the first in line is busy, so the second sees no reason to wait for it.
     store.see(first, wait_reason="busy")
     store.live(3600, *seats)
-    won, lost = overlapped(
-        store, (dispatch.offer, first, Status()), (dispatch.offer, second, Status())
-    )
+    won, lost = overlapped(store, (offers.offer, first, Status()), (offers.offer, second, Status()))
     assert (won.schedule, lost) == ("nightly", None)
 
 

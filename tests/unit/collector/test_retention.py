@@ -9,9 +9,11 @@ import pytest
 from apufleet.errors import Conflict, NotFound, Unauthenticated
 from apufleet.v1.access_pb2 import CreateTokenRequest, RevokeTokenRequest
 from apufleet.v1.finding_pb2 import ListFindingsRequest
-from apufleet_collector import pruning
+from apufleet_collector.access import tokens
+from apufleet_collector.findings import triage
+from apufleet_collector.jobs import transitions
 from apufleet_collector.main import main
-from apufleet_collector.store import findings, retention, retirement, settling, tokens
+from apufleet_collector.maintenance import pruning, retention, retirement
 from tests.support import histories
 from tests.support.histories import GEMM, counts
 from tests.support.scripted_agent import case, timing
@@ -62,7 +64,7 @@ def test_old_history_goes_but_not_what_anything_points_to(store, monkeypatch):
     expiring = CreateTokenRequest(role="ROLE_JOIN", lifetime={"seconds": 60})
     store.write(tokens.create, expiring, "", "admin")
     store.write(tokens.revoke, RevokeTokenRequest(host="halo"))
-    [regression] = store.read(findings.page, ListFindingsRequest(host="halo")).findings
+    [regression] = store.read(triage.page, ListFindingsRequest(host="halo")).findings
     *_, latest, queued = kept(store, host="halo")
     before, others = counts(store.database), kept(store, host="other")
 
@@ -77,7 +79,7 @@ def test_old_history_goes_but_not_what_anything_points_to(store, monkeypatch):
     # The last pass and last timing, the failure, and the one that is running.
     assert kept(store, host="other") == others[-3:]
     assert store.job(latest).cases[1].measurements[0].value == 20e12
-    assert store.read(findings.get, regression.id).summary == regression.summary
+    assert store.read(triage.get, regression.id).summary == regression.summary
     after = counts(store.database)
     assert gone == {"jobs": 21, "submissions": 21, "kernel_events": 1, "changes": 1, "tokens": 1}
     assert after["jobs"] == before["jobs"] - 21
@@ -106,7 +108,7 @@ def test_a_failure_that_still_stands_and_an_attempt_still_open_keep_their_jobs(s
     partial = store.run(seat, case("probe/b")).id
     store.submit()
     stopping = store.start(seat).key.job_id
-    store.write(settling.cancel, stopping)
+    store.write(transitions.cancel, stopping)
     [waiting] = store.submit()
     store.wait(401 * DAY)
     prune(store)

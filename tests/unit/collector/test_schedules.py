@@ -7,8 +7,10 @@ import pytest
 from apufleet.errors import Conflict, InvalidInput, NotFound
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.agent_pb2 import OfferReply
-from apufleet_collector.store import dispatch, firing, presence, schedules
-from apufleet_collector.store.words import STATES, VERDICTS
+from apufleet_collector.db.words import STATES, VERDICTS
+from apufleet_collector.dispatch import offers
+from apufleet_collector.hosts import connections
+from apufleet_collector.schedules import scheduler, schedules
 from tests.support.scripted_agent import case, hello, schedule
 
 HOUR = 3600
@@ -32,7 +34,7 @@ def pause(store, paused):
 
 
 def describe(store, seat, **runtime):
-    store.write(presence.describe, seat, hello("halo", **runtime).host)
+    store.write(connections.describe, seat, hello("halo", **runtime).host)
     store.fire()
 
 
@@ -164,11 +166,11 @@ def test_windows_and_pauses_hold_jobs_but_not_those_that_an_operator_fires(store
 
     store.live(5 * HOUR, seat)
     request = api.RunScheduleRequest(name="hourly", request_id="once")
-    [job] = store.write(firing.run_now, request)
+    [job] = store.write(scheduler.run_now, request)
     offer = store.start(seat)
     assert (job.id, offer.HasField("window")) == (offer.key.job_id, False)
     store.report(seat, offer.key, case("probe/a"))
-    assert [again.id for again in store.write(firing.run_now, request)] == [job.id]
+    assert [again.id for again in store.write(scheduler.run_now, request)] == [job.id]
     with pytest.raises(Conflict):
         store.submit(request_id="once")
     assert store.apply(hourly())[0].schedule.paused
@@ -190,9 +192,9 @@ def test_max_hosts_goes_round_even_if_each_tick_has_time_for_one(store):
     served = []
     for _ in range(6):
         store.live(HOUR, *seats)
-        [woken] = store.read(dispatch.due).offers
+        [woken] = store.read(offers.due).offers
         [(seat, offer)] = [(seat, offer) for seat in seats if (offer := store.offer(seat))]
-        assert (seat.host_id, store.read(dispatch.due).offers) == (woken, [])
+        assert (seat.host_id, store.read(offers.due).offers) == (woken, [])
         assert sum("max_hosts of 1" in job.reason for job in store.jobs(states=[1])) == 2
         store.report(seat, offer.key, case("probe/a"))
         served.append(seat)
@@ -205,9 +207,9 @@ def test_a_host_that_cannot_use_its_turn_passes_it_on(store):
     store.see(busy, **BUSY)
     store.live(HOUR, *seats)
     for _ in range(2):
-        assert store.read(dispatch.due).offers == [declining.host_id]
-        store.write(dispatch.answer, declining, OfferReply(key=store.offer(declining).key))
-    assert store.read(dispatch.due).offers == [last.host_id]
+        assert store.read(offers.due).offers == [declining.host_id]
+        store.write(offers.answer, declining, OfferReply(key=store.offer(declining).key))
+    assert store.read(offers.due).offers == [last.host_id]
 
 
 def test_an_update_revises_waiting_jobs_and_refires_nothing(store):
@@ -226,7 +228,7 @@ def test_an_update_revises_waiting_jobs_and_refires_nothing(store):
     key = store.start(seats[1]).key
     store.write(schedules.remove, "hourly")
     assert states(store, schedule="hourly") == ["cancelled"] * 3
-    assert store.read(dispatch.due).cancels == {seats[1].host_id: key}
+    assert store.read(offers.due).cancels == {seats[1].host_id: key}
     with pytest.raises(NotFound):
         pause(store, True)
 

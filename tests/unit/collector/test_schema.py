@@ -8,8 +8,8 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import exc, func, inspect, select, text
 
 from apufleet.errors import Unavailable
-from apufleet_collector.store import migrations, schema, urls
-from apufleet_collector.store.database import opened
+from apufleet_collector.db import migrations, schema, urls
+from apufleet_collector.db.database import opened
 from tests.support.programs import ROOT
 from tests.support.scripted_agent import case
 

@@ -5,12 +5,14 @@ import pytest
 from apufleet.errors import Conflict, InvalidInput, NotFound
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.fleet_pb2 import ListHostsRequest, ListJobsRequest
-from apufleet_collector.store import hosts, jobs, schema
+from apufleet_collector.db import schema
+from apufleet_collector.hosts import inventory
+from apufleet_collector.jobs import listing
 from tests.support.scripted_agent import case
 
 
 def listed(store, **request):
-    return [job.id for job in store.read(jobs.page, ListJobsRequest(**request)).jobs]
+    return [job.id for job in store.read(listing.page, ListJobsRequest(**request)).jobs]
 
 
 def test_hosts_are_selected_by_name_label_or_all(store):
@@ -24,7 +26,7 @@ def test_hosts_are_selected_by_name_label_or_all(store):
     assert len({job.spec.seed for job in everywhere}) == 3
     assert [job.host for job in store.submit("b", "a", "b")] == ["a", "b"]
     assert [job.host for job in store.submit(labels={"rack": "1", "role": "train"})] == ["b"]
-    assert store.read(hosts.get, "b").queued_jobs == 3
+    assert store.read(inventory.get, "b").queued_jobs == 3
     with pytest.raises(NotFound, match="did you mean 'halo-c'"):
         store.submit("a", "halo-x")
     with pytest.raises(NotFound, match="did you mean 'role=train'"):
@@ -80,24 +82,24 @@ def test_pages_of_jobs_do_not_shift_and_can_be_filtered(store):
     assert listed(store, states=["JOB_STATE_QUEUED"]) == ids[:3]
     assert listed(store, verdicts=["VERDICT_FAIL", "VERDICT_WARN"]) == [failed.id]
 
-    first = store.read(jobs.page, ListJobsRequest(page_size=2))
+    first = store.read(listing.page, ListJobsRequest(page_size=2))
     store.submit()
-    last = store.read(jobs.page, ListJobsRequest(page_size=2, page_token=first.next_page_token))
+    last = store.read(listing.page, ListJobsRequest(page_size=2, page_token=first.next_page_token))
     assert [job.id for job in [*first.jobs, *last.jobs]] == ids
     assert not last.next_page_token
     assert not last.jobs[-1].cases
     assert not last.jobs[-1].attempts[0].fingerprint.components
     with pytest.raises(InvalidInput, match="page_token"):
-        store.read(hosts.page, ListHostsRequest(page_token=first.next_page_token))
+        store.read(inventory.page, ListHostsRequest(page_token=first.next_page_token))
 
 
 def test_pages_of_hosts_are_in_order_of_name(store):
     for name in ("b", "a-2", "C", "a1"):
         store.connect(name, labels={"lower": str(name.islower())})
     request = ListHostsRequest(labels={"lower": "True"}, page_size=2)
-    first = store.read(hosts.page, request)
+    first = store.read(inventory.page, request)
     request.page_token = first.next_page_token
-    last = store.read(hosts.page, request)
+    last = store.read(inventory.page, request)
     assert [host.name for host in [*first.hosts, *last.hosts]] == ["a-2", "a1", "b"]
     assert first.hosts[0].runtimes[0].fingerprint.components == {"kernel": "kernel-a"}
 
@@ -108,7 +110,7 @@ def test_a_host_whose_collector_died_goes_stale_and_can_be_taken_over(store):
     with pytest.raises(Conflict, match="another agent"):
         store.connect(agent_id="new")
     store.wait(1)
-    assert not store.read(hosts.get, "halo").online
+    assert not store.read(inventory.get, "halo").online
     assert store.connect(agent_id="new").epoch == 2
 
 
@@ -116,8 +118,12 @@ def test_the_catalogue_of_the_fleet_is_that_of_all_its_hosts(store):
     store.connect("old")
     store.connect("new", catalogue=Catalogue(checks=[{"name": "probe"}, {"name": "soak"}]))
     with store.database.reading() as db:
-        assert [check.name for check in hosts.checks(db, "").checks] == ["probe", "soak", "matmul"]
-        assert [check.name for check in hosts.checks(db, "old").checks] == ["probe", "matmul"]
+        assert [check.name for check in inventory.checks(db, "").checks] == [
+            "probe",
+            "soak",
+            "matmul",
+        ]
+        assert [check.name for check in inventory.checks(db, "old").checks] == ["probe", "matmul"]
 
 
 def test_a_watch_of_everything_sees_each_change_once(store):
@@ -126,15 +132,15 @@ def test_a_watch_of_everything_sees_each_change_once(store):
     store.run(seat)
     [waiting] = store.submit()
     with store.database.reading() as db:
-        watch = jobs.start_watch(db, [])
-    changed, watch = store.read(jobs.changes, watch)
+        watch = listing.start_watch(db, [])
+    changed, watch = store.read(listing.changes, watch)
     assert changed == [waiting]
-    assert store.read(jobs.changes, watch) == ([], watch)
+    assert store.read(listing.changes, watch) == ([], watch)
 
     [brief] = store.submit()
     store.run(seat)
     store.run(seat)
-    changed, watch = store.read(jobs.changes, watch)
+    changed, watch = store.read(listing.changes, watch)
     assert [job.id for job in changed if job.HasField("ended_at")] == [waiting.id, brief.id]
-    assert store.read(jobs.changes, watch) == ([], watch)
+    assert store.read(listing.changes, watch) == ([], watch)
     assert not watch.over

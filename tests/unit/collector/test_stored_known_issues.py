@@ -2,7 +2,8 @@ import pytest
 
 from apufleet.errors import InvalidInput, NotFound
 from apufleet.v1.fleet_pb2 import CreateKnownIssueRequest, ListKnownIssuesRequest
-from apufleet_collector.store import dispatch, known_issues
+from apufleet_collector.dispatch import offers
+from apufleet_collector.jobs import known_issues
 from tests.support.scripted_agent import case, fingerprint, hello
 
 
@@ -50,7 +51,7 @@ def test_the_count_of_hosts_follows_upgrades(store):
     assert mark(store, host="one").hosts == 2
     upgraded = hello("two")
     upgraded.host.runtimes[0].fingerprint.CopyFrom(fingerprint("b"))
-    store.write(dispatch.connect, upgraded, "::1")
+    store.write(offers.connect, upgraded, "::1")
     assert page(store).known_issues[0].hosts == 1
 
 

@@ -4,11 +4,11 @@ import asyncio
 import time
 from datetime import UTC, datetime
 
-from apufleet_collector.grouping import Groups
-from apufleet_collector.link import Link
-from apufleet_collector.news import News
-from apufleet_collector.store import hosts
-from apufleet_collector.upkeep import Upkeep
+from apufleet_collector.hosts import inventory
+from apufleet_collector.rpc.agents.group_commit import Groups
+from apufleet_collector.rpc.agents.reconciler import Upkeep
+from apufleet_collector.rpc.agents.stream import Link
+from apufleet_collector.rpc.signals import News
 from tests.support.scripted_agent import hello
 
 
@@ -46,4 +46,4 @@ def test_a_roll_call_refreshes_the_live_and_ends_the_silent_and_the_replaced(sto
     assert "no heartbeat" in str(silent)
     assert "newer stream" in str(replaced)
     store.wait(3600)
-    assert [name for name in seats if store.read(hosts.get, name).online] == ["live"]
+    assert [name for name in seats if store.read(inventory.get, name).online] == ["live"]

@@ -13,7 +13,7 @@ from apufleet.v1.comparison_pb2 import Result, Stack
 from apufleet.v1.finding_pb2 import Coverage, Finding
 from apufleet.v1.history_pb2 import Series
 from apufleet_cli.stacks import print_stacks
-from apufleet_collector.comparing import compare
+from apufleet_collector.analysis.comparison import compare
 from tests.support.scripted_agent import case
 from tests.support.timed_cases import timed
 

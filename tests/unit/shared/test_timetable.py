@@ -6,7 +6,7 @@ import pytest
 
 from apufleet.errors import InvalidInput
 from apufleet.v1.schedule_pb2 import Schedule
-from apufleet_collector.timetable import Timetable
+from apufleet_collector.policy.timetable import Timetable
 
 BERLIN = "Europe/Berlin"
 

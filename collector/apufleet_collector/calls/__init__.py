@@ -1,1 +1,0 @@
-"""FleetService, by subject."""

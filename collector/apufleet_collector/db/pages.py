@@ -1,0 +1,50 @@
+"""Keyset pagination: a token holds the key of the last row, so pages never shift."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from apufleet.errors import InvalidInput
+from apufleet_collector.db.schema import AnyRow
+
+DEFAULT_SIZE = 100
+MAX_SIZE = 1000
+
+
+@dataclass(frozen=True)
+class Pages:
+    kind: str
+    column: str
+    key_pattern: str
+
+    def size(self, asked: int) -> int:
+        return min(asked or DEFAULT_SIZE, MAX_SIZE)
+
+    def key(self, token: str) -> str:
+        try:
+            text = base64.b64decode(token, b"-_", validate=True).decode()
+        except ValueError:
+            text = ""
+        if match := re.fullmatch(f"{self.kind}:({self.key_pattern})", text):
+            return match[1]
+        raise InvalidInput(f"page_token is not a next_page_token from a list of {self.kind}")
+
+    def cut(self, rows: Sequence[AnyRow], size: int) -> tuple[Sequence[AnyRow], str]:
+        """The page and the next token, from a query for one row more than `size`."""
+        if len(rows) <= size:
+            return rows, ""
+        text = f"{self.kind}:{getattr(rows[size - 1], self.column)}"
+        return rows[:size], base64.urlsafe_b64encode(text.encode()).decode()
+
+
+HOSTS = Pages("hosts", "name", r"[A-Za-z0-9._-]{1,253}")
+JOBS = Pages("jobs", "id", r"[0-9]{1,18}")
+EVENTS = Pages("events", "id", r"[0-9]{1,18}")
+KNOWN_ISSUES = Pages("known issues", "id", r"[0-9]{1,18}")
+SCHEDULES = Pages("schedules", "name", r"[A-Za-z0-9._-]{1,253}")
+QUARANTINES = Pages("quarantines", "id", r"[0-9]{1,18}")
+FINDINGS = Pages("findings", "id", r"[0-9]{1,18}")
+SERIES = Pages("series", "id", r"[0-9]{1,18}")
+TOKENS = Pages("tokens", "id", r"[0-9]{1,18}")
+CHANGES = Pages("changes", "id", r"[0-9]{1,18}")

@@ -1,0 +1,64 @@
+"""Limits on what can pile up from one request or report to the next."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from apufleet.errors import InvalidInput
+from apufleet_collector.db.schema import AnyRow, hosts, jobs, series, standings, tokens
+
+MAX_QUEUED_A_HOST = 2000
+MAX_QUEUED = 100_000
+MAX_TOKENS = 10_000
+# These two bound /metrics and the fleet's pages, against a check that names each run anew.
+MAX_SERIES_A_HOST = 10_000
+MAX_STANDINGS_A_HOST = 2000
+
+_QUEUED = select(func.count()).where(jobs.c.state == "queued")
+_FULL = select(jobs.c.host_id).where(jobs.c.state == "queued").group_by(jobs.c.host_id)
+_ANALYSED = (
+    select(
+        *(
+            select(func.count()).where(table.c.host_id == hosts.c.id).scalar_subquery()
+            for table in (series, standings)
+        )
+    )
+    .select_from(hosts)
+    .where(hosts.c.id.in_(bindparam("hosts", expanding=True)))
+)
+
+
+def check_queues(db: Connection, targets: Sequence[AnyRow]) -> None:
+    """Before each of these hosts gets another job. Hold the submission lock."""
+    queued = db.execute(_QUEUED).scalar_one()
+    if queued + len(targets) > MAX_QUEUED:
+        raise InvalidInput(
+            f"{queued:,} jobs are queued, and {len(targets):,} more would pass the limit of "
+            f"{MAX_QUEUED:,}; wait, or cancel some"
+        )
+    if queued >= MAX_QUEUED_A_HOST:
+        full = set(db.scalars(_FULL.having(func.count() >= MAX_QUEUED_A_HOST)))
+        for host in (host for host in targets if host.id in full):
+            raise InvalidInput(
+                f"{host.name} has reached the limit of {MAX_QUEUED_A_HOST:,} queued jobs; "
+                "wait, or cancel some"
+            )
+
+
+def check_tokens(db: Connection, now: datetime) -> None:
+    live = ~tokens.c.revoked & (tokens.c.ends_at.is_(None) | (tokens.c.ends_at > now))
+    count = db.execute(select(func.count()).where(tokens.c.role != "agent", live)).scalar_one()
+    if count >= MAX_TOKENS:
+        raise InvalidInput(f"there can be at most {MAX_TOKENS:,} live tokens; revoke some")
+
+
+def check_analysis(db: Connection, host_ids: Sequence[int]) -> None:
+    """After the analysis of these hosts' reports, whose transaction this undoes."""
+    for timed, judged in db.execute(_ANALYSED, {"hosts": host_ids}).all():
+        if timed > MAX_SERIES_A_HOST:
+            raise InvalidInput(f"a host can have at most {MAX_SERIES_A_HOST:,} series of timings")
+        if judged > MAX_STANDINGS_A_HOST:
+            raise InvalidInput(
+                f"a host can have at most {MAX_STANDINGS_A_HOST:,} standing verdicts"
+            )

@@ -1,0 +1,1 @@
+"""The two ends of an attempt: its offer and its report."""

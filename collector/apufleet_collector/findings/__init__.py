@@ -1,0 +1,1 @@
+"""Findings: what each new result says, beside earlier ones and other hosts'."""

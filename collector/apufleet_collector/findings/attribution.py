@@ -1,0 +1,141 @@
+"""What the other hosts show of a finding's worst case. It is read afresh each time."""
+
+from collections import Counter
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection, Text, bindparam, cast, func, select
+
+from apufleet import case_ids
+from apufleet.v1.finding_pb2 import Attribution, Cause
+from apufleet_collector.analysis import causes, outliers
+from apufleet_collector.analysis.scorecards import Scorecard
+from apufleet_collector.db.schema import AnyRow, finding_cases, findings, series, standings
+from apufleet_collector.findings import context
+from apufleet_collector.findings.peers import RECENT
+
+_TRAITS = (
+    *series.c["fingerprint_id", "first_fingerprint_id", "status"],
+    (series.c.peer_level - series.c.level > outliers.MINIMUM_EFFECT).label("behind"),
+)
+# A fleet has few kinds of witness, and a row for each host would take ten times as long to read.
+_ALIKE = (
+    select(*_TRAITS, func.aggregate_strings(cast(series.c.host_id, Text), " "))
+    .where(series.c.workload_id == bindparam("workload"), series.c.level.is_not(None))
+    .where(series.c.updated_at > bindparam("since"))
+    .group_by(*_TRAITS[:-1], "behind")
+)
+
+
+class _Witness(NamedTuple):
+    stack: int | None
+    # The stack that its baseline is from. None where a verdict needs no baseline.
+    first_stack: int | None
+    affected: bool
+
+
+class Witnesses:
+    """Reads the fleet once for each case, however many findings there are about it."""
+
+    def __init__(self, db: Connection, now: datetime) -> None:
+        self._db, self._since = db, now - RECENT
+        self._read: dict[object, tuple[dict[int, _Witness], Counter[_Witness]]] = {}
+        self._cards: dict[str, list[tuple[AnyRow, Scorecard]]] = {}
+        self._answers: dict[object, Attribution] = {}
+
+    def attribute(self, finding: AnyRow, case: AnyRow, cause: Cause) -> Attribution:
+        topic = (finding.kind, case.workload_id or case.subject)
+        if topic not in self._read:
+            read = self._of_speed if case.workload_id else self._of_verdict
+            by_host = read(finding.kind, case)
+            self._read[topic] = by_host, Counter(by_host.values())
+        by_host, counts = self._read[topic]
+        own = by_host.get(finding.host_id)
+        question = (topic, own, finding.bad_fingerprint_id, cause.summary)
+        if question not in self._answers:
+            others = counts - Counter([own] if own else [])
+            # A host that has since accepted the change, or undone it, did show it.
+            for host_id in self._past(finding, case, cause):
+                others -= Counter([by_host[host_id]] if host_id in by_host else [])
+                others[_Witness(finding.bad_fingerprint_id, None, True)] += 1
+            self._answers[question] = causes.attribute(cause, self._groups(finding, cause, others))
+        return self._answers[question]
+
+    def _past(self, finding: AnyRow, case: AnyRow, cause: Cause) -> set[int]:
+        """The other hosts whose finding about this case, after the same change, has ended."""
+        if not cause.changes:
+            return set()
+        column = "workload_id" if case.workload_id else "subject"
+        kinds = (
+            ("regression", "drift") if finding.kind in ("regression", "drift") else [finding.kind]
+        )
+        rows = self._db.execute(
+            select(findings.c.host_id, findings.c.bad_fingerprint_id)
+            .join_from(findings, finding_cases)
+            .where(findings.c.state.in_(("resolved", "accepted")), findings.c.kind.in_(kinds))
+            .where(findings.c.ended_at > self._since, findings.c.host_id != finding.host_id)
+            .where(finding_cases.c[column] == getattr(case, column))
+        ).all()
+        stacks = context.stacks(self._db, (row.bad_fingerprint_id for row in rows))
+        return {
+            row.host_id for row in rows if causes.took(cause, {}, stacks[row.bad_fingerprint_id])
+        }
+
+    def _groups(
+        self, finding: AnyRow, cause: Cause, others: Counter[_Witness]
+    ) -> list[causes.Peers]:
+        ids = [key for each in others for key in (each.stack, each.first_stack)]
+        stacks = context.stacks(self._db, [finding.bad_fingerprint_id, *ids])
+        bad = stacks[finding.bad_fingerprint_id]
+        groups = []
+        for witness, hosts in others.items():
+            stack = stacks[witness.stack]
+            if finding.kind == "outlier" and outliers.cohort(stack) != outliers.cohort(bad):
+                continue
+            same = causes.took(cause, bad, stack)
+            # A host whose baseline began on the new build could not have seen the change.
+            born_there = bool(cause.changes) and causes.took(
+                cause, bad, stacks[witness.first_stack]
+            )
+            if witness.affected or not (same and witness.first_stack and born_there):
+                groups.append(causes.Peers(same, witness.affected, hosts))
+        return groups
+
+    def _of_speed(self, kind: str, case: AnyRow) -> dict[int, _Witness]:
+        asked = {"workload": case.workload_id, "since": self._since}
+        changed = "faster" if kind == "improvement" else "slower"
+        found: dict[int, _Witness] = {}
+        for row in self._db.execute(_ALIKE, asked).all():
+            stack, first, status, behind, hosts = tuple(row)
+            if kind == "outlier":
+                witness = _Witness(stack, None, bool(behind))
+            elif status in ("learning", "suspected"):
+                # These have no verdict yet.
+                continue
+            else:
+                witness = _Witness(stack, first, status == changed)
+            found |= dict.fromkeys(map(int, str(hosts).split()), witness)
+        return found
+
+    def _of_verdict(self, kind: str, case: AnyRow) -> dict[int, _Witness]:
+        if case.standing not in self._cards:
+            query = select(*standings.c["host_id", "fingerprint_id", "scorecard"]).where(
+                standings.c.digest == case.standing, standings.c.checked_at > self._since
+            )
+            rows = self._db.execute(query)
+            self._cards[case.standing] = [(row, Scorecard.unpack(row.scorecard)) for row in rows]
+        found = {}
+        backend = case.subject.split(" ", 2)[2]
+        stage = case_ids.is_stage(case.name)
+        for row, card in self._cards[case.standing]:
+            if (
+                backend in card.lost_backends
+                if kind == "backend_gone"
+                else card.fails(case.case_id)
+            ):
+                found[row.host_id] = _Witness(row.fingerprint_id, None, True)
+            elif backend in card.backends if kind == "backend_gone" else stage and card.passes:
+                found[row.host_id] = _Witness(row.fingerprint_id, None, False)
+            elif case.case_id and (passed := card.last_pass(case.case_id)):
+                found[row.host_id] = _Witness(passed.fingerprint_id, None, False)
+        return found

@@ -1,0 +1,77 @@
+"""The context of a report, as its analysis needs it, and of the runs that it is compared with."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, select
+
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.result_pb2 import CaseResult, Telemetry
+from apufleet_collector.db import cache
+from apufleet_collector.db.database import batches
+from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, jobs
+
+_MARK = (
+    select(jobs.c.public_id, attempts.c.fingerprint_id, attempts.c.ended_at)
+    .join_from(attempts, jobs)
+    .where(attempts.c.id == bindparam("attempt"))
+)
+
+
+class Mark(NamedTuple):
+    """One run of a case."""
+
+    job: str
+    fingerprint_id: int | None
+    time: datetime
+    telemetry: Telemetry | None = None
+
+
+class Run(NamedTuple):
+    """An attempt that is being reported."""
+
+    host_id: int
+    attempt_id: int
+    job_id: int
+    spec: JobSpec
+    # Whether a schedule, rather than a person's experiment, is behind it.
+    scheduled: bool
+    host_state: str | None
+    mark: Mark
+
+    def variant(self, case: CaseResult) -> str:
+        """All the variables that the job set for the case, however it was asked to."""
+        if not self.spec.env and not case.variant:
+            return ""
+        env = dict(self.spec.env)
+        for variant in self.spec.variants:
+            if case.variant == ",".join(f"{k}={v}" for k, v in sorted(variant.env.items())):
+                env |= variant.env
+                break
+        else:
+            env |= dict(pair.partition("=")[::2] for pair in case.variant.split(",") if "=" in pair)
+        return ",".join(f"{name}={value}" for name, value in sorted(env.items()))
+
+
+def mark_of(db: Connection, attempt_id: int) -> Mark | None:
+    """None if retention has removed the attempt."""
+    row = db.execute(_MARK, {"attempt": attempt_id}).first()
+    return row and mark(row)
+
+
+def mark(row: AnyRow, telemetry: bytes | None = None) -> Mark:
+    sensors = None if telemetry is None else Telemetry.FromString(telemetry)
+    return Mark(row.public_id, row.fingerprint_id, row.ended_at, sensors)
+
+
+def stacks(db: Connection, ids: Iterable[int | None]) -> dict[int | None, dict[str, str]]:
+    """The components of these fingerprints. None, a stack that was not read, has none."""
+    known = cache.recall(db, "stacks")
+    found = {key: known.get(key, {}) for key in set(ids)}
+    query = select(fingerprints.c.id, fingerprints.c.components)
+    for batch in batches([key for key, stack in found.items() if key and not stack]):
+        read = {row[0]: row[1] for row in db.execute(query.where(fingerprints.c.id.in_(batch)))}
+        cache.learn(db, "stacks", read)
+        found |= read
+    return found

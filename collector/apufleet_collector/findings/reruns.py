@@ -1,0 +1,85 @@
+"""Jobs that run suspected cases again, to confirm or dismiss the suspicion."""
+
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, delete, exists, insert, select
+
+from apufleet import case_ids, specs
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet_collector.db import documents, locks
+from apufleet_collector.db.database import batches
+from apufleet_collector.db.schema import AnyRow, hosts, jobs, reruns, schedules, series, workloads
+from apufleet_collector.db.words import UNFINISHED
+from apufleet_collector.hosts import connections
+from apufleet_collector.jobs import fitting
+from apufleet_collector.jobs.submissions import new_job_id
+
+# By then a weekly schedule has run the case anyway.
+_DEADLINE = timedelta(days=7)
+_BUSY = exists().where(
+    jobs.c.host_id == reruns.c.host_id, jobs.c.state.in_(UNFINISHED), jobs.c.rerun
+)
+_DUE = select(reruns.c.host_id).where(~_BUSY).distinct()
+
+
+def due(db: Connection) -> list[int]:
+    """The hosts that have a suspicion, and no rerun waiting."""
+    return list(db.scalars(_DUE))
+
+
+def queue(db: Connection, host_id: int, now: datetime) -> None:
+    """One job, for the suspicions from one earlier job. Any others have their turn after it."""
+    locks.hold(db, locks.Lock.SUBMISSION)
+    connections.lock(db, host_id)
+    rows = db.execute(
+        select(series.c.id, series.c.job_id, workloads.c.name, workloads.c.check_name)
+        .add_columns(workloads.c.device)
+        .select_from(reruns.join(series).join(workloads))
+        .where(reruns.c.host_id == host_id, ~_BUSY)
+        .order_by(series.c.id)
+    ).all()
+    if not rows:
+        return
+    rows = [row for row in rows if row.job_id == rows[0].job_id]
+    for batch in batches([row.id for row in rows]):
+        db.execute(delete(reruns).where(reruns.c.series_id.in_(batch)))
+    if not (origin := db.execute(select(jobs).where(jobs.c.id == rows[0].job_id)).first()):
+        return
+    host = db.execute(select(*hosts.c["id", "catalogue_id"]).where(hosts.c.id == host_id)).one()
+    fitted, _ = fitting.fit(db, _narrowed(origin, rows), [host])
+    # Otherwise the runtime or the check has gone, and the suspicion with it.
+    if fitted:
+        gate = select(schedules.c.id).where(
+            schedules.c.id == (origin.schedule_id or origin.rerun_schedule_id)
+        )
+        db.execute(
+            insert(jobs),
+            {
+                **fitted[host_id],
+                "public_id": new_job_id(),
+                "host_id": host_id,
+                "state": "queued",
+                "run_now": False,
+                "rerun": True,
+                "rerun_schedule_id": db.scalar(gate),
+                "forced": origin.forced,
+                "served_at": now,
+                "created_at": now,
+                "deadline": now + _DEADLINE,
+            },
+        )
+
+
+def _narrowed(origin: AnyRow, suspects: list[AnyRow]) -> JobSpec:
+    """The same checks, parameters and variables, on only the suspected cases and devices."""
+    spec = documents.load(origin.spec, JobSpec())
+    spec.devices[:] = sorted({row.device for row in suspects})
+    patterns = sorted({case_ids.pattern_for(row.name) for row in suspects})
+    if len(patterns) <= specs.MAX_PATTERNS:
+        spec.cases[:] = patterns
+    elif not spec.cases:
+        spec.cases[:] = sorted({row.check_name for row in suspects})
+    # A parameter of a check that is left out would be refused.
+    if not spec.params:
+        spec.checks[:] = sorted({row.check_name for row in suspects})
+    return spec

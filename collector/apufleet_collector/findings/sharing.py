@@ -1,0 +1,94 @@
+"""Whether a host's failure is its own, or one that its whole build has."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection, select
+
+from apufleet.stacks import build_of
+from apufleet_collector.analysis.scorecards import Scorecard
+from apufleet_collector.db.schema import AnyRow, hosts, runtimes, standings
+from apufleet_collector.findings import context
+from apufleet_collector.findings.peers import RECENT
+
+_FAILING = select(standings.c.digest).where(standings.c.verdict == "fail", standings.c.routine)
+_ALIKE = (
+    select(hosts.c.name, *standings.c["digest", "runtime", "check_name", "device", "verdict"])
+    .add_columns(*standings.c["routine", "job", "fingerprint_id", "scorecard", "variant"])
+    .join_from(standings, hosts)
+    .join(runtimes, (runtimes.c.host_id == hosts.c.id) & (runtimes.c.name == standings.c.runtime))
+    .where(standings.c.digest.in_(_FAILING.correlate(None)))
+)
+
+
+class Failure(NamedTuple):
+    host: str
+    runtime: str
+    check: str
+    device: str
+    job: str
+    build: str
+    # Whether each failing case also fails on most other hosts that have run it on this build.
+    shared: bool
+    variant: str
+    # The failing ones, by their keys in `cases`.
+    cases: frozenset[int]
+
+
+def failures(db: Connection, now: datetime) -> list[Failure]:
+    """The checks that fail now. One that fails under several variants is listed for each."""
+    recent = standings.c.checked_at > now - RECENT
+    rows = db.execute(_ALIKE.add_columns(recent.label("recent"))).all()
+    cards = [Scorecard.unpack(row.scorecard) for row in rows]
+    ids = {row.fingerprint_id for row in rows} | {p.fingerprint_id for c in cards for p in c.passes}
+    builds = {key: build_of(stack) for key, stack in context.stacks(db, ids).items()}
+    groups = defaultdict(list)
+    for row, card in zip(rows, cards, strict=True):
+        groups[row.digest, builds[row.fingerprint_id]].append((row, card))
+    return [
+        failure for (_, build), group in groups.items() for failure in _of(group, build, builds)
+    ]
+
+
+def _of(
+    group: list[tuple[AnyRow, Scorecard]], build: str, builds: Mapping[int | None, str]
+) -> list[Failure]:
+    """Of one check, on the hosts of one build."""
+    witnesses = [card for row, card in group if row.recent]
+    failing = functools.cache(lambda bits: frozenset(Scorecard(troubles={"fail": bits}).failing()))
+    fails = Counter[int]()
+    for bits, count in Counter(card.troubles.get("fail", b"") for card in witnesses).items():
+        fails.update(dict.fromkeys(failing(bits), count))
+    # A stage never passes by name: whoever ran the check and did not fail there has passed it.
+    stages = {
+        key for card in witnesses if card.stages for key in card.failing() if card.is_stage(key)
+    }
+
+    @functools.cache
+    def is_common(case_id: int) -> bool:
+        if not build or fails[case_id] < 2:
+            return False
+        if case_id in stages:
+            return fails[case_id] - 1 > len(witnesses) - fails[case_id]
+        passes = (card.last_pass(case_id) for card in witnesses)
+        return fails[case_id] - 1 > sum(builds[p.fingerprint_id] == build for p in passes if p)
+
+    shared = functools.cache(lambda bits: all(map(is_common, failing(bits))))
+    return [
+        Failure(
+            row.name,
+            row.runtime,
+            row.check_name,
+            row.device,
+            row.job,
+            build,
+            shared(card.troubles["fail"]),
+            row.variant,
+            failing(card.troubles["fail"]),
+        )
+        for row, card in group
+        if row.verdict == "fail" and row.routine
+    ]

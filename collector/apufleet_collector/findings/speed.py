@@ -1,0 +1,290 @@
+"""A report's timings: the series that each belongs to, and what it does to that series."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, bindparam, insert, select, update
+
+from apufleet.v1 import result_pb2
+from apufleet.v1.result_pb2 import CaseResult
+from apufleet_collector.analysis import baselines, outliers
+from apufleet_collector.analysis.baselines import Judgement, Track
+from apufleet_collector.analysis.onsets import Onset
+from apufleet_collector.db import bulk, interning
+from apufleet_collector.db.database import batches, insert_missing
+from apufleet_collector.db.schema import attempts, case_results, jobs, reruns, series, workloads
+from apufleet_collector.db.words import BETTER
+from apufleet_collector.findings import context, peers, tracks
+from apufleet_collector.findings.context import Mark, Run
+from apufleet_collector.findings.updates import Ledger, Trouble
+
+# The conditions under which a timing counts, and the host state that each stands for.
+_COUNTING = {result_pb2.CONDITIONS_CLEAN: "idle", result_pb2.CONDITIONS_RESIDENT: "resident"}
+_VERIFIED = (result_pb2.VERDICT_PASS, result_pb2.VERDICT_WARN)
+# Far beyond any real figure, and near enough that the ratio of any two is finite.
+_RANGE = (1e-30, 1e30)
+_ENDINGS = {"recovered": "back at the baseline", "adopted": "it lasted, and is the new baseline"}
+_WORKLOAD_COLUMNS = workloads.c.keys()[2:]
+_LATEST_RUNS = (
+    select(jobs.c.public_id, *attempts.c["fingerprint_id", "ended_at"], case_results.c.telemetry)
+    .select_from(case_results.join(attempts).join(jobs))
+    .where(case_results.c.series_id == bindparam("series"))
+    .where(case_results.c.conditions.in_(("clean", "resident")))
+    .order_by(case_results.c.attempt_id.desc())
+    .limit(bindparam("runs"))
+)
+
+
+class _Series(NamedTuple):
+    """Columns of `series`. A name costs a tenth as much to read here as in SQLAlchemy's row."""
+
+    id: int
+    host_id: int
+    workload_id: int
+    status: baselines.Status
+    runs: int
+    baseline: float | None
+    usual: bytes
+    changed: bytes
+    accepted_level: float | None
+    first_fingerprint_id: int | None
+
+
+_OWN = select(*series.c[_Series._fields]).where(
+    series.c.host_id.in_(bindparam("hosts", expanding=True)),
+    series.c.workload_id.in_(bindparam("workloads", expanding=True)),
+)
+
+
+class Timing(NamedTuple):
+    case: CaseResult
+    row: _Series
+
+    @property
+    def higher(self) -> bool:
+        return self.case.measurements[0].better == result_pb2.BETTER_HIGHER
+
+
+def assign(
+    db: Connection, reports: Sequence[tuple[Run, Sequence[CaseResult]]]
+) -> list[dict[int, Timing]]:
+    """The timings in each report, by position. A series is made for each that has none."""
+    timed = [
+        (run, {position: case for position, case in enumerate(results) if _is_timing(case)})
+        for run, results in reports
+    ]
+    names = [_workload(run, case) for run, cases in timed for case in cases.values()]
+    ids = iter(interning.row_ids(db, workloads, _WORKLOAD_COLUMNS, names))
+    keys = [[(run.host_id, key) for key in islice(ids, len(cases))] for run, cases in timed]
+    wanted = {key for own in keys for key in own}
+    rows = _series(db, wanted)
+    if missing := sorted(wanted - rows.keys()):
+        first = {"updated_at": reports[0][0].mark.time, **tracks.columns(Track())}
+        db.execute(insert(series), [first | {"host_id": h, "workload_id": w} for h, w in missing])
+        rows |= _series(db, set(missing))
+    return [
+        {at: Timing(cases[at], rows[key]) for at, key in zip(cases, own, strict=True)}
+        for (_, cases), own in zip(timed, keys, strict=True)
+    ]
+
+
+def judge(db: Connection, reports: Iterable[tuple[Run, Mapping[int, Timing], Ledger]]) -> None:
+    """Call this once the results are stored, since a finding looks them up."""
+    changes: list[dict[str, Any]] = []
+    doubts: set[tuple[int, int]] = set()
+
+    def flush() -> None:
+        bulk.update(db, series, ("id",), changes)
+        changes.clear()
+
+    for run, timings, ledger in reports:
+        counting = {t.row.id: t for t in timings.values() if t.case.conditions in _COUNTING}
+        spoilt = (t for t in timings.values() if t.row.id not in counting)
+        doubts.update((t.row.id, run.host_id) for t in spoilt if _wants_another_try(db, t))
+        if not counting:
+            continue
+        _end_abandoned(db, run, counting.keys(), ledger)
+        judged = [(timing, _judgement(timing)) for timing in counting.values()]
+        levels = {t.row.workload_id: j.track.level for t, j in judged}
+        # The hosts before this one are among its peers.
+        survey = peers.survey(db, run, levels, before_reading=flush)
+        doubts.update(survey.suspects)
+        for timing, judgement in judged:
+            row, track = timing.row, judgement.track
+            _follow_own(db, run, timing, judgement, ledger)
+            norm = survey.norms.get(row.workload_id)
+            if norm is None and run.mark.fingerprint_id:
+                ledger.recover(ledger.following(peer_subject(row.id)), "it no longer has peers")
+            odd = norm is not None and _follow_peers(db, run, timing, track, norm, ledger)
+            if judgement.wants_rerun or odd:
+                doubts.add((row.id, run.host_id))
+            began = not row.runs or judgement.ending == "adopted"
+            first_stack = run.mark.fingerprint_id if began else row.first_fingerprint_id
+            changes.append(
+                {
+                    "id": row.id,
+                    **tracks.columns(track),
+                    "peer_level": norm and norm.level,
+                    "first_fingerprint_id": first_stack,
+                    "fingerprint_id": run.mark.fingerprint_id,
+                    "job_id": run.job_id,
+                    "updated_at": run.mark.time,
+                }
+            )
+    flush()
+    if doubts:
+        wanted = [{"series_id": key, "host_id": host_id} for key, host_id in sorted(doubts)]
+        db.execute(insert_missing(db, reruns), wanted)
+
+
+def own_subject(series_id: int) -> str:
+    return f"series {series_id}"
+
+
+def peer_subject(series_id: int) -> str:
+    return f"peers {series_id}"
+
+
+def _wants_another_try(db: Connection, timing: Timing) -> bool:
+    """Whether contention spoilt a suspicion's rerun, and has not done so every time."""
+    if timing.row.status != "suspected":
+        return False
+    query = select(case_results.c.conditions).where(case_results.c.series_id == timing.row.id)
+    latest = query.order_by(case_results.c.attempt_id.desc()).limit(baselines.CONFIRMING_RUNS)
+    return any(conditions in ("clean", "resident") for conditions in db.scalars(latest))
+
+
+def _end_abandoned(db: Connection, run: Run, measured: Collection[int], ledger: Ledger) -> None:
+    """A series that is no longer run, as after a change of parameters, can never recover."""
+    followed = (subject.split() for subject in ledger.followed)
+    others = {int(key[1]) for key in followed if key[0] in ("series", "peers")} - set(measured)
+    old = select(series.c.id).where(series.c.updated_at < run.mark.time - peers.RECENT)
+    for batch in batches(list(others)):
+        for key in db.scalars(old.where(series.c.id.in_(batch))).all():
+            rows = ledger.following(own_subject(key)) + ledger.following(peer_subject(key))
+            ledger.recover(rows, f"it has not been run in this way for {peers.RECENT.days} days")
+            # If it is run again, it starts afresh.
+            db.execute(update(series).where(series.c.id == key), tracks.columns(Track()))
+
+
+def _is_timing(case: CaseResult) -> bool:
+    if not case.definition or case.verdict not in _VERIFIED or not case.measurements:
+        return False
+    main = case.measurements[0]
+    return bool(BETTER.word(main.better)) and _RANGE[0] < main.value < _RANGE[1]
+
+
+def _workload(run: Run, case: CaseResult) -> tuple[str | None, ...]:
+    main = case.measurements[0]
+    state = _COUNTING.get(case.conditions) or (
+        "resident" if run.host_state == "resident" else "idle"
+    )
+    place = (case.check, case.id, case.device, run.variant(case), run.spec.runtime)
+    return (*place, case.definition, state, main.name, main.unit, BETTER.word(main.better))
+
+
+def _series(db: Connection, keys: set[tuple[int, int]]) -> dict[tuple[int, int], _Series]:
+    """By host and workload: these, and perhaps some others."""
+    hosts = list({host_id for host_id, _ in keys})
+    return {
+        (row.host_id, row.workload_id): row
+        for batch in batches(list({workload_id for _, workload_id in keys}))
+        for row in map(_Series._make, db.execute(_OWN, {"hosts": hosts, "workloads": batch}).all())
+    }
+
+
+def _judgement(timing: Timing) -> Judgement:
+    speed = baselines.speed(timing.case.measurements[0].value, timing.higher)
+    return baselines.judge(tracks.load(timing.row), speed)
+
+
+def _follow_own(
+    db: Connection, run: Run, timing: Timing, judgement: Judgement, ledger: Ledger
+) -> None:
+    track, subject = judgement.track, own_subject(timing.row.id)
+    for row in ledger.following(subject):
+        expected = baselines.speed(row.expected, timing.higher)
+        # While a recovery awaits its reruns, the finding keeps its last figures.
+        gain = track.level - expected
+        if (gain if timing.row.status == "faster" else -gain) > baselines.MINIMUM_EFFECT / 2:
+            ledger.update(row, **_standing(timing, track.level, expected))
+        if judgement.ending:
+            ledger.recover([row], _ENDINGS[judgement.ending])
+        elif _is_back_at(track, expected):
+            ledger.recover([row], "back at the level before it")
+    if not judgement.change or not judgement.onset or judgement.left is None:
+        return
+    good, bad = _boundary(db, timing.row.id, judgement.onset)
+    columns = _columns(run, timing, subject, track.level, judgement.left)
+    ledger.add(Trouble(judgement.change, timing.case.device, good, bad, columns))
+
+
+def _is_back_at(track: Track, level: float) -> bool:
+    """Whether a second fall, from this level, is over while the first goes on."""
+    second = track.baseline is not None and track.baseline - level > baselines.MINIMUM_EFFECT / 2
+    return second and min(track.latest) > level - baselines.minimum_effect(track.usual) / 2
+
+
+def _follow_peers(
+    db: Connection, run: Run, timing: Timing, track: Track, norm: outliers.Norm, ledger: Ledger
+) -> bool:
+    """Returns whether a rerun would settle a doubt."""
+    row, subject = timing.row, peer_subject(timing.row.id)
+    standing = outliers.judge(track.latest, norm, row.accepted_level)
+    if followed := ledger.following(subject):
+        ledger.update(followed[0], **_standing(timing, track.level, norm.level))
+        if standing == "normal":
+            ledger.recover(followed, "back among its peers")
+        return False
+    # A finding against the host's own history says the same, and says since when.
+    if track.status == "slower":
+        return False
+    if standing == "outlier":
+        columns = _columns(run, timing, subject, track.level, norm.level)
+        bad = _latest_runs(db, row.id, baselines.CONFIRMING_RUNS)[0]
+        bad = bad._replace(fingerprint_id=run.mark.fingerprint_id)
+        usual = peers.usual_stack(db, run, row.workload_id)
+        ledger.add(Trouble("outlier", timing.case.device, None, bad, columns, usual))
+    return standing == "suspected"
+
+
+def _standing(timing: Timing, level: float, expected: float) -> dict[str, float]:
+    return {
+        "value": baselines.value_of(level, timing.higher),
+        "change": math.expm1(level - expected),
+    }
+
+
+def _columns(
+    run: Run, timing: Timing, subject: str, level: float, expected: float
+) -> dict[str, Any]:
+    return {
+        "subject": subject,
+        "name": timing.case.id,
+        "variant": run.variant(timing.case),
+        "workload_id": timing.row.workload_id,
+        "expected": baselines.value_of(expected, timing.higher),
+        "unit": timing.case.measurements[0].unit,
+        **_standing(timing, level, expected),
+    }
+
+
+def _boundary(db: Connection, series_id: int, onset: Onset) -> tuple[Mark | None, Mark]:
+    """The last good run and the first bad one."""
+    marks = _latest_runs(db, series_id, max(onset.spans) + 1)
+    pairs = [(marks[-span - 1], marks[-span]) for span in onset.spans if span < len(marks)]
+    if not pairs:
+        return None, marks[0]
+    if onset.gradual:
+        # A drift has no first bad run, so all that changed along the way is a candidate.
+        return marks[0], marks[-1]._replace(time=marks[1].time)
+    # Noise can move the best guess a run or two off an upgrade.
+    return next((p for p in pairs if p[0].fingerprint_id != p[1].fingerprint_id), pairs[0])
+
+
+def _latest_runs(db: Connection, series_id: int, count: int) -> list[Mark]:
+    """Oldest first."""
+    rows = db.execute(_LATEST_RUNS, {"series": series_id, "runs": count}).all()
+    return [context.mark(row, row.telemetry) for row in reversed(rows)]

@@ -1,0 +1,203 @@
+"""Reading findings, and an operator's answers to them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import Connection, func, select, update
+
+from apufleet.errors import Conflict, InvalidInput
+from apufleet.printing.words import counted
+from apufleet.v1 import finding_pb2 as api
+from apufleet.v1.finding_pb2 import Coverage, Finding, FindingCase
+from apufleet_collector.analysis import baselines
+from apufleet_collector.db import documents, pages, prefixes
+from apufleet_collector.db.database import batches
+from apufleet_collector.db.schema import AnyRow, finding_cases, findings, hosts, series
+from apufleet_collector.db.words import FINDING_KINDS, FINDING_STATES
+from apufleet_collector.findings import speed, tracks
+from apufleet_collector.findings.attribution import Witnesses
+from apufleet_collector.findings.updates import Ledger
+from apufleet_collector.hosts import connections, inventory
+
+UNENDED = ("open", "acknowledged")
+MAX_NOTE = 500
+_CASES_LISTED = 3
+_WITH_HOST = select(findings, hosts.c.name.label("host")).join_from(findings, hosts)
+_WORST_FIRST = (
+    finding_cases.c.recovered,
+    func.coalesce(func.abs(finding_cases.c.change), 0).desc(),
+    finding_cases.c.subject,
+)
+
+
+def page(
+    db: Connection, request: api.ListFindingsRequest, now: datetime
+) -> api.ListFindingsResponse:
+    size = pages.FINDINGS.size(request.page_size)
+    host_id = inventory.find(db, request.host).id if request.host else None
+    states = FINDING_STATES.chosen("state of a finding", request.states) or UNENDED
+    query = _WITH_HOST.where(findings.c.state.in_(states))
+    if host_id:
+        query = query.where(findings.c.host_id == host_id)
+    if request.kinds:
+        kinds = FINDING_KINDS.chosen("kind of finding", request.kinds)
+        query = query.where(findings.c.kind.in_(kinds))
+    if request.page_token:
+        query = query.where(findings.c.id < int(pages.FINDINGS.key(request.page_token)))
+    query = query.order_by(findings.c.id.desc()).limit(size + 1)
+    rows, token = pages.FINDINGS.cut(db.execute(query).all(), size)
+    return api.ListFindingsResponse(
+        findings=_messages(db, rows, now, _CASES_LISTED),
+        next_page_token=token,
+        coverage=None if request.page_token else coverage(db, host_id),
+    )
+
+
+def unended(db: Connection, now: datetime) -> list[Finding]:
+    """Newest first, each with its worst case alone."""
+    query = _WITH_HOST.where(findings.c.state.in_(UNENDED)).order_by(findings.c.id.desc())
+    return _messages(db, db.execute(query).all(), now, 1)
+
+
+def get(db: Connection, prefix: str, now: datetime) -> Finding:
+    return _whole(db, prefixes.find(db, findings, "finding", prefix).id, now)
+
+
+def coverage(db: Connection, host_id: int | None = None) -> Coverage:
+    query = select(series.c.status, func.count()).group_by(series.c.status)
+    if host_id:
+        query = query.where(series.c.host_id == host_id)
+    counts = {row[0]: row[1] for row in db.execute(query)}
+    learning = counts.pop("learning", 0)
+    return Coverage(
+        judged=sum(counts.values()),
+        learning=learning,
+        suspected=counts.get("suspected", 0),
+        runs_needed=baselines.RUNS_NEEDED,
+    )
+
+
+def acknowledge(db: Connection, request: api.AcknowledgeFindingRequest, now: datetime) -> Finding:
+    row = _locked(db, request.id, request.note)
+    if row.state not in UNENDED:
+        raise Conflict(f"finding {row.public_id} is already {row.state}")
+    values = {"state": "acknowledged", "note": request.note.strip() or row.note}
+    db.execute(update(findings).where(findings.c.id == row.id), values)
+    return _whole(db, row.id, now)
+
+
+def accept(db: Connection, request: api.AcceptFindingRequest, now: datetime) -> Finding:
+    row = _locked(db, request.id, request.note)
+    if row.state == "resolved":
+        raise Conflict(f"finding {row.public_id} is already resolved")
+    values = {"state": "accepted", "note": request.note.strip() or row.note}
+    if row.state in UNENDED:
+        _adopt(db, row, now)
+        values["ended_at"] = now
+    db.execute(update(findings).where(findings.c.id == row.id), values)
+    return _whole(db, row.id, now)
+
+
+def _locked(db: Connection, prefix: str, note: str) -> AnyRow:
+    if len(note) > MAX_NOTE or not note.strip().isprintable():
+        raise InvalidInput(f"a note must be one line of at most {MAX_NOTE} printable characters")
+    found = prefixes.find(db, findings, "finding", prefix)
+    connections.lock(db, found.host_id)
+    return db.execute(select(findings).where(findings.c.id == found.id)).one()
+
+
+def _adopt(db: Connection, finding: AnyRow, now: datetime) -> None:
+    """Start the finding's series again from their present level."""
+    ledger = Ledger(db, finding.host_id, now)
+    for row in db.execute(select(series).where(series.c.host_id == finding.host_id)).all():
+        own = ledger.following(speed.own_subject(row.id))
+        odd = ledger.following(speed.peer_subject(row.id))
+        if all(case.finding_id != finding.id for case in own + odd):
+            continue
+        values = {"accepted_level": row.level}
+        if finding.kind != "outlier":
+            values |= tracks.columns(baselines.adopt(tracks.load(row)))
+            values["first_fingerprint_id"] = row.fingerprint_id
+            others = [case for case in own if case.finding_id != finding.id]
+            ledger.recover(others, f"accepted with finding {finding.public_id}")
+        db.execute(update(series).where(series.c.id == row.id), values)
+    ledger.close()
+
+
+def _whole(db: Connection, finding_id: int, now: datetime) -> Finding:
+    rows = db.execute(_WITH_HOST.where(findings.c.id == finding_id)).all()
+    return _messages(db, rows, now, None)[0]
+
+
+def _messages(
+    db: Connection, rows: Sequence[AnyRow], now: datetime, listed: int | None
+) -> list[Finding]:
+    cases, witnesses = _cases(db, [row.id for row in rows], listed), Witnesses(db, now)
+    found = []
+    for row in rows:
+        lead = cases[row.id][0]
+        finding = Finding(
+            id=row.public_id,
+            kind=FINDING_KINDS.value(row.kind),
+            state=FINDING_STATES.value(row.state),
+            host=row.host,
+            runtime=row.runtime,
+            device=row.device,
+            summary=_summary(row, lead),
+            cases=map(_case, cases[row.id]),
+            case_count=lead.total,
+            began_at=row.began_at,
+            opened_at=row.opened_at,
+            ended_at=row.ended_at,
+            note=row.note,
+        )
+        documents.load(row.cause, finding.cause)
+        if row.state in UNENDED:
+            finding.attribution.CopyFrom(witnesses.attribute(row, lead, finding.cause))
+        found.append(finding)
+    return found
+
+
+def _cases(db: Connection, ids: Sequence[int], listed: int | None) -> dict[int, list[AnyRow]]:
+    found = defaultdict(list)
+    own = finding_cases.c.finding_id
+    for batch in batches(ids):
+        ranked = select(
+            finding_cases,
+            func.row_number().over(partition_by=own, order_by=_WORST_FIRST).label("place"),
+            func.count().over(partition_by=own).label("total"),
+        ).where(own.in_(batch))
+        inner = ranked.subquery()
+        query = select(inner).order_by(inner.c.place)
+        for row in db.execute(query.where(inner.c.place <= listed) if listed else query):
+            found[row.finding_id].append(row)
+    return found
+
+
+def _case(row: AnyRow) -> FindingCase:
+    return FindingCase(
+        case_id=row.name,
+        variant=row.variant,
+        expected=row.expected,
+        value=row.value,
+        unit=row.unit,
+        change=row.change,
+        message=row.message,
+        recovered=row.recovered,
+    )
+
+
+def _summary(finding: AnyRow, lead: AnyRow) -> str:
+    case = f"{lead.name} ({lead.variant})" if lead.variant else lead.name
+    more = f" and {counted(lead.total - 1, 'more case')}" if lead.total > 1 else ""
+    if finding.kind == "new_failure":
+        return f"{case}{more} used to pass and now {'fail' if more else 'fails'}"
+    if finding.kind == "backend_gone":
+        others = f" and {lead.total - 1} more" if more else ""
+        backend = lead.name.split("/")[1]
+        return f"fused attention back end {backend}{others} {'have' if more else 'has'} gone"
+    how = "faster" if finding.kind == "improvement" else "slower"
+    size = f"{abs(lead.change):.0%}".replace("%", " %")
+    manner = {"drift": ", little by little,", "outlier": " than its peers"}.get(finding.kind, "")
+    return f"{size} {how}{manner} in {case}{more}"

@@ -1,0 +1,181 @@
+"""Writing hosts: who is connected, under which epoch, and what each says about itself."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from apufleet.errors import ApufleetError, Conflict
+from apufleet.v1.agent_pb2 import Hello
+from apufleet.v1.host_pb2 import Host
+from apufleet_collector.db import bulk, documents, interning
+from apufleet_collector.db.database import batches, insert_missing
+from apufleet_collector.db.schema import hosts, labels, runtimes
+from apufleet_collector.db.words import RUNTIME_KINDS
+from apufleet_collector.hosts import triggers
+from apufleet_collector.hosts.inventory import STALE_AFTER
+from apufleet_collector.policy.eligibility import Status
+
+JUST_CONNECTED = Status("its agent has only just connected")
+
+# FOR NO KEY UPDATE, which does not hold up a submission that refers to the host.
+_LOCK = select(hosts.c.epoch).where(hosts.c.id == bindparam("host")).with_for_update(key_share=True)
+_LOCK_MANY = (
+    select(hosts.c.id, hosts.c.epoch)
+    .where(hosts.c.id.in_(bindparam("hosts", expanding=True)))
+    .order_by(hosts.c.id)
+    .with_for_update(key_share=True)
+)
+_LOCK_FREE = (
+    select(hosts.c.name)
+    .where(hosts.c.name.in_(bindparam("names", expanding=True)))
+    .with_for_update(key_share=True, skip_locked=True)
+)
+_BY_NAME = (
+    select(*hosts.c["id", "epoch", "agent_id", "address", "connected", "last_seen_at", "digest"])
+    .where(hosts.c.name == bindparam("host"))
+    .with_for_update(key_share=True)
+)
+_UPDATE = update(hosts).where(hosts.c.id == bindparam("host"))
+
+
+class Replaced(ApufleetError):
+    """The host has connected again, so this stream speaks for it no longer."""
+
+    def __init__(self) -> None:
+        super().__init__("a newer stream from this host has replaced this one")
+
+
+@dataclass(frozen=True, order=True)
+class Seat:
+    """One connection of one host."""
+
+    host_id: int
+    epoch: int
+
+
+@dataclass(frozen=True)
+class Sighting:
+    at: datetime
+    connected: bool
+    status: Status
+
+
+def lock(db: Connection, host_id: int) -> int:
+    """Lock the host's row, as every change to its jobs does first. Returns its epoch."""
+    epoch: int = db.execute(_LOCK, {"host": host_id}).scalar_one()
+    return epoch
+
+
+def lock_many(db: Connection, host_ids: Iterable[int]) -> dict[int, int]:
+    """Rows are locked in one order everywhere, so call this once. Returns their epochs."""
+    return {
+        row[0]: row[1]
+        for batch in batches(sorted(host_ids))
+        for row in db.execute(_LOCK_MANY, {"hosts": batch}).all()
+    }
+
+
+def lock_free(db: Connection, names: Collection[str]) -> set[str]:
+    """Lock those of the hosts that can be had without waiting. On SQLite that is all."""
+    if db.dialect.name != "postgresql":
+        return set(names)
+    return set(db.scalars(_LOCK_FREE, {"names": list(names)}))
+
+
+def lock_seat(db: Connection, seat: Seat) -> None:
+    if lock(db, seat.host_id) != seat.epoch:
+        raise Replaced
+
+
+def admit(db: Connection, hello: Hello, address: str, now: datetime) -> Seat:
+    """Register the host or take its row over, and raise its epoch. The row stays locked."""
+    name = hello.host.name
+    values = {
+        "agent_id": hello.agent_id,
+        "connected": True,
+        **vars(JUST_CONNECTED),
+        "last_seen_at": now,
+        "address": address,
+        "catalogue_id": interning.catalogue_id(db, hello.catalogue),
+    }
+    if not (row := db.execute(_BY_NAME, {"host": name}).first()):
+        first = {"name": name, "epoch": 0, "first_seen_at": now, "stacks": {}}
+        db.execute(insert_missing(db, hosts), values | first | _description(hello.host))
+        row = db.execute(_BY_NAME, {"host": name}).one()
+    online = row.connected and row.last_seen_at > now - STALE_AFTER
+    if online and row.agent_id != hello.agent_id:
+        raise Conflict(
+            f"another agent, at {row.address}, is connected as {name}; "
+            "give this one a --name of its own"
+        )
+    bulk.update(db, hosts, ("id",), [values | {"id": row.id, "epoch": row.epoch + 1}])
+    # A fleet that returns after a restart has nothing new to say.
+    if row.digest != _digest(hello.host):
+        _describe(db, row.id, hello.host, now, joined=row.epoch == 0)
+    return Seat(row.id, row.epoch + 1)
+
+
+def describe(db: Connection, seat: Seat, host: Host, now: datetime) -> None:
+    lock_seat(db, seat)
+    _describe(db, seat.host_id, host, now, joined=False)
+
+
+def record(db: Connection, sightings: dict[Seat, Sighting]) -> set[Seat]:
+    """Store a batch of heartbeats and departures. Returns the seats that have been replaced."""
+    epochs = lock_many(db, {seat.host_id for seat in sightings})
+    replaced = {seat for seat in sightings if epochs.get(seat.host_id) != seat.epoch}
+    rows = [
+        {"id": seat.host_id, "last_seen_at": at.at, "connected": at.connected, **vars(at.status)}
+        for seat, at in sightings.items()
+        if seat not in replaced
+    ]
+    bulk.update(db, hosts, ("id",), rows)
+    return replaced
+
+
+def disconnect_all(db: Connection) -> None:
+    """For a collector that starts and knows that it is the only one."""
+    db.execute(update(hosts).where(hosts.c.connected).values(connected=False))
+
+
+def _describe(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:
+    db.execute(_UPDATE, {"host": host_id, "digest": _digest(host), **_description(host)})
+    _replace_parts(db, host_id, host)
+    triggers.notice(db, host_id, host, now, joined=joined)
+
+
+def _digest(host: Host) -> str:
+    return interning.digest(host.SerializeToString(deterministic=True))
+
+
+def _description(host: Host) -> dict[str, Any]:
+    return {
+        "metrics_address": host.metrics_address,
+        "agent_version": host.agent_version,
+        "simulated": host.simulated,
+        "gpus": [documents.dump(gpu) for gpu in host.gpus],
+    }
+
+
+def _replace_parts(db: Connection, host_id: int, host: Host) -> None:
+    stacks = interning.fingerprint_ids(db, (runtime.fingerprint for runtime in host.runtimes))
+    label_rows = [{"name": name, "value": value} for name, value in host.labels.items()]
+    runtime_rows = [
+        {
+            "position": position,
+            "name": runtime.name,
+            "kind": RUNTIME_KINDS.word(runtime.kind),
+            "source": runtime.source,
+            "device": runtime.device,
+            "fingerprint_id": stacks.get(runtime.fingerprint.digest),
+            "problem": runtime.problem,
+        }
+        for position, runtime in enumerate(host.runtimes)
+    ]
+    for table, rows in ((labels, label_rows), (runtimes, runtime_rows)):
+        db.execute(delete(table).where(table.c.host_id == host_id))
+        if rows:
+            db.execute(insert(table).values(host_id=host_id), rows)

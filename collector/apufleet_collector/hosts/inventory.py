@@ -1,0 +1,252 @@
+"""Reading hosts: by name, by label, and with what they can run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
+
+from apufleet.errors import InvalidInput, NotFound, quoted, unknown
+from apufleet.names import check_labels
+from apufleet.v1.check_pb2 import Catalogue
+from apufleet.v1.fleet_pb2 import HostSelector, ListHostsRequest, ListHostsResponse
+from apufleet.v1.host_pb2 import Fingerprint, Gpu, Host, Runtime
+from apufleet_collector.db import documents, pages
+from apufleet_collector.db.database import batches
+from apufleet_collector.db.schema import (
+    AnyRow,
+    catalogues,
+    fingerprints,
+    hosts,
+    jobs,
+    labels,
+    runtimes,
+)
+from apufleet_collector.db.words import HOST_STATES, RUNTIME_KINDS, UNFINISHED
+from apufleet_collector.policy.eligibility import cordon_text
+
+# A collector that was killed could not mark its hosts as gone. A live one refreshes
+# last_seen_at at least twice within this time.
+STALE_AFTER = timedelta(seconds=60)
+_NO_HOSTS = "no agent has connected yet"
+_RUNTIMES = (
+    select(*runtimes.c["host_id", "name", "kind", "source", "device", "problem", "fingerprint_id"])
+    .where(runtimes.c.host_id.in_(bindparam("hosts", expanding=True)))
+    .order_by(runtimes.c.host_id, runtimes.c.position)
+)
+_STACKS = select(fingerprints).where(fingerprints.c.id.in_(bindparam("stacks", expanding=True)))
+_LABELS = select(labels).where(labels.c.host_id.in_(bindparam("hosts", expanding=True)))
+_WORK = (
+    select(jobs.c.host_id, jobs.c.state, func.count(), func.min(jobs.c.public_id))
+    .where(jobs.c.host_id.in_(bindparam("hosts", expanding=True)), jobs.c.state.in_(UNFINISHED))
+    .group_by(jobs.c.host_id, jobs.c.state)
+)
+_SHOWN = hosts.c[
+    *("id", "name", "agent_version", "gpus", "metrics_address", "address", "simulated"),
+    *("state", "state_reason", "attention", "cordon_reason", "last_seen_at"),
+]
+
+
+def online(now: datetime) -> ColumnElement[bool]:
+    return hosts.c.connected & (hosts.c.last_seen_at > now - STALE_AFTER)
+
+
+def find(db: Connection, name: str) -> AnyRow:
+    if row := db.execute(select(hosts).where(hosts.c.name == name)).first():
+        return row
+    raise _unknown_host(db, name)
+
+
+def get(db: Connection, name: str, now: datetime) -> Host:
+    rows = db.execute(_with_presence(now).where(hosts.c.name == name)).all()
+    if not rows:
+        raise _unknown_host(db, name)
+    return _messages(db, rows)[0]
+
+
+def page(db: Connection, request: ListHostsRequest, now: datetime) -> ListHostsResponse:
+    size = pages.HOSTS.size(request.page_size)
+    query = _with_presence(now).where(*_having(request.labels))
+    if request.page_token:
+        query = query.where(hosts.c.name > pages.HOSTS.key(request.page_token))
+    rows, token = pages.HOSTS.cut(
+        db.execute(query.order_by(hosts.c.name).limit(size + 1)).all(), size
+    )
+    response = ListHostsResponse(next_page_token=token)
+    _messages(db, rows, response.hosts.add)
+    return response
+
+
+def several(db: Connection, host_ids: Sequence[int], now: datetime) -> list[Host]:
+    """In order of name."""
+    found = [
+        host
+        for batch in batches(host_ids)
+        for host in _messages(
+            db, db.execute(_with_presence(now).where(hosts.c.id.in_(batch))).all()
+        )
+    ]
+    return sorted(found, key=lambda host: host.name)
+
+
+def labelled(db: Connection, wanted: Mapping[str, str], now: datetime) -> Sequence[AnyRow]:
+    """The hosts that have all of these labels, if any do, in order of name."""
+    query = select(*hosts.c["id", "name", "catalogue_id", "last_seen_at"])
+    query = query.add_columns(online(now).label("online"))
+    return db.execute(query.where(*_having(wanted)).order_by(hosts.c.name)).all()
+
+
+def count(db: Connection, now: datetime) -> tuple[int, int]:
+    """How many hosts are online, and how many offline."""
+    up, total = db.execute(
+        select(func.count().filter(online(now)), func.count()).select_from(hosts)
+    ).one()
+    return up, total - up
+
+
+def selected(db: Connection, selector: HostSelector) -> Sequence[AnyRow]:
+    """At least one host, in order of name."""
+    if [bool(selector.names), bool(selector.labels), selector.all].count(True) != 1:
+        raise InvalidInput("select hosts by exactly one of names, labels and all")
+    query = select(hosts.c.id, hosts.c.name, hosts.c.catalogue_id).order_by(hosts.c.name)
+    if selector.names:
+        names = sorted(set(selector.names))
+        rows = [
+            row
+            for batch in batches(names)
+            for row in db.execute(query.where(hosts.c.name.in_(batch)))
+        ]
+        for name in sorted(set(names) - {row.name for row in rows}):
+            raise _unknown_host(db, name)
+        return rows
+    if found := db.execute(query.where(*_having(selector.labels))).all():
+        return found
+    raise NotFound(why_none(db, selector.labels))
+
+
+def catalogue(db: Connection, catalogue_id: int) -> Catalogue:
+    query = select(catalogues.c.body).where(catalogues.c.id == catalogue_id)
+    return Catalogue.FromString(db.execute(query).scalar_one())
+
+
+def checks(db: Connection, name: str) -> Catalogue:
+    """One host's catalogue, or all hosts' together, where the newest describes a shared name."""
+    if name:
+        return catalogue(db, find(db, name).catalogue_id)
+    merged = Catalogue()
+    in_use = select(hosts.c.catalogue_id).distinct().order_by(hosts.c.catalogue_id.desc())
+    for catalogue_id in db.scalars(in_use).all():
+        other = catalogue(db, catalogue_id)
+        for field in ("checks", "suites", "variables", "event_kinds"):
+            entries = getattr(merged, field)
+            known = {entry.name for entry in entries}
+            entries.extend(entry for entry in getattr(other, field) if entry.name not in known)
+    return merged
+
+
+def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Runtime]]:
+    """Hosts with equal runtimes share one message, so do not change it."""
+    rows = [
+        tuple(row)
+        for batch in batches(host_ids)
+        for row in db.execute(_RUNTIMES, {"hosts": batch}).all()
+    ]
+    stacks = {
+        row.id: Fingerprint(digest=row.digest, components=row.components)
+        for batch in batches(list({row[-1] for row in rows} - {None}))
+        for row in db.execute(_STACKS, {"stacks": batch})
+    }
+    found: dict[int, list[Runtime]] = defaultdict(list)
+    built: dict[tuple[Any, ...], Runtime] = {}
+    for row in rows:
+        if (alike := row[1:]) not in built:
+            name, kind, source, device, problem, stack = alike
+            built[alike] = Runtime(
+                name=name,
+                kind=RUNTIME_KINDS.value(kind),
+                source=source,
+                device=device,
+                fingerprint=stacks.get(stack),
+                problem=problem,
+            )
+        found[row[0]].append(built[alike])
+    return found
+
+
+def _with_presence(now: datetime) -> Select[*tuple[Any, ...]]:
+    return select(*_SHOWN, online(now).label("online"))
+
+
+def _having(wanted: Mapping[str, str]) -> list[ColumnElement[bool]]:
+    check_labels(wanted)
+    return [
+        hosts.c.id.in_(
+            select(labels.c.host_id).where(labels.c.name == name, labels.c.value == value)
+        )
+        for name, value in wanted.items()
+    ]
+
+
+def _messages(
+    db: Connection, rows: Sequence[AnyRow], make: Callable[..., Host] = Host
+) -> list[Host]:
+    ids = [row.id for row in rows]
+    runtimes_by_host = runtimes_of(db, ids)
+    found, gpus = {}, {}
+    for row in rows:
+        if (model := str(row.gpus)) not in gpus:
+            gpus[model] = [documents.load(gpu, Gpu()) for gpu in row.gpus]
+        state, why = state_of(row)
+        found[row.id] = host = make(
+            name=row.name,
+            online=row.online,
+            agent_version=row.agent_version,
+            gpus=gpus[model],
+            runtimes=runtimes_by_host[row.id],
+            metrics_address=row.metrics_address,
+            address=row.address,
+            simulated=row.simulated,
+            state=HOST_STATES.value(state),
+            state_reason=why,
+            attention=row.attention,
+            cordoned=row.cordon_reason is not None,
+        )
+        seen = row.last_seen_at
+        host.last_seen_at.seconds = int(seen.timestamp())
+        host.last_seen_at.nanos = seen.microsecond * 1000
+    for label in db.execute(_LABELS, {"hosts": ids}).all():
+        found[label[0]].labels[label[1]] = label[2]
+    for host_id, state, number, public_id in db.execute(_WORK, {"hosts": ids}).all():
+        if state == "running":
+            found[host_id].running_job_id = public_id
+        else:
+            found[host_id].queued_jobs = number
+    return list(found.values())
+
+
+def state_of(host: AnyRow) -> tuple[str, str]:
+    if not host.online:
+        return "unknown", "its agent is not connected"
+    if host.cordon_reason is not None:
+        return "held", cordon_text(host.cordon_reason)
+    if host.state is None:
+        return "unknown", "its agent has not said yet"
+    return host.state, host.state_reason
+
+
+def _unknown_host(db: Connection, name: str) -> NotFound:
+    known = db.scalars(select(hosts.c.name)).all()
+    return NotFound(unknown("host", name, known) + ("" if known else f"; {_NO_HOSTS}"))
+
+
+def why_none(db: Connection, wanted: Mapping[str, str]) -> str:
+    if not db.execute(select(hosts.c.id).limit(1)).first():
+        return f"there are no hosts: {_NO_HOSTS}"
+    pairs = db.execute(select(labels.c.name, labels.c.value).distinct())
+    known = {f"{name}={value}" for name, value in pairs}
+    asked = sorted(f"{name}={value}" for name, value in wanted.items())
+    for pair in asked:
+        if pair not in known:
+            return unknown("label", pair, known)
+    return f"no one host has all of the labels {', '.join(map(quoted, asked))}"

@@ -1,0 +1,1 @@
+"""Jobs: their submission, queues, states and results."""

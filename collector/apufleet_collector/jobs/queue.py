@@ -1,0 +1,154 @@
+"""The queued jobs: which one a host runs next, which hosts have one, and why the rest wait."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from datetime import datetime
+
+from sqlalchemy import Connection, bindparam, or_, select
+
+from apufleet_collector.db import locks
+from apufleet_collector.db.schema import AnyRow, attempts, hosts, jobs
+from apufleet_collector.hosts.inventory import STALE_AFTER
+from apufleet_collector.jobs import schedule_limits
+from apufleet_collector.policy.eligibility import Candidate, Gate, Status, obstacles, precedence
+
+_OPEN = attempts.c.outcome.is_(None)
+_ONLINE = hosts.c.connected & (hosts.c.last_seen_at > bindparam("seen"))
+_IN_TIME = or_(jobs.c.deadline.is_(None), jobs.c.deadline > bindparam("now"))
+_QUEUED = (
+    select(
+        *jobs.c["id", "public_id", "host_id", "run_now", "gpu_runtime", "forced", "rerun"],
+        schedule_limits.OF_JOB.label("schedule_id"),
+        *hosts.c["name", "cordon_reason", "not_ready_reason", "state", "state_reason"],
+        *hosts.c["wait_reason", "withheld_runtimes"],
+    )
+    .join_from(jobs, hosts)
+    .where(jobs.c.state == "queued")
+)
+_OF_HOST = _QUEUED.where(jobs.c.host_id == bindparam("host"), _IN_TIME)
+# Narrows the fleet's queue cheaply; readiness.obstacles has the last word.
+_ON_FREE_HOSTS = _QUEUED.where(
+    _ONLINE,
+    _IN_TIME,
+    hosts.c.not_ready_reason.is_(None),
+    jobs.c.run_now | (hosts.c.wait_reason == ""),
+    hosts.c.id.not_in(select(attempts.c.host_id).where(_OPEN)),
+).order_by(jobs.c.served_at, jobs.c.id)
+_STARTABLE = _ON_FREE_HOSTS.where(
+    schedule_limits.OF_JOB.is_(None)
+    | jobs.c.forced
+    | schedule_limits.OF_JOB.in_(bindparam("open", expanding=True))
+)
+_AHEAD = _ON_FREE_HOSTS.where(bindparam("schedule") == schedule_limits.OF_JOB)
+_HOLDER = jobs.alias("holder")
+_OCCUPANT = (
+    select(_HOLDER.c.public_id)
+    .join_from(attempts, _HOLDER)
+    .where(attempts.c.host_id == hosts.c.id, _OPEN)
+    .scalar_subquery()
+)
+_EXPLAINED = _QUEUED.add_columns(_ONLINE.label("online"), _OCCUPANT.label("occupant")).where(
+    jobs.c.host_id.in_(bindparam("hosts", expanding=True))
+)
+_SERVED_AT = select(jobs.c.served_at).where(jobs.c.id == bindparam("job")).scalar_subquery()
+_RIVALS = _AHEAD.where(
+    (jobs.c.served_at < _SERVED_AT.correlate(None))
+    | ((jobs.c.served_at == _SERVED_AT.correlate(None)) & (jobs.c.id < bindparam("job")))
+)
+
+
+def next_job(db: Connection, host_id: int, status: Status, now: datetime) -> Candidate | None:
+    """For a locked host that runs nothing. A slot is the host's until the transaction ends."""
+    rows = db.execute(_OF_HOST, {"host": host_id, "now": now}).all()
+    by_id = schedule_limits.read(db, {row.schedule_id for row in rows} - {None}, now)
+    for job in sorted((_candidate(row, by_id, status) for row in rows), key=precedence):
+        if not obstacles(job) and _takes_slot(db, job, now):
+            return job
+    return None
+
+
+def hosts_with_work(db: Connection, now: datetime) -> list[int]:
+    """The hosts to which a job could be offered. A free slot goes to the longest unserved."""
+    by_id = schedule_limits.read(db, None, now)
+    passable = [key for key, gate in by_id.items() if not (gate.paused or gate.shut or gate.full)]
+    taken: Counter[int | None] = Counter()
+    found = {}
+    for row in db.execute(_STARTABLE, {"open": passable, **_times(now)}).all():
+        gate = by_id.get(row.schedule_id)
+        if gate and 0 < gate.max_hosts <= gate.running + taken[row.schedule_id]:
+            continue
+        if not obstacles(_candidate(row, by_id)):
+            taken[row.schedule_id] += 1
+            found[row.host_id] = True
+    return list(found)
+
+
+def reasons(db: Connection, host_ids: Collection[int], now: datetime) -> dict[int, str]:
+    """By job: why each queued job of these hosts waits. It changes too often to be stored."""
+    if not host_ids:
+        return {}
+    rows = db.execute(_EXPLAINED, {"hosts": list(host_ids), "seen": now - STALE_AFTER}).all()
+    by_id = schedule_limits.read(db, {row.schedule_id for row in rows} - {None}, now)
+    found = {}
+    heads: dict[int, str] = {}
+    pairs = [(_candidate(row, by_id), row) for row in rows]
+    for job, row in sorted(pairs, key=lambda pair: precedence(pair[0])):
+        if not row.online:
+            found[job.id] = f"{job.host} is offline"
+        elif row.occupant:
+            # The host's status now tells of that job alone.
+            others = obstacles(job._replace(status=Status()))
+            found[job.id] = "; ".join([f"behind job {row.occupant}", *others])
+        elif in_the_way := obstacles(job):
+            found[job.id] = "; ".join(in_the_way)
+        elif (head := heads.setdefault(job.host_id, job.public_id)) != job.public_id:
+            found[job.id] = f"behind job {head}"
+        else:
+            found[job.id] = f"next on {job.host}"
+    return found
+
+
+def _takes_slot(db: Connection, job: Candidate, now: datetime) -> bool:
+    """Whether max_hosts leaves room, after the hosts that could start and have waited longer."""
+    if job.schedule_id is None or not job.gate or not job.gate.max_hosts:
+        return True
+    locks.hold(db, locks.Lock.SLOTS)
+    # Counted again, now that no other collector can be taking one.
+    by_id = schedule_limits.read(db, [job.schedule_id], now)
+    free = job.gate.max_hosts - by_id[job.schedule_id].running
+    for _ in _rivals(db, job, by_id, now):
+        free -= 1
+        if free <= 0:
+            break
+    return free > 0
+
+
+def _rivals(
+    db: Connection, job: Candidate, by_id: Mapping[int, Gate], now: datetime
+) -> Iterator[Candidate]:
+    rows = db.execute(_RIVALS, {"schedule": job.schedule_id, "job": job.id, **_times(now)}).all()
+    return (rival for row in rows if not obstacles(rival := _candidate(row, by_id)))
+
+
+def _times(now: datetime) -> dict[str, datetime]:
+    return {"now": now, "seen": now - STALE_AFTER}
+
+
+def _candidate(row: AnyRow, by_id: Mapping[int, Gate], status: Status | None = None) -> Candidate:
+    stored = Status(
+        row.not_ready_reason, row.state, row.state_reason, row.wait_reason, row.withheld_runtimes
+    )
+    return Candidate(
+        id=row.id,
+        public_id=row.public_id,
+        host_id=row.host_id,
+        host=row.name,
+        status=status or stored,
+        cordon_reason=row.cordon_reason,
+        run_now=row.run_now,
+        gpu_runtime=row.gpu_runtime,
+        schedule_id=row.schedule_id,
+        gate=by_id.get(row.schedule_id),
+        forced=row.forced,
+        rerun=row.rerun,
+    )

@@ -1,0 +1,164 @@
+"""Case results and their measurements, as rows and back."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import TypeAlias
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally, Telemetry
+from apufleet_collector.db import bulk, interning
+from apufleet_collector.db.schema import attempts, case_results, cases, measurements, quantities
+from apufleet_collector.db.words import BETTER, CONDITIONS, VERDICTS
+
+_CASE = cases.c.id == case_results.c.case_id
+_COUNTING = (attempts.c.job_id == bindparam("job"), ~attempts.c.superseded)
+_TALLY = (
+    select(case_results.c.verdict, func.count())
+    .join_from(attempts, case_results)
+    .where(*_COUNTING)
+    .group_by(case_results.c.verdict)
+)
+_FINISHED = (
+    select(*cases.c["check_name", "name", "device", "variant"])
+    .add_columns(*case_results.c["verdict", "ended_check"])
+    .select_from(attempts.join(case_results).join(cases, _CASE))
+    .where(*_COUNTING)
+    .order_by(attempts.c.number, case_results.c.position)
+)
+_CASE_COLUMNS = (
+    *("attempt_id", "position", "case_id", "seconds", "ended_check", "verdict", "message"),
+    *("details", "conditions", "definition", "telemetry", "series_id"),
+)
+_NUMBER_COLUMNS = ("attempt_id", "position", "ordinal", "value", "samples", "quantity_id")
+
+# An attempt's id, its results, and by position the series of those that are timings.
+Attempted: TypeAlias = tuple[int, Sequence[CaseResult], Mapping[int, int]]
+
+
+def store(db: Connection, reports: Sequence[Attempted]) -> list[list[int]]:
+    """Returns, for each attempt, the key in `cases` of each result."""
+    placed = [
+        (attempt_id, position, case, series_ids.get(position))
+        for attempt_id, results, series_ids in reports
+        for position, case in enumerate(results)
+    ]
+    case_ids = interning.row_ids(
+        db,
+        cases,
+        ("check_name", "name", "device", "variant"),
+        [(case.check, case.id, case.device, case.variant) for _, _, case, _ in placed],
+    )
+    rows = (
+        (
+            attempt_id,
+            position,
+            case_id,
+            case.seconds,
+            case.ended_check,
+            VERDICTS.word(case.verdict),
+            case.message,
+            dict(case.details) if case.details else None,
+            CONDITIONS.word(case.conditions),
+            case.definition or None,
+            case.telemetry.SerializeToString() or None,
+            series_id,
+        )
+        for (attempt_id, position, case, series_id), case_id in zip(placed, case_ids, strict=True)
+    )
+    bulk.insert(db, case_results, _CASE_COLUMNS, rows)
+    _store_measurements(db, placed)
+    remaining = iter(case_ids)
+    return [list(islice(remaining, len(results))) for _, results, _ in reports]
+
+
+def load(
+    db: Connection, job_id: int, *, superseded: bool = False, measured: bool = True
+) -> list[CaseResult]:
+    """A job's results in the order in which they ran: those that count, or the others."""
+    rows = db.execute(
+        select(attempts.c.number, case_results, cases)
+        .select_from(attempts.join(case_results).join(cases, _CASE))
+        .where(attempts.c.job_id == job_id, attempts.c.superseded == superseded)
+        .order_by(attempts.c.number, case_results.c.position)
+    )
+    found = {
+        (row.attempt_id, row.position): CaseResult(
+            check=row.check_name,
+            id=row.name,
+            device=row.device,
+            variant=row.variant,
+            verdict=VERDICTS.value(row.verdict),
+            message=row.message,
+            seconds=row.seconds,
+            details=row.details,
+            ended_check=row.ended_check,
+            attempt=row.number,
+            conditions=CONDITIONS.value(row.conditions),
+            definition=row.definition,
+            telemetry=row.telemetry and Telemetry.FromString(row.telemetry),
+        )
+        for row in rows
+    }
+    if not found or not measured:
+        return list(found.values())
+    for row in db.execute(
+        select(measurements, quantities)
+        .select_from(measurements.join(quantities, quantities.c.id == measurements.c.quantity_id))
+        .where(measurements.c.attempt_id.in_({attempt_id for attempt_id, _ in found}))
+        .order_by(*measurements.primary_key)
+    ):
+        found[row.attempt_id, row.position].measurements.append(
+            Measurement(
+                name=row.name,
+                value=row.value,
+                unit=row.unit,
+                better=BETTER.value(row.better),
+                samples=[sample for (sample,) in struct.iter_unpack("<d", row.samples or b"")],
+            )
+        )
+    return list(found.values())
+
+
+def tally(db: Connection, job_id: int) -> Tally:
+    """The verdicts that count, without reading the cases."""
+    count = {row[0]: row[1] for row in db.execute(_TALLY, {"job": job_id})}
+    return Tally(
+        passed=count.get("pass", 0),
+        warned=count.get("warn", 0),
+        failed=count.get("fail", 0),
+        skipped=count.get("skip", 0),
+        errored=count.get("error", 0),
+    )
+
+
+def finished(db: Connection, job_id: int) -> list[CaseResult]:
+    """As much of the results that count as an agent needs in order to resume."""
+    return [
+        CaseResult(
+            check=row.check_name,
+            id=row.name,
+            device=row.device,
+            variant=row.variant,
+            verdict=VERDICTS.value(row.verdict),
+            ended_check=row.ended_check,
+        )
+        for row in db.execute(_FINISHED, {"job": job_id})
+    ]
+
+
+def _store_measurements(
+    db: Connection, placed: Sequence[tuple[int, int, CaseResult, int | None]]
+) -> None:
+    # Each field is read in this one pass: keeping the messages would cost more than keeping these.
+    numbers, kinds = [], []
+    for attempt_id, position, case, _ in placed:
+        for ordinal, number in enumerate(case.measurements):
+            samples = number.samples
+            packed = struct.pack(f"<{len(samples)}d", *samples[:]) if samples else None
+            numbers.append((attempt_id, position, ordinal, number.value, packed))
+            kinds.append((number.name, number.unit, BETTER.word(number.better)))
+    ids = interning.row_ids(db, quantities, ("name", "unit", "better"), kinds)
+    rows = ((*number, key) for number, key in zip(numbers, ids, strict=True))
+    bulk.insert(db, measurements, _NUMBER_COLUMNS, rows)

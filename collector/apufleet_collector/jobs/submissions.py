@@ -1,0 +1,85 @@
+"""Turning a request into one queued job for each of its hosts, or into none."""
+
+import secrets
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, insert, select
+
+from apufleet.errors import Conflict, InvalidInput, quoted
+from apufleet.quantities import MAX_SECONDS
+from apufleet.v1.fleet_pb2 import SubmitJobsRequest
+from apufleet.v1.job_pb2 import Job, JobSpec
+from apufleet_collector.db import interning, locks, quotas
+from apufleet_collector.db.schema import AnyRow, jobs, submissions
+from apufleet_collector.hosts import inventory
+from apufleet_collector.jobs import fitting, listing
+
+MAX_REQUEST_ID = 128
+
+
+def submit(db: Connection, request: SubmitJobsRequest, now: datetime, by: str = "") -> list[Job]:
+    """The new jobs, or those of an earlier request with this id, in order of host name."""
+    fitting.check_size(request.spec)
+    # One at a time: a repeat finds the first request, and jobs appear in the order of their keys.
+    locks.hold(db, locks.Lock.SUBMISSION)
+    digest = interning.digest(request.SerializeToString(deterministic=True))
+    first = earlier(db, request.request_id, digest)
+    submission_id = first.id if first else _queue(db, request, digest, now, by)
+    job_ids = db.scalars(select(jobs.c.id).where(jobs.c.submission_id == submission_id)).all()
+    return listing.summaries(db, job_ids, now)
+
+
+def earlier(db: Connection, request_id: str, digest: str) -> AnyRow | None:
+    """The submission that this request repeats, if any."""
+    if len(request_id) > MAX_REQUEST_ID:
+        raise InvalidInput(f"request_id can have at most {MAX_REQUEST_ID} characters")
+    query = select(submissions).where(submissions.c.request_id == request_id)
+    if not request_id or not (row := db.execute(query).first()):
+        return None
+    if row.request_digest != digest:
+        raise Conflict(f"request_id {quoted(request_id)} was already used for a different request")
+    return row
+
+
+def new_job_id() -> str:
+    return secrets.token_hex(8)
+
+
+def _queue(db: Connection, request: SubmitJobsRequest, digest: str, now: datetime, by: str) -> int:
+    shared = {
+        "state": "queued",
+        "run_now": request.now,
+        "created_at": now,
+        "created_by": by or None,
+        "deadline": _deadline(request, now),
+    }
+    targets = inventory.selected(db, request.hosts)
+    quotas.check_queues(db, targets)
+    rows = _resolve(db, request.spec, targets)
+    submission_id: int = db.execute(
+        insert(submissions).returning(submissions.c.id),
+        {"request_id": request.request_id or None, "request_digest": digest, "created_at": now},
+    ).scalar_one()
+    db.execute(insert(jobs), [row | shared | {"submission_id": submission_id} for row in rows])
+    return submission_id
+
+
+def _deadline(request: SubmitJobsRequest, now: datetime) -> datetime | None:
+    if not request.HasField("deadline"):
+        return None
+    seconds = request.deadline.ToNanoseconds() / 1e9
+    if not 0 < seconds <= MAX_SECONDS:
+        raise InvalidInput("the deadline must be more than 0 s and at most ten years")
+    return now + timedelta(seconds=seconds)
+
+
+def _resolve(db: Connection, spec: JobSpec, targets: Sequence[AnyRow]) -> list[dict[str, Any]]:
+    fitted, refused = fitting.fit(db, spec, targets)
+    for refusal in fitting.summarise(refused, targets):
+        raise InvalidInput(refusal)
+    return [
+        {"public_id": new_job_id(), "host_id": host_id, **columns}
+        for host_id, columns in fitted.items()
+    ]

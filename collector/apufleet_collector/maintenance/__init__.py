@@ -1,0 +1,1 @@
+"""Backups, copies and the pruning of old data."""

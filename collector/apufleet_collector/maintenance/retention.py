@@ -1,0 +1,187 @@
+"""What is old enough to delete, and deleting it in pieces that each take milliseconds.
+
+Finding a piece needs only a reader. Deleting one locks its hosts and looks again, so any number of
+collectors may do so at once.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Table,
+    delete,
+    exists,
+    func,
+    literal,
+    select,
+    true,
+    update,
+)
+
+from apufleet_collector.db.database import insert_missing
+from apufleet_collector.db.schema import (
+    AnyRow,
+    attempts,
+    case_results,
+    changes,
+    finding_cases,
+    findings,
+    jobs,
+    kernel_events,
+    quarantines,
+    retention_clock,
+    series,
+    standings,
+    submissions,
+    tokens,
+)
+from apufleet_collector.hosts import connections
+
+# How much faster than real time the retention clock may run, to make up for a collector's downtime.
+CATCH_UP = 4
+# Before apufleet existed, so a time from a clock that was not set.
+_UNSET = datetime(2025, 1, 1, tzinfo=UTC)
+# For one transaction: rows, and rows together with those that go with them.
+_PIECE = 100
+_PIECE_WEIGHT = 1000
+
+JOB_WEIGHT = 1 + jobs.c.passed + jobs.c.warned + jobs.c.failed + jobs.c.skipped + jobs.c.errored
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    table: Table
+    # A time that rises with the key. None where rows are kept by others, and not by their age.
+    made: Column[Any] | None
+    ended: Column[Any]
+    # Given the hosts of a piece: which of its rows nothing needs.
+    unneeded: Callable[[Connection, set[int]], ColumnElement[bool]] = lambda db, hosts: true()
+    weight: ColumnElement[int] = literal(1)  # noqa: RUF009
+
+
+def advance_clock(db: Connection, now: datetime, ran: timedelta) -> datetime:
+    """The time by which to judge age. It follows `now`, but only as the collector really runs."""
+    if now < _UNSET:
+        return now
+    db.execute(insert_missing(db, retention_clock), {"id": 1, "reached": now})
+    reached: datetime = db.execute(select(retention_clock.c.reached).with_for_update()).scalar_one()
+    trusted = min(now, reached + CATCH_UP * ran)
+    if trusted > reached:
+        db.execute(update(retention_clock), {"reached": trusted})
+    return trusted
+
+
+def last_old(db: Connection, rule: Rule, cutoff: datetime, now: datetime) -> int:
+    """The highest key that may go. What follows a recent row is recent, whatever its own time."""
+    key = rule.table.c.id
+    query = select(key).order_by(key.desc()).limit(1)
+    if rule.made is not None:
+        recent = select(key).where(rule.made.between(cutoff, now)).order_by(key).limit(1)
+        if first_recent := db.scalar(recent):
+            query = query.where(key < first_recent)
+        query = query.where(rule.made.between(_UNSET, cutoff))
+    return db.scalar(query) or 0
+
+
+def next_piece(
+    db: Connection, rule: Rule, cutoff: datetime, after: int, last: int
+) -> tuple[list[int], int]:
+    """Keys that may go, and the key from which to look further."""
+    key = rule.table.c.id
+    rows = piece(db, rule.table, rule.weight, key > after, key <= last, rule.ended < cutoff)
+    if not rows:
+        return [], last
+    hosts = {row.host_id for row in rows}
+    chosen = key.in_([row.id for row in rows])
+    return list(db.scalars(select(key).where(chosen, rule.unneeded(db, hosts)))), rows[-1].id
+
+
+def remove(db: Connection, rule: Rule, keys: Sequence[int]) -> int:
+    """Returns how many went."""
+    chosen, hosts = rule.table.c.id.in_(keys), set()
+    if "host_id" in rule.table.c:
+        hosts = set(db.scalars(select(rule.table.c.host_id).where(chosen)))
+        connections.lock_many(db, hosts)
+    # Locked in order, or two collectors could each wait for the other's rows.
+    query = select(rule.table.c.id).where(chosen, rule.unneeded(db, hosts))
+    going = db.scalars(query.order_by(rule.table.c.id).with_for_update()).all()
+    return db.execute(delete(rule.table).where(rule.table.c.id.in_(going))).rowcount
+
+
+def piece(
+    db: Connection, table: Table, weight: ColumnElement[int], *conditions: ColumnElement[bool]
+) -> list[AnyRow]:
+    """The first few rows that fit: as many as are quick to delete, and at least one."""
+    host = table.c.get("host_id", literal(0))
+    query = select(table.c.id, host.label("host_id"), weight.label("weight")).where(*conditions)
+    rows: list[AnyRow] = []
+    total = 0
+    for row in db.execute(query.order_by(table.c.id).limit(_PIECE)).all():
+        total += row.weight
+        if rows and total > _PIECE_WEIGHT:
+            break
+        rows.append(row)
+    return rows
+
+
+def _unneeded_jobs(db: Connection, hosts: set[int]) -> ColumnElement[bool]:
+    unended = select(findings.c.cause).where(
+        findings.c.host_id.in_(hosts), findings.c.ended_at.is_(None)
+    )
+    cited = {
+        cause.get(field, "")
+        for cause in db.scalars(unended)
+        for field in ("last_good_job_id", "first_bad_job_id")
+    }
+    later = jobs.alias("later")
+    newer = exists().where(later.c.host_id == jobs.c.host_id, later.c.id > jobs.c.id)
+    of_host = exists().where(standings.c.host_id == jobs.c.host_id)
+    # A standing names the check's latest job, which need not be the one in which a case failed.
+    explains_a_failure = (
+        (func.coalesce(jobs.c.verdict, "") == "fail")
+        & of_host.where(standings.c.verdict == "fail")
+        & ~newer.where(later.c.verdict == "fail")
+    )
+    return (
+        jobs.c.public_id.not_in(cited)
+        & jobs.c.public_id.not_in(select(quarantines.c.job))
+        & ~of_host.where(standings.c.job == jobs.c.public_id)
+        & ~explains_a_failure
+        # A cancelled job's attempt may still be running.
+        & ~exists().where(attempts.c.job_id == jobs.c.id, attempts.c.outcome.is_(None))
+        & ((jobs.c.state != "finished") | newer.where(later.c.state == "finished"))
+        & newer
+    )
+
+
+def _unneeded_series(db: Connection, hosts: set[int]) -> ColumnElement[bool]:
+    followed = exists().where(
+        findings.c.host_id == series.c.host_id,
+        findings.c.ended_at.is_(None),
+        finding_cases.c.finding_id == findings.c.id,
+        finding_cases.c.workload_id == series.c.workload_id,
+    )
+    return ~followed & ~exists().where(case_results.c.series_id == series.c.id)
+
+
+# In an order in which each frees what comes after it.
+RULES = (
+    Rule(findings, findings.c.opened_at, findings.c.ended_at),
+    Rule(jobs, jobs.c.created_at, jobs.c.ended_at, _unneeded_jobs, JOB_WEIGHT),
+    Rule(series, None, series.c.updated_at, _unneeded_series),
+    Rule(
+        submissions,
+        submissions.c.created_at,
+        submissions.c.created_at,
+        lambda db, hosts: ~exists().where(jobs.c.submission_id == submissions.c.id),
+    ),
+    Rule(kernel_events, kernel_events.c.occurred_at, kernel_events.c.occurred_at),
+    Rule(changes, changes.c.made_at, changes.c.made_at),
+    # A revoked credential keeps its host's name from being taken.
+    Rule(tokens, tokens.c.created_at, tokens.c.ends_at, lambda db, hosts: tokens.c.host.is_(None)),
+)

@@ -1,0 +1,1 @@
+"""The gRPC services, and the checks that every call passes."""

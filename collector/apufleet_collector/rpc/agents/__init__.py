@@ -1,0 +1,1 @@
+"""The stream between the collector and each agent."""

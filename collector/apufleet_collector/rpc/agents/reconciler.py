@@ -1,0 +1,133 @@
+"""The one periodic round: write what was batched, then see what time and other collectors did."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection
+
+from apufleet.errors import InvalidInput, Unavailable
+from apufleet_collector.db.database import Database
+from apufleet_collector.dispatch import offers
+from apufleet_collector.findings import reruns
+from apufleet_collector.hosts import connections
+from apufleet_collector.rpc.agents.stream import HEARTBEAT, Link
+from apufleet_collector.rpc.signals import News
+from apufleet_collector.schedules import scheduler
+
+# All in seconds. The period bounds how late progress is, and news from another collector.
+_PERIOD = 0.25
+# After a round comes a rest this many times as long, within the period, however urgent the news.
+_REST = 3
+# Hosts whose overdue work or reruns one round sees to, so that it soon looks for offers again.
+_HOSTS_A_ROUND = 25
+# With the heartbeat, this stays under half of hosts.STALE_AFTER.
+_ROLL_CALL = 10
+# An agent whose connection lives on while it has stopped talking.
+_SILENCE = 3 * HEARTBEAT
+
+log = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(self, database: Database, news: News, links: Mapping[str, Link]) -> None:
+        self._database = database
+        self._news = news
+        self._links = links
+        self._last_roll_call = time.monotonic()
+        self._unreadable: set[int] = set()
+
+    async def run(self, set_healthy: Callable[[bool], Awaitable[None]]) -> None:
+        healthy, began = True, time.monotonic()
+        while True:
+            rest = min(_REST * (time.monotonic() - began), _PERIOD)
+            await asyncio.sleep(rest)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_PERIOD - rest):
+                    await self._news.urgent.wait()
+            self._news.urgent.clear()
+            began = time.monotonic()
+            was_healthy, healthy = healthy, False
+            try:
+                await self.round()
+                healthy = True
+            except Exception as error:
+                if was_healthy:
+                    log.error("%s", error, exc_info=not isinstance(error, Unavailable))
+            if healthy != was_healthy:
+                await set_healthy(healthy)
+                if healthy:
+                    log.info("the database is working again")
+
+    async def round(self) -> None:
+        self.call_roll(time.monotonic())
+        await self.flush()
+        await self._fire()
+        # A link that comes during the read may know of a newer cordon than the read does.
+        links = list(self._links.values())
+        due = await self._database.read(offers.due, datetime.now(UTC))
+        for link in links:
+            link.cordon(due.cordons.get(link.seat.host_id))
+        if due.offers or due.cancels:
+            by_id = self._by_id()
+            for host_id in by_id.keys() & due.offers:
+                by_id[host_id].wake()
+            for host_id in by_id.keys() & due.cancels.keys():
+                by_id[host_id].cancel(due.cancels[host_id])
+        for work, host_ids in ((offers.end_overdue, due.overdue), (reruns.queue, due.reruns)):
+            if host_ids:
+                await self._database.write(_for_each, work, sorted(host_ids)[:_HOSTS_A_ROUND])
+                self._news.urgent.set()
+        self._news.jobs_changed()
+
+    def call_roll(self, clock: float) -> None:
+        """Now and then, note who has been heard from, and drop who has not for too long."""
+        if clock - self._last_roll_call < _ROLL_CALL:
+            return
+        for link in self._links.values():
+            if link.heard >= self._last_roll_call:
+                self._news.sightings[link.seat] = link.sighting()
+            elif clock - link.heard > _SILENCE:
+                link.end(Unavailable(f"no heartbeat came for {_SILENCE} s"))
+        self._last_roll_call = clock
+
+    async def flush(self) -> None:
+        news = self._news
+        if sightings := news.sightings:
+            news.sightings = {}
+            try:
+                replaced = await self._database.write(connections.record, sightings)
+            except BaseException:
+                # A departure is noted only once, so it must wait for the next round.
+                news.sightings = sightings | news.sightings
+                raise
+            for link in self._links.values() if replaced else ():
+                if link.seat in replaced:
+                    link.end(connections.Replaced())
+        if progress := news.progress:
+            news.progress = {}
+            await self._database.write(offers.note_progress, progress)
+
+    async def _fire(self) -> None:
+        for schedule_id in await self._database.read(scheduler.due, datetime.now(UTC)):
+            try:
+                await self._database.write(scheduler.fire, schedule_id, datetime.now(UTC))
+            except InvalidInput as error:
+                # Such as a zone that only another collector knows. The rest must still run.
+                if schedule_id not in self._unreadable:
+                    self._unreadable.add(schedule_id)
+                    log.error("cannot fire schedule number %d: %s", schedule_id, error)
+
+    def _by_id(self) -> dict[int, Link]:
+        return {link.seat.host_id: link for link in self._links.values()}
+
+
+def _for_each(
+    db: Connection, work: Callable[[Connection, int, datetime], None], host_ids: Sequence[int]
+) -> None:
+    """The ids must be sorted, which is the order in which hosts are locked everywhere."""
+    for host_id in host_ids:
+        work(db, host_id, datetime.now(UTC))

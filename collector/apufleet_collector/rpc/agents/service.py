@@ -1,0 +1,133 @@
+"""AgentService: admitting agents, and knowing which are attached to this collector."""
+
+import asyncio
+import logging
+import urllib.parse
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection
+
+from apufleet.errors import ApufleetError, Conflict, Denied, InvalidInput, Unavailable
+from apufleet.v1.agent_pb2 import ConnectRequest, EnrollRequest, EnrollResponse, Hello
+from apufleet.v1.agent_pb2_grpc import AgentServiceServicer
+from apufleet.v1.host_pb2 import Host
+from apufleet_collector.access import audit_log, tokens
+from apufleet_collector.db.database import Database
+from apufleet_collector.dispatch import offers
+from apufleet_collector.dispatch.offers import Admission
+from apufleet_collector.hosts.connections import JUST_CONNECTED, Replaced, Seat, Sighting
+from apufleet_collector.rpc import validation
+from apufleet_collector.rpc.agents.group_commit import Groups
+from apufleet_collector.rpc.agents.stream import HEARTBEAT, Link
+from apufleet_collector.rpc.interceptor import caller
+from apufleet_collector.rpc.signals import News
+from apufleet_collector.rpc.status_codes import Context, reported
+
+log = logging.getLogger(__name__)
+
+
+class AgentService(AgentServiceServicer):
+    def __init__(self, database: Database, news: News) -> None:
+        self._database = database
+        self._groups = Groups(database)
+        self._news = news
+        # By host name.
+        self.links: dict[str, Link] = {}
+
+    async def Connect(  # type: ignore[override]
+        self, request_iterator: AsyncIterator[ConnectRequest], context: Context
+    ) -> None:
+        async with reported(context):
+            hello = await _read_hello(context)
+            if (own := caller.get().host) not in (None, hello.host.name):
+                raise Denied(f"this credential speaks for {own}, and not for {hello.host.name}")
+            address = _peer_address(context.peer())
+            # Parsed, a catalogue takes several times the memory, and a whole fleet may be in line.
+            wire = hello.SerializeToString()
+            hello = Hello(host=Host(name=hello.host.name), attempts=hello.attempts)
+            seat, unwanted, cordon_reason = await self._admit(hello.host.name, wire, address)
+            del wire
+            link = Link(self._database, self._groups, self._news, context, hello, seat)
+            link.cordon(cordon_reason)
+            self._attach(link)
+            log.info("%s connected from %s", link.name, address)
+            try:
+                await link.run(unwanted)
+            except ApufleetError as error:
+                log.info("ending the stream of %s: %s", link.name, error)
+                raise
+            finally:
+                if self.links.get(link.name) is link:
+                    del self.links[link.name]
+                    log.info("%s disconnected", link.name)
+                self._depart(seat, link.sighting(connected=False))
+
+    async def Enroll(self, request: EnrollRequest, context: Context) -> EnrollResponse:
+        who, now = caller.get(), datetime.now(UTC)
+
+        def enroll(db: Connection) -> None:
+            tokens.enroll(db, request, who.name, now)
+            audit_log.record(db, who, request, now)
+
+        async with reported(context):
+            try:
+                await self._database.write(enroll)
+            except (Conflict, Denied) as error:
+                log.warning("refused an agent at %s: %s", _peer_address(context.peer()), error)
+                raise
+            return EnrollResponse()
+
+    async def _admit(self, name: str, hello: bytes, address: str) -> Admission:
+        now = datetime.now(UTC)
+        admission = asyncio.create_task(
+            self._groups.admissions.write(
+                name, lambda db, at: offers.connect(db, Hello.FromString(hello), address, at)
+            )
+        )
+
+        def undo(task: asyncio.Task[Admission]) -> None:
+            if not task.cancelled() and not task.exception():
+                self._depart(task.result().seat, Sighting(now, False, JUST_CONNECTED))
+
+        try:
+            return await asyncio.shield(admission)
+        except asyncio.CancelledError:
+            # The agent has gone, but the transaction that marks it as online goes on.
+            admission.add_done_callback(undo)
+            raise
+        except Conflict as error:
+            log.warning("refused an agent at %s: %s", address, error)
+            raise
+
+    def _attach(self, link: Link) -> None:
+        older, newer = self.links.get(link.name), link
+        if older and older.seat.epoch > link.seat.epoch:
+            older, newer = link, older
+        if older:
+            older.end(Replaced())
+        if self._news.stopping:
+            link.end(Unavailable("the collector is stopping"))
+        self.links[link.name] = newer
+        self._news.jobs_changed()
+
+    def _depart(self, seat: Seat, sighting: Sighting) -> None:
+        self._news.sightings[seat] = sighting
+        self._news.urgent.set()
+
+
+async def _read_hello(context: Context) -> Hello:
+    try:
+        async with asyncio.timeout(2 * HEARTBEAT):
+            first = await context.read()
+    except TimeoutError:
+        first = None
+    if not isinstance(first, ConnectRequest) or not first.HasField("hello"):
+        raise InvalidInput("a stream must open with Hello")
+    validation.check_hello(first.hello)
+    return first.hello
+
+
+def _peer_address(peer: str) -> str:
+    """The address in gRPC's "ipv4:127.0.0.1:4000" or "ipv6:%5B::1%5D:4000"."""
+    return urllib.parse.unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")

@@ -1,0 +1,288 @@
+"""The collector's end of one agent's stream."""
+
+import asyncio
+import dataclasses
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import grpc
+
+from apufleet.errors import ApufleetError, InvalidInput
+from apufleet.v1.agent_pb2 import (
+    AgentStatus,
+    AttemptKey,
+    AttemptProgress,
+    AttemptReport,
+    ConnectRequest,
+    ConnectResponse,
+    Cordon,
+    EventAck,
+    EventBatch,
+    FailingCheck,
+    FailingChecks,
+    Hello,
+    OfferReply,
+    ReportAck,
+    Welcome,
+)
+from apufleet_collector.db.database import Database
+from apufleet_collector.db.words import HOST_STATES
+from apufleet_collector.dispatch import offers
+from apufleet_collector.findings.excuses import Excuse
+from apufleet_collector.hosts import connections
+from apufleet_collector.hosts.connections import Seat, Sighting
+from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.rpc import validation
+from apufleet_collector.rpc.agents import receiving
+from apufleet_collector.rpc.agents.group_commit import Groups
+from apufleet_collector.rpc.signals import News
+from apufleet_collector.rpc.status_codes import Context
+
+# Seconds. Heartbeats are most of what an idle fleet costs.
+HEARTBEAT = 15
+# An agent that keeps declining while it says that it is ready gets offers ever more slowly.
+_DECLINE_PAUSES = (0, 0.5, 1, 2, 5, 15, 30)
+
+log = logging.getLogger(__name__)
+
+
+class Link:
+    def __init__(
+        self,
+        database: Database,
+        groups: Groups,
+        news: News,
+        context: Context,
+        hello: Hello,
+        seat: Seat,
+    ) -> None:
+        self.name = hello.host.name
+        self.seat = seat
+        self.heard = time.monotonic()
+        self._heard_at = datetime.now(UTC)
+        self._database = database
+        self._groups = groups
+        self._news = news
+        self._context = context
+        self._status = connections.JUST_CONNECTED
+        # By the agent's own last status, which a decline does not change.
+        self._willingness = self._status.willingness
+        self._changed_since_offer = False
+        self._offered_scheduled = False
+        # Reasons, where None is no cordon.
+        self._cordon: str | None = None
+        self._cordon_sent: str | None = None
+        # None until this agent, which may remember others, has been told.
+        self._excuses: Sequence[Excuse] | None = None if hello.has_failures else ()
+        self._excuses_due = False
+        self._unreported = {_pair(key) for key in hello.attempts}
+        # By attempt: whether its cancel has been sent on this stream.
+        self._cancels: dict[tuple[str, int], bool] = {}
+        self._declines = 0
+        self._no_offer_before = 0.0
+        self._woken = asyncio.Event()
+        # Keeps a reply, a report and an offer from overtaking each other.
+        self._turn = asyncio.Lock()
+        self._ending: asyncio.Future[ApufleetError] = asyncio.get_running_loop().create_future()
+
+    def wake(self) -> None:
+        """There may be a job for this host."""
+        self._woken.set()
+
+    def cancel(self, key: AttemptKey) -> None:
+        if not self._cancels.setdefault(_pair(key), False):
+            self._woken.set()
+
+    def cordon(self, reason: str | None) -> None:
+        if reason != self._cordon:
+            self._cordon = reason
+            self._woken.set()
+
+    def excuse(self, excuses: Sequence[Excuse]) -> None:
+        before, self._excuses = self._excuses, excuses
+        if excuses is not before and excuses != before:
+            self._excuses_due = True
+            self._woken.set()
+
+    def end(self, why: ApufleetError) -> None:
+        if not self._ending.done():
+            self._ending.set_result(why)
+
+    def sighting(self, *, connected: bool = True) -> Sighting:
+        return Sighting(self._heard_at, connected, self._status)
+
+    async def run(self, unwanted: Iterable[AttemptKey]) -> None:
+        """Serve the stream until the agent closes it, or raise the reason for ending it."""
+        welcome = Welcome(epoch=self.seat.epoch)
+        welcome.heartbeat.FromSeconds(HEARTBEAT)
+        await self._context.write(ConnectResponse(welcome=welcome))
+        for key in unwanted:
+            self.cancel(key)
+        tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._speak())]
+        either: list[asyncio.Future[Any]] = [*tasks, self._ending]
+        try:
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            endings = await asyncio.gather(*tasks, return_exceptions=True)
+        if self._ending.done():
+            raise self._ending.result()
+        for ending in endings:
+            if isinstance(ending, Exception):
+                raise ending
+
+    async def _listen(self) -> None:
+        while (request := await self._context.read()) is not grpc.aio.EOF:
+            self.heard, self._heard_at = time.monotonic(), datetime.now(UTC)
+            async with self._turn:
+                await self._handle(request)
+            # It may be a large report, and the next message is a heartbeat away.
+            del request
+
+    async def _handle(self, request: ConnectRequest) -> None:
+        match request.WhichOneof("body"):
+            case "status":
+                self._on_status(request.status)
+            case "progress":
+                self._on_progress(request.progress)
+            case "offer_reply":
+                await self._on_reply(request.offer_reply)
+            case "report":
+                await self._on_report(request.report)
+            case "events":
+                await self._on_events(request.events)
+            case "host":
+                # A host keeps its name for the life of the stream.
+                request.host.name = self.name
+                validation.check_host(request.host)
+                await self._database.write(
+                    connections.describe, self.seat, request.host, self._heard_at
+                )
+                self._news.urgent.set()
+            case "hello":
+                raise InvalidInput("Hello may be sent only once")
+
+    def _on_status(self, status: AgentStatus) -> None:
+        validation.repair_status(status)
+        said = Status(
+            not_ready_reason=None if status.ready else status.reason or "no reason given",
+            state=HOST_STATES.word(status.state),
+            state_reason=status.state_reason,
+            wait_reason=status.wait_reason,
+            withheld_runtimes=dict(status.withheld_runtimes),
+            attention=status.attention,
+        )
+        if said.willingness != self._willingness:
+            # The host has changed, which explains any decline so far.
+            self._willingness, self._changed_since_offer = said.willingness, True
+            self._declines, self._no_offer_before = 0, 0.0
+        self._set_status(said)
+
+    def _on_progress(self, progress: AttemptProgress) -> None:
+        validation.repair(progress)
+        self._news.progress[self.seat.host_id] = progress
+
+    async def _on_reply(self, reply: OfferReply) -> None:
+        validation.repair(reply)
+        if reply.accepted:
+            self._declines = 0
+        else:
+            why = reply.reason or "it declined a job"
+            self._set_status(dataclasses.replace(self._status, not_ready_reason=why))
+            if not self._changed_since_offer:
+                pause = _DECLINE_PAUSES[min(self._declines, len(_DECLINE_PAUSES) - 1)]
+                self._no_offer_before = time.monotonic() + pause
+                self._declines += 1
+        await self._groups.replies.write(
+            self.name, lambda db, now: offers.answer(db, self.seat, reply, now)
+        )
+        if not reply.accepted:
+            self._pass_on_slot()
+        self._news.jobs_changed()
+
+    async def _on_report(self, report: AttemptReport) -> None:
+        ack = ReportAck(key=report.key)
+        # If the database fails, the stream ends without an ack and the agent sends it again.
+        ack.refusal = await receiving.report(
+            self._database, self._groups, self.seat.host_id, self.name, report
+        )
+        if ack.refusal:
+            log.warning("refused a report from %s: %s", self.name, ack.refusal)
+        self._unreported.discard(_pair(report.key))
+        self._cancels.pop(_pair(report.key), None)
+        self._pass_on_slot()
+        self._news.jobs_changed()
+        await self._context.write(ConnectResponse(report_ack=ack))
+        self.wake()
+
+    async def _on_events(self, batch: EventBatch) -> None:
+        await receiving.kernel_events(
+            self._database, self.seat.host_id, self.name, batch, self._heard_at
+        )
+        await self._context.write(ConnectResponse(event_ack=EventAck()))
+
+    def _set_status(self, status: Status) -> None:
+        before, self._status = self._status, status
+        if status != before:
+            self._news.sightings[self.seat] = self.sighting()
+        # Words alone, such as a countdown, cost no look at the queue.
+        if status.willingness != before.willingness:
+            self.wake()
+
+    def _pass_on_slot(self) -> None:
+        """Another host may be waiting under the schedule's max_hosts."""
+        if self._offered_scheduled:
+            self._news.urgent.set()
+
+    async def _speak(self) -> None:
+        while True:
+            await self._woken.wait()
+            async with self._turn:
+                self._woken.clear()
+                if self._cordon != self._cordon_sent:
+                    self._cordon_sent = reason = self._cordon
+                    cordon = Cordon(cordoned=reason is not None, reason=reason or "")
+                    await self._context.write(ConnectResponse(cordon=cordon))
+                if self._excuses_due:
+                    self._excuses_due = False
+                    await self._context.write(_failing(self._excuses or ()))
+                for job_id, number in [key for key, sent in self._cancels.items() if not sent]:
+                    self._cancels[job_id, number] = True
+                    key = AttemptKey(job_id=job_id, number=number)
+                    await self._context.write(ConnectResponse(cancel=key))
+                free = self._status.not_ready_reason is None and not self._unreported
+                if free and time.monotonic() >= self._no_offer_before:
+                    await self._offer()
+
+    async def _offer(self) -> None:
+        if offer := await self._groups.offers.write(self.name, (self.seat, self._status)):
+            self._changed_since_offer, self._offered_scheduled = False, bool(offer.schedule)
+            self._news.jobs_changed()
+            # The database allowed it, so a cordon has been lifted since the last round of upkeep.
+            if (offer.schedule or offer.rerun) and self._cordon_sent is not None:
+                self._cordon = self._cordon_sent = None
+                await self._context.write(ConnectResponse(cordon=Cordon()))
+            await self._context.write(ConnectResponse(offer=offer))
+
+
+def _failing(excuses: Sequence[Excuse]) -> ConnectResponse:
+    checks = [
+        FailingCheck(
+            runtime=each.runtime,
+            check=each.check,
+            device=each.device,
+            job_id=each.job,
+            build=each.build,
+            shared_cases=cases,
+        )
+        for each, cases in excuses
+    ]
+    return ConnectResponse(failing=FailingChecks(checks=checks))
+
+
+def _pair(key: AttemptKey) -> tuple[str, int]:
+    return key.job_id, key.number

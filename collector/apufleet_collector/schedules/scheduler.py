@@ -1,0 +1,217 @@
+"""Turning ticks, changes of hosts and operators' requests into jobs.
+
+Any collector may try at any time: under the submission lock, the first finds the work and the
+others find it done.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, bindparam, delete, exists, insert, select, update
+
+from apufleet.errors import NotFound
+from apufleet.v1.fleet_pb2 import RunScheduleRequest
+from apufleet.v1.job_pb2 import Job
+from apufleet.v1.schedule_pb2 import Schedule
+from apufleet_collector.db import interning, locks
+from apufleet_collector.db.schema import (
+    AnyRow,
+    attempts,
+    case_results,
+    fingerprints,
+    hosts,
+    jobs,
+    schedules,
+    triggers,
+)
+from apufleet_collector.db.schema import submissions as requests
+from apufleet_collector.hosts import connections, inventory
+from apufleet_collector.hosts import triggers as causes
+from apufleet_collector.jobs import listing, schedule_limits, submissions, transitions
+from apufleet_collector.schedules import scheduled_jobs
+from apufleet_collector.schedules import schedules as schedule_store
+
+# A tick that is fired later than this was missed, and its deadline counts from the firing.
+_PUNCTUAL = timedelta(seconds=5)
+# A part-done job outlives ticks while it moves, since a host's gaps may be rarer than they are.
+_PATIENCE = timedelta(days=2)
+
+_RUNNING = exists().where(
+    jobs.c.schedule_id == triggers.c.schedule_id,
+    jobs.c.host_id == triggers.c.host_id,
+    jobs.c.ended_at.is_(None),
+    jobs.c.state == "running",
+)
+_RIPE = (
+    select(triggers)
+    .join_from(triggers, hosts)
+    .join(schedules, schedules.c.id == triggers.c.schedule_id)
+    .where(hosts.c.connected, hosts.c.last_seen_at > bindparam("seen"))
+    .where(~schedules.c.paused, ~_RUNNING)
+)
+_DUE = (
+    select(schedules.c.id)
+    .where(schedules.c.next_tick <= bindparam("now"))
+    .union(_RIPE.with_only_columns(triggers.c.schedule_id))
+)
+_DROP = delete(triggers).where(
+    triggers.c.schedule_id == bindparam("schedule"), triggers.c.host_id == bindparam("host")
+)
+
+
+def due(db: Connection, now: datetime) -> Sequence[int]:
+    """The schedules that have something to fire."""
+    return db.scalars(_DUE, {"now": now, "seen": now - inventory.STALE_AFTER}).all()
+
+
+def fire(db: Connection, schedule_id: int, now: datetime) -> None:
+    locks.hold(db, locks.Lock.SUBMISSION)
+    stored = db.execute(select(schedules).where(schedules.c.id == schedule_id)).first()
+    if stored and stored.next_tick and stored.next_tick <= now:
+        _tick(db, stored, now)
+    elif stored:
+        _pay(db, stored, now)
+
+
+def run_now(db: Connection, request: RunScheduleRequest, now: datetime, by: str = "") -> list[Job]:
+    """The jobs that serve the request, or that served an earlier one with its id."""
+    locks.hold(db, locks.Lock.SUBMISSION)
+    digest = interning.digest(b"run " + request.SerializeToString(deterministic=True))
+    if first := submissions.earlier(db, request.request_id, digest):
+        return _by_host(db, first.job_ids, now)
+    stored = schedule_store.find(db, request.name)
+    schedule = Schedule.FromString(stored.body)
+    targets, waiting = _lock_all(db, stored, now)
+    if not targets:
+        raise NotFound(
+            f"schedule {stored.name} selects no host: {inventory.why_none(db, schedule.labels)}"
+        )
+    deadline = scheduled_jobs.deadline(schedule, now)
+    for job in (waiting[host.id] for host in targets if host.id in waiting):
+        transitions.change(db, job.id, forced=True, deadline=deadline)
+    free = [host for host in targets if host.id not in waiting]
+    scheduled_jobs.make(db, stored, free, now, forced=True, lapses=True, created_by=by or None)
+    serving = scheduled_jobs.latest(db, stored.id, [host.id for host in targets])
+    job_ids = [job.id for job in serving.values()]
+    request_row = {"request_id": request.request_id or None, "request_digest": digest}
+    db.execute(insert(requests), {**request_row, "created_at": now, "job_ids": job_ids})
+    return _by_host(db, job_ids, now)
+
+
+def _tick(db: Connection, stored: AnyRow, now: datetime) -> None:
+    """Fire the latest tick. Any before it were missed, and this one stands for them."""
+    timetable = schedule_limits.timetable(stored.body)
+    tick = timetable.last_tick(now, stored.next_tick) or stored.next_tick
+    db.execute(
+        update(schedules).where(schedules.c.id == stored.id),
+        {"last_tick": tick, "next_tick": timetable.next_tick(now)},
+    )
+    targets, waiting = _lock_all(db, stored, now)
+    since = min(stored.last_tick or now, now - _PATIENCE)
+    lapsed = {
+        host_id: job.id
+        for host_id, job in waiting.items()
+        if job.lapses and not job.deadline and (listing.untouched(job) or _stalled(db, job, since))
+    }
+    transitions.expire_jobs(db, list(lapsed.values()), "the next tick", now)
+    free = [host for host in targets if host.id in lapsed or host.id not in waiting]
+
+    # One expired job shows that a host is away. The ticks after it wait as one trigger.
+    away = {host.id: host.last_seen_at for host in free if not host.online}
+    owed = {
+        host_id
+        for host_id, job in scheduled_jobs.latest(db, stored.id, list(away)).items()
+        if job.state == "expired" and job.ended_at > away[host_id]
+    }
+    db.execute(
+        delete(triggers).where(triggers.c.schedule_id == stored.id, triggers.c.cause == causes.TICK)
+    )
+    for host_id in owed:
+        causes.add(db, stored.id, host_id, causes.TICK, now)
+
+    start = tick if now - tick <= _PUNCTUAL else now
+    deadline = scheduled_jobs.deadline(Schedule.FromString(stored.body), start)
+    present = [host for host in free if host.id not in owed]
+    scheduled_jobs.make(db, stored, present, now, tick=tick, lapses=True, deadline=deadline)
+
+
+def _stalled(db: Connection, job: AnyRow, since: datetime) -> bool:
+    """Whether a part-done job is waiting, and has finished no case since then."""
+    progress = exists().where(
+        attempts.c.job_id == job.id,
+        attempts.c.ended_at > since,
+        case_results.c.attempt_id == attempts.c.id,
+    )
+    return job.state == "queued" and not db.scalar(select(progress))
+
+
+def _pay(db: Connection, stored: AnyRow, now: datetime) -> None:
+    """Give a job to each host that is owed one and can now have it."""
+    ripe = _RIPE.where(triggers.c.schedule_id == stored.id)
+    seen = {"seen": now - inventory.STALE_AFTER}
+    locked = {trigger.host_id for trigger in db.execute(ripe, seen)}
+    connections.lock_many(db, locked)
+    # Read again, since a job may have started before its host was locked.
+    owed: dict[int, dict[str, datetime]] = defaultdict(dict)
+    for trigger in db.execute(ripe, seen).all():
+        if trigger.host_id in locked:
+            owed[trigger.host_id][trigger.cause] = trigger.created_at
+    if not owed:
+        return
+    db.execute(_DROP, [{"schedule": stored.id, "host": host_id} for host_id in owed])
+
+    schedule = Schedule.FromString(stored.body)
+    last = scheduled_jobs.latest(db, stored.id, list(owed))
+    ticked, changed = [], []
+    for host in inventory.labelled(db, schedule.labels, now):
+        if host.id not in owed:
+            continue
+        job, only_tick = last.get(host.id), owed[host.id].keys() == {causes.TICK}
+        if job and job.state == "queued":
+            # It will run on the new stack, from the start if need be.
+            lapses, deadline = job.lapses and only_tick, scheduled_jobs.deadline(schedule, now)
+            transitions.change(db, job.id, lapses=lapses, deadline=deadline)
+        elif only_tick:
+            ticked.append(host)
+        elif not (job and _has_checked(db, job, schedule, owed[host.id])):
+            changed.append(host)
+    scheduled_jobs.make(db, stored, ticked, now, tick=stored.last_tick, lapses=True)
+    scheduled_jobs.make(db, stored, changed, now)
+
+
+def _has_checked(
+    db: Connection, job: AnyRow, schedule: Schedule, owed: Mapping[str, datetime]
+) -> bool:
+    """Whether a job that finished since the change has already run on the new stack."""
+    if job.state != "finished" or job.ended_at < max(owed.values()):
+        return False
+    ran_on = db.scalar(
+        select(fingerprints.c.digest)
+        .select_from(attempts.join(fingerprints))
+        .where(attempts.c.job_id == job.id, ~attempts.c.superseded)
+        .limit(1)
+    )
+    stacks = db.execute(select(hosts.c.stacks).where(hosts.c.id == job.host_id)).scalar_one()
+    return ran_on is not None and ran_on == stacks.get(schedule.spec.runtime)
+
+
+def _lock_all(
+    db: Connection, stored: AnyRow, now: datetime
+) -> tuple[Sequence[AnyRow], dict[int, AnyRow]]:
+    """The selected hosts, and by host the schedule's jobs that are unfinished and in time."""
+    targets = inventory.labelled(db, Schedule.FromString(stored.body).labels, now)
+    involved = {host.id for host in targets} | scheduled_jobs.unfinished(db, stored.id).keys()
+    connections.lock_many(db, involved)
+    waiting = scheduled_jobs.unfinished(db, stored.id)
+    late = [
+        job.id
+        for job in waiting.values()
+        if job.state == "queued" and job.deadline and job.deadline <= now
+    ]
+    transitions.expire_jobs(db, late, "its deadline", now)
+    return targets, scheduled_jobs.unfinished(db, stored.id) if late else waiting
+
+
+def _by_host(db: Connection, job_ids: Sequence[int], now: datetime) -> list[Job]:
+    return sorted(listing.summaries(db, job_ids, now), key=lambda job: job.host)

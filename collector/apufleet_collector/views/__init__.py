@@ -1,0 +1,1 @@
+"""Read-only views of the fleet, for the API and the page."""

@@ -1,0 +1,87 @@
+"""Stored results one case at a time, with their context, a page of attempts at a time."""
+
+import functools
+from collections import defaultdict
+from datetime import UTC
+from typing import Any
+
+from sqlalchemy import Connection, Select, select
+
+from apufleet import case_ids
+from apufleet.errors import InvalidInput
+from apufleet.specs import check_patterns
+from apufleet.v1.comparison_pb2 import ListResultsRequest, ListResultsResponse
+from apufleet.v1.host_pb2 import Fingerprint
+from apufleet.v1.result_pb2 import CaseResult
+from apufleet_collector.db import pages
+from apufleet_collector.db.schema import attempts, fingerprints, hosts, jobs
+from apufleet_collector.hosts import inventory
+from apufleet_collector.jobs import listing, results
+
+# A page ends at the first of these that it reaches, so that a filter that matches little
+# cannot hold a transaction for long, and long tracebacks cannot outgrow a message.
+MAX_ATTEMPTS = 200
+MAX_CASES_READ = 10_000
+MAX_BYTES = 3 << 20
+
+_PAGES = pages.Pages("results", "id", r"[0-9]{1,18}")
+
+
+def page(db: Connection, request: ListResultsRequest) -> ListResultsResponse:
+    """Results from before a job started again are included: each has its own stack."""
+    check_patterns(request.cases)
+    size = min(request.page_size or pages.MAX_SIZE, pages.MAX_SIZE)
+    rows = db.execute(_attempts(db, request).limit(MAX_ATTEMPTS + 1)).all()
+    load = functools.cache(functools.partial(_by_attempt, db))
+    response = ListResultsResponse()
+    taken = read = weight = 0
+    for row in rows[:MAX_ATTEMPTS]:
+        stack = Fingerprint(digest=row.digest, components=row.components) if row.digest else None
+        for case in load(row.job_id, row.superseded)[row.number]:
+            read += 1
+            if case_ids.matches(case.id, request.cases):
+                weight += response.results.add(
+                    time=row.ended_at,
+                    host=row.name,
+                    job_id=row.public_id,
+                    runtime=row.spec.get("runtime"),
+                    env=row.spec.get("env"),
+                    fingerprint=stack,
+                    case=case,
+                ).ByteSize()
+        taken += 1
+        if len(response.results) >= size or read >= MAX_CASES_READ or weight >= MAX_BYTES:
+            break
+    response.next_page_token = _PAGES.cut(rows, taken)[1]
+    return response
+
+
+def _attempts(db: Connection, request: ListResultsRequest) -> Select[*tuple[Any, ...]]:
+    query = (
+        select(*attempts.c["id", "job_id", "number", "superseded", "ended_at"], hosts.c.name)
+        .add_columns(*jobs.c["public_id", "spec"], *fingerprints.c["digest", "components"])
+        .select_from(
+            attempts.join(jobs).join(hosts, hosts.c.id == jobs.c.host_id).outerjoin(fingerprints)
+        )
+        .where(attempts.c.reported)
+        .order_by(attempts.c.id)
+    )
+    if request.host:
+        query = query.where(jobs.c.host_id == inventory.find(db, request.host).id)
+    if request.job_id:
+        query = query.where(attempts.c.job_id == listing.find(db, request.job_id))
+    if request.HasField("since"):
+        try:
+            query = query.where(attempts.c.ended_at >= request.since.ToDatetime(UTC))
+        except (ValueError, OverflowError):
+            raise InvalidInput("since is not a time in the years 1 to 9999") from None
+    if request.page_token:
+        query = query.where(attempts.c.id > int(_PAGES.key(request.page_token)))
+    return query
+
+
+def _by_attempt(db: Connection, job_id: int, superseded: bool) -> dict[int, list[CaseResult]]:
+    found = defaultdict(list)
+    for case in results.load(db, job_id, superseded=superseded):
+        found[case.attempt].append(case)
+    return found

@@ -1,0 +1,125 @@
+"""The collector's /metrics, read from the database at each scrape."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from prometheus_client.utils import floatToGoString
+from sqlalchemy import Connection
+
+from apufleet import __version__
+from apufleet.errors import Unavailable
+from apufleet_collector.db.database import Database
+from apufleet_collector.db.words import FINDING_KINDS, FINDING_STATES, SUSPECTS
+from apufleet_collector.findings import sharing, triage
+from apufleet_collector.hosts import inventory
+from apufleet_collector.jobs import listing
+from apufleet_collector.views import census, members, overview
+from apufleet_collector.web.metric_families import FAMILIES, HEADLINES_A_HOST, VERSIONS
+
+Series = tuple[str, tuple[str, ...], float | None]
+
+# Characters of a version. A host may send thousands.
+_LONGEST_VERSION = 100
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
+
+
+def exposition(database: Database, headlines: Sequence[str]) -> str:
+    """In Prometheus's text format, which prometheus_client takes a second to write for a fleet."""
+    try:
+        with database.reading() as db:
+            found = list(_read(db, headlines, datetime.now(UTC)))
+    except Unavailable:
+        return outage()
+    return _text(found)
+
+
+def outage() -> str:
+    """All that there is to say while the database is down."""
+    return _text([("apufleet_database_up", (), 0)])
+
+
+def _text(found: Sequence[Series]) -> str:
+    escaped = functools.cache(lambda text: text.translate(_ESCAPES))
+    patterns = {name: _pattern(name, family.labels) for name, family in FAMILIES.items()}
+    lines: dict[str, list[str]] = {name: [] for name in FAMILIES}
+    for name, values, value in [("apufleet_collector_info", (__version__,), 1), *found]:
+        if value is not None:
+            number = floatToGoString(value)  # type: ignore[no-untyped-call]
+            lines[name].append(patterns[name].format(number, *map(escaped, values)))
+    return "".join(
+        f"# HELP {name} {FAMILIES[name].help}\n# TYPE {name} gauge\n{''.join(samples)}"
+        for name, samples in lines.items()
+        if samples
+    )
+
+
+def _pattern(name: str, labels: Sequence[str]) -> str:
+    """For str.format, with the value first and then those of the labels."""
+    pairs = ",".join(f'{label}="{{{labels.index(label) + 1}}}"' for label in sorted(labels))
+    return name + ("{{" + pairs + "}}" if labels else "") + " {0}\n"
+
+
+def _read(db: Connection, headlines: Sequence[str], now: datetime) -> Iterator[Series]:
+    yield "apufleet_database_up", (), 1
+    for state, count in zip(("online", "offline"), inventory.count(db, now), strict=True):
+        yield "apufleet_hosts", (state,), count
+    for state, count in listing.count_unfinished(db).items():
+        yield "apufleet_jobs", (state,), count
+    yield from _hosts(db, now)
+    yield from _verdicts(db, now)
+    for line in overview.headlines(db, headlines, HEADLINES_A_HOST, now):
+        work = line.workload
+        case = (line.host, work.runtime, work.device, work.name, work.variant)
+        yield "apufleet_benchmark_value", (*case, work.unit), line.value
+        yield "apufleet_benchmark_baseline_ratio", case, line.baseline_ratio
+        yield "apufleet_benchmark_peer_ratio", case, line.peer_ratio
+    builds = census.builds_of_findings(db)
+    counts = Counter(
+        (
+            finding.host,
+            FINDING_KINDS.word(finding.kind) or "",
+            FINDING_STATES.word(finding.state) or "",
+            SUSPECTS.word(finding.attribution.suspect) or "unclear",
+            builds.get(finding.id, ""),
+        )
+        for finding in triage.unended(db, now)
+    )
+    for labels, count in counts.items():
+        yield "apufleet_findings", labels, count
+
+
+def _hosts(db: Connection, now: datetime) -> Iterator[Series]:
+    for host in members.read(db, now):
+        sleeps = "true" if host.labels.get("sleeps", "").lower() == "true" else "false"
+        yield "apufleet_host_online", (host.name, sleeps), host.online
+        yield "apufleet_host_status", (host.name, host.state if host.online else "offline"), 1
+        if host.attention:
+            yield "apufleet_host_needs_attention", (host.name,), 1
+    for name, time in census.joined(db).items():
+        yield "apufleet_host_joined_timestamp_seconds", (name,), int(time.timestamp())
+    for place, stack in census.stacks(db).items():
+        versions = (stack.components.get(name, "")[:_LONGEST_VERSION] for name in VERSIONS)
+        yield "apufleet_stack_info", (*place, stack.build, *versions), 1
+        if stack.changed_at:
+            yield (
+                "apufleet_stack_change_timestamp_seconds",
+                place,
+                int(stack.changed_at.timestamp()),
+            )
+
+
+def _verdicts(db: Connection, now: datetime) -> Iterator[Series]:
+    # Among the variants of a check, a failure of the host's own comes last and so stays.
+    ordered = sorted(sharing.failures(db, now), key=lambda each: (not each.shared, each.build))
+    failures = {(each.host, each.runtime, each.check, each.device): each for each in ordered}
+    acknowledged = census.acknowledged(db)
+    for each in overview.verdicts(db):
+        place = (each.host, each.runtime, each.check, each.device)
+        yield "apufleet_verdict", (*place, each.verdict), 1
+        yield "apufleet_verdict_timestamp_seconds", place, int(each.checked_at.timestamp())
+        if each.verdict == "fail" and (failure := failures.get(place)):
+            scope = "build" if failure.shared else "host"
+            state = "acknowledged" if place in acknowledged else "open"
+            yield "apufleet_failure", (*place, failure.build, scope, state), 1

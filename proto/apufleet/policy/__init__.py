@@ -1,0 +1,1 @@
+"""Pure rules that the agent and the collector must apply alike."""
