@@ -114,7 +114,7 @@ def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
         options = {"kernel_size": kernel, "stride": row["stride"], "ceil_mode": row["option"]}
         options["padding"] = kernel // 2 * row["padded"]
         # The known fault "padded-average-pool". A 1-D pool is a 2-D one inside.
-        backward = not (row["padded"] and rank < 3 and row["layout"] not in _CHANNELS_FIRST)
+        backward = op == "max" or not row["padded"] or rank == 3 or row["layout"] in _CHANNELS_FIRST
     elif op.startswith("adaptive"):
         function = getattr(functional, f"{op}_pool{rank}d")
         options, terms = {"output_size": kernel if row["padded"] else 1}, math.prod(sides)
@@ -139,16 +139,17 @@ def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
         in_half["output"], values = terms // kernel**rank, normal()
     x = Input((sizes["batch"], sizes["channels"], *sides), values, row["layout"])
     name = " ".join([function.__name__, *(f"{key}={value}" for key, value in options.items())])
-    if op == "max":
+    if (op, row["padded"], plan.on_gpu) == ("adaptive_max", False, False):
+        # On the CPU, torch 2.4 to 2.9 give the wrong place for a global maximum in a half type.
+        backward = row["dtype"] == "fp32"
+    if op.endswith("max") and backward:
         return _maximum(name, x, partial(function, **options))
-    # An adaptive maximum's large windows hold ties, and kernels differ on which gets the gradient.
-    backward &= op != "adaptive_max"
     return Problem(
         name,
         {"x": x},
         lambda x: function(x, **options),
         length=terms,
-        exact=op == "adaptive_max",
+        exact=op.endswith("max"),
         half_roundings=2,
         half_terms=in_half,
         scratch=math.prod(x.shape) * max(1, after // before) ** rank,
