@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 Entries = dict[str, dict[int, str]]
 
 
-class Ledger:
+class StateFile:
     """A file that cannot be read or written is logged, and never stops a job."""
 
     def __init__(self, path: Path | None) -> None:

@@ -17,23 +17,23 @@ from apufleet import systemd
 from apufleet.errors import Unavailable
 from apufleet.heaps import share_heaps
 from apufleet.names import Address
-from apufleet.v1 import fleet_pb2_grpc
+from apufleet.v1 import agent_pb2_grpc, fleet_pb2_grpc
 from apufleet_collector.access import setup
 from apufleet_collector.access.setup import Tls
 from apufleet_collector.db.database import Database, opened
 from apufleet_collector.hosts import connections
 from apufleet_collector.maintenance import pruning
-from apufleet_collector.rpc import decoding, reflection
+from apufleet_collector.rpc import reflection
 from apufleet_collector.rpc.agents import failure_notices
-from apufleet_collector.rpc.agents.reconciler import Upkeep
+from apufleet_collector.rpc.agents.reconciler import Reconciler
 from apufleet_collector.rpc.agents.service import AgentService
-from apufleet_collector.rpc.calls_fleet import FleetService
+from apufleet_collector.rpc.fleet_service import FleetService
 from apufleet_collector.rpc.interceptor import Guard
-from apufleet_collector.rpc.signals import News
-from apufleet_collector.rpc.sizes import MAX_MESSAGE_BYTES
+from apufleet_collector.rpc.signals import Signals
+from apufleet_collector.rpc.size_limits import MAX_MESSAGE_BYTES
 from apufleet_collector.settings import Settings
 from apufleet_collector.web import app
-from apufleet_collector.web import server as serving
+from apufleet_collector.web.server import served
 
 _SERVICES = ("apufleet.v1.AgentService", "apufleet.v1.FleetService")
 # Seconds for calls in progress to finish.
@@ -82,9 +82,9 @@ async def _run(
     guard = Guard(database)
     server = grpc.aio.server(options=_OPTIONS, interceptors=[guard] if tls else [])
     listen = _bind(server, settings.listen, tls)
-    news = News()
+    news = Signals()
     agents = AgentService(database, news)
-    upkeep = Upkeep(database, news, agents.links)
+    upkeep = Reconciler(database, news, agents.links)
     checker = health.aio.HealthServicer()
 
     async def set_healthy(healthy: bool) -> None:
@@ -92,14 +92,14 @@ async def _run(
         for service in ("", *_SERVICES):
             await checker.set(service, status)
 
-    decoding.add_to(server, agents)
+    agent_pb2_grpc.add_AgentServiceServicer_to_server(agents, server)
     fleet = FleetService(database, news, agents.links, tls.pin if tls else "")
     fleet_pb2_grpc.add_FleetServiceServicer_to_server(fleet, server)
     health_pb2_grpc.add_HealthServicer_to_server(checker, server)
     reflection.add_to(server, [*_SERVICES, health.SERVICE_NAME])
     await set_healthy(True)
     site = app.build(database, settings)
-    with serving.served(settings.http, site, tls.pairs[0] if tls else None) as http:
+    with served(settings.http, site, tls.pairs[0] if tls else None) as http:
         await server.start()
         rounds = [asyncio.create_task(each) for each in (upkeep.run(set_healthy), guard.run())]
         rounds.append(asyncio.create_task(pruning.run(database, settings.prune_after)))

@@ -7,8 +7,9 @@ from sqlalchemy import Text, cast, func, insert, select, update
 from apufleet_collector.analysis.baselines import CONFIRMING_RUNS, RUNS_NEEDED
 from apufleet_collector.db.schema import attempts, case_results, jobs, measurements
 from apufleet_collector.dispatch import offers as dispatch
-from apufleet_collector.jobs import submissions
-from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.dispatch import reports as dispatch_reports
+from apufleet_collector.jobs import submission as submissions
+from apufleet_collector.policy.eligibility import AgentState
 from tests.benchmarks import simulated_hosts
 from tests.support.scripted_agent import submission
 
@@ -29,14 +30,16 @@ def begin(database):
         now += timedelta(days=1)
         with database.writing() as db:
             submissions.submit(db, submission(spec={"checks": ["benchmark"]}), now)
-            offers = dispatch.offers(db, [(seat, Status()) for seat in seats], now)
+            offers = dispatch.offers(db, [(seat, AgentState()) for seat in seats], now)
         reports = [
             (seat.host_id, timings.report(n, offer.key, slow=night >= RUNS_NEEDED and not n % SLOW))
             for n, (seat, offer) in enumerate(zip(seats, offers, strict=True))
         ]
         for start in range(0, HOSTS, _GROUP):
             with database.writing() as db:
-                assert not any(dispatch.store_reports(db, reports[start : start + _GROUP], now))
+                assert not any(
+                    dispatch_reports.store_reports(db, reports[start : start + _GROUP], now)
+                )
 
 
 def lengthen(database, wanted):

@@ -13,7 +13,7 @@ from apufleet_collector.db import urls
 from apufleet_collector.db.database import Database, opened
 from apufleet_collector.findings import triage
 from apufleet_collector.hosts import inventory
-from apufleet_collector.views import members, overview
+from apufleet_collector.views import fleet
 from tests.benchmarks import engines, long_history
 from tests.benchmarks.long_history import HOSTS, SLOW
 from tests.benchmarks.simulated_hosts import name_of
@@ -76,12 +76,12 @@ def page_queries(database):
 
     everyone = ListHostsRequest(page_size=HOSTS)
     return {
-        "every verdict": reading(lambda db, _: overview.verdicts(db), 4 * HOSTS),
-        "every host, in brief": reading(members.read, HOSTS),
+        "every verdict": reading(lambda db, _: fleet.verdicts(db), 4 * HOSTS),
+        "every host, in brief": reading(fleet.read, HOSTS),
         "every host, in full": reading(
             lambda db, now: inventory.page(db, everyone, now).hosts, HOSTS
         ),
-        "every slowed check": reading(lambda db, _: members.slowed(db), HOSTS // SLOW),
+        "every slowed check": reading(lambda db, _: fleet.slowed(db), HOSTS // SLOW),
         "every open finding": reading(triage.unended, HOSTS // SLOW),
     }
 

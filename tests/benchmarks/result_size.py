@@ -9,9 +9,10 @@ from apufleet.v1.agent_pb2 import AttemptReport
 from apufleet.v1.job_pb2 import Job
 from apufleet_collector.db import urls
 from apufleet_collector.db.database import opened
-from apufleet_collector.dispatch import offers
-from apufleet_collector.jobs import listing, submissions
-from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.dispatch import offers, reports
+from apufleet_collector.jobs import listing
+from apufleet_collector.jobs import submission as submissions
+from apufleet_collector.policy.eligibility import AgentState
 from tests.benchmarks import engines, simulated_hosts
 from tests.support import fleet as commands
 from tests.support.scripted_agent import submission
@@ -45,9 +46,9 @@ def bytes_each(url, job):
             for _ in range(count):
                 with database.writing() as db:
                     submissions.submit(db, submission(spec={"checks": ["correctness"]}), now)
-                    key = offers.offer(db, seat, Status(), now).key
+                    key = offers.offer(db, seat, AgentState(), now).key
                     sent = AttemptReport(key=key, attempt=job.attempts[0], cases=job.cases)
-                    assert not offers.store_report(db, seat.host_id, sent, now)
+                    assert not reports.store_report(db, seat.host_id, sent, now)
             with database.reading() as db:
                 assert listing.get(db, key.job_id, now).cases == job.cases
                 sizes.append(size_of(db))

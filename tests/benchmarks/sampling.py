@@ -12,7 +12,7 @@ import signal
 import statistics
 import time
 
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.thresholds import Thresholds
 from apufleet_agent.jobs.run_telemetry import Meter
 from apufleet_agent.simulation import SimulatedHost
@@ -26,7 +26,7 @@ PARAMS = {"sizes": "512", "dtypes": "fp32", "steps": "20"}
 
 def sample(root, count):
     async def forever():
-        watch = Watch(Sampler(root), Thresholds())
+        watch = IdleMonitor(Sampler(root), Thresholds())
         meter = Meter(watch)
 
         def note():

@@ -27,7 +27,7 @@ from apufleet_agent.main import main as agent
 from apufleet_agent.reports import kernel_events
 from apufleet_agent.reports.spool import Spool
 from apufleet_agent.service_probes.config import load_probes
-from apufleet_agent.state_files import Ledger
+from apufleet_agent.state_files import StateFile
 from apufleet_agent.telemetry.kernel_log import KernelLog
 from apufleet_cli.main import main as cli
 from apufleet_cli.schedules.file import ScheduleFile
@@ -128,7 +128,7 @@ def test_its_agents_files_are_read_whole(sample, tmp_path, caplog):
         ("probe", "fail")
     ]
     for file in (failing_seeds.FILE, gtt_leaks.FILE):
-        assert Ledger(state / file).read() == {"default gpu numerics/sum": {1151: "a"}}
+        assert StateFile(state / file).read() == {"default gpu numerics/sum": {1151: "a"}}
     assert [hold.name for hold in files.active_holds(state)] == ["training"]
     assert Secret.read(state / "credentials/halo") == histories.CREDENTIAL
     assert not [record for record in caplog.records if record.levelname == "ERROR"]

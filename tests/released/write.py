@@ -21,7 +21,7 @@ from apufleet_agent.holds import files
 from apufleet_agent.jobs import failing_seeds, gtt_leaks
 from apufleet_agent.reports import kernel_events
 from apufleet_agent.reports.spool import Spool
-from apufleet_agent.state_files import Ledger
+from apufleet_agent.state_files import StateFile
 from apufleet_agent.telemetry.incidents import Incident
 from apufleet_collector.db import schema, urls
 from apufleet_collector.db.database import opened
@@ -70,10 +70,10 @@ def write_agent_state(state):
     asyncio.run(write_spool(state / "spool"))
     (state / "agent-id").write_text("0" * 32)
     (state / "credentials/halo").write_text(f"{histories.CREDENTIAL.reveal()}\n")
-    check = standing.CheckStanding("probe", "default", "gpu", "fail", TIME, "a" * 16)
-    standing.save(state, standing.Standing(checks=(check,)))
+    check = standing.CheckStatus("probe", "default", "gpu", "fail", TIME, "a" * 16)
+    standing.save(state, standing.SavedState(checks=(check,)))
     for file in (failing_seeds.FILE, gtt_leaks.FILE):
-        with Ledger(state / file).entry("default gpu numerics/sum") as notes:
+        with StateFile(state / file).entry("default gpu numerics/sum") as notes:
             notes[1151] = "a"
     incident = Incident("reset", "0000:c5:00.0", "GPU reset begin!", 7, 60.0, 7, 60.0)
     waiting = kernel_events._State(

@@ -11,11 +11,11 @@ from apufleet.v1.finding_pb2 import ListFindingsRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
 from apufleet_collector.access import audit_log, tokens
 from apufleet_collector.db import schema
-from apufleet_collector.findings import history, triage
+from apufleet_collector.findings import time_series, triage
 from apufleet_collector.hosts import inventory, kernel_events
 from apufleet_collector.jobs import known_issues, listing
 from apufleet_collector.maintenance import retention
-from apufleet_collector.schedules import schedules
+from apufleet_collector.schedules import definitions
 from tests.support.scripted_agent import case, schedule, timing
 
 GEMM = "matmul/bf16/4096"
@@ -82,11 +82,11 @@ def facts(store):
             ],
             "series": [
                 [each.host, [point.value for point in each.points]]
-                for each in history.page(db, ListSeriesRequest()).series
+                for each in time_series.page(db, ListSeriesRequest()).series
             ],
             "schedules": [
                 [each.name, each.cron, each.time_zone]
-                for each in schedules.page(db, fleet_pb2.ListSchedulesRequest(), now).schedules
+                for each in definitions.page(db, fleet_pb2.ListSchedulesRequest(), now).schedules
             ],
             "events": [
                 [each.host, each.kind, each.time.ToJsonString()]

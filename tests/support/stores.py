@@ -4,11 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 from apufleet.v1.agent_pb2 import OfferReply
 from apufleet.v1.fleet_pb2 import ApplySchedulesRequest, ListJobsRequest
-from apufleet_collector.dispatch import offers
+from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.hosts import connections
-from apufleet_collector.jobs import listing, submissions
-from apufleet_collector.policy.eligibility import Status
-from apufleet_collector.schedules import scheduler, schedules
+from apufleet_collector.jobs import listing
+from apufleet_collector.jobs import submission as submissions
+from apufleet_collector.policy.eligibility import AgentState
+from apufleet_collector.schedules import definitions, scheduler
 from tests.support.scripted_agent import hello, report, submission
 
 
@@ -37,9 +38,11 @@ class Store:
         return seat
 
     def see(self, seat, connected=True, **status):
-        self.statuses[seat] = status = Status(**status)
+        self.statuses[seat] = status = AgentState(**status)
         with self.database.writing() as db:
-            return connections.record(db, {seat: connections.Sighting(self.now, connected, status)})
+            return connections.record(
+                db, {seat: connections.Heartbeat(self.now, connected, status)}
+            )
 
     def submit(self, *names, **options):
         return self.write(submissions.submit, submission(*names, **options))
@@ -53,7 +56,7 @@ class Store:
         return offer
 
     def report(self, seat, key, *cases, **attempt):
-        return self.write(offers.store_report, seat.host_id, report(key, *cases, **attempt))
+        return self.write(reports.store_report, seat.host_id, report(key, *cases, **attempt))
 
     def run(self, seat, *cases, **attempt):
         """Start the next attempt and report it. Returns the job."""
@@ -66,7 +69,7 @@ class Store:
             self.write(offers.end_overdue, host_id)
 
     def apply(self, *wanted, **options):
-        return self.write(schedules.apply, ApplySchedulesRequest(schedules=wanted, **options))
+        return self.write(definitions.apply, ApplySchedulesRequest(schedules=wanted, **options))
 
     def fire(self):
         while due := self.read(scheduler.due):

@@ -8,7 +8,7 @@ from typing import Any
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet_agent.config import catalogue
 from apufleet_agent.config.site_checks import SiteCheck, load_site_checks
-from apufleet_agent.state_files import Ledger
+from apufleet_agent.state_files import StateFile
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Installation:
                 return {"module": site.check.module, "source": site.source}
         return {"module": catalogue.MODULES[check]}
 
-    def ledger(self, name: str) -> Ledger:
-        return Ledger(self.state_dir and self.state_dir / name)
+    def ledger(self, name: str) -> StateFile:
+        return StateFile(self.state_dir and self.state_dir / name)
 
 
 BARE = Installation()

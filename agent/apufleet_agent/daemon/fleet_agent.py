@@ -23,13 +23,13 @@ from apufleet_agent.daemon.settings import Settings
 from apufleet_agent.doctor.hazards import known_to_hang
 from apufleet_agent.health import faults
 from apufleet_agent.health import state as standing
-from apufleet_agent.health.state import RuntimeStanding, Standing
-from apufleet_agent.idleness.monitor import Watch
-from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.health.state import RuntimeStatus, SavedState
+from apufleet_agent.idleness.monitor import IdleMonitor
+from apufleet_agent.jobs.runner import JobRunner
 from apufleet_agent.reports.kernel_events import EventQueue
 from apufleet_agent.reports.spool import Spool
 from apufleet_agent.runtimes.launchers import CannotStart
-from apufleet_agent.runtimes.pid_files import Roster
+from apufleet_agent.runtimes.pid_files import PidFiles
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed
 from apufleet_agent.simulation import MARKER
@@ -45,18 +45,18 @@ _PATIENCE_SECONDS = 5
 _STANDING_SECONDS = 1
 
 
-class Member:
-    def __init__(self, settings: Settings, watch: Watch, metrics: Address) -> None:
+class FleetAgent:
+    def __init__(self, settings: Settings, watch: IdleMonitor, metrics: Address) -> None:
         root, state, sampler = settings.root, settings.state_dir, watch.sampler
         self._settings = settings
         self._metrics = metrics
         self._id = _agent_id(state / "agent-id")
         boot_id = read_text(root / "proc/sys/kernel/random/boot_id")
-        self._roster = Roster(state / "workers", boot_id)
+        self._roster = PidFiles(state / "workers", boot_id)
         self._runtimes: dict[str, Runtime] = {}
         self._set_runtimes(settings.runtimes)
         spool = Spool(state / "spool", boot_id)
-        self._desk = Desk(
+        self._desk = JobRunner(
             self._runtimes, watch, spool, self._attempt_ended, settings.installation, self._roster
         )
         self._events = EventQueue(sampler.kernel_log, state / "events.json", boot_id)
@@ -67,7 +67,7 @@ class Member:
         self._gpus = sampler.sample().gpus
         self._simulated = (root / MARKER).exists()
         self._refreshed = asyncio.Event()
-        saved = standing.load(state) or Standing()
+        saved = standing.load(state) or SavedState()
         self._checks, self._stacks = saved.checks, saved.runtimes
         self._faults = saved.faults if saved.faults.boot_id == boot_id else faults.Faults(boot_id)
         reports = (journal.report for journal in spool.journals.values())
@@ -77,10 +77,10 @@ class Member:
         self._attempts = {outcome_name(each): 0 for each in job_pb2.AttemptOutcome.values() if each}
         # gRPC takes a third of the agent's memory, which a plain exporter can do without.
         from apufleet_agent.daemon.credentials import Credentials
-        from apufleet_agent.daemon.stream import Link
+        from apufleet_agent.daemon.stream import CollectorStream
 
         credentials = Credentials(settings.access, settings.name, state)
-        self._link = Link(
+        self._link = CollectorStream(
             settings.collectors,
             credentials,
             self._id,
@@ -92,12 +92,12 @@ class Member:
         )
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> SavedState:
         """Safe to read from the exporter's threads."""
         running, journals = self._desk.running, list(self._desk.spool.journals.values())
         spooled = [journal for journal in journals if journal.ended]
         state, reason = self._watch.state()
-        return Standing(
+        return SavedState(
             checks=self._checks,
             runtimes=self._stacks,
             faults=self._faults,
@@ -159,7 +159,7 @@ class Member:
         for report in self._crashes:
             self._checks = standing.after_crash(self._checks, report, word, time.time())
         self._crashes = [report for report in self._crashes if report.key.job_id not in named]
-        self._checks = standing.after_word(self._checks, word, self._stacks)
+        self._checks = standing.apply_shared_failures(self._checks, word, self._stacks)
         standing.save(self._settings.state_dir, self.standing)
 
     def _look_for_health(self) -> None:
@@ -177,7 +177,7 @@ class Member:
     def _note_stacks(self) -> None:
         described = {name: runtime.description for name, runtime in self._runtimes.items()}
         self._stacks = {
-            name: RuntimeStanding(each.device, build_of(each.fingerprint.components), each.problem)
+            name: RuntimeStatus(each.device, build_of(each.fingerprint.components), each.problem)
             for name, each in described.items()
         }
 
@@ -190,7 +190,7 @@ class Member:
                     standing.save(self._settings.state_dir, saved := current)
                 await asyncio.sleep(_STANDING_SECONDS)
         finally:
-            lasting = Standing(
+            lasting = SavedState(
                 self._checks, self._stacks, self._faults, attention=self._roster.attention
             )
             standing.save(self._settings.state_dir, lasting)

@@ -9,10 +9,10 @@ from apufleet import systemd
 from apufleet.heaps import share_heaps
 from apufleet.printing.words import state_name
 from apufleet.state_dirs import exclusive
-from apufleet_agent.daemon.fleet_agent import Member
+from apufleet_agent.daemon.fleet_agent import FleetAgent
 from apufleet_agent.daemon.settings import Settings
 from apufleet_agent.holds.files import Holds
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.metrics import server
 from apufleet_agent.metrics.agent import agent_series
 from apufleet_agent.metrics.families import render
@@ -27,7 +27,7 @@ async def serve(settings: Settings) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
-    member: Member | None = None
+    member: FleetAgent | None = None
     loop.add_signal_handler(signal.SIGHUP, lambda: member.reload() if member else None)
     sampler = Sampler(settings.root)
 
@@ -40,12 +40,12 @@ async def serve(settings: Settings) -> None:
             stack.enter_context(exclusive(settings.state_dir / "agent.lock", "agent"))
         # A plain exporter writes nothing, and has no work to be held off.
         holds = Holds(settings.state_dir) if settings.collectors else None
-        watch = Watch(sampler, settings.limits, holds, settings.services)
+        watch = IdleMonitor(sampler, settings.limits, holds, settings.services)
         for gpu in sampler.sample().gpus:
             log.info("found %s at %s", gpu.name, gpu.pci)
         await watch.look()
         address = stack.enter_context(server.serving(settings.listen, metrics))
-        member = Member(settings, watch, address) if settings.collectors else None
+        member = FleetAgent(settings, watch, address) if settings.collectors else None
         log.info("serving metrics on http://%s/metrics", address)
         # Without waiting for a collector, whose absence must not hold up a boot.
         systemd.notify("READY=1")

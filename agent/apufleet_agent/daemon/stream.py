@@ -27,7 +27,7 @@ from apufleet.v1.agent_pb2_grpc import AgentServiceStub
 from apufleet.v1.event_pb2 import EventKind
 from apufleet.v1.host_pb2 import Host
 from apufleet_agent.daemon.credentials import Credentials
-from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.jobs.runner import JobRunner
 from apufleet_agent.reports.kernel_events import EventQueue, Waiting
 from apufleet_agent.telemetry.kernel_log import KINDS
 
@@ -70,14 +70,14 @@ def retry_delay(failures: int, chance: float) -> float:
     return ceiling * (0.1 + 0.9 * chance)
 
 
-class Link:
+class CollectorStream:
     def __init__(
         self,
         addresses: Sequence[Address],
         credentials: Credentials,
         agent_id: str,
         describe: Callable[[], Host],
-        desk: Desk,
+        desk: JobRunner,
         events: EventQueue,
         has_failures: Callable[[], bool] = lambda: False,
         on_failing: Callable[[FailingChecks], None] = lambda _: None,
@@ -227,7 +227,7 @@ class _Outbox:
 
     def __init__(
         self,
-        desk: Desk,
+        desk: JobRunner,
         events: EventQueue,
         describe: Callable[[], Host],
         host: Host,

@@ -6,7 +6,7 @@ from apufleet.specs import Step
 from apufleet.v1.result_pb2 import VERDICT_PASS, VERDICT_SKIP, CaseResult, Verdict
 from apufleet_agent.doctor import evaluation
 from apufleet_agent.doctor.facts import Host, Stack
-from apufleet_agent.doctor.rules import Opinion
+from apufleet_agent.doctor.rules import Evaluation
 from apufleet_checks.patterns import matches
 
 _PREFIX = "probe/doctor/"
@@ -27,7 +27,7 @@ def cases(
 ) -> list[CaseResult]:
     """Those that `patterns` select, less those that an earlier attempt reported."""
     parts = evaluation.on_host(host), evaluation.on_runtime(host, stack)
-    opinion = Opinion(parts[0].findings + parts[1].findings, parts[0].unknown | parts[1].unknown)
+    opinion = Evaluation(parts[0].findings + parts[1].findings, parts[0].unknown | parts[1].unknown)
     if step.device == "cpu":
         opinion.soften()
     reported = {case.id for case in finished if case.id.startswith(_PREFIX)}

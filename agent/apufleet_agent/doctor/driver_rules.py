@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
 from apufleet_agent.doctor.facts import Facts, Host, Unknown, numbers
-from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Doubt, Table
+from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Table, WeakEvidence
 from apufleet_agent.telemetry.sensors import Quantity
 
 # These need no working GPU.
@@ -41,7 +41,7 @@ def _no_driver(host: Host) -> str | None:
     if missing and not evidence:
         raise Unknown(f"amdgpu shows no card for {', '.join(missing)}, so no GPU rule was tried")
     # Beside a working GPU, it may be meant for a virtual machine.
-    return Doubt(evidence) if working else evidence
+    return WeakEvidence(evidence) if working else evidence
 
 
 @RULES.rule(
@@ -105,7 +105,7 @@ def _wave_save(facts: Facts) -> str | None:
     if not facts.gpu.kfd:
         if not numbers(kernel) or _release_has_fix(kernel):
             raise Unknown("the GPU's KFD node cannot be read")
-        return Doubt(f"kernel {kernel} predates the wave save fix, and KFD cannot be asked")
+        return WeakEvidence(f"kernel {kernel} predates the wave save fix, and KFD cannot be asked")
     size = facts.gpu.kfd.get("cwsr_size")
     evidence = (
         f"on kernel {kernel or 'unknown'}, KFD reports "
@@ -113,8 +113,8 @@ def _wave_save(facts: Facts) -> str | None:
         "the GPU hangs under load, and Ollama may silently use the CPU"
     )
     if facts.host.parameters["amdgpu.cwsr_enable"] == "0":
-        return Doubt(f"{evidence}; cwsr_enable=0 works around the hangs")
-    return Doubt(evidence) if not size and _release_has_fix(kernel) else evidence
+        return WeakEvidence(f"{evidence}; cwsr_enable=0 works around the hangs")
+    return WeakEvidence(evidence) if not size and _release_has_fix(kernel) else evidence
 
 
 @RULES.rule(

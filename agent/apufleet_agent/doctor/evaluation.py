@@ -4,23 +4,23 @@ from typing import Any
 
 from apufleet_agent.doctor import driver_rules, memory_rules, runtime_rules
 from apufleet_agent.doctor.facts import Facts, Host, Stack
-from apufleet_agent.doctor.rules import Opinion, Rule
+from apufleet_agent.doctor.rules import Evaluation, Rule
 
 GPU_RULES = (*driver_rules.RULES, *memory_rules.RULES)
 HOST_RULES: tuple[Rule[Any], ...] = (*driver_rules.BUS_RULES, *GPU_RULES)
 RUNTIME_RULES = tuple(runtime_rules.RULES)
 
 
-def on_host(host: Host) -> Opinion:
-    opinion = Opinion()
+def on_host(host: Host) -> Evaluation:
+    opinion = Evaluation()
     opinion.consult(driver_rules.BUS_RULES, [("host", host)])
     opinion.consult(GPU_RULES, [(gpu.pci, Facts(host, gpu)) for gpu in host.sample.gpus])
     return opinion
 
 
-def on_runtime(host: Host, stack: Stack | None) -> Opinion:
+def on_runtime(host: Host, stack: Stack | None) -> Evaluation:
     """`stack` is None for a runtime in which no worker ran."""
-    opinion = Opinion()
+    opinion = Evaluation()
     if stack and (host.sample.gpus or not host.drivers):
         subjects = [(gpu.pci, Facts(host, gpu, stack)) for gpu in host.sample.gpus]
         opinion.consult(RUNTIME_RULES, subjects)

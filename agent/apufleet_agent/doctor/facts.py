@@ -12,7 +12,7 @@ from apufleet_agent.telemetry.sampler import Sample
 STRIX_HALO = "gfx1151"
 _STRIX_HALO_ID = "0x1586"
 # The probe's cases whose results the rules read.
-WITNESSES = ("probe/versions", "probe/device", "probe/kernel")
+PROBE_CASES = ("probe/versions", "probe/device", "probe/kernel")
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ THE_ROCK = "https://github.com/ROCm/TheRock/issues/"
 AMD_GUIDE = "https://rocm.docs.amd.com/en/latest/how-to/system-optimization/strixhalo.html"
 
 
-class Doubt(str):
+class WeakEvidence(str):
     """Evidence that earns only a warning, whatever the rule's severity: a version, for example."""
 
 
@@ -53,7 +53,7 @@ class Table(list[Rule[T]]):
 
 
 @dataclass
-class Opinion:
+class Evaluation:
     findings: list[DoctorFinding] = field(default_factory=list)
     # The reason, by rule.
     unknown: dict[str, str] = field(default_factory=dict)
@@ -73,7 +73,7 @@ class Opinion:
             lines = [f"{label}: {evidence}" for label, evidence in seen.items()]
             if len(seen) == len(subjects) and len(set(seen.values())) == 1:
                 lines = list(set(seen.values()))
-            doubtful = all(isinstance(evidence, Doubt) for evidence in seen.values())
+            doubtful = all(isinstance(evidence, WeakEvidence) for evidence in seen.values())
             self.findings.append(
                 DoctorFinding(
                     id=rule.id,

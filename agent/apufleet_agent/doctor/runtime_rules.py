@@ -7,7 +7,7 @@ from apufleet.quantities import format_size
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
 from apufleet_agent.doctor.driver_rules import has_wave_save_fix, saves_waves
 from apufleet_agent.doctor.facts import Access, Facts, Unknown, numbers
-from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Doubt, Rule, Table
+from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Rule, Table, WeakEvidence
 from apufleet_checks.upstream.known_faults import KNOWN_FAULTS, KnownFault, Versions
 
 RULES: Table[Facts] = Table()
@@ -55,7 +55,7 @@ def _target(facts: Facts) -> str:
 
 def _unless_it_ran(facts: Facts, evidence: str) -> str:
     if facts.ran_a_kernel:
-        return Doubt(f"{evidence}, though a first kernel did run")
+        return WeakEvidence(f"{evidence}, though a first kernel did run")
     return evidence
 
 
@@ -83,7 +83,7 @@ def _render_access(facts: Facts) -> str | None:
     if (obstacle := nodes.get(facts.host.render_nodes.get(facts.gpu.pci, ""))) is None:
         raise Unknown("the GPU names no render node")
     evidence = obstacle and _unless_it_ran(facts, f"ROCm needs the render node: {obstacle}")
-    return evidence if all(nodes.values()) else Doubt(evidence)
+    return evidence if all(nodes.values()) else WeakEvidence(evidence)
 
 
 @RULES.rule(
@@ -99,7 +99,7 @@ def _device_cgroup(facts: Facts) -> str | None:
     if not (denied := _access(facts).denied_nodes):
         return None
     evidence = f"a device cgroup hides a GPU: reading {', '.join(denied)} is not permitted"
-    return Doubt(evidence) if len(denied) < len(facts.host.sample.gpus) else evidence
+    return WeakEvidence(evidence) if len(denied) < len(facts.host.sample.gpus) else evidence
 
 
 @RULES.rule(
@@ -127,7 +127,7 @@ def _torch_not_rocm(facts: Facts) -> str | None:
     kind = "CUDA" if stack.version("cuda") else "CPU-only"
     evidence = f"torch {stack.version('torch')} is a {kind} build, which cannot use an AMD GPU"
     elsewhere = any(case.device != "cpu" for case in stack.passed("probe/kernel"))
-    return Doubt(evidence) if elsewhere else evidence
+    return WeakEvidence(evidence) if elsewhere else evidence
 
 
 def _compiled_for(facts: Facts) -> bool:
@@ -162,7 +162,7 @@ def _missing_kernels(facts: Facts) -> str | None:
     evidence = f"torch was built for {stack.version('architectures')}, and not {facts.target}"
     # Other chips are commonly run under an override, as a relative that the wheel does know.
     overridden = not facts.halo and "HSA_OVERRIDE_GFX_VERSION" in stack.variables
-    return Doubt(evidence) if overridden else evidence
+    return WeakEvidence(evidence) if overridden else evidence
 
 
 @RULES.rule(
@@ -186,7 +186,7 @@ def _gfx_override(facts: Facts) -> str | None:
         if facts.halo and len(facts.host.sample.gpus) == 1:
             return _unless_it_ran(facts, evidence)
         if facts.halo or (_is_rocm(facts) and _compiled_for(facts)):
-            return Doubt(evidence)
+            return WeakEvidence(evidence)
     return None
 
 
@@ -209,11 +209,11 @@ def _old_rocm(facts: Facts) -> str | None:
         return None
     evidence = f"ROCm {facts.stack.rocm} predates the wave save fix"
     if not has_wave_save_fix(facts):
-        return Doubt(f"{evidence}, which the runtime needs as well as the kernel")
+        return WeakEvidence(f"{evidence}, which the runtime needs as well as the kernel")
     evidence += f" that kernel {facts.host.kernel} has"
     if (crash := facts.stack.crash) and crash.device != "cpu":
         return f"{evidence}, and died of {crash.details['signal']} in {crash.id}"
-    return Doubt(f"{evidence}; such pairs crash or hang")
+    return WeakEvidence(f"{evidence}; such pairs crash or hang")
 
 
 @RULES.rule(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from apufleet.quantities import format_duration
 from apufleet_agent.health.faults import FINAL, Faults
-from apufleet_agent.health.state import BEAT_SECONDS, CheckStanding, Standing
+from apufleet_agent.health.state import BEAT_SECONDS, CheckStatus, SavedState
 from apufleet_agent.telemetry.incidents import Incident
 
 # All in seconds. A reset that works takes a few.
@@ -38,7 +38,7 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    standing: Standing
+    standing: SavedState
     faults: Faults
     # Whether an agent has the state directory, and whether the standing is from this boot.
     running: bool
@@ -53,10 +53,10 @@ class Health(NamedTuple):
     state: State
     # The worst first.
     problems: Sequence[Problem]
-    checks: Sequence[CheckStanding] = ()
+    checks: Sequence[CheckStatus] = ()
 
 
-def is_answering(standing: Standing, monotonic: float) -> bool:
+def is_answering(standing: SavedState, monotonic: float) -> bool:
     return bool(standing.pid) and monotonic - standing.beat <= _SILENCE
 
 
@@ -97,7 +97,7 @@ def _of_agent(evidence: Evidence) -> Iterator[Problem]:
         yield Problem(State.UNKNOWN, "blind", f"faults cannot be seen: {evidence.faults.blind}")
 
 
-def _of_check(check: CheckStanding, evidence: Evidence, max_age: float) -> Iterator[Problem]:
+def _of_check(check: CheckStatus, evidence: Evidence, max_age: float) -> Iterator[Problem]:
     name, age = f"{check.check} ({check.runtime} on {check.device})", evidence.now - check.time
     job = f"job {check.job_id[:8]}"
     if check.quarantined:
@@ -126,7 +126,7 @@ def _of_check(check: CheckStanding, evidence: Evidence, max_age: float) -> Itera
 
 
 def _untested(
-    standing: Standing, names: Sequence[str], checks: Sequence[CheckStanding]
+    standing: SavedState, names: Sequence[str], checks: Sequence[CheckStatus]
 ) -> Iterator[Problem]:
     if not names:
         yield Problem(State.UNKNOWN, "untested", "nothing has been tested")

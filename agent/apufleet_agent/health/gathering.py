@@ -14,7 +14,7 @@ from apufleet_agent.telemetry.kernel_log import KernelLog
 
 
 def gather(state_dir: Path, root: Path) -> Evidence:
-    saved = state.load(state_dir) or state.Standing()
+    saved = state.load(state_dir) or state.SavedState()
     running = files.is_locked(state_dir / files.WATCHER_LOCK)
     this_boot = running or saved.faults.boot_id == read_text(
         root / "proc/sys/kernel/random/boot_id"

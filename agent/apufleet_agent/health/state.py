@@ -31,7 +31,7 @@ _RAN_TO_ITS_END = (
 )
 
 
-class CheckStanding(msgspec.Struct, frozen=True):
+class CheckStatus(msgspec.Struct, frozen=True):
     check: str
     runtime: str
     # "gpu" or "cpu".
@@ -60,16 +60,16 @@ class CheckStanding(msgspec.Struct, frozen=True):
         return bool(self.failing) and self.failing <= set(self.excused)
 
 
-class RuntimeStanding(msgspec.Struct, frozen=True):
+class RuntimeStatus(msgspec.Struct, frozen=True):
     device: str
     # Empty until its fingerprint has been read.
     build: str = ""
     problem: str = ""
 
 
-class Standing(msgspec.Struct, frozen=True):
-    checks: tuple[CheckStanding, ...] = ()
-    runtimes: dict[str, RuntimeStanding] = {}
+class SavedState(msgspec.Struct, frozen=True):
+    checks: tuple[CheckStatus, ...] = ()
+    runtimes: dict[str, RuntimeStatus] = {}
     faults: Faults = Faults()
     # The rest holds only while this process is running, but a stuck worker outlasts it.
     pid: int = 0
@@ -87,14 +87,14 @@ class Standing(msgspec.Struct, frozen=True):
     attempts: dict[str, int] = {}
 
 
-def load(state_dir: Path) -> Standing | None:
+def load(state_dir: Path) -> SavedState | None:
     try:
-        return msgspec.json.decode((state_dir / FILE).read_bytes(), type=Standing)
+        return msgspec.json.decode((state_dir / FILE).read_bytes(), type=SavedState)
     except (OSError, ValueError):
         return None
 
 
-def save(state_dir: Path, standing: Standing) -> None:
+def save(state_dir: Path, standing: SavedState) -> None:
     fresh = state_dir / f"{FILE}.new"
     try:
         fresh.write_bytes(msgspec.json.encode(standing))
@@ -106,12 +106,12 @@ def save(state_dir: Path, standing: Standing) -> None:
 
 
 def after_attempt(
-    checks: Sequence[CheckStanding],
+    checks: Sequence[CheckStatus],
     offer: Offer,
     report: AttemptReport,
     now: float,
     installation: Installation = BARE,
-) -> tuple[CheckStanding, ...]:
+) -> tuple[CheckStatus, ...]:
     """A pass of a few cases does not hide another case's failure; a whole run replaces all."""
     spec = offer.spec
     # An experiment with variables says nothing of the runtime as it is configured.
@@ -157,7 +157,7 @@ def after_attempt(
         # An excuse lasts while that case goes on failing on that build, and covers no other.
         failing = {key.partition(" ")[2] for key, found in verdicts.items() if found == "fail"}
         excused = failing & set(last.excused) if last and build in ("", last.build) else set()
-        standing[check, spec.runtime, device] = CheckStanding(
+        standing[check, spec.runtime, device] = CheckStatus(
             check=check,
             runtime=spec.runtime,
             device=device,
@@ -173,8 +173,8 @@ def after_attempt(
 
 
 def after_crash(
-    checks: Sequence[CheckStanding], report: AttemptReport, word: FailingChecks, now: float
-) -> tuple[CheckStanding, ...]:
+    checks: Sequence[CheckStatus], report: AttemptReport, word: FailingChecks, now: float
+) -> tuple[CheckStatus, ...]:
     """For an attempt that took the host down. Its journal lacks the runtime, which the word has."""
     standing = {(check.check, check.runtime, check.device): check for check in checks}
     for each in word.checks:
@@ -183,17 +183,17 @@ def after_crash(
         failed = {f"{c.device} {c.id}": "fail" for c in cases if c.verdict == VERDICT_FAIL}
         if failed and each.job_id == report.key.job_id:
             troubles = (standing[place].troubles if place in standing else {}) | failed
-            standing[place] = CheckStanding(*place, "fail", now, each.job_id, troubles, each.build)
+            standing[place] = CheckStatus(*place, "fail", now, each.job_id, troubles, each.build)
     return tuple(standing[key] for key in sorted(standing))
 
 
-def after_word(
-    checks: Sequence[CheckStanding], word: FailingChecks, runtimes: Mapping[str, RuntimeStanding]
-) -> tuple[CheckStanding, ...]:
+def apply_shared_failures(
+    checks: Sequence[CheckStatus], word: FailingChecks, runtimes: Mapping[str, RuntimeStatus]
+) -> tuple[CheckStatus, ...]:
     """Take in what the collector says of this host's failures, where it is about the same ones."""
     said = {(each.check, each.runtime, each.device): each for each in word.checks}
 
-    def heard(check: CheckStanding) -> CheckStanding:
+    def heard(check: CheckStatus) -> CheckStatus:
         about = said.get((check.check, check.runtime, check.device))
         same_job = about is not None and about.job_id == check.job_id
         applies = about is not None and (same_job or about.build == check.build)

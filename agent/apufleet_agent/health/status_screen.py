@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from apufleet.quantities import format_duration, format_quantity, format_size
-from apufleet_agent.health.state import Standing
+from apufleet_agent.health.state import SavedState
 from apufleet_agent.telemetry import memory
 from apufleet_agent.telemetry.gpus import Gpu
 from apufleet_agent.telemetry.sampler import Sample
@@ -29,7 +29,7 @@ def rows(
     before: Sample,
     sample: Sample,
     blind_spots: Mapping[str, str],
-    standing: Standing | None,
+    standing: SavedState | None,
     state: str,
     now: float,
 ) -> list[Row]:
@@ -139,7 +139,7 @@ def _kernel(sample: Sample) -> Iterator[Row]:
         yield " ", f"last: {last.message}" + (f" ({last.process})" if last.process else "")
 
 
-def _agent(standing: Standing | None, now: float) -> Iterator[Row]:
+def _agent(standing: SavedState | None, now: float) -> Iterator[Row]:
     if not standing or not standing.pid:
         yield "agent", "none with a collector is running on this state directory"
     else:

@@ -22,7 +22,7 @@ from apufleet_agent.telemetry.sampler import Sample, Sampler
 _IN_JOB, _SHORTEST, _LONGEST = 0.1, 0.2, 4
 
 
-class Watch:
+class IdleMonitor:
     def __init__(
         self,
         sampler: Sampler,

@@ -49,7 +49,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Scene:
+class Inputs:
     """All that the signs go by."""
 
     limits: Thresholds
@@ -68,12 +68,12 @@ class Scene:
         return self.latest.now
 
 
-def _requests(scene: Scene) -> str | None:
+def _requests(scene: Inputs) -> str | None:
     asked = [service.name for service in scene.now.services if service.requests]
     return f"{asked[0]} has requests" if asked else None
 
 
-def _new_client(scene: Scene) -> str | None:
+def _new_client(scene: Inputs) -> str | None:
     known = {pid for pid, earlier, _ in scene.latest.clients() if earlier.computes}
     new = [
         each.name for pid, each in scene.now.clients.items() if each.computes and pid not in known
@@ -81,7 +81,7 @@ def _new_client(scene: Scene) -> str | None:
     return f"{new[0]} has opened the GPU" if new else None
 
 
-def _memory_growth(scene: Scene) -> str | None:
+def _memory_growth(scene: Inputs) -> str | None:
     limit, now = scene.limits.memory_growth, scene.now
 
     def held(observation: Observation) -> int:
@@ -100,7 +100,7 @@ def _memory_growth(scene: Scene) -> str | None:
     return None
 
 
-def _gpu_load(scene: Scene) -> str | None:
+def _gpu_load(scene: Inputs) -> str | None:
     """How ROCm work shows, which has no engine time. Idle ROCm processes pin `busy` alone."""
     limits = scene.limits
     for gpu in () if scene.ours_on_gpu else scene.now.gpus:
@@ -116,17 +116,17 @@ def _gpu_load(scene: Scene) -> str | None:
     return None
 
 
-def _npu_load(scene: Scene) -> str | None:
+def _npu_load(scene: Inputs) -> str | None:
     active = any((gpu.npu_busy or 0) > scene.limits.npu_busy for gpu in scene.now.gpus)
     return "the NPU is in use" if active else None
 
 
-def _low_memory(scene: Scene) -> str | None:
+def _low_memory(scene: Inputs) -> str | None:
     low = scene.now.available is not None and scene.now.available < scene.limits.memory_low
     return "memory is low" if low else None
 
 
-def _engine_time(scene: Scene, span: Span) -> str | None:
+def _engine_time(scene: Inputs, span: Span) -> str | None:
     for _, earlier, client in span.clients():
         for engine, seconds in client.engine_seconds.items():
             limit = scene.limits.compute_engine if client.computes else scene.limits.graphics_engine
@@ -135,7 +135,7 @@ def _engine_time(scene: Scene, span: Span) -> str | None:
     return None
 
 
-def _client_stirring(scene: Scene, span: Span) -> str | None:
+def _client_stirring(scene: Inputs, span: Span) -> str | None:
     """All that shows, beside our own load, when a ROCm server gets a request."""
     margins = (scene.limits.client_cpu, scene.limits.client_io)
     # Over a span that counts as longer than it was, the usual use is spread out likewise.
@@ -150,7 +150,7 @@ def _client_stirring(scene: Scene, span: Span) -> str | None:
     return None
 
 
-def _cpu_load(scene: Scene, span: Span) -> str | None:
+def _cpu_load(scene: Inputs, span: Span) -> str | None:
     before, now = span.before.cpu, span.now.cpu
     if not before or not now or now.total <= before.total:
         return None
@@ -165,12 +165,12 @@ def _cpu_load(scene: Scene, span: Span) -> str | None:
 
 
 # In the order in which they make the better reason.
-_AT_ONCE: tuple[Callable[[Scene], str | None], ...] = (_requests, _new_client)
+_AT_ONCE: tuple[Callable[[Inputs], str | None], ...] = (_requests, _new_client)
 _OVER_TIME = (_engine_time, _client_stirring, _cpu_load)
 _FROM_LEVELS = (_memory_growth, _gpu_load, _npu_load, _low_memory)
 
 
-def weigh(scene: Scene) -> tuple[str, bool]:
+def weigh(scene: Inputs) -> tuple[str, bool]:
     """Why the host is busy, if it is, and whether some rate is too high but not yet for long."""
     reasons = [sign(scene) for sign in _AT_ONCE]
     rising = [sign for sign in _OVER_TIME if sign(scene, scene.latest)]

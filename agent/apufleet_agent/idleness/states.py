@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from apufleet.v1 import host_pb2
 from apufleet.v1.host_pb2 import HostState
 from apufleet_agent.idleness.observations import Observation
-from apufleet_agent.idleness.signals import Rates, Scene, Span, weigh
+from apufleet_agent.idleness.signals import Inputs, Rates, Span, weigh
 from apufleet_agent.idleness.thresholds import Thresholds
 
 STATES = ("idle", "resident", "busy", "held", "unknown")
@@ -68,7 +68,7 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     own_job_at = now.time if now.own_job or earlier.own_job else last.own_job_at
     own_gpu_at = now.time if now.own_gpu or earlier.own_gpu else last.own_gpu_at
     old_enough = [each for each in last.history if each.time <= now.time - limits.sustain]
-    scene = Scene(
+    scene = Inputs(
         limits=limits,
         sustained=Span(
             _baseline(last.history[max(len(old_enough) - 1, 0) :], now), now, limits.sustain
@@ -174,7 +174,7 @@ def _is_drawing(span: Span) -> bool:
     )
 
 
-def _settle(settled: Mapping[int, Rates], scene: Scene) -> dict[int, Rates]:
+def _settle(settled: Mapping[int, Rates], scene: Inputs) -> dict[int, Rates]:
     """Each compute client's usual rates: a moving mean, which stands still during our jobs."""
     span = scene.latest
     if span.before is span.now:

@@ -15,11 +15,11 @@ from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Progress
 from apufleet.v1.result_pb2 import CaseResult, Verdict
 from apufleet.verdicts import tally
 from apufleet_agent.config.installation import BARE, Installation
-from apufleet_agent.idleness.monitor import Watch
-from apufleet_agent.jobs.executor import Work
-from apufleet_agent.jobs.preemption import Courtesy, uses_gpu
+from apufleet_agent.idleness.monitor import IdleMonitor
+from apufleet_agent.jobs.executor import Executor
+from apufleet_agent.jobs.preemption import Preemption, uses_gpu
 from apufleet_agent.jobs.run_telemetry import UNTIMED, Meter, Timing
-from apufleet_agent.jobs.worker_failures import Mishap, untested
+from apufleet_agent.jobs.worker_failures import WorkerFailure, untested
 from apufleet_agent.reports import harm, kernel_events, limits
 from apufleet_agent.reports.journal import Journal
 from apufleet_agent.runtimes.runtime import Runtime
@@ -44,7 +44,7 @@ class AttemptRun:
         self,
         offer: Offer,
         runtimes: Mapping[str, Runtime],
-        watch: Watch,
+        watch: IdleMonitor,
         journal: Journal,
         on_progress: Callable[[], None],
         suspended: Callable[[], float] = seconds_suspended,
@@ -54,10 +54,10 @@ class AttemptRun:
         self.offer = offer
         self.journal = journal
         self.progress = Progress()
-        self.courtesy = Courtesy(offer, watch)
+        self.courtesy = Preemption(offer, watch)
         self._watch = watch
         self._meter = Meter(watch)
-        self._work = Work(self, runtimes, watch.sampler, installation)
+        self._work = Executor(self, runtimes, watch.sampler, installation)
         self._on_progress = on_progress
         self._suspended = suspended
         self._suspended_before = suspended()
@@ -144,7 +144,7 @@ class AttemptRun:
             self._add(case)
             self._check_room(case, 0)
 
-    def suffer(self, mishap: Mishap, case: CaseResult) -> None:
+    def suffer(self, mishap: WorkerFailure, case: CaseResult) -> None:
         if not self._stopped.is_set() and not self._ending.reason:
             self._ending = Attempt(outcome=mishap.outcome, reason=f"{case.id}: {mishap.message}")
 

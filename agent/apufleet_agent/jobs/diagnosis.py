@@ -11,13 +11,13 @@ from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, Ca
 from apufleet.verdicts import worst
 from apufleet_agent.config import catalogue
 from apufleet_agent.doctor import evaluation
-from apufleet_agent.doctor.facts import WITNESSES, Host, Stack
+from apufleet_agent.doctor.facts import PROBE_CASES, Host, Stack
 from apufleet_agent.doctor.host_facts import read_host
-from apufleet_agent.doctor.rules import AMD_GUIDE, Opinion, storable
+from apufleet_agent.doctor.rules import AMD_GUIDE, Evaluation, storable
 from apufleet_agent.jobs.host_info import memory_budget
 from apufleet_agent.jobs.run_telemetry import UNTIMED, Timing
-from apufleet_agent.jobs.session import Sitting
-from apufleet_agent.jobs.worker_failures import Mishap
+from apufleet_agent.jobs.session import WorkerSession
+from apufleet_agent.jobs.worker_failures import WorkerFailure
 from apufleet_agent.runtimes.launchers import CannotStart, Container
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed
@@ -31,7 +31,7 @@ class _Unrecorded:
         return True
 
     async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...
-    def suffer(self, mishap: Mishap, case: CaseResult) -> None: ...
+    def suffer(self, mishap: WorkerFailure, case: CaseResult) -> None: ...
 
 
 async def diagnose(sampler: Sampler, runtimes: Sequence[Runtime], timeout: float) -> Diagnosis:
@@ -75,14 +75,14 @@ async def _examine(runtime: Runtime, sampler: Sampler, host: Host, timeout: floa
 
 
 async def _probe(runtime: Runtime, sampler: Sampler, host: Host, timeout: float) -> Stack:
-    asked = JobSpec(checks=["probe"], cases=WITNESSES, runtime=runtime.name)
+    asked = JobSpec(checks=["probe"], cases=PROBE_CASES, runtime=runtime.name)
     asked.timeout.FromMilliseconds(round(timeout * 1000))
     spec = specs.resolve(asked, catalogue.describe(), [runtime.description])
     (step,) = specs.steps(spec, catalogue.describe())
     if isinstance(runtime.launcher, Container):
         # Otherwise the engine would begin to pull gigabytes.
         await runtime.launcher.image_id(None)
-    sitting = Sitting(spec, runtime, {}, _Unrecorded())
+    sitting = WorkerSession(spec, runtime, {}, _Unrecorded())
     try:
         await sitting.start(await asyncio.to_thread(memory_budget, sampler))
         fit, stack = await sitting.examine(step, (), {}, host, sampler.root)
@@ -105,7 +105,7 @@ def _breakdown(case: CaseResult, account: str) -> DoctorFinding:
     )
 
 
-def _conclude(examination: Examination, opinion: Opinion, on_cpu: bool) -> Examination:
+def _conclude(examination: Examination, opinion: Evaluation, on_cpu: bool) -> Examination:
     if on_cpu:
         opinion.soften()
     examination.findings.extend(opinion.findings)

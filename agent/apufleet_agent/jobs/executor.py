@@ -16,7 +16,7 @@ from apufleet_agent.doctor import as_cases
 from apufleet_agent.doctor.facts import Host, Stack
 from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.jobs import gtt_leaks, host_info
-from apufleet_agent.jobs.session import Sitting, start_limit
+from apufleet_agent.jobs.session import WorkerSession, start_limit
 from apufleet_agent.jobs.worker_failures import rerun_command, shows_device_unusable, untested
 from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from apufleet_agent.jobs.attempt import AttemptRun
 
 
-class Work:
+class Executor:
     def __init__(
         self,
         attempt: "AttemptRun",
@@ -40,7 +40,7 @@ class Work:
         self._runtimes = runtimes
         self._sampler = sampler
         self._installation = installation
-        self._sitting: Sitting | None = None
+        self._sitting: WorkerSession | None = None
         # Read only if the job includes the doctor's cases.
         self._patient: Host | None = None
         # The checks that are given up if the present step finds its device unusable.
@@ -144,7 +144,9 @@ class Work:
         stack = None
         try:
             if not self._sitting:
-                self._sitting = Sitting(spec, runtime, step.env, self._attempt, self._installation)
+                self._sitting = WorkerSession(
+                    spec, runtime, step.env, self._attempt, self._installation
+                )
                 courtesy, journal = self._attempt.courtesy, self._attempt.journal
                 budget = await asyncio.to_thread(host_info.memory_budget, self._sampler)
                 variables = await self._sitting.start(

@@ -5,17 +5,17 @@ kept until its case passes on another stack than the one that it failed on.
 """
 
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, CaseResult
-from apufleet_agent.state_files import Ledger
+from apufleet_agent.state_files import StateFile
 
 FILE = "kept-draws.json"
 # For one case. The first are kept, since later failures most likely have the same cause.
 MAX_SEEDS = 4
 
 
-class KeptDraws:
+class FailingSeeds:
     """Those of one runtime and kind of device, for the length of one step."""
 
-    def __init__(self, ledger: Ledger, runtime: str, device: str, stack: str) -> None:
+    def __init__(self, ledger: StateFile, runtime: str, device: str, stack: str) -> None:
         """`stack` is the digest of the present fingerprint."""
         self._ledger = ledger
         self._prefix = f"{runtime} {device.partition(':')[0]} "

@@ -13,7 +13,7 @@ from apufleet.v1.result_pb2 import (
     VERDICT_WARN,
     CaseResult,
 )
-from apufleet_agent.state_files import Ledger
+from apufleet_agent.state_files import StateFile
 from apufleet_agent.telemetry.sampler import Sample, Sampler
 from apufleet_checks.patterns import matches
 
@@ -49,7 +49,11 @@ def skipped(reason: str) -> CaseResult:
 
 
 async def judge(
-    sampler: Sampler, before: Sample, ledger: Ledger, key: str, patience: float = _DEFERRED_SECONDS
+    sampler: Sampler,
+    before: Sample,
+    ledger: StateFile,
+    key: str,
+    patience: float = _DEFERRED_SECONDS,
 ) -> CaseResult:
     """Both `before` and this call must be at a time when no worker runs."""
     deadline = time.monotonic() + patience

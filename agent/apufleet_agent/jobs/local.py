@@ -14,7 +14,7 @@ from apufleet.v1.job_pb2 import Job, JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL
 from apufleet_agent.config.installation import Installation
 from apufleet_agent.config.runtimes import RuntimeConfig
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.thresholds import load_thresholds
 from apufleet_agent.jobs.attempt import AttemptRun
 from apufleet_agent.reports.journal import Journal
@@ -46,7 +46,7 @@ class LocalJob:
         self._job = Job(id=job_id, host=host, spec=spec, state=job_pb2.JOB_STATE_RUNNING, now=True)
         self._job.created_at.GetCurrentTime()
         # It yields to nobody, but its timings are marked, and it stops for heat.
-        self._watch = Watch(Sampler(root), load_thresholds(config, settle=0))
+        self._watch = IdleMonitor(Sampler(root), load_thresholds(config, settle=0))
         self._digest = ""
 
     async def run(self, show: Callable[[Job], None]) -> Job:

@@ -7,7 +7,7 @@ from apufleet.v1 import host_pb2, result_pb2
 from apufleet.v1.agent_pb2 import Offer
 from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, Conditions, Verdict
 from apufleet.verdicts import QUARANTINED
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_checks.hazards import hazard_of
 
 
@@ -20,8 +20,8 @@ def heeds_cordon(offer: Offer) -> bool:
     return bool(offer.schedule) or offer.rerun
 
 
-class Courtesy:
-    def __init__(self, offer: Offer, watch: Watch) -> None:
+class Preemption:
+    def __init__(self, offer: Offer, watch: IdleMonitor) -> None:
         self.watch = watch
         self.state = watch.judgement.state
         self._offer = offer

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from apufleet.v1.result_pb2 import BETTER_HIGHER, CaseResult, Measurement, Telemetry
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.telemetry.gpus import Gpu
 from apufleet_agent.telemetry.traces import NO_GPU, Trace
 
@@ -26,7 +26,7 @@ UNTIMED = Timing()
 
 
 class Meter:
-    def __init__(self, watch: Watch) -> None:
+    def __init__(self, watch: IdleMonitor) -> None:
         self._watch = watch
         self._trace = Trace()
         self._started = self._case_started = time.monotonic()

@@ -20,11 +20,11 @@ from apufleet.v1.agent_pb2 import (
     ReportAck,
 )
 from apufleet_agent.config.installation import BARE, Installation
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.jobs.attempt import AttemptRun
 from apufleet_agent.jobs.preemption import heeds_cordon, uses_gpu
 from apufleet_agent.reports.spool import Spool, name_of
-from apufleet_agent.runtimes.pid_files import Roster
+from apufleet_agent.runtimes.pid_files import PidFiles
 from apufleet_agent.runtimes.runtime import Runtime
 
 log = logging.getLogger(__name__)
@@ -34,17 +34,17 @@ _SPOOL_RETRY_SECONDS = 2
 _REMEMBERED = 100
 
 
-class Desk:
+class JobRunner:
     def __init__(
         self,
         runtimes: Mapping[str, Runtime],
-        watch: Watch,
+        watch: IdleMonitor,
         spool: Spool,
         on_end: Callable[[Offer, AttemptReport], None] = lambda *_: None,
         installation: Installation = BARE,
-        roster: Roster | None = None,
+        roster: PidFiles | None = None,
     ) -> None:
-        self.roster = roster or Roster()
+        self.roster = roster or PidFiles()
         self.spool = spool
         self.installation = installation
         self._on_end = on_end

@@ -18,12 +18,12 @@ from apufleet.v1.result_pb2 import (
     CaseResult,
 )
 from apufleet_agent.config.installation import BARE, Installation
-from apufleet_agent.doctor.facts import WITNESSES, Access, Host, Stack
+from apufleet_agent.doctor.facts import PROBE_CASES, Access, Host, Stack
 from apufleet_agent.doctor.hints import hint_for
 from apufleet_agent.jobs import failing_seeds
 from apufleet_agent.jobs.run_telemetry import UNTIMED, Timing
 from apufleet_agent.jobs.worker_failures import (
-    Mishap,
+    WorkerFailure,
     explain,
     rerun_command,
     shows_device_unusable,
@@ -49,14 +49,14 @@ class Recorder(Protocol):
         """Whether it may. If not, the case has been given its result."""
 
     async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...
-    def suffer(self, mishap: Mishap, case: CaseResult) -> None: ...
+    def suffer(self, mishap: WorkerFailure, case: CaseResult) -> None: ...
 
 
 def start_limit(spec: JobSpec) -> float:
     return min(max(timeout_seconds(spec), _MIN_START), START_ALLOWANCE)
 
 
-class Sitting:
+class WorkerSession:
     def __init__(
         self,
         spec: JobSpec,
@@ -137,8 +137,8 @@ class Sitting:
         self._dependents = dependents
         patterns = list(self._spec.cases)
         if patterns and self._witnessed is not None:
-            patterns += WITNESSES
-        kept = failing_seeds.KeptDraws(
+            patterns += PROBE_CASES
+        kept = failing_seeds.FailingSeeds(
             self._installation.ledger(failing_seeds.FILE),
             self._runtime.name,
             step.device,

@@ -19,32 +19,34 @@ _FIRST_USES = ("import-torch", "open-device", "probe/device", "probe/kernel")
 
 
 @dataclass(frozen=True)
-class Mishap:
+class WorkerFailure:
     outcome: AttemptOutcome.ValueType
     message: str
     verdict: Verdict.ValueType
     details: dict[str, str]
 
 
-def explain(error: Exception, worker: Worker, stall_limit: float, time_limit: float) -> Mishap:
+def explain(
+    error: Exception, worker: Worker, stall_limit: float, time_limit: float
+) -> WorkerFailure:
     """Call this before killing the worker, which would change how it ended."""
     details = {"stderr": worker.stderr} if worker.stderr else {}
     if isinstance(error, Stalled):
         message = f"hung: no progress for {format_duration(stall_limit)}, so it was killed"
-        return Mishap(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, message, VERDICT_FAIL, details)
+        return WorkerFailure(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, message, VERDICT_FAIL, details)
     if isinstance(error, OutOfTime):
         message = (
             f"still making progress when its {format_duration(time_limit)} ran out; "
             "give a longer --timeout"
         )
-        return Mishap(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, message, VERDICT_ERROR, details)
+        return WorkerFailure(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, message, VERDICT_ERROR, details)
     if isinstance(error, Garbled):
         message = f"the worker {error}, so it was killed"
-        return Mishap(job_pb2.ATTEMPT_OUTCOME_CRASHED, message, VERDICT_ERROR, details)
+        return WorkerFailure(job_pb2.ATTEMPT_OUTCOME_CRASHED, message, VERDICT_ERROR, details)
     if worker.signal:
         details["signal"] = worker.signal.name
     message = f"crashed: the worker {worker.fate}"
-    return Mishap(job_pb2.ATTEMPT_OUTCOME_CRASHED, message, VERDICT_FAIL, details)
+    return WorkerFailure(job_pb2.ATTEMPT_OUTCOME_CRASHED, message, VERDICT_FAIL, details)
 
 
 def shows_device_unusable(step: Step, case: CaseResult) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from apufleet import __version__
 from apufleet.verdicts import WORST_FIRST, verdict_name
-from apufleet_agent.health.state import Standing
+from apufleet_agent.health.state import SavedState
 from apufleet_agent.idleness.states import STATES
 from apufleet_agent.metrics.families import Series
 
 
-def agent_series(state: str, standing: Standing | None) -> Iterator[Series]:
+def agent_series(state: str, standing: SavedState | None) -> Iterator[Series]:
     """`standing` is None for a plain exporter, which has no link and no jobs."""
     yield "apufleet_agent_info", (__version__,), 1
     for each in STATES:

@@ -1,16 +1,16 @@
-"""The journals of attempts that the collector has not yet committed, one file each."""
+"""Reports on disk until the collector has committed them, and when each is sent again."""
 
 import contextlib
 import logging
 import re
 import tempfile
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from apufleet.errors import Unavailable
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
 from apufleet_agent.reports import limits
-from apufleet_agent.reports.deliveries import Delivery
 from apufleet_agent.reports.journal import Journal, NewerFormat, recover
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,13 @@ _REFUSED_KEPT = 20
 MAX_REPORTS = 100
 MAX_BYTES = 128 << 20
 _PROBE_BYTES = 64 << 10
+# Times that a collector says that the report is at fault, before the next smaller form is tried.
+_REJECTIONS = 3
+# Connections in a row that end with it unacknowledged for any reason: about two minutes' worth.
+_FAILURES = 10
+_REST_SECONDS = 3600
+# With the rests, that is a week: enough for someone to mend a database or free its disk.
+_MOST_FAILURES = _FAILURES + 7 * 24
 
 
 def name_of(key: AttemptKey) -> str:
@@ -128,3 +135,24 @@ class Spool:
                 size += old.stat().st_size
                 if count > _REFUSED_KEPT or size > MAX_BYTES:
                     old.unlink()
+
+
+@dataclass(frozen=True)
+class Delivery:
+    failures: int = 0
+    rejections: int = 0
+    # On the monotonic clock. Until then it is neither listed nor sent, and the host takes work.
+    rests_until: float = 0
+
+    def after_failure(self, rejected: bool, now: float) -> "Delivery":
+        failures = self.failures + 1
+        rest = _REST_SECONDS if failures >= _FAILURES else 0
+        return Delivery(failures, self.rejections + rejected, now + rest)
+
+    @property
+    def verdicts_only(self) -> bool:
+        return self.rejections >= _REJECTIONS
+
+    @property
+    def hopeless(self) -> bool:
+        return self.rejections >= 2 * _REJECTIONS or self.failures >= _MOST_FAILURES

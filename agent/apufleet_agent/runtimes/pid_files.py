@@ -62,7 +62,7 @@ def _pids() -> Iterator[int]:
     return (int(name) for name in os.listdir("/proc") if name.isdigit())
 
 
-class Roster:
+class PidFiles:
     """With no directory, it is in memory alone. Making one kills what an earlier agent left."""
 
     def __init__(self, directory: Path | None = None, boot_id: str = "") -> None:

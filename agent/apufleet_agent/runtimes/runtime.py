@@ -12,7 +12,7 @@ from apufleet.v1 import host_pb2
 from apufleet_agent.config.runtimes import RuntimeConfig
 from apufleet_agent.runtimes.fingerprints import fingerprint, host_components
 from apufleet_agent.runtimes.launchers import CannotStart, Container, Interpreter, Launcher
-from apufleet_agent.runtimes.pid_files import Roster
+from apufleet_agent.runtimes.pid_files import PidFiles
 from apufleet_agent.runtimes.worker import Worker
 from apufleet_agent.telemetry.gpus import has_gpu
 from apufleet_checks.access import obstacle
@@ -31,7 +31,7 @@ class Runtime:
         root: Path,
         caches: Path,
         owner: str,
-        roster: Roster | None = None,
+        roster: PidFiles | None = None,
     ) -> None:
         """`owner` marks this agent's containers."""
         self.name = name
@@ -43,7 +43,7 @@ class Runtime:
             device=config.device or ("gpu" if has_gpu(root) else "cpu"),
         )
         self._root = root
-        self._roster = roster or Roster()
+        self._roster = roster or PidFiles()
         self._cache = caches.absolute() / name
         self._refreshing = asyncio.Lock()
         self._components: dict[str, str] = {}

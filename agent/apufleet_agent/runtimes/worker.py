@@ -20,8 +20,8 @@ from apufleet_agent.runtimes import privileges
 from apufleet_agent.runtimes.launchers import CannotStart, Launcher
 from apufleet_agent.runtimes.pid_files import (
     KILL_SECONDS,
+    PidFiles,
     Process,
-    Roster,
     carrying,
     in_group,
     living,
@@ -76,7 +76,7 @@ def _sources() -> dict[str, str]:
 
 class Worker(asyncio.SubprocessProtocol):
     def __init__(
-        self, launcher: Launcher, env: Mapping[str, str], cache: Path | None, roster: Roster
+        self, launcher: Launcher, env: Mapping[str, str], cache: Path | None, roster: PidFiles
     ) -> None:
         self._launcher = launcher
         self._roster = roster

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, insert, select
 
 from apufleet.v1.access_pb2 import Change, ListChangesRequest, ListChangesResponse
 from apufleet_collector.access.tokens import Caller
-from apufleet_collector.db import pages
+from apufleet_collector.db import pagination
 from apufleet_collector.db.schema import changes
 
 _MAX_REQUEST = 2000
@@ -34,13 +34,13 @@ def record(db: Connection, who: Caller, request: Message, now: datetime) -> None
 
 
 def page(db: Connection, request: ListChangesRequest) -> ListChangesResponse:
-    size = pages.CHANGES.size(request.page_size)
+    size = pagination.CHANGES.size(request.page_size)
     query = select(changes).order_by(changes.c.id.desc()).limit(size + 1)
     if request.actor:
         query = query.where(changes.c.actor == request.actor)
     if request.page_token:
-        query = query.where(changes.c.id < int(pages.CHANGES.key(request.page_token)))
-    rows, token = pages.CHANGES.cut(db.execute(query).all(), size)
+        query = query.where(changes.c.id < int(pagination.CHANGES.key(request.page_token)))
+    rows, token = pagination.CHANGES.cut(db.execute(query).all(), size)
     found = (
         Change(
             time=r.made_at, actor=r.actor, token_id=r.token_id, method=r.method, request=r.request

@@ -13,9 +13,9 @@ from apufleet.state_dirs import write_private
 from apufleet.tokens import Secret
 from apufleet.v1.access_pb2 import CreateTokenRequest
 from apufleet_collector.access import certificates, tokens
+from apufleet_collector.db.columns import ROLES
 from apufleet_collector.db.database import Database
 from apufleet_collector.db.schema import authority
-from apufleet_collector.db.words import ROLES
 
 NOT_STARTED = "this database has no CA yet; start a collector on it first, without --insecure"
 _TOKEN, _CA = "token", "ca.crt"

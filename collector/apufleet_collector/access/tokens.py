@@ -13,10 +13,10 @@ from apufleet.quantities import MAX_SECONDS
 from apufleet.tokens import Secret
 from apufleet.v1 import access_pb2 as api
 from apufleet.v1.agent_pb2 import EnrollRequest
-from apufleet_collector.db import pages, prefixes, quotas
+from apufleet_collector.db import pagination, quotas
+from apufleet_collector.db.columns import ROLES
 from apufleet_collector.db.database import insert_missing
 from apufleet_collector.db.schema import AnyRow, hosts, tokens
-from apufleet_collector.db.words import ROLES
 
 _BY_ID = select(tokens).where(tokens.c.public_id == bindparam("token"))
 _ENDED = select(tokens.c.public_id).where(
@@ -105,7 +105,7 @@ def enroll(db: Connection, request: EnrollRequest, by: str, now: datetime) -> No
 
 
 def page(db: Connection, request: api.ListTokensRequest, now: datetime) -> api.ListTokensResponse:
-    size = pages.TOKENS.size(request.page_size)
+    size = pagination.TOKENS.size(request.page_size)
     query = select(tokens).order_by(tokens.c.id).limit(size + 1)
     if not request.agents:
         query = query.where(tokens.c.role != "agent")
@@ -114,8 +114,8 @@ def page(db: Connection, request: api.ListTokensRequest, now: datetime) -> api.L
             ~tokens.c.revoked, or_(tokens.c.ends_at.is_(None), tokens.c.ends_at > now)
         )
     if request.page_token:
-        query = query.where(tokens.c.id > int(pages.TOKENS.key(request.page_token)))
-    rows, token = pages.TOKENS.cut(db.execute(query).all(), size)
+        query = query.where(tokens.c.id > int(pagination.TOKENS.key(request.page_token)))
+    rows, token = pagination.TOKENS.cut(db.execute(query).all(), size)
     return api.ListTokensResponse(tokens=map(_message, rows), next_page_token=token)
 
 
@@ -125,7 +125,9 @@ def revoke(db: Connection, request: api.RevokeTokenRequest, now: datetime) -> ap
     if "." in request.id:
         raise InvalidInput("give the token's id, which is its second part, and not the whole token")
     row = (
-        prefixes.find(db, tokens, "token", request.id) if request.id else _of_host(db, request.host)
+        pagination.find_by_prefix(db, tokens, "token", request.id)
+        if request.id
+        else _of_host(db, request.host)
     )
     _end(db, row, now)
     return _message(db.execute(_BY_ID, {"token": row.public_id}).one())

@@ -17,13 +17,13 @@ def empty() -> Memos:
     return defaultdict(dict)
 
 
-def recall(db: Connection, topic: str) -> Mapping[Any, Any]:
+def get(db: Connection, topic: str) -> Mapping[Any, Any]:
     known: Memos = db.info["known"]
     learned: Memos = db.info["learned"]
     return ChainMap(learned[topic], known[topic]) if learned.get(topic) else known[topic]
 
 
-def learn(db: Connection, topic: str, entries: Mapping[Any, Any]) -> None:
+def put(db: Connection, topic: str, entries: Mapping[Any, Any]) -> None:
     db.info["learned"][topic].update(entries)
 
 

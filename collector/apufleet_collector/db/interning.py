@@ -22,21 +22,21 @@ def row_ids(
     db: Connection, table: Table, columns: Sequence[str], rows: Sequence[tuple[str | None, ...]]
 ) -> list[int]:
     """The id of each row of text. A digest is the key, since an index limits the text's length."""
-    known = cache.recall(db, table.name)
+    known = cache.get(db, table.name)
     found = {row: known[row] for row in set(rows) if row in known}
     digests = {row: digest(json.dumps(row).encode()) for row in set(rows) - found.keys()}
     ids = _intern(
         db, table, {key: dict(zip(columns, row, strict=True)) for row, key in digests.items()}
     )
     new = {row: ids[key] for row, key in digests.items()}
-    cache.learn(db, table.name, new)
+    cache.put(db, table.name, new)
     found |= new
     return [found[row] for row in rows]
 
 
 def fingerprint_ids(db: Connection, stacks: Iterable[Fingerprint]) -> dict[str, int]:
     """By digest. One without a digest is no fingerprint."""
-    known = cache.recall(db, fingerprints.name)
+    known = cache.get(db, fingerprints.name)
     by_digest = {stack.digest: stack for stack in stacks if stack.digest}
     ids = {key: known[key] for key in by_digest if key in known}
     rows = {key: {"components": dict(by_digest[key].components)} for key in by_digest.keys() - ids}
@@ -50,7 +50,7 @@ def catalogue_id(db: Connection, catalogue: Catalogue) -> int:
 
 
 def _intern(db: Connection, table: Table, rows: Mapping[str, Mapping[str, Any]]) -> dict[str, int]:
-    known = cache.recall(db, table.name)
+    known = cache.get(db, table.name)
     ids = {key: known[key] for key in rows if key in known}
     if len(ids) == len(rows):
         return ids
@@ -59,7 +59,7 @@ def _intern(db: Connection, table: Table, rows: Mapping[str, Mapping[str, Any]])
     if missing := sorted(rows.keys() - ids.keys()):
         db.execute(insert_missing(db, table), [{"digest": key, **rows[key]} for key in missing])
         ids |= _find(db, table, missing)
-    cache.learn(db, table.name, ids)
+    cache.put(db, table.name, ids)
     return ids
 
 

@@ -1,4 +1,4 @@
-"""An attempt from its offer to its report. Each function locks the host's row first."""
+"""Offering attempts to hosts, and ending silent ones. Each function locks the host first."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,26 +7,22 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Connection, bindparam, delete, insert, select, update
 
-from apufleet.errors import quoted
 from apufleet.v1.agent_pb2 import (
     AttemptKey,
     AttemptProgress,
-    AttemptReport,
     Hello,
     Offer,
     OfferReply,
 )
-from apufleet.v1.job_pb2 import Attempt, JobSpec
-from apufleet_collector.db import bulk, documents, interning
+from apufleet.v1.job_pb2 import JobSpec
+from apufleet_collector.db import columns
+from apufleet_collector.db.columns import UNFINISHED
 from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, jobs
-from apufleet_collector.db.words import HOST_STATES, OUTCOMES, UNFINISHED
-from apufleet_collector.dispatch import reports as intake
 from apufleet_collector.findings import reruns
-from apufleet_collector.findings.context import Mark, Run
 from apufleet_collector.hosts import connections, cordons
-from apufleet_collector.hosts.connections import Seat
+from apufleet_collector.hosts.connections import HostEpoch
 from apufleet_collector.jobs import known_issues, quarantines, queue, results, transitions
-from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.policy.eligibility import AgentState
 
 # Beyond an attempt's limit: time for an agent to stop its worker, reconnect and report.
 GRACE = timedelta(minutes=5)
@@ -40,14 +36,6 @@ _ON_HOST = (
 _OPEN_ON_HOST = _ON_HOST.where(_OPEN)
 _BY_KEY = _ON_HOST.where(
     jobs.c.public_id == bindparam("job"), attempts.c.number == bindparam("nth")
-)
-_OF_JOBS = (
-    select(*attempts.c["id", "job_id", "host_id", "number", "reported", "host_state"])
-    .add_columns(*jobs.c["public_id", "state", "offers", "schedule_id", "rerun_schedule_id"])
-    .add_columns(jobs.c.spec)
-    .join_from(attempts, jobs)
-    .where(jobs.c.public_id.in_(bindparam("jobs", expanding=True)))
-    .where(attempts.c.number.in_(bindparam("numbers", expanding=True)))
 )
 _WITH_QUEUE = select(jobs.c.host_id).where(
     jobs.c.host_id.in_(bindparam("hosts", expanding=True)), jobs.c.state == "queued"
@@ -87,7 +75,7 @@ class Due:
 
 
 class Admission(NamedTuple):
-    seat: Seat
+    seat: HostEpoch
     # Those of the agent's attempts that it should stop.
     unwanted: Sequence[AttemptKey]
     cordon_reason: str | None
@@ -112,7 +100,7 @@ def connect(db: Connection, hello: Hello, address: str, now: datetime) -> Admiss
 
 
 def offers(
-    db: Connection, asking: Sequence[tuple[Seat, Status]], now: datetime
+    db: Connection, asking: Sequence[tuple[HostEpoch, AgentState]], now: datetime
 ) -> list[Offer | None]:
     """As `offer` for each. Most have no job waiting, which one query shows for them all."""
     host_ids = [seat.host_id for seat, _ in asking]
@@ -125,7 +113,7 @@ def offers(
     ]
 
 
-def offer(db: Connection, seat: Seat, status: Status, now: datetime) -> Offer | None:
+def offer(db: Connection, seat: HostEpoch, status: AgentState, now: datetime) -> Offer | None:
     """Open an attempt at the host's next job, if it has one and is free.
 
     The status is the link's own, which may be a round of upkeep newer than the stored one.
@@ -133,7 +121,7 @@ def offer(db: Connection, seat: Seat, status: Status, now: datetime) -> Offer | 
     return offers(db, [(seat, status)], now)[0]
 
 
-def _offer(db: Connection, seat: Seat, status: Status, now: datetime) -> Offer | None:
+def _offer(db: Connection, seat: HostEpoch, status: AgentState, now: datetime) -> Offer | None:
     if _open_attempt(db, seat.host_id):
         return None
     if not (chosen := queue.next_job(db, seat.host_id, status, now)):
@@ -142,7 +130,7 @@ def _offer(db: Connection, seat: Seat, status: Status, now: datetime) -> Offer |
     limit = timedelta(seconds=job.limit_seconds)
     made = Offer(
         key=AttemptKey(job_id=job.public_id, number=job.offers + 1),
-        spec=documents.load(job.spec, JobSpec()),
+        spec=columns.load(job.spec, JobSpec()),
         now=job.run_now,
         known_issues=known_issues.for_offer(db),
         schedule=job.schedule,
@@ -171,8 +159,8 @@ def _offer(db: Connection, seat: Seat, status: Status, now: datetime) -> Offer |
     return made
 
 
-def answer(db: Connection, seat: Seat, reply: OfferReply, now: datetime) -> None:
-    connections.lock_seat(db, seat)
+def answer(db: Connection, seat: HostEpoch, reply: OfferReply, now: datetime) -> None:
+    connections.lock_epoch(db, seat)
     attempt = _attempt(db, seat.host_id, reply.key)
     if not attempt or attempt.outcome or attempt.accepted:
         return
@@ -196,87 +184,11 @@ def note_progress(db: Connection, news: Mapping[int, AttemptProgress]) -> None:
                 "job": item.key.job_id,
                 "host": host_id,
                 "number": item.key.number,
-                "progress": documents.dump(item.progress),
+                "progress": columns.dump(item.progress),
             }
             for host_id, item in sorted(news.items())
         ],
     )
-
-
-def store_report(
-    db: Connection, host_id: int, report: AttemptReport, now: datetime, *, analyse: bool = True
-) -> str:
-    """Store a report once, from a stream of any epoch. Returns why not, if it never can be."""
-    return store_reports(db, [(host_id, report)], now, analyse=analyse)[0]
-
-
-def store_reports(
-    db: Connection,
-    reports: Sequence[tuple[int, AttemptReport]],
-    now: datetime,
-    *,
-    analyse: bool = True,
-) -> list[str]:
-    """As `store_report` for different hosts, in about as many statements as for one."""
-    connections.lock_many(db, [host_id for host_id, _ in reports])
-    asked = {
-        "jobs": [report.key.job_id for _, report in reports],
-        "numbers": list({report.key.number for _, report in reports}),
-    }
-    found = {(r.host_id, r.public_id, r.number): r for r in db.execute(_OF_JOBS, asked).all()}
-    refusals, fresh = [], []
-    for host_id, report in reports:
-        attempt = found.get((host_id, report.key.job_id, report.key.number))
-        unknown = f"this host has no attempt {report.key.number} at job {quoted(report.key.job_id)}"
-        refusals.append("" if attempt else unknown)
-        if attempt and not attempt.reported:
-            fresh.append((attempt, report))
-    stacks = interning.fingerprint_ids(db, (report.attempt.fingerprint for _, report in fresh))
-    closed = [_closing(attempt, report.attempt, stacks, now) for attempt, report in fresh]
-    bulk.update(db, attempts, ("id",), closed)
-    taken, reported = [], []
-    for (attempt, report), columns in zip(fresh, closed, strict=True):
-        quarantines.record(db, attempt.host_id, attempt.public_id, report.attempt, now)
-        if not report.cases:
-            _give_up_turn(db, attempt, now)
-            transitions.settle(db, attempt.job_id, now)
-            continue
-        run = Run(
-            host_id=attempt.host_id,
-            attempt_id=attempt.id,
-            job_id=attempt.job_id,
-            spec=documents.load(attempt.spec, JobSpec()),
-            scheduled=bool(attempt.schedule_id or attempt.rerun_schedule_id),
-            host_state=columns["host_state"],
-            mark=Mark(attempt.public_id, columns["fingerprint_id"], now),
-        )
-        taken.append((run, list(report.cases)))
-        reported.append(transitions.Reported(run.job_id, attempt.state, attempt.offers, report))
-    if taken:
-        intake.take(
-            db, taken, lambda: transitions.settle_reported(db, reported, now), analyse=analyse
-        )
-    return refusals
-
-
-def _closing(
-    attempt: AnyRow, told: Attempt, stacks: Mapping[str, int], now: datetime
-) -> dict[str, Any]:
-    return {
-        "id": attempt.id,
-        "outcome": OUTCOMES.word(told.outcome),
-        "reason": told.reason,
-        "accepted": True,
-        "reported": True,
-        "ended_at": now,
-        "seconds": told.seconds,
-        "fingerprint_id": stacks.get(told.fingerprint.digest),
-        "environments": [documents.dump(each) for each in told.environments] or None,
-        "kernel_events": [documents.dump(each) for each in told.kernel_events] or None,
-        "host_state": HOST_STATES.word(told.host_state) or attempt.host_state,
-        "harm": documents.dump(told.harm) if told.HasField("harm") else None,
-        "telemetry": told.telemetry.SerializeToString() or None,
-    }
 
 
 def due(db: Connection, now: datetime) -> Due:
@@ -314,15 +226,9 @@ def _update(db: Connection, attempt: AnyRow, **values: Any) -> None:
     db.execute(_UPDATE, {"attempt": attempt.id, **values})
 
 
-def _give_up_turn(db: Connection, attempt: AnyRow, now: datetime) -> None:
-    """A host keeps its place in line for max_hosts only while it gets cases done."""
-    if attempt.schedule_id is not None:
-        transitions.change(db, attempt.job_id, served_at=now)
-
-
 def _lose(db: Connection, attempt: AnyRow, reason: str, now: datetime) -> None:
     _update(db, attempt, outcome="lost", reason=reason, ended_at=now)
-    transitions.settle(db, attempt.job_id, now)
+    transitions.update_state(db, attempt.job_id, now)
 
 
 def _withdraw(db: Connection, attempt: AnyRow, note: str, now: datetime) -> None:
@@ -330,5 +236,5 @@ def _withdraw(db: Connection, attempt: AnyRow, note: str, now: datetime) -> None
     # One decline is the bad luck of turning busy just then, and should not cost a whole round.
     before = AttemptKey(job_id=attempt.public_id, number=attempt.number - 1)
     if before.number and not _attempt(db, attempt.host_id, before):
-        _give_up_turn(db, attempt, now)
-    transitions.settle(db, attempt.job_id, now, note)
+        transitions.give_up_turn(db, attempt, now)
+    transitions.update_state(db, attempt.job_id, now, note)

@@ -1,19 +1,114 @@
 """Attempts' results, stored and analysed in the transaction that acknowledges them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, bindparam, select
 
+from apufleet.errors import quoted
+from apufleet.v1.agent_pb2 import (
+    AttemptReport,
+)
+from apufleet.v1.job_pb2 import Attempt, JobSpec
 from apufleet.v1.result_pb2 import CaseResult
-from apufleet_collector.db import quotas
+from apufleet_collector.db import bulk, columns, interning, quotas
+from apufleet_collector.db.columns import HOST_STATES, OUTCOMES
+from apufleet_collector.db.schema import AnyRow, attempts, jobs
 from apufleet_collector.findings import check_status, speed, updates
-from apufleet_collector.findings.context import Run
-from apufleet_collector.jobs import results
+from apufleet_collector.findings.context import ReportContext, RunRef
+from apufleet_collector.hosts import connections
+from apufleet_collector.jobs import quarantines, results, transitions
+
+_OF_JOBS = (
+    select(*attempts.c["id", "job_id", "host_id", "number", "reported", "host_state"])
+    .add_columns(*jobs.c["public_id", "state", "offers", "schedule_id", "rerun_schedule_id"])
+    .add_columns(jobs.c.spec)
+    .join_from(attempts, jobs)
+    .where(jobs.c.public_id.in_(bindparam("jobs", expanding=True)))
+    .where(attempts.c.number.in_(bindparam("numbers", expanding=True)))
+)
 
 
-def take(
+def store_report(
+    db: Connection, host_id: int, report: AttemptReport, now: datetime, *, analyse: bool = True
+) -> str:
+    """Store a report once, from a stream of any epoch. Returns why not, if it never can be."""
+    return store_reports(db, [(host_id, report)], now, analyse=analyse)[0]
+
+
+def store_reports(
     db: Connection,
-    reports: Sequence[tuple[Run, Sequence[CaseResult]]],
+    reports: Sequence[tuple[int, AttemptReport]],
+    now: datetime,
+    *,
+    analyse: bool = True,
+) -> list[str]:
+    """As `store_report` for different hosts, in about as many statements as for one."""
+    connections.lock_many(db, [host_id for host_id, _ in reports])
+    asked = {
+        "jobs": [report.key.job_id for _, report in reports],
+        "numbers": list({report.key.number for _, report in reports}),
+    }
+    found = {(r.host_id, r.public_id, r.number): r for r in db.execute(_OF_JOBS, asked).all()}
+    refusals, fresh = [], []
+    for host_id, report in reports:
+        attempt = found.get((host_id, report.key.job_id, report.key.number))
+        unknown = f"this host has no attempt {report.key.number} at job {quoted(report.key.job_id)}"
+        refusals.append("" if attempt else unknown)
+        if attempt and not attempt.reported:
+            fresh.append((attempt, report))
+    stacks = interning.fingerprint_ids(db, (report.attempt.fingerprint for _, report in fresh))
+    closed = [_closing(attempt, report.attempt, stacks, now) for attempt, report in fresh]
+    bulk.update(db, attempts, ("id",), closed)
+    taken, reported = [], []
+    for (attempt, report), closing in zip(fresh, closed, strict=True):
+        quarantines.record(db, attempt.host_id, attempt.public_id, report.attempt, now)
+        if not report.cases:
+            transitions.give_up_turn(db, attempt, now)
+            transitions.update_state(db, attempt.job_id, now)
+            continue
+        run = ReportContext(
+            host_id=attempt.host_id,
+            attempt_id=attempt.id,
+            job_id=attempt.job_id,
+            spec=columns.load(attempt.spec, JobSpec()),
+            scheduled=bool(attempt.schedule_id or attempt.rerun_schedule_id),
+            host_state=closing["host_state"],
+            mark=RunRef(attempt.public_id, closing["fingerprint_id"], now),
+        )
+        taken.append((run, list(report.cases)))
+        reported.append(transitions.Reported(run.job_id, attempt.state, attempt.offers, report))
+    if taken:
+        _store_and_analyse(
+            db, taken, lambda: transitions.update_reported(db, reported, now), analyse=analyse
+        )
+    return refusals
+
+
+def _closing(
+    attempt: AnyRow, told: Attempt, stacks: Mapping[str, int], now: datetime
+) -> dict[str, Any]:
+    return {
+        "id": attempt.id,
+        "outcome": OUTCOMES.word(told.outcome),
+        "reason": told.reason,
+        "accepted": True,
+        "reported": True,
+        "ended_at": now,
+        "seconds": told.seconds,
+        "fingerprint_id": stacks.get(told.fingerprint.digest),
+        "environments": [columns.dump(each) for each in told.environments] or None,
+        "kernel_events": [columns.dump(each) for each in told.kernel_events] or None,
+        "host_state": HOST_STATES.word(told.host_state) or attempt.host_state,
+        "harm": columns.dump(told.harm) if told.HasField("harm") else None,
+        "telemetry": told.telemetry.SerializeToString() or None,
+    }
+
+
+def _store_and_analyse(
+    db: Connection,
+    reports: Sequence[tuple[ReportContext, Sequence[CaseResult]]],
     settle: Callable[[], Sequence[str]],
     *,
     analyse: bool = True,

@@ -34,7 +34,7 @@ class _Witness(NamedTuple):
     affected: bool
 
 
-class Witnesses:
+class PeerEvidence:
     """Reads the fleet once for each case, however many findings there are about it."""
 
     def __init__(self, db: Connection, now: datetime) -> None:

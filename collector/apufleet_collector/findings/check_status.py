@@ -20,11 +20,11 @@ from apufleet.v1.result_pb2 import (
 from apufleet.verdicts import QUARANTINED
 from apufleet_collector.analysis.scorecards import Scorecard
 from apufleet_collector.db import bulk, interning
+from apufleet_collector.db.columns import VERDICTS
 from apufleet_collector.db.schema import AnyRow, attempts, case_results, hosts, standings
-from apufleet_collector.db.words import VERDICTS
 from apufleet_collector.findings import context
-from apufleet_collector.findings.context import Run
-from apufleet_collector.findings.updates import Ledger, Trouble
+from apufleet_collector.findings.context import ReportContext
+from apufleet_collector.findings.updates import Detection, FindingUpdates
 from apufleet_collector.hosts import inventory
 
 _SUPPORT_CASE = "attention/support"
@@ -44,10 +44,10 @@ _CASES_OF_JOB = (
 
 
 class Report(NamedTuple):
-    run: Run
+    run: ReportContext
     # By their keys in `cases`.
     cases: Mapping[int, CaseResult]
-    ledger: Ledger
+    ledger: FindingUpdates
     # Whether this attempt took its job to the end.
     finished: bool
 
@@ -133,21 +133,21 @@ def _advance(
 
 def _follow(
     db: Connection,
-    run: Run,
+    run: ReportContext,
     key: str,
     card: Scorecard,
     cases: dict[int, CaseResult],
-    ledger: Ledger,
+    ledger: FindingUpdates,
 ) -> None:
     """Compare the results with the scorecard from before them."""
-    marks: dict[int, context.Mark | None] = {}
+    marks: dict[int, context.RunRef | None] = {}
 
     def add(kind: str, case: CaseResult, good: int, stack: int | None, **columns: Any) -> None:
         if good not in marks:
             marks[good] = context.mark_of(db, good)
-        last_good = marks[good] or context.Mark("", stack, run.mark.time)
+        last_good = marks[good] or context.RunRef("", stack, run.mark.time)
         columns = {"name": case.id, "variant": run.variant(case), "standing": key} | columns
-        ledger.add(Trouble(kind, case.device, last_good, run.mark, columns))
+        ledger.add(Detection(kind, case.device, last_good, run.mark, columns))
 
     for case_id, case in cases.items():
         subject = f"case {key} {case_id}"
@@ -191,7 +191,7 @@ def _is_broken(case: CaseResult) -> bool:
 
 
 def _lost_backends(
-    run: Run, key: str, card: Scorecard, case: CaseResult, ledger: Ledger
+    run: ReportContext, key: str, card: Scorecard, case: CaseResult, ledger: FindingUpdates
 ) -> dict[str, int]:
     """Note the fused back ends that work. Returns those that did, with their last attempt."""
     names = set(case.details["fused"].split(", ")[:16]) - {"none"}
@@ -210,7 +210,7 @@ def _lost_backends(
 
 
 def _is_whole(
-    db: Connection, run: Run, check: str, device: str, cases: dict[int, CaseResult]
+    db: Connection, run: ReportContext, check: str, device: str, cases: dict[int, CaseResult]
 ) -> bool:
     """Whether the job ran every case that the check has by default."""
     spec = run.spec

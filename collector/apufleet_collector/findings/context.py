@@ -19,7 +19,7 @@ _MARK = (
 )
 
 
-class Mark(NamedTuple):
+class RunRef(NamedTuple):
     """One run of a case."""
 
     job: str
@@ -28,7 +28,7 @@ class Mark(NamedTuple):
     telemetry: Telemetry | None = None
 
 
-class Run(NamedTuple):
+class ReportContext(NamedTuple):
     """An attempt that is being reported."""
 
     host_id: int
@@ -38,7 +38,7 @@ class Run(NamedTuple):
     # Whether a schedule, rather than a person's experiment, is behind it.
     scheduled: bool
     host_state: str | None
-    mark: Mark
+    mark: RunRef
 
     def variant(self, case: CaseResult) -> str:
         """All the variables that the job set for the case, however it was asked to."""
@@ -54,24 +54,24 @@ class Run(NamedTuple):
         return ",".join(f"{name}={value}" for name, value in sorted(env.items()))
 
 
-def mark_of(db: Connection, attempt_id: int) -> Mark | None:
+def mark_of(db: Connection, attempt_id: int) -> RunRef | None:
     """None if retention has removed the attempt."""
     row = db.execute(_MARK, {"attempt": attempt_id}).first()
     return row and mark(row)
 
 
-def mark(row: AnyRow, telemetry: bytes | None = None) -> Mark:
+def mark(row: AnyRow, telemetry: bytes | None = None) -> RunRef:
     sensors = None if telemetry is None else Telemetry.FromString(telemetry)
-    return Mark(row.public_id, row.fingerprint_id, row.ended_at, sensors)
+    return RunRef(row.public_id, row.fingerprint_id, row.ended_at, sensors)
 
 
 def stacks(db: Connection, ids: Iterable[int | None]) -> dict[int | None, dict[str, str]]:
     """The components of these fingerprints. None, a stack that was not read, has none."""
-    known = cache.recall(db, "stacks")
+    known = cache.get(db, "stacks")
     found = {key: known.get(key, {}) for key in set(ids)}
     query = select(fingerprints.c.id, fingerprints.c.components)
     for batch in batches([key for key, stack in found.items() if key and not stack]):
         read = {row[0]: row[1] for row in db.execute(query.where(fingerprints.c.id.in_(batch)))}
-        cache.learn(db, "stacks", read)
+        cache.put(db, "stacks", read)
         found |= read
     return found

@@ -13,7 +13,7 @@ from apufleet_collector.db import cache
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import series
 from apufleet_collector.findings import context
-from apufleet_collector.findings.context import Run
+from apufleet_collector.findings.context import ReportContext
 
 # A host that has not run a case for this long is no longer evidence about it.
 RECENT = timedelta(days=30)
@@ -46,13 +46,13 @@ class Survey(NamedTuple):
 
 
 def survey(
-    db: Connection, run: Run, levels: dict[int, float], before_reading: Callable[[], None]
+    db: Connection, run: ReportContext, levels: dict[int, float], before_reading: Callable[[], None]
 ) -> Survey:
     """`levels` are the host's own, by workload."""
     found, now = Survey({}, []), run.mark.time
     if (cohort := _cohort(db, run)) is None:
         return found
-    known = cache.recall(db, "norms")
+    known = cache.get(db, "norms")
     for key in levels:
         if (entry := known.get((cohort, key))) and abs(now - entry[0]) < _REUSE:
             found.norms[key] = entry[1]
@@ -64,7 +64,7 @@ def survey(
         if norm := outliers.norm(theirs):
             found.norms[key] = norm
             if norm.peers >= _MANY:
-                cache.learn(db, "norms", {(cohort, key): (now, norm)})
+                cache.put(db, "norms", {(cohort, key): (now, norm)})
         for index, row in enumerate(rows):
             if not norm or row.runs >= CONFIRMING_RUNS:
                 continue
@@ -77,19 +77,19 @@ def survey(
     return found
 
 
-def usual_stack(db: Connection, run: Run, workload_id: int) -> dict[str, str]:
+def usual_stack(db: Connection, run: ReportContext, workload_id: int) -> dict[str, str]:
     rows = _peers(db, run, [workload_id], run.mark.time)[workload_id]
     stacks = context.stacks(db, (row.fingerprint_id for row in rows))
     return causes.usual_stack([stacks[row.fingerprint_id] for row in rows])
 
 
-def _cohort(db: Connection, run: Run) -> tuple[str, ...] | None:
+def _cohort(db: Connection, run: ReportContext) -> tuple[str, ...] | None:
     stack = run.mark.fingerprint_id
     return outliers.cohort(context.stacks(db, [stack])[stack])
 
 
 def _peers(
-    db: Connection, run: Run, workload_ids: Iterable[int], now: datetime
+    db: Connection, run: ReportContext, workload_ids: Iterable[int], now: datetime
 ) -> defaultdict[int, list[_Peer]]:
     found: defaultdict[int, list[_Peer]] = defaultdict(list)
     cohort = _cohort(db, run)

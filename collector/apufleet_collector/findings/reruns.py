@@ -6,13 +6,13 @@ from sqlalchemy import Connection, delete, exists, insert, select
 
 from apufleet import case_ids, specs
 from apufleet.v1.job_pb2 import JobSpec
-from apufleet_collector.db import documents, locks
+from apufleet_collector.db import columns, locks
+from apufleet_collector.db.columns import UNFINISHED
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import AnyRow, hosts, jobs, reruns, schedules, series, workloads
-from apufleet_collector.db.words import UNFINISHED
 from apufleet_collector.hosts import connections
-from apufleet_collector.jobs import fitting
-from apufleet_collector.jobs.submissions import new_job_id
+from apufleet_collector.jobs import submission
+from apufleet_collector.jobs.submission import new_job_id
 
 # By then a weekly schedule has run the case anyway.
 _DEADLINE = timedelta(days=7)
@@ -46,7 +46,7 @@ def queue(db: Connection, host_id: int, now: datetime) -> None:
     if not (origin := db.execute(select(jobs).where(jobs.c.id == rows[0].job_id)).first()):
         return
     host = db.execute(select(*hosts.c["id", "catalogue_id"]).where(hosts.c.id == host_id)).one()
-    fitted, _ = fitting.fit(db, _narrowed(origin, rows), [host])
+    fitted, _ = submission.resolve_for_hosts(db, _narrowed(origin, rows), [host])
     # Otherwise the runtime or the check has gone, and the suspicion with it.
     if fitted:
         gate = select(schedules.c.id).where(
@@ -72,7 +72,7 @@ def queue(db: Connection, host_id: int, now: datetime) -> None:
 
 def _narrowed(origin: AnyRow, suspects: list[AnyRow]) -> JobSpec:
     """The same checks, parameters and variables, on only the suspected cases and devices."""
-    spec = documents.load(origin.spec, JobSpec())
+    spec = columns.load(origin.spec, JobSpec())
     spec.devices[:] = sorted({row.device for row in suspects})
     patterns = sorted({case_ids.pattern_for(row.name) for row in suspects})
     if len(patterns) <= specs.MAX_PATTERNS:

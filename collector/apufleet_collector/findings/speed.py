@@ -13,12 +13,12 @@ from apufleet_collector.analysis import baselines, outliers
 from apufleet_collector.analysis.baselines import Judgement, Track
 from apufleet_collector.analysis.onsets import Onset
 from apufleet_collector.db import bulk, interning
+from apufleet_collector.db.columns import BETTER
 from apufleet_collector.db.database import batches, insert_missing
 from apufleet_collector.db.schema import attempts, case_results, jobs, reruns, series, workloads
-from apufleet_collector.db.words import BETTER
-from apufleet_collector.findings import context, peers, tracks
-from apufleet_collector.findings.context import Mark, Run
-from apufleet_collector.findings.updates import Ledger, Trouble
+from apufleet_collector.findings import context, peers, time_series
+from apufleet_collector.findings.context import ReportContext, RunRef
+from apufleet_collector.findings.updates import Detection, FindingUpdates
 
 # The conditions under which a timing counts, and the host state that each stands for.
 _COUNTING = {result_pb2.CONDITIONS_CLEAN: "idle", result_pb2.CONDITIONS_RESIDENT: "resident"}
@@ -68,7 +68,7 @@ class Timing(NamedTuple):
 
 
 def assign(
-    db: Connection, reports: Sequence[tuple[Run, Sequence[CaseResult]]]
+    db: Connection, reports: Sequence[tuple[ReportContext, Sequence[CaseResult]]]
 ) -> list[dict[int, Timing]]:
     """The timings in each report, by position. A series is made for each that has none."""
     timed = [
@@ -81,7 +81,7 @@ def assign(
     wanted = {key for own in keys for key in own}
     rows = _series(db, wanted)
     if missing := sorted(wanted - rows.keys()):
-        first = {"updated_at": reports[0][0].mark.time, **tracks.columns(Track())}
+        first = {"updated_at": reports[0][0].mark.time, **time_series.track_columns(Track())}
         db.execute(insert(series), [first | {"host_id": h, "workload_id": w} for h, w in missing])
         rows |= _series(db, set(missing))
     return [
@@ -90,7 +90,9 @@ def assign(
     ]
 
 
-def judge(db: Connection, reports: Iterable[tuple[Run, Mapping[int, Timing], Ledger]]) -> None:
+def judge(
+    db: Connection, reports: Iterable[tuple[ReportContext, Mapping[int, Timing], FindingUpdates]]
+) -> None:
     """Call this once the results are stored, since a finding looks them up."""
     changes: list[dict[str, Any]] = []
     doubts: set[tuple[int, int]] = set()
@@ -125,7 +127,7 @@ def judge(db: Connection, reports: Iterable[tuple[Run, Mapping[int, Timing], Led
             changes.append(
                 {
                     "id": row.id,
-                    **tracks.columns(track),
+                    **time_series.track_columns(track),
                     "peer_level": norm and norm.level,
                     "first_fingerprint_id": first_stack,
                     "fingerprint_id": run.mark.fingerprint_id,
@@ -156,7 +158,9 @@ def _wants_another_try(db: Connection, timing: Timing) -> bool:
     return any(conditions in ("clean", "resident") for conditions in db.scalars(latest))
 
 
-def _end_abandoned(db: Connection, run: Run, measured: Collection[int], ledger: Ledger) -> None:
+def _end_abandoned(
+    db: Connection, run: ReportContext, measured: Collection[int], ledger: FindingUpdates
+) -> None:
     """A series that is no longer run, as after a change of parameters, can never recover."""
     followed = (subject.split() for subject in ledger.followed)
     others = {int(key[1]) for key in followed if key[0] in ("series", "peers")} - set(measured)
@@ -166,7 +170,7 @@ def _end_abandoned(db: Connection, run: Run, measured: Collection[int], ledger: 
             rows = ledger.following(own_subject(key)) + ledger.following(peer_subject(key))
             ledger.recover(rows, f"it has not been run in this way for {peers.RECENT.days} days")
             # If it is run again, it starts afresh.
-            db.execute(update(series).where(series.c.id == key), tracks.columns(Track()))
+            db.execute(update(series).where(series.c.id == key), time_series.track_columns(Track()))
 
 
 def _is_timing(case: CaseResult) -> bool:
@@ -176,7 +180,7 @@ def _is_timing(case: CaseResult) -> bool:
     return bool(BETTER.word(main.better)) and _RANGE[0] < main.value < _RANGE[1]
 
 
-def _workload(run: Run, case: CaseResult) -> tuple[str | None, ...]:
+def _workload(run: ReportContext, case: CaseResult) -> tuple[str | None, ...]:
     main = case.measurements[0]
     state = _COUNTING.get(case.conditions) or (
         "resident" if run.host_state == "resident" else "idle"
@@ -197,11 +201,11 @@ def _series(db: Connection, keys: set[tuple[int, int]]) -> dict[tuple[int, int],
 
 def _judgement(timing: Timing) -> Judgement:
     speed = baselines.speed(timing.case.measurements[0].value, timing.higher)
-    return baselines.judge(tracks.load(timing.row), speed)
+    return baselines.judge(time_series.load_track(timing.row), speed)
 
 
 def _follow_own(
-    db: Connection, run: Run, timing: Timing, judgement: Judgement, ledger: Ledger
+    db: Connection, run: ReportContext, timing: Timing, judgement: Judgement, ledger: FindingUpdates
 ) -> None:
     track, subject = judgement.track, own_subject(timing.row.id)
     for row in ledger.following(subject):
@@ -218,7 +222,7 @@ def _follow_own(
         return
     good, bad = _boundary(db, timing.row.id, judgement.onset)
     columns = _columns(run, timing, subject, track.level, judgement.left)
-    ledger.add(Trouble(judgement.change, timing.case.device, good, bad, columns))
+    ledger.add(Detection(judgement.change, timing.case.device, good, bad, columns))
 
 
 def _is_back_at(track: Track, level: float) -> bool:
@@ -228,7 +232,12 @@ def _is_back_at(track: Track, level: float) -> bool:
 
 
 def _follow_peers(
-    db: Connection, run: Run, timing: Timing, track: Track, norm: outliers.Norm, ledger: Ledger
+    db: Connection,
+    run: ReportContext,
+    timing: Timing,
+    track: Track,
+    norm: outliers.Norm,
+    ledger: FindingUpdates,
 ) -> bool:
     """Returns whether a rerun would settle a doubt."""
     row, subject = timing.row, peer_subject(timing.row.id)
@@ -246,7 +255,7 @@ def _follow_peers(
         bad = _latest_runs(db, row.id, baselines.CONFIRMING_RUNS)[0]
         bad = bad._replace(fingerprint_id=run.mark.fingerprint_id)
         usual = peers.usual_stack(db, run, row.workload_id)
-        ledger.add(Trouble("outlier", timing.case.device, None, bad, columns, usual))
+        ledger.add(Detection("outlier", timing.case.device, None, bad, columns, usual))
     return standing == "suspected"
 
 
@@ -258,7 +267,7 @@ def _standing(timing: Timing, level: float, expected: float) -> dict[str, float]
 
 
 def _columns(
-    run: Run, timing: Timing, subject: str, level: float, expected: float
+    run: ReportContext, timing: Timing, subject: str, level: float, expected: float
 ) -> dict[str, Any]:
     return {
         "subject": subject,
@@ -271,7 +280,7 @@ def _columns(
     }
 
 
-def _boundary(db: Connection, series_id: int, onset: Onset) -> tuple[Mark | None, Mark]:
+def _boundary(db: Connection, series_id: int, onset: Onset) -> tuple[RunRef | None, RunRef]:
     """The last good run and the first bad one."""
     marks = _latest_runs(db, series_id, max(onset.spans) + 1)
     pairs = [(marks[-span - 1], marks[-span]) for span in onset.spans if span < len(marks)]
@@ -284,7 +293,7 @@ def _boundary(db: Connection, series_id: int, onset: Onset) -> tuple[Mark | None
     return next((p for p in pairs if p[0].fingerprint_id != p[1].fingerprint_id), pairs[0])
 
 
-def _latest_runs(db: Connection, series_id: int, count: int) -> list[Mark]:
+def _latest_runs(db: Connection, series_id: int, count: int) -> list[RunRef]:
     """Oldest first."""
     rows = db.execute(_LATEST_RUNS, {"series": series_id, "runs": count}).all()
     return [context.mark(row, row.telemetry) for row in reversed(rows)]

@@ -11,13 +11,13 @@ from apufleet.printing.words import counted
 from apufleet.v1 import finding_pb2 as api
 from apufleet.v1.finding_pb2 import Coverage, Finding, FindingCase
 from apufleet_collector.analysis import baselines
-from apufleet_collector.db import documents, pages, prefixes
+from apufleet_collector.db import columns, pagination
+from apufleet_collector.db.columns import FINDING_KINDS, FINDING_STATES
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import AnyRow, finding_cases, findings, hosts, series
-from apufleet_collector.db.words import FINDING_KINDS, FINDING_STATES
-from apufleet_collector.findings import speed, tracks
-from apufleet_collector.findings.attribution import Witnesses
-from apufleet_collector.findings.updates import Ledger
+from apufleet_collector.findings import speed, time_series
+from apufleet_collector.findings.attribution import PeerEvidence
+from apufleet_collector.findings.updates import FindingUpdates
 from apufleet_collector.hosts import connections, inventory
 
 UNENDED = ("open", "acknowledged")
@@ -34,7 +34,7 @@ _WORST_FIRST = (
 def page(
     db: Connection, request: api.ListFindingsRequest, now: datetime
 ) -> api.ListFindingsResponse:
-    size = pages.FINDINGS.size(request.page_size)
+    size = pagination.FINDINGS.size(request.page_size)
     host_id = inventory.find(db, request.host).id if request.host else None
     states = FINDING_STATES.chosen("state of a finding", request.states) or UNENDED
     query = _WITH_HOST.where(findings.c.state.in_(states))
@@ -44,9 +44,9 @@ def page(
         kinds = FINDING_KINDS.chosen("kind of finding", request.kinds)
         query = query.where(findings.c.kind.in_(kinds))
     if request.page_token:
-        query = query.where(findings.c.id < int(pages.FINDINGS.key(request.page_token)))
+        query = query.where(findings.c.id < int(pagination.FINDINGS.key(request.page_token)))
     query = query.order_by(findings.c.id.desc()).limit(size + 1)
-    rows, token = pages.FINDINGS.cut(db.execute(query).all(), size)
+    rows, token = pagination.FINDINGS.cut(db.execute(query).all(), size)
     return api.ListFindingsResponse(
         findings=_messages(db, rows, now, _CASES_LISTED),
         next_page_token=token,
@@ -61,7 +61,7 @@ def unended(db: Connection, now: datetime) -> list[Finding]:
 
 
 def get(db: Connection, prefix: str, now: datetime) -> Finding:
-    return _whole(db, prefixes.find(db, findings, "finding", prefix).id, now)
+    return _whole(db, pagination.find_by_prefix(db, findings, "finding", prefix).id, now)
 
 
 def coverage(db: Connection, host_id: int | None = None) -> Coverage:
@@ -102,14 +102,14 @@ def accept(db: Connection, request: api.AcceptFindingRequest, now: datetime) -> 
 def _locked(db: Connection, prefix: str, note: str) -> AnyRow:
     if len(note) > MAX_NOTE or not note.strip().isprintable():
         raise InvalidInput(f"a note must be one line of at most {MAX_NOTE} printable characters")
-    found = prefixes.find(db, findings, "finding", prefix)
+    found = pagination.find_by_prefix(db, findings, "finding", prefix)
     connections.lock(db, found.host_id)
     return db.execute(select(findings).where(findings.c.id == found.id)).one()
 
 
 def _adopt(db: Connection, finding: AnyRow, now: datetime) -> None:
     """Start the finding's series again from their present level."""
-    ledger = Ledger(db, finding.host_id, now)
+    ledger = FindingUpdates(db, finding.host_id, now)
     for row in db.execute(select(series).where(series.c.host_id == finding.host_id)).all():
         own = ledger.following(speed.own_subject(row.id))
         odd = ledger.following(speed.peer_subject(row.id))
@@ -117,7 +117,7 @@ def _adopt(db: Connection, finding: AnyRow, now: datetime) -> None:
             continue
         values = {"accepted_level": row.level}
         if finding.kind != "outlier":
-            values |= tracks.columns(baselines.adopt(tracks.load(row)))
+            values |= time_series.track_columns(baselines.adopt(time_series.load_track(row)))
             values["first_fingerprint_id"] = row.fingerprint_id
             others = [case for case in own if case.finding_id != finding.id]
             ledger.recover(others, f"accepted with finding {finding.public_id}")
@@ -133,7 +133,7 @@ def _whole(db: Connection, finding_id: int, now: datetime) -> Finding:
 def _messages(
     db: Connection, rows: Sequence[AnyRow], now: datetime, listed: int | None
 ) -> list[Finding]:
-    cases, witnesses = _cases(db, [row.id for row in rows], listed), Witnesses(db, now)
+    cases, witnesses = _cases(db, [row.id for row in rows], listed), PeerEvidence(db, now)
     found = []
     for row in rows:
         lead = cases[row.id][0]
@@ -152,7 +152,7 @@ def _messages(
             ended_at=row.ended_at,
             note=row.note,
         )
-        documents.load(row.cause, finding.cause)
+        columns.load(row.cause, finding.cause)
         if row.state in UNENDED:
             finding.attribution.CopyFrom(witnesses.attribute(row, lead, finding.cause))
         found.append(finding)

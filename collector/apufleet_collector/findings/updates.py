@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select, update
 
 from apufleet_collector.analysis import causes
-from apufleet_collector.db import documents
+from apufleet_collector.db import columns
 from apufleet_collector.db.schema import AnyRow, finding_cases, findings
 from apufleet_collector.findings import context
-from apufleet_collector.findings.context import Mark, Run
+from apufleet_collector.findings.context import ReportContext, RunRef
 
 # Cases that are confirmed a little later than others still belong to the same event.
 _SAME_EVENT = timedelta(days=2)
@@ -33,21 +33,21 @@ _UPDATE = update(finding_cases).where(*_ONE)
 _BLANK = dict.fromkeys(finding_cases.c.keys()) | {"unit": "", "message": "", "recovered": False}
 
 
-class Trouble(NamedTuple):
+class Detection(NamedTuple):
     """A case that has just been confirmed to have changed."""
 
     kind: str
     device: str
     # None for an outlier, and if the good run is no longer stored.
-    good: Mark | None
-    bad: Mark
+    good: RunRef | None
+    bad: RunRef
     # Of `finding_cases`.
     columns: Mapping[str, Any]
     # For an outlier: what its peers run.
     usual_stack: Mapping[str, str] | None = None
 
 
-class Ledger:
+class FindingUpdates:
     """Gathers what one report does to the findings, and writes it at `close`."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Ledger:
         self.followed: defaultdict[str, list[AnyRow]] = defaultdict(list)
         for row in db.execute(_FOLLOWED, {"hosts": [host_id]}) if followed is None else followed:
             self.followed[row.subject].append(row)
-        self._troubles: list[Trouble] = []
+        self._troubles: list[Detection] = []
         self._values: list[dict[str, Any]] = []
         self._recovered: list[dict[str, Any]] = []
         self._notes: dict[int, str] = {}
@@ -65,7 +65,7 @@ class Ledger:
     def following(self, subject: str) -> list[AnyRow]:
         return self.followed.get(subject, [])
 
-    def add(self, trouble: Trouble) -> None:
+    def add(self, trouble: Detection) -> None:
         self._troubles.append(trouble)
 
     def update(self, row: AnyRow, value: float, change: float) -> None:
@@ -76,7 +76,7 @@ class Ledger:
             self._recovered.append({**_key(row), "recovered": True})
             self._notes[row.finding_id] = note
 
-    def close(self, run: Run | None = None) -> None:
+    def close(self, run: ReportContext | None = None) -> None:
         for rows in (self._values, self._recovered):
             if rows:
                 self._db.execute(_UPDATE, rows)
@@ -96,7 +96,7 @@ class Ledger:
                 identity | {"good_fingerprint_id": good, "bad_fingerprint_id": bad}, troubles
             )
 
-    def _file(self, identity: Mapping[str, Any], troubles: list[Trouble]) -> None:
+    def _file(self, identity: Mapping[str, Any], troubles: list[Detection]) -> None:
         lead = troubles[0]
         followed = (self.following(each.columns["subject"]) for each in troubles)
         about_them = {row.finding_id for rows in followed for row in rows}
@@ -122,7 +122,7 @@ class Ledger:
             insert(finding_cases), [row | {"finding_id": finding_id} for row in rows.values()]
         )
 
-    def _open(self, identity: Mapping[str, Any], lead: Trouble) -> int:
+    def _open(self, identity: Mapping[str, Any], lead: Detection) -> int:
         good, bad = identity["good_fingerprint_id"], identity["bad_fingerprint_id"]
         stacks = context.stacks(self._db, [good, bad])
         cause = causes.explain(
@@ -141,7 +141,7 @@ class Ledger:
                 "public_id": secrets.token_hex(6),
                 "host_id": self._host_id,
                 "state": "open",
-                "cause": documents.dump(cause),
+                "cause": columns.dump(cause),
                 "began_at": lead.bad.time,
                 "opened_at": self._now,
             },
@@ -149,17 +149,19 @@ class Ledger:
         return finding_id
 
 
-def of_runs(db: Connection, reported: Sequence[Run]) -> list[Ledger]:
+def of_runs(db: Connection, reported: Sequence[ReportContext]) -> list[FindingUpdates]:
     """One for each, from one query. Their hosts differ."""
     followed = defaultdict(list)
     for row in db.execute(_FOLLOWED, {"hosts": [run.host_id for run in reported]}):
         followed[row.host_id].append(row)
-    return [Ledger(db, run.host_id, run.mark.time, followed[run.host_id]) for run in reported]
+    return [
+        FindingUpdates(db, run.host_id, run.mark.time, followed[run.host_id]) for run in reported
+    ]
 
 
 def _key(row: AnyRow) -> dict[str, Any]:
     return {"finding": row.finding_id, "which": row.subject}
 
 
-def _worst_first(trouble: Trouble) -> float:
+def _worst_first(trouble: Detection) -> float:
     return -abs(float(trouble.columns.get("change", 0)))

@@ -10,15 +10,15 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from apufleet.errors import ApufleetError, Conflict
 from apufleet.v1.agent_pb2 import Hello
 from apufleet.v1.host_pb2 import Host
-from apufleet_collector.db import bulk, documents, interning
+from apufleet_collector.db import bulk, columns, interning
+from apufleet_collector.db.columns import RUNTIME_KINDS
 from apufleet_collector.db.database import batches, insert_missing
 from apufleet_collector.db.schema import hosts, labels, runtimes
-from apufleet_collector.db.words import RUNTIME_KINDS
-from apufleet_collector.hosts import triggers
+from apufleet_collector.hosts import stack_changes
 from apufleet_collector.hosts.inventory import STALE_AFTER
-from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.policy.eligibility import AgentState
 
-JUST_CONNECTED = Status("its agent has only just connected")
+JUST_CONNECTED = AgentState("its agent has only just connected")
 
 # FOR NO KEY UPDATE, which does not hold up a submission that refers to the host.
 _LOCK = select(hosts.c.epoch).where(hosts.c.id == bindparam("host")).with_for_update(key_share=True)
@@ -49,7 +49,7 @@ class Replaced(ApufleetError):
 
 
 @dataclass(frozen=True, order=True)
-class Seat:
+class HostEpoch:
     """One connection of one host."""
 
     host_id: int
@@ -57,10 +57,10 @@ class Seat:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Heartbeat:
     at: datetime
     connected: bool
-    status: Status
+    status: AgentState
 
 
 def lock(db: Connection, host_id: int) -> int:
@@ -85,12 +85,12 @@ def lock_free(db: Connection, names: Collection[str]) -> set[str]:
     return set(db.scalars(_LOCK_FREE, {"names": list(names)}))
 
 
-def lock_seat(db: Connection, seat: Seat) -> None:
+def lock_epoch(db: Connection, seat: HostEpoch) -> None:
     if lock(db, seat.host_id) != seat.epoch:
         raise Replaced
 
 
-def admit(db: Connection, hello: Hello, address: str, now: datetime) -> Seat:
+def admit(db: Connection, hello: Hello, address: str, now: datetime) -> HostEpoch:
     """Register the host or take its row over, and raise its epoch. The row stays locked."""
     name = hello.host.name
     values = {
@@ -115,15 +115,15 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> Seat:
     # A fleet that returns after a restart has nothing new to say.
     if row.digest != _digest(hello.host):
         _describe(db, row.id, hello.host, now, joined=row.epoch == 0)
-    return Seat(row.id, row.epoch + 1)
+    return HostEpoch(row.id, row.epoch + 1)
 
 
-def describe(db: Connection, seat: Seat, host: Host, now: datetime) -> None:
-    lock_seat(db, seat)
+def describe(db: Connection, seat: HostEpoch, host: Host, now: datetime) -> None:
+    lock_epoch(db, seat)
     _describe(db, seat.host_id, host, now, joined=False)
 
 
-def record(db: Connection, sightings: dict[Seat, Sighting]) -> set[Seat]:
+def record(db: Connection, sightings: dict[HostEpoch, Heartbeat]) -> set[HostEpoch]:
     """Store a batch of heartbeats and departures. Returns the seats that have been replaced."""
     epochs = lock_many(db, {seat.host_id for seat in sightings})
     replaced = {seat for seat in sightings if epochs.get(seat.host_id) != seat.epoch}
@@ -144,7 +144,7 @@ def disconnect_all(db: Connection) -> None:
 def _describe(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:
     db.execute(_UPDATE, {"host": host_id, "digest": _digest(host), **_description(host)})
     _replace_parts(db, host_id, host)
-    triggers.notice(db, host_id, host, now, joined=joined)
+    stack_changes.notice(db, host_id, host, now, joined=joined)
 
 
 def _digest(host: Host) -> str:
@@ -156,7 +156,7 @@ def _description(host: Host) -> dict[str, Any]:
         "metrics_address": host.metrics_address,
         "agent_version": host.agent_version,
         "simulated": host.simulated,
-        "gpus": [documents.dump(gpu) for gpu in host.gpus],
+        "gpus": [columns.dump(gpu) for gpu in host.gpus],
     }
 
 

@@ -12,7 +12,8 @@ from apufleet.names import check_labels
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.fleet_pb2 import HostSelector, ListHostsRequest, ListHostsResponse
 from apufleet.v1.host_pb2 import Fingerprint, Gpu, Host, Runtime
-from apufleet_collector.db import documents, pages
+from apufleet_collector.db import columns, pagination
+from apufleet_collector.db.columns import HOST_STATES, RUNTIME_KINDS, UNFINISHED
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import (
     AnyRow,
@@ -23,7 +24,6 @@ from apufleet_collector.db.schema import (
     labels,
     runtimes,
 )
-from apufleet_collector.db.words import HOST_STATES, RUNTIME_KINDS, UNFINISHED
 from apufleet_collector.policy.eligibility import cordon_text
 
 # A collector that was killed could not mark its hosts as gone. A live one refreshes
@@ -66,11 +66,11 @@ def get(db: Connection, name: str, now: datetime) -> Host:
 
 
 def page(db: Connection, request: ListHostsRequest, now: datetime) -> ListHostsResponse:
-    size = pages.HOSTS.size(request.page_size)
+    size = pagination.HOSTS.size(request.page_size)
     query = _with_presence(now).where(*_having(request.labels))
     if request.page_token:
-        query = query.where(hosts.c.name > pages.HOSTS.key(request.page_token))
-    rows, token = pages.HOSTS.cut(
+        query = query.where(hosts.c.name > pagination.HOSTS.key(request.page_token))
+    rows, token = pagination.HOSTS.cut(
         db.execute(query.order_by(hosts.c.name).limit(size + 1)).all(), size
     )
     response = ListHostsResponse(next_page_token=token)
@@ -196,7 +196,7 @@ def _messages(
     found, gpus = {}, {}
     for row in rows:
         if (model := str(row.gpus)) not in gpus:
-            gpus[model] = [documents.load(gpu, Gpu()) for gpu in row.gpus]
+            gpus[model] = [columns.load(gpu, Gpu()) for gpu in row.gpus]
         state, why = state_of(row)
         found[row.id] = host = make(
             name=row.name,

@@ -9,7 +9,7 @@ from apufleet.errors import InvalidInput, unknown
 from apufleet.v1.agent_pb2 import AgedEvent
 from apufleet.v1.event_pb2 import KernelEvent
 from apufleet.v1.fleet_pb2 import ListEventsRequest, ListEventsResponse
-from apufleet_collector.db import pages
+from apufleet_collector.db import pagination
 from apufleet_collector.db.database import insert_missing
 from apufleet_collector.db.schema import hosts, kernel_events
 from apufleet_collector.hosts import inventory
@@ -49,7 +49,7 @@ def store(db: Connection, host_id: int, events: Sequence[AgedEvent], now: dateti
 
 
 def page(db: Connection, request: ListEventsRequest) -> ListEventsResponse:
-    size, columns = pages.EVENTS.size(request.page_size), kernel_events.c
+    size, columns = pagination.EVENTS.size(request.page_size), kernel_events.c
     query = select(kernel_events, hosts.c.name).join_from(kernel_events, hosts)
     if request.host:
         query = query.where(columns.host_id == inventory.find(db, request.host).id)
@@ -62,11 +62,11 @@ def page(db: Connection, request: ListEventsRequest) -> ListEventsResponse:
             raise InvalidInput("since is not a time in the years 1 to 9999") from None
     if request.page_token:
         last = kernel_events.alias("last_shown")
-        key = int(pages.EVENTS.key(request.page_token))
+        key = int(pagination.EVENTS.key(request.page_token))
         time = select(last.c.occurred_at).where(last.c.id == key).scalar_subquery()
         query = query.where(tuple_(columns.occurred_at, columns.id) < tuple_(time, key))
     query = query.order_by(columns.occurred_at.desc(), columns.id.desc()).limit(size + 1)
-    rows, token = pages.EVENTS.cut(db.execute(query).all(), size)
+    rows, token = pagination.EVENTS.cut(db.execute(query).all(), size)
     found = [
         KernelEvent(
             host=row.name, time=row.occurred_at, **{name: getattr(row, name) for name in _FIELDS}

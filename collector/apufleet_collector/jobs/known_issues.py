@@ -17,7 +17,7 @@ from apufleet.v1.fleet_pb2 import (
 )
 from apufleet.v1.host_pb2 import Fingerprint
 from apufleet.v1.known_issue_pb2 import KnownIssue
-from apufleet_collector.db import locks, pages, prefixes
+from apufleet_collector.db import locks, pagination
 from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, known_issues, runtimes
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import listing
@@ -57,16 +57,18 @@ def create(db: Connection, request: CreateKnownIssueRequest, now: datetime) -> K
 
 
 def page(db: Connection, request: ListKnownIssuesRequest) -> ListKnownIssuesResponse:
-    size = pages.KNOWN_ISSUES.size(request.page_size)
+    size = pagination.KNOWN_ISSUES.size(request.page_size)
     query = _ALL.limit(size + 1)
     if request.page_token:
-        query = query.where(known_issues.c.id > int(pages.KNOWN_ISSUES.key(request.page_token)))
-    rows, token = pages.KNOWN_ISSUES.cut(db.execute(query).all(), size)
+        query = query.where(
+            known_issues.c.id > int(pagination.KNOWN_ISSUES.key(request.page_token))
+        )
+    rows, token = pagination.KNOWN_ISSUES.cut(db.execute(query).all(), size)
     return ListKnownIssuesResponse(known_issues=_with_hosts(db, rows), next_page_token=token)
 
 
 def remove(db: Connection, prefix: str) -> KnownIssue:
-    row = prefixes.find(db, known_issues, "known issue", prefix)
+    row = pagination.find_by_prefix(db, known_issues, "known issue", prefix)
     db.execute(delete(known_issues).where(known_issues.c.id == row.id))
     return _with_hosts(db, [row])[0]
 

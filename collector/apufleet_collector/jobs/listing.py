@@ -9,10 +9,10 @@ from sqlalchemy import Connection, func, select
 from apufleet.v1.fleet_pb2 import ListJobsRequest, ListJobsResponse
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import Tally
-from apufleet_collector.db import documents, pages, prefixes
+from apufleet_collector.db import columns, pagination
+from apufleet_collector.db.columns import HOST_STATES, OUTCOMES, STATES, UNFINISHED, VERDICTS
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, hosts, jobs, schedules
-from apufleet_collector.db.words import HOST_STATES, OUTCOMES, STATES, UNFINISHED, VERDICTS
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import queue, results
 
@@ -38,7 +38,7 @@ class Watch:
 
 def find(db: Connection, prefix: str) -> int:
     """The key of the one job whose id starts with `prefix`."""
-    return int(prefixes.find(db, jobs, "job", prefix).id)
+    return int(pagination.find_by_prefix(db, jobs, "job", prefix).id)
 
 
 def get(db: Connection, prefix: str, now: datetime) -> Job:
@@ -55,7 +55,7 @@ def summaries(db: Connection, job_ids: Iterable[int], now: datetime) -> list[Job
 
 
 def page(db: Connection, request: ListJobsRequest, now: datetime) -> ListJobsResponse:
-    size = pages.JOBS.size(request.page_size)
+    size = pagination.JOBS.size(request.page_size)
     query = select(jobs.c.id).order_by(jobs.c.id.desc()).limit(size + 1)
     if request.host:
         query = query.where(jobs.c.host_id == inventory.find(db, request.host).id)
@@ -66,8 +66,8 @@ def page(db: Connection, request: ListJobsRequest, now: datetime) -> ListJobsRes
     if request.verdicts:
         query = query.where(jobs.c.verdict.in_(VERDICTS.chosen("verdict", request.verdicts)))
     if request.page_token:
-        query = query.where(jobs.c.id < int(pages.JOBS.key(request.page_token)))
-    rows, token = pages.JOBS.cut(db.execute(query).all(), size)
+        query = query.where(jobs.c.id < int(pagination.JOBS.key(request.page_token)))
+    rows, token = pagination.JOBS.cut(db.execute(query).all(), size)
     found = summaries(db, [row.id for row in rows], now)
     return ListJobsResponse(jobs=reversed(found), next_page_token=token)
 
@@ -132,14 +132,14 @@ def _messages(
     ).all()
     reasons = _reasons(db, rows, now)
     found = {row.id: _job(row, reasons[row.id]) for row in rows}
-    columns = [column for column in attempts.c if in_full or column.name not in _BULKY]
+    wanted = [column for column in attempts.c if in_full or column.name not in _BULKY]
     stack = [fingerprints.c.digest, *([fingerprints.c.components] if in_full else [])]
     later = attempts.alias("later")
     oldest = select(later.c.number).where(later.c.job_id == jobs.c.id)
     oldest = oldest.order_by(later.c.number.desc()).offset(ATTEMPTS_LISTED - 1).limit(1)
     shown = [] if in_full else [attempts.c.number >= func.coalesce(oldest.scalar_subquery(), 0)]
     for row in db.execute(
-        select(*columns, *stack)
+        select(*wanted, *stack)
         .select_from(jobs.join(attempts).outerjoin(fingerprints))
         .where(jobs.c.id.in_(job_ids), *shown)
         .order_by(attempts.c.job_id, attempts.c.number)
@@ -154,16 +154,16 @@ def _messages(
             host_state=HOST_STATES.value(row.host_state),
         )
         if row.harm is not None:
-            documents.load(row.harm, attempt.harm).SetInParent()
+            columns.load(row.harm, attempt.harm).SetInParent()
         if row.digest:
             attempt.fingerprint.digest = row.digest
             attempt.fingerprint.components.update(row.components if in_full else {})
         if in_full and row.telemetry is not None:
             attempt.telemetry.MergeFromString(row.telemetry)
         for environment in (in_full and row.environments) or ():
-            documents.load(environment, attempt.environments.add())
+            columns.load(environment, attempt.environments.add())
         for event in (in_full and row.kernel_events) or ():
-            documents.load(event, attempt.kernel_events.add())
+            columns.load(event, attempt.kernel_events.add())
     return list(found.values())
 
 
@@ -183,9 +183,9 @@ def _job(row: AnyRow, reason: str) -> Job:
         rerun=row.rerun,
         created_by=row.created_by,
     )
-    documents.load(row.spec, job.spec)
+    columns.load(row.spec, job.spec)
     if row.progress is not None:
-        documents.load(row.progress, job.progress)
+        columns.load(row.progress, job.progress)
     return job
 
 

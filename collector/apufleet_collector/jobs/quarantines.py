@@ -10,7 +10,7 @@ from apufleet.v1.agent_pb2 import QuarantinedCase
 from apufleet.v1.fleet_pb2 import ListQuarantinesRequest, ListQuarantinesResponse
 from apufleet.v1.job_pb2 import Attempt
 from apufleet.v1.quarantine_pb2 import Quarantine
-from apufleet_collector.db import interning, pages, prefixes
+from apufleet_collector.db import interning, pagination
 from apufleet_collector.db.database import insert_missing
 from apufleet_collector.db.schema import AnyRow, hosts, quarantines
 
@@ -50,16 +50,16 @@ def for_offer(db: Connection) -> list[QuarantinedCase]:
 
 
 def page(db: Connection, request: ListQuarantinesRequest) -> ListQuarantinesResponse:
-    size = pages.QUARANTINES.size(request.page_size)
+    size = pagination.QUARANTINES.size(request.page_size)
     query = _ALL.limit(size + 1)
     if request.page_token:
-        query = query.where(quarantines.c.id < int(pages.QUARANTINES.key(request.page_token)))
-    rows, token = pages.QUARANTINES.cut(db.execute(query).all(), size)
+        query = query.where(quarantines.c.id < int(pagination.QUARANTINES.key(request.page_token)))
+    rows, token = pagination.QUARANTINES.cut(db.execute(query).all(), size)
     return ListQuarantinesResponse(quarantines=map(_message, rows), next_page_token=token)
 
 
 def clear(db: Connection, prefix: str) -> Quarantine:
-    row = prefixes.find(db, quarantines, "quarantine", prefix)
+    row = pagination.find_by_prefix(db, quarantines, "quarantine", prefix)
     db.execute(delete(quarantines).where(quarantines.c.id == row.id))
     return _message(row)
 

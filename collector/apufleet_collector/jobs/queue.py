@@ -10,7 +10,13 @@ from apufleet_collector.db import locks
 from apufleet_collector.db.schema import AnyRow, attempts, hosts, jobs
 from apufleet_collector.hosts.inventory import STALE_AFTER
 from apufleet_collector.jobs import schedule_limits
-from apufleet_collector.policy.eligibility import Candidate, Gate, Status, obstacles, precedence
+from apufleet_collector.policy.eligibility import (
+    AgentState,
+    Candidate,
+    ScheduleLimits,
+    obstacles,
+    precedence,
+)
 
 _OPEN = attempts.c.outcome.is_(None)
 _ONLINE = hosts.c.connected & (hosts.c.last_seen_at > bindparam("seen"))
@@ -57,7 +63,7 @@ _RIVALS = _AHEAD.where(
 )
 
 
-def next_job(db: Connection, host_id: int, status: Status, now: datetime) -> Candidate | None:
+def next_job(db: Connection, host_id: int, status: AgentState, now: datetime) -> Candidate | None:
     """For a locked host that runs nothing. A slot is the host's until the transaction ends."""
     rows = db.execute(_OF_HOST, {"host": host_id, "now": now}).all()
     by_id = schedule_limits.read(db, {row.schedule_id for row in rows} - {None}, now)
@@ -97,7 +103,7 @@ def reasons(db: Connection, host_ids: Collection[int], now: datetime) -> dict[in
             found[job.id] = f"{job.host} is offline"
         elif row.occupant:
             # The host's status now tells of that job alone.
-            others = obstacles(job._replace(status=Status()))
+            others = obstacles(job._replace(status=AgentState()))
             found[job.id] = "; ".join([f"behind job {row.occupant}", *others])
         elif in_the_way := obstacles(job):
             found[job.id] = "; ".join(in_the_way)
@@ -124,7 +130,7 @@ def _takes_slot(db: Connection, job: Candidate, now: datetime) -> bool:
 
 
 def _rivals(
-    db: Connection, job: Candidate, by_id: Mapping[int, Gate], now: datetime
+    db: Connection, job: Candidate, by_id: Mapping[int, ScheduleLimits], now: datetime
 ) -> Iterator[Candidate]:
     rows = db.execute(_RIVALS, {"schedule": job.schedule_id, "job": job.id, **_times(now)}).all()
     return (rival for row in rows if not obstacles(rival := _candidate(row, by_id)))
@@ -134,8 +140,10 @@ def _times(now: datetime) -> dict[str, datetime]:
     return {"now": now, "seen": now - STALE_AFTER}
 
 
-def _candidate(row: AnyRow, by_id: Mapping[int, Gate], status: Status | None = None) -> Candidate:
-    stored = Status(
+def _candidate(
+    row: AnyRow, by_id: Mapping[int, ScheduleLimits], status: AgentState | None = None
+) -> Candidate:
+    stored = AgentState(
         row.not_ready_reason, row.state, row.state_reason, row.wait_reason, row.withheld_runtimes
     )
     return Candidate(

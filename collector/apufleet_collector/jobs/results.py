@@ -9,8 +9,8 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally, Telemetry
 from apufleet_collector.db import bulk, interning
+from apufleet_collector.db.columns import BETTER, CONDITIONS, VERDICTS
 from apufleet_collector.db.schema import attempts, case_results, cases, measurements, quantities
-from apufleet_collector.db.words import BETTER, CONDITIONS, VERDICTS
 
 _CASE = cases.c.id == case_results.c.case_id
 _COUNTING = (attempts.c.job_id == bindparam("job"), ~attempts.c.superseded)

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, func, select
 from apufleet.errors import InvalidInput
 from apufleet.v1.schedule_pb2 import Schedule
 from apufleet_collector.db.schema import AnyRow, attempts, jobs, schedules
-from apufleet_collector.policy.eligibility import Gate
+from apufleet_collector.policy.eligibility import ScheduleLimits
 from apufleet_collector.policy.timetable import Timetable
 
 # The schedule that governs a job: its own, or that of the job which it reruns.
@@ -28,19 +28,19 @@ def timetable(body: bytes) -> Timetable:
     return Timetable.of(Schedule.FromString(body))
 
 
-def read(db: Connection, ids: Collection[int] | None, now: datetime) -> dict[int, Gate]:
+def read(db: Connection, ids: Collection[int] | None, now: datetime) -> dict[int, ScheduleLimits]:
     """By id, for these schedules or else for all."""
     if ids is not None and not ids:
         return {}
     rows = db.execute(_ALL) if ids is None else db.execute(_SOME, {"ids": list(ids)})
-    found = {row.id: _gate(row, now) for row in rows}
+    found = {row.id: _limits(row, now) for row in rows}
     if any(gate.max_hosts for gate in found.values()):
         running = db.scalars(_RUNNING.select_from(attempts)).all()
         return {key: gate._replace(running=running.count(key)) for key, gate in found.items()}
     return found
 
 
-def _gate(row: AnyRow, now: datetime) -> Gate:
+def _limits(row: AnyRow, now: datetime) -> ScheduleLimits:
     schedule = Schedule.FromString(row.body)
     shut, closes_at = "", None
     try:
@@ -53,6 +53,6 @@ def _gate(row: AnyRow, now: datetime) -> Gate:
         shut = f"outside the window of schedule {schedule.name}, which opens {opens}"
     elif window:
         closes_at = window[1]
-    return Gate(
+    return ScheduleLimits(
         schedule.name, schedule.priority, row.paused, shut, closes_at, schedule.max_hosts, 0
     )

@@ -13,8 +13,8 @@ from apufleet.policy import job_state
 from apufleet.v1.agent_pb2 import AttemptReport
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import Tally
+from apufleet_collector.db.columns import OUTCOMES, UNFINISHED, VERDICTS
 from apufleet_collector.db.schema import AnyRow, attempts, jobs
-from apufleet_collector.db.words import OUTCOMES, UNFINISHED, VERDICTS
 from apufleet_collector.hosts import connections
 from apufleet_collector.jobs import listing, results
 
@@ -40,7 +40,7 @@ def change(db: Connection, job_id: int, **values: Any) -> None:
     db.execute(_CHANGE, {"job": job_id, **values})
 
 
-def settle(db: Connection, job_id: int, now: datetime, waiting_note: str = "") -> str:
+def update_state(db: Connection, job_id: int, now: datetime, waiting_note: str = "") -> str:
     """Work out the job's verdict, tally and state afresh, and return the last. Lock its host."""
     job = row(db, job_id)
     tried = db.execute(_TRIED, {"job": job_id}).all()
@@ -51,7 +51,7 @@ def settle(db: Connection, job_id: int, now: datetime, waiting_note: str = "") -
             db.execute(query.values(superseded=index < first))
     tally = results.tally(db, job_id) if tried else Tally()
     after = job_state.decide(
-        job_state.Standing(job.state, VERDICTS.value(job.verdict), job.reason),
+        job_state.Resolution(job.state, VERDICTS.value(job.verdict), job.reason),
         [
             job_state.Attempted(each.number, each.outcome, each.reason, _harm(each))
             for each in tried
@@ -72,17 +72,17 @@ def settle(db: Connection, job_id: int, now: datetime, waiting_note: str = "") -
     return after.state
 
 
-def settle_reported(db: Connection, reported: Sequence[Reported], now: datetime) -> list[str]:
+def update_reported(db: Connection, reported: Sequence[Reported], now: datetime) -> list[str]:
     """As `settle` for each. A running job's only report says it all, so nothing is read for it."""
     states, changes = [], []
     for job_id, state, offers, report in reported:
         told, cases = report.attempt, report.cases
         if state != "running" or offers != 1 or told.reason or told.HasField("harm"):
-            states.append(settle(db, job_id, now))
+            states.append(update_state(db, job_id, now))
             continue
         tally = verdicts.tally(case.verdict for case in cases)
         after = job_state.decide(
-            job_state.Standing(state, VERDICTS.value(None), ""),
+            job_state.Resolution(state, VERDICTS.value(None), ""),
             [job_state.Attempted(1, OUTCOMES.word(told.outcome), "", None)],
             bool(tally.failed),
             functools.partial(list, cases),
@@ -107,7 +107,7 @@ def settle_reported(db: Connection, reported: Sequence[Reported], now: datetime)
 def end(db: Connection, job_id: int, state: str, reason: str, now: datetime) -> None:
     """Cancel or expire an unfinished job. Its host must be locked."""
     change(db, job_id, state=state, reason=reason)
-    settle(db, job_id, now)
+    update_state(db, job_id, now)
 
 
 def cancel(db: Connection, prefix: str, now: datetime, only_of: str = "") -> Job:
@@ -150,3 +150,9 @@ def _harm(attempt: AnyRow) -> str | None:
         return None
     said = [attempt.harm.get("case_id"), attempt.harm.get("reason", "the host came to harm")]
     return ": ".join(filter(None, said))
+
+
+def give_up_turn(db: Connection, attempt: AnyRow, now: datetime) -> None:
+    """A host keeps its place in line for max_hosts only while it gets cases done."""
+    if attempt.schedule_id is not None:
+        change(db, attempt.job_id, served_at=now)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from apufleet.errors import Unavailable
 from apufleet_collector.db.database import Database
-from apufleet_collector.maintenance import retention, retirement
+from apufleet_collector.maintenance import retention
 
 # Seconds.
 _PERIOD = 3600
@@ -59,5 +59,5 @@ async def prune(database: Database, cutoff: datetime, now: datetime) -> Counter[
 
 async def retire(database: Database, host: str) -> None:
     """An operator is waiting, so there are no rests: other writes take turns with the pieces."""
-    while not await database.write(retirement.remove_some, host, datetime.now(UTC)):
+    while not await database.write(retention.remove_some, host, datetime.now(UTC)):
         pass

@@ -1,7 +1,7 @@
-"""What is old enough to delete, and deleting it in pieces that each take milliseconds.
+"""Deleting old data, and all of a host that is removed, in pieces that each take milliseconds.
 
 Finding a piece needs only a reader. Deleting one locks its hosts and looks again, so any number of
-collectors may do so at once.
+collectors may do so at once, and a deletion that is interrupted can be begun again.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,6 +23,9 @@ from sqlalchemy import (
     update,
 )
 
+from apufleet.errors import Conflict
+from apufleet_collector.access.tokens import end_of_host
+from apufleet_collector.db import locks
 from apufleet_collector.db.database import insert_missing
 from apufleet_collector.db.schema import (
     AnyRow,
@@ -31,6 +34,7 @@ from apufleet_collector.db.schema import (
     changes,
     finding_cases,
     findings,
+    hosts,
     jobs,
     kernel_events,
     quarantines,
@@ -40,7 +44,7 @@ from apufleet_collector.db.schema import (
     submissions,
     tokens,
 )
-from apufleet_collector.hosts import connections
+from apufleet_collector.hosts import connections, inventory
 
 # How much faster than real time the retention clock may run, to make up for a collector's downtime.
 CATCH_UP = 4
@@ -51,6 +55,7 @@ _PIECE = 100
 _PIECE_WEIGHT = 1000
 
 JOB_WEIGHT = 1 + jobs.c.passed + jobs.c.warned + jobs.c.failed + jobs.c.skipped + jobs.c.errored
+_PLENTIFUL = ((jobs, JOB_WEIGHT), (kernel_events, literal(1)), (findings, literal(1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,3 +190,29 @@ RULES = (
     # A revoked credential keeps its host's name from being taken.
     Rule(tokens, tokens.c.created_at, tokens.c.ends_at, lambda db, hosts: tokens.c.host.is_(None)),
 )
+
+
+def begin_retirement(db: Connection, name: str, now: datetime) -> None:
+    """Revoke its credential first, so that it cannot come back to half a history."""
+    _lock_offline(db, name, now)
+    end_of_host(db, name, now)
+
+
+def remove_some(db: Connection, name: str, now: datetime) -> bool:
+    """Returns whether that was the last of it."""
+    host_id = _lock_offline(db, name, now)
+    for table, weight in _PLENTIFUL:
+        if rows := piece(db, table, weight, table.c.host_id == host_id):
+            db.execute(delete(table).where(table.c.id.in_([row.id for row in rows])))
+            return False
+    db.execute(delete(hosts).where(hosts.c.id == host_id))
+    return True
+
+
+def _lock_offline(db: Connection, name: str, now: datetime) -> int:
+    locks.hold(db, locks.Lock.SUBMISSION)
+    host_id: int = inventory.find(db, name).id
+    connections.lock(db, host_id)
+    if inventory.get(db, name, now).online:
+        raise Conflict(f"{name} is online; stop its agent first")
+    return host_id

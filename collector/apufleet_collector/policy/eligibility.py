@@ -9,7 +9,7 @@ _NOT_FREE = ("busy", "held", "unknown")
 
 
 @dataclass(frozen=True)
-class Status:
+class AgentState:
     """What an agent last said about its host. The fields are columns of `hosts`."""
 
     # None while it would accept a job that does not wait for idleness.
@@ -27,7 +27,7 @@ class Status:
         return self.not_ready_reason is None, not self.wait_reason, withheld
 
 
-class Gate(NamedTuple):
+class ScheduleLimits(NamedTuple):
     """What a schedule allows at one moment."""
 
     name: str
@@ -51,13 +51,13 @@ class Candidate(NamedTuple):
     public_id: str
     host_id: int
     host: str
-    status: Status
+    status: AgentState
     cordon_reason: str | None
     run_now: bool
     # None if it uses no GPU.
     gpu_runtime: str | None
     schedule_id: int | None
-    gate: Gate | None
+    gate: ScheduleLimits | None
     # Whether an operator fired its schedule, so that neither a pause nor a window holds it.
     forced: bool
     rerun: bool = False

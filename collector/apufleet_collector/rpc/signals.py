@@ -3,13 +3,13 @@
 import asyncio
 
 from apufleet.v1.agent_pb2 import AttemptProgress
-from apufleet_collector.hosts.connections import Seat, Sighting
+from apufleet_collector.hosts.connections import Heartbeat, HostEpoch
 
 
-class News:
+class Signals:
     def __init__(self) -> None:
         # Waiting for the next batch, so that no heartbeat or progress message costs a commit.
-        self.sightings: dict[Seat, Sighting] = {}
+        self.sightings: dict[HostEpoch, Heartbeat] = {}
         self.progress: dict[int, AttemptProgress] = {}
         # Set to run the next round of upkeep without waiting for its time.
         self.urgent = asyncio.Event()

@@ -20,8 +20,8 @@ from apufleet.v1.event_pb2 import KernelEvent
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.job_pb2 import ATTEMPT_OUTCOME_LOST, Attempt
 from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult, Telemetry
-from apufleet_collector.db.words import OUTCOMES, VERDICTS
-from apufleet_collector.rpc import sizes
+from apufleet_collector.db.columns import OUTCOMES, VERDICTS
+from apufleet_collector.rpc import size_limits
 
 # Room to name 15,000 hosts of the longest name.
 MAX_REQUEST_BYTES = 4 << 20
@@ -56,7 +56,7 @@ def check_request(request: Message) -> None:
             raise InvalidInput(f"{quoted(text)} has a NUL character")
         return text
 
-    sizes.map_text(request, refuse_nul)
+    size_limits.map_text(request, refuse_nul)
 
 
 def check_hello(hello: Hello) -> None:
@@ -103,14 +103,14 @@ def check_host(host: Host) -> None:
 
 
 def repair(message: Message) -> None:
-    sizes.map_text(message, storable)
+    size_limits.map_text(message, storable)
 
 
 def storable(text: str, limit: int = MAX_SHORT_TEXT) -> str:
     """Cut if it is long, and without NUL, which PostgreSQL cannot hold."""
     if len(text) <= limit and "\0" not in text:
         return text
-    return sizes.cut(text, limit).replace("\0", "\N{REPLACEMENT CHARACTER}")
+    return size_limits.cut(text, limit).replace("\0", "\N{REPLACEMENT CHARACTER}")
 
 
 def repair_status(status: AgentStatus) -> None:
@@ -122,7 +122,7 @@ def repair_report(report: AttemptReport) -> None:
     repair(report.key)
     _repair_attempt(report.attempt)
     # First, since it bounds the work on the cases.
-    sizes.fit_report(report)
+    size_limits.fit_report(report)
     for case in report.cases:
         _repair_case(case)
 

@@ -10,11 +10,11 @@ from typing import Any
 from sqlalchemy import Connection, insert, select
 
 from apufleet.v1.schedule_pb2 import Schedule
-from apufleet_collector.db import documents
+from apufleet_collector.db import columns
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import AnyRow, hosts, jobs
-from apufleet_collector.jobs import fitting, listing, transitions
-from apufleet_collector.jobs.submissions import new_job_id
+from apufleet_collector.jobs import listing, submission, transitions
+from apufleet_collector.jobs.submission import new_job_id
 
 _NEVER = datetime(1970, 1, 1, tzinfo=UTC)
 _COLUMNS = jobs.c[
@@ -55,7 +55,7 @@ def make(
     if not targets:
         return
     schedule = Schedule.FromString(stored.body)
-    fitted, refused = fitting.fit(db, schedule.spec, targets)
+    fitted, refused = submission.resolve_for_hosts(db, schedule.spec, targets)
     before = latest(db, stored.id, [host.id for host in targets])
     waiting = {
         "schedule_id": stored.id,
@@ -99,7 +99,9 @@ def revise(
             transitions.change(db, job.id, deadline=deadline(schedule, job.created_at))
         if "spec" in fields and listing.untouched(job):
             fresh[host_id] = job.id
-    fitted, refused = fitting.fit(db, schedule.spec, [selected[host_id] for host_id in fresh])
+    fitted, refused = submission.resolve_for_hosts(
+        db, schedule.spec, [selected[host_id] for host_id in fresh]
+    )
     for host_id, job_id in fresh.items():
         columns = fitted.get(host_id) or _refusal(schedule, refused[host_id], now)
         transitions.change(db, job_id, **columns)
@@ -116,7 +118,7 @@ def _served_at(before: AnyRow | None) -> datetime:
 
 def _refusal(schedule: Schedule, cause: str, now: datetime) -> dict[str, Any]:
     return {
-        "spec": documents.dump(schedule.spec),
+        "spec": columns.dump(schedule.spec),
         "limit_seconds": 0.0,
         "gpu_runtime": None,
         "state": "finished",

@@ -26,11 +26,9 @@ from apufleet_collector.db.schema import (
     triggers,
 )
 from apufleet_collector.db.schema import submissions as requests
-from apufleet_collector.hosts import connections, inventory
-from apufleet_collector.hosts import triggers as causes
-from apufleet_collector.jobs import listing, schedule_limits, submissions, transitions
-from apufleet_collector.schedules import scheduled_jobs
-from apufleet_collector.schedules import schedules as schedule_store
+from apufleet_collector.hosts import connections, inventory, stack_changes
+from apufleet_collector.jobs import listing, schedule_limits, submission, transitions
+from apufleet_collector.schedules import definitions, scheduled_jobs
 
 # A tick that is fired later than this was missed, and its deadline counts from the firing.
 _PUNCTUAL = timedelta(seconds=5)
@@ -43,7 +41,7 @@ _RUNNING = exists().where(
     jobs.c.ended_at.is_(None),
     jobs.c.state == "running",
 )
-_RIPE = (
+_READY_TRIGGERS = (
     select(triggers)
     .join_from(triggers, hosts)
     .join(schedules, schedules.c.id == triggers.c.schedule_id)
@@ -53,7 +51,7 @@ _RIPE = (
 _DUE = (
     select(schedules.c.id)
     .where(schedules.c.next_tick <= bindparam("now"))
-    .union(_RIPE.with_only_columns(triggers.c.schedule_id))
+    .union(_READY_TRIGGERS.with_only_columns(triggers.c.schedule_id))
 )
 _DROP = delete(triggers).where(
     triggers.c.schedule_id == bindparam("schedule"), triggers.c.host_id == bindparam("host")
@@ -71,16 +69,16 @@ def fire(db: Connection, schedule_id: int, now: datetime) -> None:
     if stored and stored.next_tick and stored.next_tick <= now:
         _tick(db, stored, now)
     elif stored:
-        _pay(db, stored, now)
+        _fire_triggers(db, stored, now)
 
 
 def run_now(db: Connection, request: RunScheduleRequest, now: datetime, by: str = "") -> list[Job]:
     """The jobs that serve the request, or that served an earlier one with its id."""
     locks.hold(db, locks.Lock.SUBMISSION)
     digest = interning.digest(b"run " + request.SerializeToString(deterministic=True))
-    if first := submissions.earlier(db, request.request_id, digest):
+    if first := submission.earlier(db, request.request_id, digest):
         return _by_host(db, first.job_ids, now)
-    stored = schedule_store.find(db, request.name)
+    stored = definitions.find(db, request.name)
     schedule = Schedule.FromString(stored.body)
     targets, waiting = _lock_all(db, stored, now)
     if not targets:
@@ -125,10 +123,12 @@ def _tick(db: Connection, stored: AnyRow, now: datetime) -> None:
         if job.state == "expired" and job.ended_at > away[host_id]
     }
     db.execute(
-        delete(triggers).where(triggers.c.schedule_id == stored.id, triggers.c.cause == causes.TICK)
+        delete(triggers).where(
+            triggers.c.schedule_id == stored.id, triggers.c.cause == stack_changes.TICK
+        )
     )
     for host_id in owed:
-        causes.add(db, stored.id, host_id, causes.TICK, now)
+        stack_changes.add_trigger(db, stored.id, host_id, stack_changes.TICK, now)
 
     start = tick if now - tick <= _PUNCTUAL else now
     deadline = scheduled_jobs.deadline(Schedule.FromString(stored.body), start)
@@ -146,9 +146,9 @@ def _stalled(db: Connection, job: AnyRow, since: datetime) -> bool:
     return job.state == "queued" and not db.scalar(select(progress))
 
 
-def _pay(db: Connection, stored: AnyRow, now: datetime) -> None:
+def _fire_triggers(db: Connection, stored: AnyRow, now: datetime) -> None:
     """Give a job to each host that is owed one and can now have it."""
-    ripe = _RIPE.where(triggers.c.schedule_id == stored.id)
+    ripe = _READY_TRIGGERS.where(triggers.c.schedule_id == stored.id)
     seen = {"seen": now - inventory.STALE_AFTER}
     locked = {trigger.host_id for trigger in db.execute(ripe, seen)}
     connections.lock_many(db, locked)
@@ -167,7 +167,7 @@ def _pay(db: Connection, stored: AnyRow, now: datetime) -> None:
     for host in inventory.labelled(db, schedule.labels, now):
         if host.id not in owed:
             continue
-        job, only_tick = last.get(host.id), owed[host.id].keys() == {causes.TICK}
+        job, only_tick = last.get(host.id), owed[host.id].keys() == {stack_changes.TICK}
         if job and job.state == "queued":
             # It will run on the new stack, from the start if need be.
             lapses, deadline = job.lapses and only_tick, scheduled_jobs.deadline(schedule, now)

@@ -15,7 +15,7 @@ from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.schedule_pb2 import Schedule
 from apufleet_collector.db.schema import AnyRow
 from apufleet_collector.hosts import inventory
-from apufleet_collector.jobs import fitting
+from apufleet_collector.jobs import submission
 from apufleet_collector.policy.timetable import Timetable
 
 _ALIKE_ON_ALL_HOSTS = ("checks", "devices", "cases", "timeout")
@@ -35,12 +35,14 @@ def check(db: Connection, schedule: Schedule, now: datetime) -> list[str]:
         with _at("labels"):
             targets = inventory.labelled(db, schedule.labels, now)
         with _at("spec"):
-            fitting.check_size(schedule.spec)
+            submission.check_size(schedule.spec)
         _check_for_any_host(schedule.spec)
-        fitted, refused = fitting.fit(db, schedule.spec, targets)
+        fitted, refused = submission.resolve_for_hosts(db, schedule.spec, targets)
         if targets and not fitted:
             _blame(db, schedule.spec, targets[0])
-    warnings = [f"its jobs will be errors {line}" for line in fitting.summarise(refused, targets)]
+    warnings = [
+        f"its jobs will be errors {line}" for line in submission.summarise(refused, targets)
+    ]
     if not targets:
         why = inventory.why_none(db, schedule.labels)
         warnings.append(f"it selects no host yet, so its checks are not verified: {why}")
@@ -59,7 +61,7 @@ def _check_for_any_host(spec: JobSpec) -> None:
 def _blame(db: Connection, spec: JobSpec, host: AnyRow) -> None:
     """Raise the host's refusal, under the first field that causes one alone."""
     for field, part in [*((name, _only(spec, name)) for name in _SPEC_FIELDS), ("spec", spec)]:
-        if refused := fitting.fit(db, part, [host])[1]:
+        if refused := submission.resolve_for_hosts(db, part, [host])[1]:
             raise InvalidInput(f"{field}: {refused[host.id]}")
 
 

@@ -13,7 +13,7 @@ from apufleet.specs import check_patterns
 from apufleet.v1.comparison_pb2 import ListResultsRequest, ListResultsResponse
 from apufleet.v1.host_pb2 import Fingerprint
 from apufleet.v1.result_pb2 import CaseResult
-from apufleet_collector.db import pages
+from apufleet_collector.db import pagination
 from apufleet_collector.db.schema import attempts, fingerprints, hosts, jobs
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import listing, results
@@ -24,13 +24,13 @@ MAX_ATTEMPTS = 200
 MAX_CASES_READ = 10_000
 MAX_BYTES = 3 << 20
 
-_PAGES = pages.Pages("results", "id", r"[0-9]{1,18}")
+_PAGES = pagination.Pages("results", "id", r"[0-9]{1,18}")
 
 
 def page(db: Connection, request: ListResultsRequest) -> ListResultsResponse:
     """Results from before a job started again are included: each has its own stack."""
     check_patterns(request.cases)
-    size = min(request.page_size or pages.MAX_SIZE, pages.MAX_SIZE)
+    size = min(request.page_size or pagination.MAX_SIZE, pagination.MAX_SIZE)
     rows = db.execute(_attempts(db, request).limit(MAX_ATTEMPTS + 1)).all()
     load = functools.cache(functools.partial(_by_attempt, db))
     response = ListResultsResponse()

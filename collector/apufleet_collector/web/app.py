@@ -14,9 +14,9 @@ from starlette.staticfiles import StaticFiles
 from apufleet.errors import ApufleetError, Unavailable
 from apufleet_collector.db.database import Database
 from apufleet_collector.settings import Settings
-from apufleet_collector.views import members
+from apufleet_collector.views import fleet
 from apufleet_collector.web import discovery
-from apufleet_collector.web.auth import Gate
+from apufleet_collector.web.auth import AuthMiddleware
 from apufleet_collector.web.metrics import exposition, outage
 from apufleet_collector.web.pages import Pages, refusal
 
@@ -31,7 +31,7 @@ def build(database: Database, settings: Settings) -> Starlette:
 
     def targets(request: Request) -> Response:
         with database.reading() as db:
-            found = members.read(db, datetime.now(UTC))
+            found = fleet.read(db, datetime.now(UTC))
         asker, asked = ((request.scope.get(end) or ("",))[0] for end in ("client", "server"))
         return JSONResponse(discovery.groups(found, asker, asked))
 
@@ -63,7 +63,11 @@ def build(database: Database, settings: Settings) -> Starlette:
         exception_handlers={ApufleetError: refusal, 404: refusal},
         middleware=[
             Middleware(
-                Gate, database, insecure=settings.insecure, public=PUBLIC, when_down=when_down
+                AuthMiddleware,
+                database,
+                insecure=settings.insecure,
+                public=PUBLIC,
+                when_down=when_down,
             ),
             Middleware(GZipMiddleware, compresslevel=1),
         ],

@@ -18,7 +18,7 @@ from apufleet_collector.rpc import interceptor, permissions
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="apufleet: give a viewer token as the password"'}
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(
         self,
         app: ASGIApp,

@@ -8,7 +8,7 @@ from typing import TypedDict
 
 from apufleet.errors import InvalidInput
 from apufleet.names import AGENT_METRICS_PORT, Address, parse_address
-from apufleet_collector.views.members import Member
+from apufleet_collector.views.fleet import HostSummary
 
 Ip = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -18,12 +18,12 @@ class Group(TypedDict):
     labels: dict[str, str]
 
 
-def groups(members: Iterable[Member], asker: str, asked: str) -> list[Group]:
+def groups(members: Iterable[HostSummary], asker: str, asked: str) -> list[Group]:
     """`asker` and `asked` are the addresses of the two ends of Prometheus's connection.
 
     Offline hosts stay listed: an agent that has lost its collector is still worth scraping.
     """
-    claims: defaultdict[Address, list[Member]] = defaultdict(list)
+    claims: defaultdict[Address, list[HostSummary]] = defaultdict(list)
     for member in members:
         if target := _target(member, _ip(asker), _ip(asked)):
             claims[target].append(member)
@@ -34,7 +34,7 @@ def groups(members: Iterable[Member], asker: str, asked: str) -> list[Group]:
     ]
 
 
-def _target(member: Member, asker: Ip | None, asked: Ip | None) -> Address | None:
+def _target(member: HostSummary, asker: Ip | None, asked: Ip | None) -> Address | None:
     try:
         said = parse_address(member.metrics_address, AGENT_METRICS_PORT)
     except InvalidInput:
@@ -56,10 +56,10 @@ def _target(member: Member, asker: Ip | None, asked: Ip | None) -> Address | Non
     return Address(str(bound or said.host.lower()), said.port)
 
 
-def _owner(target: Address, claimants: list[Member]) -> Member | None:
+def _owner(target: Address, claimants: list[HostSummary]) -> HostSummary | None:
     """None if they cannot be told apart, as behind NAT: a wrong name is worse than no series."""
 
-    def claim(member: Member) -> tuple[bool, bool]:
+    def claim(member: HostSummary) -> tuple[bool, bool]:
         return member.online, str(_ip(member.address)) == target.host
 
     best = max(map(claim, claimants))

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from apufleet.v1.finding_pb2 import FINDING_KIND_IMPROVEMENT, Finding
-from apufleet_collector.views.members import Member
-from apufleet_collector.views.overview import Verdict
+from apufleet_collector.views.fleet import CheckVerdict, HostSummary
 
 PAGE_SIZE = 100
 # A weekly schedule, and a day for the host to fall idle.
@@ -27,9 +26,9 @@ STATES = ("idle", "resident", "busy", "held", "unknown")
 
 @dataclass
 class Row:
-    host: Member
+    host: HostSummary
     # By check: the worst among its runtimes and devices.
-    cells: dict[str, Verdict] = field(default_factory=dict)
+    cells: dict[str, CheckVerdict] = field(default_factory=dict)
     # By benchmark: the finding that says that it is slow.
     slower: dict[str, str] = field(default_factory=dict)
     groups: set[str] = field(default_factory=set)
@@ -50,8 +49,8 @@ class Grid:
 
 
 def build(
-    members: Sequence[Member],
-    verdicts: Iterable[Verdict],
+    members: Sequence[HostSummary],
+    verdicts: Iterable[CheckVerdict],
     findings: Iterable[Finding],
     slowed: Mapping[tuple[str, str, str], str],
     order: Sequence[str],
@@ -60,7 +59,7 @@ def build(
 ) -> Grid:
     """`order` is that of the checks, and `filters` is the query string."""
     rows, runtimes = {each.name: Row(each) for each in members}, set()
-    own: defaultdict[str, list[Verdict]] = defaultdict(list)
+    own: defaultdict[str, list[CheckVerdict]] = defaultdict(list)
     for each in verdicts:
         runtimes.add(each.runtime)
         if filters.get("runtime", "") in ("", each.runtime):

@@ -10,12 +10,12 @@ from sqlalchemy import Connection
 
 from apufleet import __version__
 from apufleet.errors import Unavailable
+from apufleet_collector.db.columns import FINDING_KINDS, FINDING_STATES, SUSPECTS
 from apufleet_collector.db.database import Database
-from apufleet_collector.db.words import FINDING_KINDS, FINDING_STATES, SUSPECTS
-from apufleet_collector.findings import sharing, triage
+from apufleet_collector.findings import shared_failures, triage
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import listing
-from apufleet_collector.views import census, members, overview
+from apufleet_collector.views import fleet
 from apufleet_collector.web.metric_families import FAMILIES, HEADLINES_A_HOST, VERSIONS
 
 Series = tuple[str, tuple[str, ...], float | None]
@@ -69,13 +69,13 @@ def _read(db: Connection, headlines: Sequence[str], now: datetime) -> Iterator[S
         yield "apufleet_jobs", (state,), count
     yield from _hosts(db, now)
     yield from _verdicts(db, now)
-    for line in overview.headlines(db, headlines, HEADLINES_A_HOST, now):
+    for line in fleet.headlines(db, headlines, HEADLINES_A_HOST, now):
         work = line.workload
         case = (line.host, work.runtime, work.device, work.name, work.variant)
         yield "apufleet_benchmark_value", (*case, work.unit), line.value
         yield "apufleet_benchmark_baseline_ratio", case, line.baseline_ratio
         yield "apufleet_benchmark_peer_ratio", case, line.peer_ratio
-    builds = census.builds_of_findings(db)
+    builds = fleet.builds_of_findings(db)
     counts = Counter(
         (
             finding.host,
@@ -91,15 +91,15 @@ def _read(db: Connection, headlines: Sequence[str], now: datetime) -> Iterator[S
 
 
 def _hosts(db: Connection, now: datetime) -> Iterator[Series]:
-    for host in members.read(db, now):
+    for host in fleet.read(db, now):
         sleeps = "true" if host.labels.get("sleeps", "").lower() == "true" else "false"
         yield "apufleet_host_online", (host.name, sleeps), host.online
         yield "apufleet_host_status", (host.name, host.state if host.online else "offline"), 1
         if host.attention:
             yield "apufleet_host_needs_attention", (host.name,), 1
-    for name, time in census.joined(db).items():
+    for name, time in fleet.joined(db).items():
         yield "apufleet_host_joined_timestamp_seconds", (name,), int(time.timestamp())
-    for place, stack in census.stacks(db).items():
+    for place, stack in fleet.stacks(db).items():
         versions = (stack.components.get(name, "")[:_LONGEST_VERSION] for name in VERSIONS)
         yield "apufleet_stack_info", (*place, stack.build, *versions), 1
         if stack.changed_at:
@@ -112,10 +112,12 @@ def _hosts(db: Connection, now: datetime) -> Iterator[Series]:
 
 def _verdicts(db: Connection, now: datetime) -> Iterator[Series]:
     # Among the variants of a check, a failure of the host's own comes last and so stays.
-    ordered = sorted(sharing.failures(db, now), key=lambda each: (not each.shared, each.build))
+    ordered = sorted(
+        shared_failures.failures(db, now), key=lambda each: (not each.shared, each.build)
+    )
     failures = {(each.host, each.runtime, each.check, each.device): each for each in ordered}
-    acknowledged = census.acknowledged(db)
-    for each in overview.verdicts(db):
+    acknowledged = fleet.acknowledged(db)
+    for each in fleet.verdicts(db):
         place = (each.host, each.runtime, each.check, each.device)
         yield "apufleet_verdict", (*place, each.verdict), 1
         yield "apufleet_verdict_timestamp_seconds", place, int(each.checked_at.timestamp())

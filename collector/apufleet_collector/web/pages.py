@@ -17,14 +17,14 @@ from apufleet.printing.words import fingerprint
 from apufleet.v1 import finding_pb2, fleet_pb2
 from apufleet.v1.finding_pb2 import Finding, ListFindingsRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
+from apufleet_collector.db.columns import VERDICTS
 from apufleet_collector.db.database import Database
-from apufleet_collector.db.words import VERDICTS
-from apufleet_collector.findings import history, triage
-from apufleet_collector.hosts import inventory, kernel_events, stack_history
+from apufleet_collector.findings import time_series, triage
+from apufleet_collector.hosts import inventory, kernel_events, stack_changes
 from apufleet_collector.jobs import listing
 from apufleet_collector.rpc.validation import check_request
-from apufleet_collector.schedules import coverage, schedules
-from apufleet_collector.views import members, overview
+from apufleet_collector.schedules import definitions
+from apufleet_collector.views import fleet
 from apufleet_collector.web import charts, grid
 from apufleet_collector.web.rendering import page
 
@@ -53,9 +53,9 @@ class Pages:
     def fleet(self, request: Request) -> Response:
         now = datetime.now(UTC)
         with self._database.reading() as db:
-            everyone, verdicts = members.read(db, now), overview.verdicts(db)
+            everyone, verdicts = fleet.read(db, now), fleet.verdicts(db)
             found, judged = triage.unended(db, now), triage.coverage(db)
-            slowed = members.slowed(db)
+            slowed = fleet.slowed(db)
             order = [check.name for check in inventory.checks(db, "").checks]
         table = grid.build(everyone, verdicts, found, slowed, order, request.query_params, now)
         grouped = _events(found)
@@ -93,9 +93,9 @@ class Pages:
             recent = fleet_pb2.ListJobsRequest(host=name, page_size=_ROWS)
             context = {
                 "host": inventory.get(db, name, now),
-                "verdicts": overview.verdicts(db, [host_id]),
-                "slowed": members.slowed(db),
-                "steps": stack_history.of_host(db, host_id, _ROWS),
+                "verdicts": fleet.verdicts(db, [host_id]),
+                "slowed": fleet.slowed(db),
+                "steps": stack_changes.of_host(db, host_id, _ROWS),
                 "jobs": listing.page(db, recent, now).jobs,
                 "kernel": kernel_events.page(
                     db, fleet_pb2.ListEventsRequest(host=name, page_size=_ROWS)
@@ -146,9 +146,9 @@ class Pages:
         with self._database.reading() as db:
             asked = fleet_pb2.ListSchedulesRequest(page_size=_JOBS)
             asked.page_token = request.query_params.get("after", "")
-            found = schedules.page(db, asked, now)
+            found = definitions.page(db, asked, now)
             listed = [
-                (each, schedule_words.facts(each), coverage.by_outcome(db, each, now))
+                (each, schedule_words.facts(each), definitions.by_outcome(db, each, now))
                 for each in found.schedules
             ]
         return page(request, "schedules.html", schedules=listed, after=found.next_page_token)
@@ -178,5 +178,5 @@ def _charts(
     """Those that have changed come first."""
     asked = ListSeriesRequest(host=host, cases=patterns, runtime=runtime, device=device)
     asked.page_size = 2 * _CHARTS
-    found = sorted(history.page(db, asked).series, key=lambda each: -each.status)
+    found = sorted(time_series.page(db, asked).series, key=lambda each: -each.status)
     return [charts.lay_out(each) for each in found if each.points][:_CHARTS]

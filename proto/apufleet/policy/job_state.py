@@ -28,7 +28,7 @@ class Attempted(NamedTuple):
     harm: str | None
 
 
-class Standing(NamedTuple):
+class Resolution(NamedTuple):
     state: str
     verdict: Verdict.ValueType
     reason: str
@@ -47,11 +47,11 @@ def first_counting(stacks: Sequence[object]) -> int:
 
 
 def decide(
-    before: Standing,
+    before: Resolution,
     attempts: Sequence[Attempted],
     failed: bool,
     cases: Callable[[], Sequence[CaseResult]],
-) -> Standing:
+) -> Resolution:
     """The standing after a change to the attempts.
 
     `cases` gives those that count, and is called only if the job ends, since it may yield hundreds
@@ -61,26 +61,26 @@ def decide(
     so_far = VERDICT_FAIL if failed else VERDICT_UNSPECIFIED
     last = attempts[-1] if attempts else None
 
-    def cut_short(state: str, why: str) -> Standing:
+    def cut_short(state: str, why: str) -> Resolution:
         if failed:
-            return Standing(state, *verdicts.judge(cases()))
+            return Resolution(state, *verdicts.judge(cases()))
         if harm is not None:
-            return Standing(state, VERDICT_FAIL, harm)
-        return Standing(state, VERDICT_ERROR, why)
+            return Resolution(state, VERDICT_FAIL, harm)
+        return Resolution(state, VERDICT_ERROR, why)
 
     if before.state in ("cancelled", "expired"):
         return cut_short(before.state, before.reason)
     if last is None:
-        return Standing("queued", so_far, "")
+        return Resolution("queued", so_far, "")
     if last.outcome is None:
-        return Standing("running", so_far, "")
+        return Resolution("running", so_far, "")
     if harm is not None:
         return cut_short("finished", harm)
     if last.outcome in _RAN_TO_ITS_END:
         # Such as a runtime that has gone: what earlier attempts left untested stays untested.
         if last.reason and not any(case.attempt == last.number for case in cases()):
             return cut_short("finished", last.reason)
-        return Standing("finished", *verdicts.judge(cases()))
+        return Resolution("finished", *verdicts.judge(cases()))
     detail = f": {last.reason}" if last.reason else ""
     losses = sum(attempt.outcome in _USES_A_RETRY for attempt in attempts)
     if losses > MAX_RETRIES:
@@ -88,4 +88,4 @@ def decide(
     if before.state == "finished":
         return cut_short("finished", before.reason)
     ending = "yielded" if last.outcome == "yielded" else "was lost"
-    return Standing("queued", so_far, f"attempt {last.number} {ending}{detail}")
+    return Resolution("queued", so_far, f"attempt {last.number} {ending}{detail}")

@@ -10,10 +10,10 @@ from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer, ReportAck
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult
 from apufleet_agent.config.runtimes import RuntimeConfig
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.thresholds import Thresholds
 from apufleet_agent.jobs.attempt import AttemptRun
-from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.jobs.runner import JobRunner
 from apufleet_agent.reports.journal import Journal
 from apufleet_agent.reports.spool import Spool
 from apufleet_agent.runtimes.runtime import Runtime
@@ -33,7 +33,7 @@ def runtimes(tmp_path, python):
 
 
 def watch(root):
-    return Watch(Sampler(root), Thresholds(aftermath=0))
+    return IdleMonitor(Sampler(root), Thresholds(aftermath=0))
 
 
 def attempt(tmp_path, python, offered, **options):
@@ -50,7 +50,9 @@ def attempt(tmp_path, python, offered, **options):
 
 def test_a_repeated_offer_runs_once_and_another_is_declined(tmp_path):
     async def scenario():
-        desk = Desk(runtimes(tmp_path, "/bin/false"), watch(tmp_path), Spool(tmp_path / "s", ""))
+        desk = JobRunner(
+            runtimes(tmp_path, "/bin/false"), watch(tmp_path), Spool(tmp_path / "s", "")
+        )
         assert desk.consider(offer()).accepted
         running = desk.running
         assert desk.consider(offer()).accepted
@@ -70,7 +72,7 @@ def test_a_repeated_offer_runs_once_and_another_is_declined(tmp_path):
 
 def test_an_offer_that_cannot_be_written_down_is_declined(tmp_path):
     async def scenario():
-        desk = Desk({}, watch(tmp_path), Spool(tmp_path / "spool", ""))
+        desk = JobRunner({}, watch(tmp_path), Spool(tmp_path / "spool", ""))
         shutil.rmtree(tmp_path / "spool")
         assert "cannot write its spool" in desk.consider(offer()).reason
         assert not desk.status().ready
@@ -114,7 +116,7 @@ def test_a_full_spool_declines_work_until_a_report_is_taken(
     tmp_path, monkeypatch, reports, mebibytes
 ):
     monkeypatch.setattr("apufleet_agent.reports.spool.MAX_BYTES", 2 << 20)
-    desk = Desk({}, watch(tmp_path), Spool(tmp_path / "spool", ""))
+    desk = JobRunner({}, watch(tmp_path), Spool(tmp_path / "spool", ""))
     for number in range(reports):
         assert desk.status().ready
         ending = {"outcome": job_pb2.ATTEMPT_OUTCOME_LOST, "reason": "x" * (mebibytes << 20)}

@@ -14,9 +14,9 @@ from apufleet.v1.result_pb2 import VERDICT_FAIL
 from apufleet_agent.daemon import stream
 from apufleet_agent.daemon.credentials import Credentials
 from apufleet_agent.daemon.settings import Access
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.thresholds import Thresholds
-from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.jobs.runner import JobRunner
 from apufleet_agent.reports.kernel_events import EventQueue
 from apufleet_agent.reports.spool import Spool
 from apufleet_agent.telemetry.sampler import Sampler
@@ -61,10 +61,10 @@ def deliver(tmp_path, monkeypatch):
         address = Address("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
         await server.start()
         credentials = Credentials(Access(insecure=True), "a", tmp_path)
-        desk = Desk({}, Watch(sampler, Thresholds()), spool)
+        desk = JobRunner({}, IdleMonitor(sampler, Thresholds()), spool)
         events = EventQueue(sampler.kernel_log, tmp_path / "events.json", "")
         task = asyncio.create_task(
-            stream.Link([address], credentials, "id", Host, desk, events).run()
+            stream.CollectorStream([address], credentials, "id", Host, desk, events).run()
         )
         async with asyncio.timeout(60):
             await collector.free.wait()

@@ -8,7 +8,7 @@ import pytest
 from apufleet.v1 import job_pb2, result_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, Offer
 from apufleet_agent.config.runtimes import RuntimeConfig
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.thresholds import Thresholds
 from apufleet_agent.jobs.attempt import AttemptRun
 from apufleet_agent.reports.spool import Spool
@@ -61,7 +61,7 @@ def test_telemetry_survives_a_yield_and_the_spool(tmp_path):
     runtimes = {"default": Runtime("default", config, host.root, tmp_path, "owner")}
     spec = job_pb2.JobSpec(checks=["matmul"], params=PARAMS, cases=["fp32/8", "fp32/16"])
     offer = Offer(key=AttemptKey(job_id="a1", number=1), spec=spec, now=True)
-    watch = Watch(Sampler(host.root), Thresholds(aftermath=0))
+    watch = IdleMonitor(Sampler(host.root), Thresholds(aftermath=0))
 
     def overheat():
         if python.reached():

@@ -12,7 +12,7 @@ from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_WARN
 from apufleet_agent.config.installation import Installation
 from apufleet_agent.config.runtimes import RuntimeConfig
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.thresholds import Thresholds
 from apufleet_agent.jobs.attempt import AttemptRun
 from apufleet_agent.reports.journal import Journal
@@ -100,7 +100,7 @@ def test_a_known_crash_warns_but_ends_its_check_and_keeps_its_seed(tmp_path):
         digest = (await runtime.refresh()).fingerprint.digest
         offer.known_issues.add(id="1", cases=["mine/crash"], fingerprint_digest=digest)
         offer.known_issues.add(id="2", cases=["mine/wrong"], fingerprint_digest="another")
-        offer.now, watch = True, Watch(Sampler(tmp_path), Thresholds())
+        offer.now, watch = True, IdleMonitor(Sampler(tmp_path), Thresholds())
         parts = (offer, {"default": runtime}, watch, Journal(offer.key), lambda: None)
         return await AttemptRun(*parts, installation=installation).run()
 

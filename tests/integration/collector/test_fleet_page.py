@@ -6,8 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from selenium.webdriver.common.by import By
 
-from apufleet_collector.views.members import Member
-from apufleet_collector.views.overview import Verdict
+from apufleet_collector.views.fleet import CheckVerdict, HostSummary
 from apufleet_collector.web import grid
 from tests.support import showcase
 from tests.support.browser import chromium, emulate
@@ -154,10 +153,14 @@ def test_a_wrong_address_gets_a_reason(collector, path, status, said):
 
 def test_a_thousand_hosts_come_a_page_at_a_time_and_untested_is_not_healthy():
     now = datetime.now(UTC)
-    members = [Member(f"h{n:04}", {}, True, "idle", "", "", now, "", "") for n in range(1000)]
-    verdicts = [Verdict(each.name, "r", "probe", "gpu", "pass", now, "", 1) for each in members[2:]]
+    members = [HostSummary(f"h{n:04}", {}, True, "idle", "", "", now, "", "") for n in range(1000)]
+    verdicts = [
+        CheckVerdict(each.name, "r", "probe", "gpu", "pass", now, "", 1) for each in members[2:]
+    ]
     verdicts[-1] = verdicts[-1]._replace(verdict="fail")
-    verdicts.append(Verdict("h0001", "r", "probe", "gpu", "pass", now - timedelta(days=9), "", 1))
+    verdicts.append(
+        CheckVerdict("h0001", "r", "probe", "gpu", "pass", now - timedelta(days=9), "", 1)
+    )
     first = grid.build(members, verdicts, [], {}, [], {}, now)
     assert (first.pages, len(first.rows)) == (10, 100)
     assert [row.host.name for row in first.rows[:4]] == ["h0999", "h0000", "h0001", "h0002"]

@@ -7,9 +7,9 @@ import pytest
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, CaseResult
 from apufleet.verdicts import verdict_name
 from apufleet_agent.jobs import gtt_leaks
-from apufleet_agent.jobs.failing_seeds import KeptDraws
+from apufleet_agent.jobs.failing_seeds import FailingSeeds
 from apufleet_agent.simulation import GIB, SimulatedHost
-from apufleet_agent.state_files import Ledger
+from apufleet_agent.state_files import StateFile
 from apufleet_agent.telemetry.sampler import Sampler
 
 FAILED, PASSED = (CaseResult(id="a/b", verdict=each) for each in (VERDICT_FAIL, VERDICT_PASS))
@@ -17,11 +17,11 @@ FAILED, PASSED = (CaseResult(id="a/b", verdict=each) for each in (VERDICT_FAIL, 
 
 @pytest.fixture
 def ledger(tmp_path):
-    return Ledger(tmp_path / "ledger.json")
+    return StateFile(tmp_path / "ledger.json")
 
 
 def draws(ledger, stack="old", runtime="rocm", device="gpu"):
-    return KeptDraws(ledger, runtime, device, stack)
+    return FailingSeeds(ledger, runtime, device, stack)
 
 
 def test_the_first_four_seeds_are_kept_by_runtime_and_kind_of_device(ledger):

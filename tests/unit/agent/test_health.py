@@ -11,7 +11,12 @@ from apufleet.v1.result_pb2 import CaseResult
 from apufleet_agent.health import faults, printing
 from apufleet_agent.health.assessment import Evidence, State, assess
 from apufleet_agent.health.faults import Faults
-from apufleet_agent.health.state import RuntimeStanding, Standing, after_attempt, after_word
+from apufleet_agent.health.state import (
+    RuntimeStatus,
+    SavedState,
+    after_attempt,
+    apply_shared_failures,
+)
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_agent.telemetry.kernel_log import KernelLog
 
@@ -43,13 +48,13 @@ def ran(checks, results, **options):
 def told(checks, *shared, job="j1", build=OLD, present=OLD):
     word = FailingCheck(runtime="r", check="transfer", device="gpu", job_id=job, build=build)
     word.shared_cases.extend(f"transfer/{name}" for name in shared)
-    runtimes = {"r": RuntimeStanding("gpu", present)}
-    return after_word(checks, FailingChecks(checks=[word]), runtimes)
+    runtimes = {"r": RuntimeStatus("gpu", present)}
+    return apply_shared_failures(checks, FailingChecks(checks=[word]), runtimes)
 
 
 def health(checks, build=OLD, standing=None, **changes):
-    fields = {"runtimes": {"r": RuntimeStanding("gpu", build)}, "pid": 1, **(standing or {})}
-    evidence = Evidence(Standing(checks, **fields), Faults(), True, True, NOW, 0, 0)
+    fields = {"runtimes": {"r": RuntimeStatus("gpu", build)}, "pid": 1, **(standing or {})}
+    evidence = Evidence(SavedState(checks, **fields), Faults(), True, True, NOW, 0, 0)
     return assess(dataclasses.replace(evidence, **changes), (), 8 * DAY)
 
 

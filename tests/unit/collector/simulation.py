@@ -15,18 +15,18 @@ from sqlalchemy import select, update
 from apufleet.v1.agent_pb2 import OfferReply
 from apufleet.v1.fleet_pb2 import ApplySchedulesRequest
 from apufleet_collector.db.schema import hosts, jobs
-from apufleet_collector.dispatch import offers
+from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.hosts import connections
-from apufleet_collector.policy.eligibility import Status
-from apufleet_collector.schedules import scheduler, schedules
+from apufleet_collector.policy.eligibility import AgentState
+from apufleet_collector.schedules import definitions, scheduler
 from tests.support.scripted_agent import case, hello, report, schedule
 
 STEP = timedelta(minutes=15)
 STEPS_A_DAY = 96
 # Each takes one step.
 CASES = ("probe/a", "matmul/b")
-IDLE = Status(state="idle")
-BUSY = Status(state="busy", state_reason="a user is at work", wait_reason="busy")
+IDLE = AgentState(state="idle")
+BUSY = AgentState(state="busy", state_reason="a user is at work", wait_reason="busy")
 KINDS = ("steady", "steady", "office", "gaps", "absent", "flaky", "swamped", "steady")
 _WEEK = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
@@ -73,8 +73,8 @@ class Host:
     name: str
     site: Site
     kind: str
-    seat: connections.Seat | None = None
-    said: Status | None = None
+    seat: connections.HostEpoch | None = None
+    said: AgentState | None = None
     busy: bool = False
     away_steps: int = 0
     offer: object = None
@@ -109,7 +109,7 @@ class Simulation:
     def run(self, days):
         with self.database.writing() as db:
             wanted = [site.schedule() for site in self.sites]
-            schedules.apply(db, ApplySchedulesRequest(schedules=wanted), self.now)
+            definitions.apply(db, ApplySchedulesRequest(schedules=wanted), self.now)
         for site in self.sites:
             site.advance(self.now)
         first_days = {site.name: site.day for site in self.sites}
@@ -194,7 +194,7 @@ class Simulation:
             status = BUSY if host.busy else IDLE
             if host.away_steps:
                 if host.seat:
-                    sightings[host.seat] = connections.Sighting(self.now - STEP, False, status)
+                    sightings[host.seat] = connections.Heartbeat(self.now - STEP, False, status)
                     host.seat = None
                 continue
             if not host.seat:
@@ -202,11 +202,11 @@ class Simulation:
                 greeting = hello(host.name, labels={"site": host.site.name}, attempts=keys)
                 host.seat, host.said = offers.connect(db, greeting, "::1", self.now).seat, None
             if host.spool:
-                assert not offers.store_report(db, host.seat.host_id, host.spool, self.now)
+                assert not reports.store_report(db, host.seat.host_id, host.spool, self.now)
                 host.spool = None
             if status != host.said:
                 host.said = status
-                sightings[host.seat] = connections.Sighting(self.now, True, status)
+                sightings[host.seat] = connections.Heartbeat(self.now, True, status)
                 woken.append(host)
         if sightings:
             connections.record(db, sightings)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from apufleet_collector.views.members import Member
+from apufleet_collector.views.fleet import HostSummary
 from apufleet_collector.web.discovery import groups
 
 COLLECTOR, ELSEWHERE = "192.0.2.1", "192.0.2.2"
@@ -12,7 +12,7 @@ LOCALLY, REMOTELY = ("127.0.0.1", "127.0.0.1"), (ELSEWHERE, COLLECTOR)
 
 
 def member(name="halo", peer="192.0.2.7", metrics="0.0.0.0:21151", online=True, labels=None):
-    return Member(name, labels or {}, online, "idle", "", "", datetime.now(UTC), peer, metrics)
+    return HostSummary(name, labels or {}, online, "idle", "", "", datetime.now(UTC), peer, metrics)
 
 
 def targets(*members, ends=REMOTELY):

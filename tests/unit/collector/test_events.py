@@ -8,7 +8,7 @@ from apufleet.printing.jobs import print_job
 from apufleet.v1.agent_pb2 import AgedEvent, EventBatch
 from apufleet.v1.event_pb2 import KernelEvent
 from apufleet.v1.fleet_pb2 import ListEventsRequest, ListJobsRequest
-from apufleet_collector.dispatch import offers
+from apufleet_collector.dispatch import reports
 from apufleet_collector.hosts import kernel_events
 from apufleet_collector.jobs import listing
 from apufleet_collector.rpc import validation
@@ -85,7 +85,7 @@ def test_a_result_carries_its_events(store, capsys):
     store.submit()
     told = report(store.start(seat).key, case("probe/a"))
     told.attempt.kernel_events.add(kind="page_fault", process="a\x1b[2J", pid=7, sequence=3)
-    assert not store.write(offers.store_report, seat.host_id, told)
+    assert not store.write(reports.store_report, seat.host_id, told)
     job = store.job(told.key.job_id)
     assert job.attempts[0].kernel_events == told.attempt.kernel_events
     assert not store.read(listing.page, ListJobsRequest()).jobs[0].attempts[0].kernel_events

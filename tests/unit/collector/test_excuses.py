@@ -1,6 +1,6 @@
 """What hosts are told of their failures, on both engines."""
 
-from apufleet_collector.findings import excuses
+from apufleet_collector.findings import shared_failures
 from tests.support.scripted_agent import case
 
 
@@ -12,10 +12,10 @@ def test_each_failing_host_is_told_its_job_and_the_cases_that_its_build_shares(s
         cases = case("probe/x", x), case("probe/y", y)
         jobs[host] = store.run(seat, *cases, stack={"kernel": "6.17"}).id
         with store.database.reading() as db:
-            revisions.add(excuses.revision(db))
+            revisions.add(shared_failures.revision(db))
     told = {
         host: [(failure.check, failure.job, cases) for failure, cases in found]
-        for host, found in store.read(excuses.by_host).items()
+        for host, found in store.read(shared_failures.by_host).items()
     }
     assert told == {"a": [("probe", jobs["a"], ("probe/x",))], "b": [("probe", jobs["b"], ())]}
     assert len(revisions) == 3

@@ -7,9 +7,9 @@ from apufleet.v1 import finding_pb2 as api
 from apufleet.v1.fleet_pb2 import CordonHostsRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
 from apufleet_collector.dispatch import offers
-from apufleet_collector.findings import history, reruns, sharing, triage
+from apufleet_collector.findings import reruns, shared_failures, time_series, triage
 from apufleet_collector.hosts import cordons
-from apufleet_collector.views import overview
+from apufleet_collector.views import fleet
 from tests.support.scripted_agent import case, schedule, timing
 
 GEMM, SMALL = "matmul/bf16/4096", "matmul/bf16/1024"
@@ -41,11 +41,11 @@ class Bench:
 
     def history(self, **filters):
         with self.store.database.reading() as db:
-            return history.page(db, ListSeriesRequest(**filters)).series
+            return time_series.page(db, ListSeriesRequest(**filters)).series
 
     def verdicts(self):
         with self.store.database.reading() as db:
-            return {each.check: each.verdict for each in overview.verdicts(db)}
+            return {each.check: each.verdict for each in fleet.verdicts(db)}
 
     def reruns(self):
         for host_id in self.store.read(offers.due).reruns:
@@ -285,7 +285,7 @@ def test_a_disturbed_rerun_is_tried_again_but_not_for_ever(bench, store):
 
 def test_a_failure_is_shared_only_if_most_of_its_build_has_each_failing_case(bench, store):
     def shared():
-        return {each.host: each.shared for each in store.read(sharing.failures)}
+        return {each.host: each.shared for each in store.read(shared_failures.failures)}
 
     bench.run(case("probe/x", "fail"), case("probe/y"), host="a", stack=BOARD)
     bench.run(case("probe/x"), host="older", stack={**BOARD, "kernel": "6.1"})

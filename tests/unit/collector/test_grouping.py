@@ -9,7 +9,7 @@ from apufleet.errors import Unavailable
 from apufleet.v1.agent_pb2 import AttemptKey
 from apufleet.v1.job_pb2 import JOB_STATE_FINISHED, JOB_STATE_QUEUED, JOB_STATE_RUNNING
 from apufleet_collector.db.schema import attempts, hosts, series, standings
-from apufleet_collector.dispatch import offers
+from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.findings import reruns
 from apufleet_collector.hosts import connections, cordons
 from apufleet_collector.rpc.agents.group_commit import Grouper
@@ -43,8 +43,8 @@ def test_a_group_of_reports_is_stored_and_analysed_like_single_ones(store):
     sent[2][1].attempt.outcome = "ATTEMPT_OUTCOME_YIELDED"
     # One host names another's attempt, and one has been stored already.
     sent[3][1].key.CopyFrom(keys[4])
-    assert not store.write(offers.store_report, *sent[5])
-    refusals = store.write(offers.store_reports, sent)
+    assert not store.write(reports.store_report, *sent[5])
+    refusals = store.write(reports.store_reports, sent)
     assert [number for number, refusal in enumerate(refusals) if refusal] == [3]
     jobs = [store.job(key.job_id) for key in keys]
     assert [job.state for job in jobs[1:4]] == [

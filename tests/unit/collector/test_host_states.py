@@ -6,7 +6,7 @@ from apufleet.errors import InvalidInput, NotFound
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.host_pb2 import HOST_STATE_RESIDENT
 from apufleet.v1.result_pb2 import CONDITIONS_UNWATCHED
-from apufleet_collector.db.words import HOST_STATES, STATES, VERDICTS
+from apufleet_collector.db.columns import HOST_STATES, STATES, VERDICTS
 from apufleet_collector.dispatch import offers
 from apufleet_collector.hosts import cordons, inventory
 from apufleet_collector.jobs import listing, quarantines

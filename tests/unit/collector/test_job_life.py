@@ -5,8 +5,8 @@ import pytest
 from apufleet.errors import Conflict
 from apufleet.v1.agent_pb2 import AttemptKey, OfferReply
 from apufleet.v1.result_pb2 import BETTER_HIGHER, CaseResult, Measurement
-from apufleet_collector.db.words import OUTCOMES, STATES, VERDICTS
-from apufleet_collector.dispatch import offers
+from apufleet_collector.db.columns import OUTCOMES, STATES, VERDICTS
+from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.hosts import connections
 from apufleet_collector.jobs import transitions
 from tests.support.scripted_agent import case, report
@@ -47,7 +47,7 @@ def test_a_result_comes_back_exactly(store, seat):
     sent.attempt.environments.add(variant="default", variables={"HSA_ENABLE_SDMA": "0"})
     started = store.now
     store.wait(2.000001)
-    assert not store.write(offers.store_report, seat.host_id, sent)
+    assert not store.write(reports.store_report, seat.host_id, sent)
 
     for each in cases:
         each.attempt = 1

@@ -10,23 +10,23 @@ from apufleet.v1.agent_pb2 import AttemptKey
 from apufleet.v1.fleet_pb2 import ListJobsResponse
 from apufleet.v1.result_pb2 import VERDICT_ERROR
 from apufleet_collector.access import tokens
-from apufleet_collector.db import pages, quotas
-from apufleet_collector.findings import history, triage
+from apufleet_collector.db import pagination, quotas
+from apufleet_collector.findings import time_series, triage
 from apufleet_collector.hosts import cordons
-from apufleet_collector.jobs import fitting, known_issues, submissions
+from apufleet_collector.jobs import known_issues, submission
 from apufleet_collector.policy import windows
-from apufleet_collector.rpc import replies, sizes, validation
-from apufleet_collector.schedules import schedules
+from apufleet_collector.rpc import size_limits, validation
+from apufleet_collector.schedules import definitions
 from tests.support.programs import ROOT
 from tests.support.scripted_agent import case, hello, report, timing
 
 STATED = {
-    "A gRPC message": f"{sizes.MAX_MESSAGE_BYTES >> 20} MiB",
+    "A gRPC message": f"{size_limits.MAX_MESSAGE_BYTES >> 20} MiB",
     "An operator's request": f"{validation.MAX_REQUEST_BYTES >> 20} MiB",
-    "Characters in a `request_id`": submissions.MAX_REQUEST_ID,
+    "Characters in a `request_id`": submission.MAX_REQUEST_ID,
     "Jobs queued for one host": quotas.MAX_QUEUED_A_HOST,
     "Jobs queued in all": quotas.MAX_QUEUED,
-    "A job's spec": f"{fitting.MAX_SPEC_BYTES >> 10} KiB",
+    "A job's spec": f"{submission.MAX_SPEC_BYTES >> 10} KiB",
     "Variants in a job": specs.MAX_VARIANTS,
     "Devices in a job": specs.MAX_DEVICES,
     "Case patterns in a job": specs.MAX_PATTERNS,
@@ -35,7 +35,7 @@ STATED = {
     "Values of one parameter": parameters.MAX_VALUES,
     "`--timeout`": f"{specs.MAX_TIMEOUT // 86400} days",
     "Any other length of time": f"{quantities.MAX_SECONDS // 86400:,} days",
-    "Schedules": schedules.MAX_SCHEDULES,
+    "Schedules": definitions.MAX_SCHEDULES,
     "Windows in a schedule": windows.MAX_WINDOWS,
     "Known issues": known_issues.MAX_ISSUES,
     "Case patterns in a known issue": known_issues.MAX_PATTERNS,
@@ -43,8 +43,8 @@ STATED = {
     "Characters in a cordon's": cordons.MAX_REASON,
     "Characters in a finding's": triage.MAX_NOTE,
     "Live tokens": quotas.MAX_TOKENS,
-    "Rows in a page": pages.MAX_SIZE,
-    "Points of one series": history.MAX_POINTS,
+    "Rows in a page": pagination.MAX_SIZE,
+    "Points of one series": time_series.MAX_POINTS,
     "An agent's introduction": f"{validation.MAX_HELLO_BYTES >> 20} MiB",
     "A host's description": f"{validation.MAX_HOST_BYTES >> 20} MiB",
     "Attempts that an agent lists": validation.MAX_ATTEMPTS_LISTED,
@@ -52,9 +52,9 @@ STATED = {
     "Characters in a label's": names.MAX_LABEL_VALUE,
     "Runtimes on a host": validation.MAX_RUNTIMES,
     "GPUs in a host": validation.MAX_GPUS,
-    "A report": f"{sizes.MAX_REPORT_BYTES >> 20} MiB",
-    "Cases in a report": sizes.MAX_CASES,
-    "Measurements in a report": sizes.MAX_MEASUREMENTS,
+    "A report": f"{size_limits.MAX_REPORT_BYTES >> 20} MiB",
+    "Cases in a report": size_limits.MAX_CASES,
+    "Measurements in a report": size_limits.MAX_MEASUREMENTS,
     "Measurements in a case": validation.MAX_MEASUREMENTS_A_CASE,
     "Details in a case": validation.MAX_ENTRIES,
     "Samples in a measurement": validation.MAX_SAMPLES,
@@ -112,12 +112,12 @@ def test_a_host_cannot_gain_series_without_end(store, monkeypatch):
 
 @pytest.mark.parametrize("limit", ["MAX_CASES", "MAX_MEASUREMENTS", "MAX_REPORT_BYTES"])
 def test_a_flood_of_cases_keeps_its_failures_and_is_never_a_pass(monkeypatch, limit):
-    monkeypatch.setattr(sizes, limit, 20_000 if "BYTES" in limit else 100)
+    monkeypatch.setattr(size_limits, limit, 20_000 if "BYTES" in limit else 100)
     flood = [timing(f"matmul/{number}", 1) for number in range(1000)]
     sent = report(KEY, *flood, case("matmul/last", "fail"), outcome="yielded")
     validation.repair_report(sent)
     assert len(sent.cases) < 250
-    assert sent.ByteSize() <= sizes.MAX_REPORT_BYTES
+    assert sent.ByteSize() <= size_limits.MAX_REPORT_BYTES
     assert [each.id for each in sent.cases[-2:]] == ["matmul/last", "matmul/report"]
     assert sent.cases[-1].verdict == VERDICT_ERROR
     assert f"{1002 - len(sent.cases)} of 1,001 cases" in sent.cases[-1].message
@@ -147,10 +147,10 @@ def test_a_host_with_too_many_runtimes_is_refused():
 
 
 def test_a_reply_is_made_to_fit(monkeypatch):
-    monkeypatch.setattr(replies, "_MOST_BYTES", 10_000)
+    monkeypatch.setattr(size_limits, "_MOST_BYTES", 10_000)
 
     def fitted(reply):
-        return replies.fitting(lambda: reply)()
+        return size_limits.truncated(lambda: reply)()
 
     job = fitted(job_pb2.Job(cases=[case("probe/a", message="x" * 99_999), case("probe/b")]))
     assert (len(job.cases), job.cases[0].message[-4:], job.reason) == (2, "x...", "")

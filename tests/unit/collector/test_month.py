@@ -45,7 +45,10 @@ FAULTS = {
     "missed tick": [(Timetable, "next_tick", lambda own, at: _next_tick(own, at + timedelta(1)))],
     "start on a busy host": [(eligibility, "_of_host", lambda job: "")],
     "outside the window": [(Timetable, "window", lambda _, at: None)],
-    "over max_hosts": [(eligibility.Gate, "full", False), (queue, "_takes_slot", lambda *_: True)],
+    "over max_hosts": [
+        (eligibility.ScheduleLimits, "full", False),
+        (queue, "_takes_slot", lambda *_: True),
+    ],
     "starved": [(scheduled_jobs, "_served_at", lambda before: march(1))],
 }
 

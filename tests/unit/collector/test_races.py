@@ -11,8 +11,9 @@ from sqlalchemy.exc import IntegrityError
 from apufleet.errors import Conflict
 from apufleet_collector.db.schema import jobs
 from apufleet_collector.dispatch import offers
-from apufleet_collector.jobs import submissions, transitions
-from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.jobs import submission as submissions
+from apufleet_collector.jobs import transitions
+from apufleet_collector.policy.eligibility import AgentState
 from apufleet_collector.schedules import scheduler
 from tests.support.scripted_agent import case, schedule, submission
 from tests.support.waiting import wait_for
@@ -50,7 +51,9 @@ def overlapped(store, first, second):
 def test_two_dispatchers_cannot_double_book_a_host(store):
     seat = store.connect()
     [first], [_] = store.submit(), store.submit()
-    won, lost = overlapped(store, (offers.offer, seat, Status()), (offers.offer, seat, Status()))
+    won, lost = overlapped(
+        store, (offers.offer, seat, AgentState()), (offers.offer, seat, AgentState())
+    )
     assert (won.key.job_id, lost) == (first.id, None)
 
 
@@ -59,7 +62,8 @@ def test_a_job_that_is_being_cancelled_is_not_offered(store):
     seat = store.connect()
     [job] = store.submit()
     assert (
-        overlapped(store, (transitions.cancel, job.id), (offers.offer, seat, Status()))[1] is None
+        overlapped(store, (transitions.cancel, job.id), (offers.offer, seat, AgentState()))[1]
+        is None
     )
 
 
@@ -106,7 +110,9 @@ def test_two_collectors_cannot_both_take_the_last_slot(store):
     # As stored, the first in line is busy, so the second sees no reason to wait for it.
     store.see(first, wait_reason="busy")
     store.live(3600, *seats)
-    won, lost = overlapped(store, (offers.offer, first, Status()), (offers.offer, second, Status()))
+    won, lost = overlapped(
+        store, (offers.offer, first, AgentState()), (offers.offer, second, AgentState())
+    )
     assert (won.schedule, lost) == ("nightly", None)
 
 

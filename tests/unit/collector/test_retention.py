@@ -13,7 +13,7 @@ from apufleet_collector.access import tokens
 from apufleet_collector.findings import triage
 from apufleet_collector.jobs import transitions
 from apufleet_collector.main import main
-from apufleet_collector.maintenance import pruning, retention, retirement
+from apufleet_collector.maintenance import pruning, retention
 from tests.support import histories
 from tests.support.histories import GEMM, counts
 from tests.support.scripted_agent import case, timing
@@ -175,18 +175,18 @@ def test_a_host_is_retired_a_piece_at_a_time_and_no_other_is_touched(store, monk
     monkeypatch.setattr(retention, "_PIECE_WEIGHT", 9)
     histories.fill(store)
     with pytest.raises(Conflict, match="online"):
-        store.write(retirement.begin, "halo")
+        store.write(retention.begin_retirement, "halo")
     store.wait(3600)
     others, before = [store.job(each) for each in kept(store, host="other")], counts(store.database)
 
-    store.write(retirement.begin, "halo")
-    assert not store.write(retirement.remove_some, "halo")
+    store.write(retention.begin_retirement, "halo")
+    assert not store.write(retention.remove_some, "halo")
     assert counts(store.database)["jobs"] == before["jobs"] - 3
-    while not store.write(retirement.remove_some, "halo"):
+    while not store.write(retention.remove_some, "halo"):
         pass
 
     with pytest.raises(NotFound):
-        store.write(retirement.begin, "halo")
+        store.write(retention.begin_retirement, "halo")
     with pytest.raises(Unauthenticated, match="revoked"):
         store.read(tokens.identify, histories.CREDENTIAL)
     assert [store.job(each) for each in kept(store)] == others

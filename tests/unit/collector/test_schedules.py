@@ -7,10 +7,10 @@ import pytest
 from apufleet.errors import Conflict, InvalidInput, NotFound
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.agent_pb2 import OfferReply
-from apufleet_collector.db.words import STATES, VERDICTS
+from apufleet_collector.db.columns import STATES, VERDICTS
 from apufleet_collector.dispatch import offers
 from apufleet_collector.hosts import connections
-from apufleet_collector.schedules import scheduler, schedules
+from apufleet_collector.schedules import definitions, scheduler
 from tests.support.scripted_agent import case, hello, schedule
 
 HOUR = 3600
@@ -26,11 +26,11 @@ def states(store, **filters):
 
 
 def listed(store):
-    return store.read(schedules.page, api.ListSchedulesRequest()).schedules
+    return store.read(definitions.page, api.ListSchedulesRequest()).schedules
 
 
 def pause(store, paused):
-    return store.write(schedules.pause, api.PauseScheduleRequest(name="hourly", paused=paused))
+    return store.write(definitions.pause, api.PauseScheduleRequest(name="hourly", paused=paused))
 
 
 def describe(store, seat, **runtime):
@@ -226,7 +226,7 @@ def test_an_update_revises_waiting_jobs_and_refires_nothing(store):
     assert [job.spec.checks[0] for job in store.jobs()[:2]] == ["quick", "probe"]
 
     key = store.start(seats[1]).key
-    store.write(schedules.remove, "hourly")
+    store.write(definitions.remove, "hourly")
     assert states(store, schedule="hourly") == ["cancelled"] * 3
     assert store.read(offers.due).cancels == {seats[1].host_id: key}
     with pytest.raises(NotFound):

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from apufleet_collector.hosts import inventory
 from apufleet_collector.rpc.agents.group_commit import Groups
-from apufleet_collector.rpc.agents.reconciler import Upkeep
-from apufleet_collector.rpc.agents.stream import Link
-from apufleet_collector.rpc.signals import News
+from apufleet_collector.rpc.agents.reconciler import Reconciler
+from apufleet_collector.rpc.agents.stream import AgentStream
+from apufleet_collector.rpc.signals import Signals
 from tests.support.scripted_agent import hello
 
 
@@ -27,14 +27,14 @@ def test_a_roll_call_refreshes_the_live_and_ends_the_silent_and_the_replaced(sto
     store.connect("replaced")
 
     async def roll_call():
-        news = News()
+        news = Signals()
         links = {
-            name: Link(
+            name: AgentStream(
                 store.database, Groups(store.database), news, SilentStream(), hello(name), seat
             )
             for name, seat in seats.items()
         }
-        upkeep = Upkeep(store.database, news, links)
+        upkeep = Reconciler(store.database, news, links)
         later = time.monotonic() + 46
         links["live"].heard = links["replaced"].heard = later
         upkeep.call_roll(later)

@@ -6,12 +6,12 @@ from apufleet.v1 import host_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, Cordon, Offer
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_SKIP, CaseResult
-from apufleet_agent.idleness.monitor import Watch
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.observations import Observation
 from apufleet_agent.idleness.states import Judgement
 from apufleet_agent.idleness.thresholds import Thresholds
-from apufleet_agent.jobs.preemption import Courtesy
-from apufleet_agent.jobs.runner import Desk
+from apufleet_agent.jobs.preemption import Preemption
+from apufleet_agent.jobs.runner import JobRunner
 from apufleet_agent.reports.spool import Spool
 from apufleet_agent.simulation import GIB
 from apufleet_agent.telemetry.sampler import Sampler
@@ -24,19 +24,19 @@ HAZARDOUS = CaseResult(id="numerics/convolutions/3d/fp16", device="gpu:0")
 
 
 def watching(tmp_path, **facts):
-    watch = Watch(Sampler(tmp_path), Thresholds())
+    watch = IdleMonitor(Sampler(tmp_path), Thresholds())
     watch.judgement = replace(IDLE, **facts)
     return watch
 
 
 @pytest.mark.parametrize("facts", [{"residents": ("ollama",)}, {"desktop_in_use": True}])
 def test_a_hazardous_case_is_left_out_only_unattended_on_a_gpu_that_someone_uses(tmp_path, facts):
-    exposed = Courtesy(Offer(), watching(tmp_path, **facts))
+    exposed = Preemption(Offer(), watching(tmp_path, **facts))
     assert exposed.withheld(HAZARDOUS, "")[0] == VERDICT_SKIP
     assert not exposed.withheld(CaseResult(id=HAZARDOUS.id, device="cpu"), "")
     assert not exposed.withheld(CaseResult(id="numerics/convolutions/2d/fp16", device="gpu:0"), "")
-    assert not Courtesy(Offer(now=True), watching(tmp_path, **facts)).withheld(HAZARDOUS, "")
-    assert not Courtesy(Offer(), watching(tmp_path)).withheld(HAZARDOUS, "")
+    assert not Preemption(Offer(now=True), watching(tmp_path, **facts)).withheld(HAZARDOUS, "")
+    assert not Preemption(Offer(), watching(tmp_path)).withheld(HAZARDOUS, "")
 
 
 def test_every_hazard_names_cases_that_exist():
@@ -49,13 +49,13 @@ def test_every_hazard_names_cases_that_exist():
 
 def test_the_budget_is_capped_beside_a_model(tmp_path):
     budget = {"gpu_budget": 50 * GIB, "host_budget": GIB}
-    assert Courtesy(Offer(), watching(tmp_path)).capped(budget) == budget
-    capped = Courtesy(Offer(), watching(tmp_path, residents=("ollama",))).capped(budget)
+    assert Preemption(Offer(), watching(tmp_path)).capped(budget) == budget
+    capped = Preemption(Offer(), watching(tmp_path, residents=("ollama",))).capped(budget)
     assert capped == {"gpu_budget": 4 * GIB, "host_budget": GIB}
 
 
 def test_a_stack_known_to_hang_gets_no_unattended_gpu_work_beside_a_users(tmp_path):
-    desk = Desk({}, watching(tmp_path), Spool(tmp_path / "spool", ""))
+    desk = JobRunner({}, watching(tmp_path), Spool(tmp_path / "spool", ""))
     desk.hangs = {"default": "MES is 0x83"}
     assert not desk.status().withheld_runtimes
     desk.watch.judgement = replace(IDLE, residents=("ollama",))
@@ -67,11 +67,11 @@ def test_a_stack_known_to_hang_gets_no_unattended_gpu_work_beside_a_users(tmp_pa
 
 @pytest.mark.parametrize("origin", [{"schedule": "nightly"}, {"rerun": True}])
 def test_a_cordon_holds_and_ends_the_jobs_that_nobody_submitted(tmp_path, origin):
-    desk = Desk({}, watching(tmp_path), Spool(tmp_path / "spool", ""))
+    desk = JobRunner({}, watching(tmp_path), Spool(tmp_path / "spool", ""))
     offer = Offer(key=AttemptKey(job_id="a", number=1), **origin)
-    assert not Courtesy(offer, desk.watch).reason_to_yield()
+    assert not Preemption(offer, desk.watch).reason_to_yield()
     desk.set_cordon(Cordon(cordoned=True))
     reply = desk.consider(offer)
     assert (reply.accepted, reply.reason) == (False, "cordoned")
-    assert Courtesy(offer, desk.watch).reason_to_yield() == "cordoned"
-    assert not Courtesy(Offer(), desk.watch).reason_to_yield()
+    assert Preemption(offer, desk.watch).reason_to_yield() == "cordoned"
+    assert not Preemption(Offer(), desk.watch).reason_to_yield()

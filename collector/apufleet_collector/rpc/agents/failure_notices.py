@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 
 from apufleet.errors import Unavailable
 from apufleet_collector.db.database import Database
-from apufleet_collector.findings import excuses
-from apufleet_collector.rpc.agents.stream import Link
+from apufleet_collector.findings import shared_failures
+from apufleet_collector.rpc.agents.stream import AgentStream
 
 # Seconds between looks for new results, and between fresh judgements if none is seen.
 _PERIOD = 0.5
@@ -24,15 +24,15 @@ _LONGEST_REST = 30
 log = logging.getLogger(__name__)
 
 
-async def run(database: Database, links: Mapping[str, Link]) -> None:
-    known: dict[str, list[excuses.Excuse]] = {}
+async def run(database: Database, links: Mapping[str, AgentStream]) -> None:
+    known: dict[str, list[shared_failures.SharedFailure]] = {}
     seen, judged_at, failing = None, 0.0, False
     while True:
         began = time.monotonic()
         try:
-            revision = await database.read(excuses.revision) if links else None
+            revision = await database.read(shared_failures.revision) if links else None
             if revision and (revision != seen or began - judged_at > _AT_LEAST_EVERY):
-                known = await database.read(excuses.by_host, datetime.now(UTC))
+                known = await database.read(shared_failures.by_host, datetime.now(UTC))
                 seen, judged_at = revision, began
             for name, link in links.items() if revision else ():
                 link.excuse(known.get(name, ()))

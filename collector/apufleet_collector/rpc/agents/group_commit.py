@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from apufleet.errors import Unavailable
 from apufleet_collector.db.database import Database
-from apufleet_collector.dispatch import offers
+from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.hosts import connections
 
 Item = TypeVar("Item")
@@ -130,7 +130,7 @@ class Groups:
 
     def __init__(self, database: Database) -> None:
         # The server then stores one group while the collector analyses the next.
-        self.reports = Grouper(database, offers.store_reports, 2 if database.shared else 1)
+        self.reports = Grouper(database, reports.store_reports, 2 if database.shared else 1)
         # An error ends the stream, and the next connection withdraws an offer that was never sent.
         self.offers = Grouper(database, offers.offers, repeatable=False)
         self.admissions: Grouper[Step[offers.Admission], offers.Admission] = Grouper(

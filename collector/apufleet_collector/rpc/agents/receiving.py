@@ -13,9 +13,9 @@ from apufleet.errors import InvalidInput, Unavailable
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, EventBatch
 from apufleet.v1.job_pb2 import ATTEMPT_OUTCOME_COMPLETED, Attempt
 from apufleet_collector.db.database import Database
-from apufleet_collector.dispatch import offers
+from apufleet_collector.dispatch import reports
 from apufleet_collector.hosts import kernel_events as events
-from apufleet_collector.rpc import sizes, validation
+from apufleet_collector.rpc import size_limits, validation
 from apufleet_collector.rpc.agents.group_commit import Groups
 
 # Bytes. Such a report is screened in less time than it takes to hand it to a thread.
@@ -36,7 +36,7 @@ async def report(
 
     async def store_plainly(version: AttemptReport) -> str:
         now = datetime.now(UTC)
-        return await database.write(offers.store_report, host_id, version, now, analyse=False)
+        return await database.write(reports.store_report, host_id, version, now, analyse=False)
 
     with _unfit(f"cannot store {what}"):
         if (size := sent.ByteSize()) > _SMALL_REPORT:
@@ -47,7 +47,7 @@ async def report(
             return await groups.reports.write(host, (host_id, sent), size)
         why = causes[0] if isinstance(causes[0], InvalidInput) else _SEE_LOG
         said = filter(None, [sent.attempt.reason, f"stored without analysis: {why}"])
-        sent.attempt.reason = sizes.cut("; ".join(said), validation.MAX_SHORT_TEXT)
+        sent.attempt.reason = size_limits.cut("; ".join(said), validation.MAX_SHORT_TEXT)
         return await store_plainly(sent)
     refusal = f"the report could not be stored; {_SEE_LOG}"
     # An attempt that ran to its end with a reason and no cases ends its job as an error.
@@ -77,5 +77,5 @@ def _unfit(what: str) -> Iterator[list[Exception]]:
             raise
         causes.append(error)
         # A driver's message goes on to repeat the statement and its values.
-        cause = sizes.cut(str(error).partition("\n")[0], 500)
+        cause = size_limits.cut(str(error).partition("\n")[0], 500)
         log.error("%s: %s", what, cause, exc_info=not isinstance(error, InvalidInput))

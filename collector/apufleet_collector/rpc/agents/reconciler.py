@@ -14,8 +14,8 @@ from apufleet_collector.db.database import Database
 from apufleet_collector.dispatch import offers
 from apufleet_collector.findings import reruns
 from apufleet_collector.hosts import connections
-from apufleet_collector.rpc.agents.stream import HEARTBEAT, Link
-from apufleet_collector.rpc.signals import News
+from apufleet_collector.rpc.agents.stream import HEARTBEAT, AgentStream
+from apufleet_collector.rpc.signals import Signals
 from apufleet_collector.schedules import scheduler
 
 # All in seconds. The period bounds how late progress is, and news from another collector.
@@ -32,8 +32,8 @@ _SILENCE = 3 * HEARTBEAT
 log = logging.getLogger(__name__)
 
 
-class Upkeep:
-    def __init__(self, database: Database, news: News, links: Mapping[str, Link]) -> None:
+class Reconciler:
+    def __init__(self, database: Database, news: Signals, links: Mapping[str, AgentStream]) -> None:
         self._database = database
         self._news = news
         self._links = links
@@ -121,7 +121,7 @@ class Upkeep:
                     self._unreadable.add(schedule_id)
                     log.error("cannot fire schedule number %d: %s", schedule_id, error)
 
-    def _by_id(self) -> dict[int, Link]:
+    def _by_id(self) -> dict[int, AgentStream]:
         return {link.seat.host_id: link for link in self._links.values()}
 
 

@@ -16,24 +16,24 @@ from apufleet_collector.access import audit_log, tokens
 from apufleet_collector.db.database import Database
 from apufleet_collector.dispatch import offers
 from apufleet_collector.dispatch.offers import Admission
-from apufleet_collector.hosts.connections import JUST_CONNECTED, Replaced, Seat, Sighting
+from apufleet_collector.hosts.connections import JUST_CONNECTED, Heartbeat, HostEpoch, Replaced
 from apufleet_collector.rpc import validation
 from apufleet_collector.rpc.agents.group_commit import Groups
-from apufleet_collector.rpc.agents.stream import HEARTBEAT, Link
+from apufleet_collector.rpc.agents.stream import HEARTBEAT, AgentStream
 from apufleet_collector.rpc.interceptor import caller
-from apufleet_collector.rpc.signals import News
+from apufleet_collector.rpc.signals import Signals
 from apufleet_collector.rpc.status_codes import Context, reported
 
 log = logging.getLogger(__name__)
 
 
 class AgentService(AgentServiceServicer):
-    def __init__(self, database: Database, news: News) -> None:
+    def __init__(self, database: Database, news: Signals) -> None:
         self._database = database
         self._groups = Groups(database)
         self._news = news
         # By host name.
-        self.links: dict[str, Link] = {}
+        self.links: dict[str, AgentStream] = {}
 
     async def Connect(  # type: ignore[override]
         self, request_iterator: AsyncIterator[ConnectRequest], context: Context
@@ -48,7 +48,7 @@ class AgentService(AgentServiceServicer):
             hello = Hello(host=Host(name=hello.host.name), attempts=hello.attempts)
             seat, unwanted, cordon_reason = await self._admit(hello.host.name, wire, address)
             del wire
-            link = Link(self._database, self._groups, self._news, context, hello, seat)
+            link = AgentStream(self._database, self._groups, self._news, context, hello, seat)
             link.cordon(cordon_reason)
             self._attach(link)
             log.info("%s connected from %s", link.name, address)
@@ -88,7 +88,7 @@ class AgentService(AgentServiceServicer):
 
         def undo(task: asyncio.Task[Admission]) -> None:
             if not task.cancelled() and not task.exception():
-                self._depart(task.result().seat, Sighting(now, False, JUST_CONNECTED))
+                self._depart(task.result().seat, Heartbeat(now, False, JUST_CONNECTED))
 
         try:
             return await asyncio.shield(admission)
@@ -100,7 +100,7 @@ class AgentService(AgentServiceServicer):
             log.warning("refused an agent at %s: %s", address, error)
             raise
 
-    def _attach(self, link: Link) -> None:
+    def _attach(self, link: AgentStream) -> None:
         older, newer = self.links.get(link.name), link
         if older and older.seat.epoch > link.seat.epoch:
             older, newer = link, older
@@ -111,7 +111,7 @@ class AgentService(AgentServiceServicer):
         self.links[link.name] = newer
         self._news.jobs_changed()
 
-    def _depart(self, seat: Seat, sighting: Sighting) -> None:
+    def _depart(self, seat: HostEpoch, sighting: Heartbeat) -> None:
         self._news.sightings[seat] = sighting
         self._news.urgent.set()
 

@@ -28,17 +28,17 @@ from apufleet.v1.agent_pb2 import (
     ReportAck,
     Welcome,
 )
+from apufleet_collector.db.columns import HOST_STATES
 from apufleet_collector.db.database import Database
-from apufleet_collector.db.words import HOST_STATES
 from apufleet_collector.dispatch import offers
-from apufleet_collector.findings.excuses import Excuse
+from apufleet_collector.findings.shared_failures import SharedFailure
 from apufleet_collector.hosts import connections
-from apufleet_collector.hosts.connections import Seat, Sighting
-from apufleet_collector.policy.eligibility import Status
+from apufleet_collector.hosts.connections import Heartbeat, HostEpoch
+from apufleet_collector.policy.eligibility import AgentState
 from apufleet_collector.rpc import validation
 from apufleet_collector.rpc.agents import receiving
 from apufleet_collector.rpc.agents.group_commit import Groups
-from apufleet_collector.rpc.signals import News
+from apufleet_collector.rpc.signals import Signals
 from apufleet_collector.rpc.status_codes import Context
 
 # Seconds. Heartbeats are most of what an idle fleet costs.
@@ -49,15 +49,15 @@ _DECLINE_PAUSES = (0, 0.5, 1, 2, 5, 15, 30)
 log = logging.getLogger(__name__)
 
 
-class Link:
+class AgentStream:
     def __init__(
         self,
         database: Database,
         groups: Groups,
-        news: News,
+        news: Signals,
         context: Context,
         hello: Hello,
-        seat: Seat,
+        seat: HostEpoch,
     ) -> None:
         self.name = hello.host.name
         self.seat = seat
@@ -76,7 +76,7 @@ class Link:
         self._cordon: str | None = None
         self._cordon_sent: str | None = None
         # None until this agent, which may remember others, has been told.
-        self._excuses: Sequence[Excuse] | None = None if hello.has_failures else ()
+        self._excuses: Sequence[SharedFailure] | None = None if hello.has_failures else ()
         self._excuses_due = False
         self._unreported = {_pair(key) for key in hello.attempts}
         # By attempt: whether its cancel has been sent on this stream.
@@ -101,7 +101,7 @@ class Link:
             self._cordon = reason
             self._woken.set()
 
-    def excuse(self, excuses: Sequence[Excuse]) -> None:
+    def excuse(self, excuses: Sequence[SharedFailure]) -> None:
         before, self._excuses = self._excuses, excuses
         if excuses is not before and excuses != before:
             self._excuses_due = True
@@ -111,8 +111,8 @@ class Link:
         if not self._ending.done():
             self._ending.set_result(why)
 
-    def sighting(self, *, connected: bool = True) -> Sighting:
-        return Sighting(self._heard_at, connected, self._status)
+    def sighting(self, *, connected: bool = True) -> Heartbeat:
+        return Heartbeat(self._heard_at, connected, self._status)
 
     async def run(self, unwanted: Iterable[AttemptKey]) -> None:
         """Serve the stream until the agent closes it, or raise the reason for ending it."""
@@ -168,7 +168,7 @@ class Link:
 
     def _on_status(self, status: AgentStatus) -> None:
         validation.repair_status(status)
-        said = Status(
+        said = AgentState(
             not_ready_reason=None if status.ready else status.reason or "no reason given",
             state=HOST_STATES.word(status.state),
             state_reason=status.state_reason,
@@ -225,7 +225,7 @@ class Link:
         )
         await self._context.write(ConnectResponse(event_ack=EventAck()))
 
-    def _set_status(self, status: Status) -> None:
+    def _set_status(self, status: AgentState) -> None:
         before, self._status = self._status, status
         if status != before:
             self._news.sightings[self.seat] = self.sighting()
@@ -269,7 +269,7 @@ class Link:
             await self._context.write(ConnectResponse(offer=offer))
 
 
-def _failing(excuses: Sequence[Excuse]) -> ConnectResponse:
+def _failing(excuses: Sequence[SharedFailure]) -> ConnectResponse:
     checks = [
         FailingCheck(
             runtime=each.runtime,

@@ -1,12 +1,15 @@
-"""Making a report small enough to store, and a reply small enough to send."""
+"""The limits on the size of messages, and the cutting of replies to fit them."""
 
 from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
+from apufleet.errors import InvalidInput
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport
+from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult
 from apufleet.verdicts import WORST_FIRST
 
@@ -19,6 +22,11 @@ MAX_MEASUREMENTS = 200_000
 _EVER_SHORTER = (1 << 20, 1 << 16, 1 << 13, 1 << 11, 1 << 9)
 # For the case that says what was left out.
 _NOTE_BYTES = 4096
+P = ParamSpec("P")
+M = TypeVar("M", bound=Message)
+
+# Leaves room for the response around it.
+_MOST_BYTES = MAX_MESSAGE_BYTES - 4096
 
 
 def fit_report(report: AttemptReport) -> None:
@@ -108,3 +116,30 @@ def _keep_worst(report: AttemptReport, room: int | None) -> None:
     fewer = AttemptReport(cases=[report.cases[index] for index in sorted(kept)])
     del report.cases[:]
     report.cases.extend(fewer.cases)
+
+
+def truncated(read: Callable[P, M]) -> Callable[P, M]:
+    """For Database.read, so that the cutting too is done away from the event loop."""
+
+    def read_and_fit(*args: P.args, **kwargs: P.kwargs) -> M:
+        reply = read(*args, **kwargs)
+        if shorten(reply, _MOST_BYTES):
+            return reply
+        if not isinstance(reply, Job):
+            raise InvalidInput(
+                f"the reply would take more than {MAX_MESSAGE_BYTES >> 20} MiB; "
+                "ask for less, or for a smaller page_size"
+            )
+        _abridge(reply)
+        return reply
+
+    return read_and_fit
+
+
+def _abridge(job: Job) -> None:
+    job.reason = "; ".join(filter(None, [job.reason, "it is too large to be shown whole"]))
+    for case in (*job.cases, *job.superseded_cases):
+        drop_samples(case)
+    for parts in (job.superseded_cases, job.cases, job.attempts):
+        while parts and job.ByteSize() > _MOST_BYTES:
+            del parts[len(parts) * 3 // 4 :]

@@ -1,14 +1,18 @@
-"""Reading series: their latest runs, baselines and stack changes."""
+"""Each series of timings: its stored track, and its history for the API."""
 
 import math
+import struct
 from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
 from apufleet import case_ids, specs, stacks
 from apufleet.v1.history_pb2 import ListSeriesRequest, ListSeriesResponse, Series
 from apufleet_collector.analysis import baselines
-from apufleet_collector.db import pages
+from apufleet_collector.analysis.baselines import Track
+from apufleet_collector.db import pagination
+from apufleet_collector.db.columns import BETTER, CONDITIONS, HOST_STATES, SERIES_STATUSES
 from apufleet_collector.db.schema import (
     AnyRow,
     attempts,
@@ -20,8 +24,7 @@ from apufleet_collector.db.schema import (
     series,
     workloads,
 )
-from apufleet_collector.db.words import BETTER, CONDITIONS, HOST_STATES, SERIES_STATUSES
-from apufleet_collector.findings import context, tracks
+from apufleet_collector.findings import context
 from apufleet_collector.hosts import inventory
 
 DEFAULT_POINTS = 60
@@ -51,9 +54,29 @@ _POINTS = (
 )
 
 
+def load_track(row: Any) -> Track:
+    """From anything that has the columns as attributes."""
+    return Track(row.status, row.runs, row.baseline, _unpack(row.usual), _unpack(row.changed))
+
+
+def track_columns(track: Track) -> dict[str, Any]:
+    return {
+        "status": track.status,
+        "runs": track.runs,
+        "baseline": track.baseline,
+        "level": track.level if track.runs else None,
+        "usual": struct.pack(f"<{len(track.usual)}f", *track.usual),
+        "changed": struct.pack(f"<{len(track.changed)}f", *track.changed),
+    }
+
+
+def _unpack(packed: bytes) -> tuple[float, ...]:
+    return struct.unpack(f"<{len(packed) // 4}f", packed)
+
+
 def page(db: Connection, request: ListSeriesRequest) -> ListSeriesResponse:
     points = min(request.points or DEFAULT_POINTS, MAX_POINTS)
-    size = min(pages.SERIES.size(request.page_size), _PAGE_POINTS // points)
+    size = min(pagination.SERIES.size(request.page_size), _PAGE_POINTS // points)
     query = select(series, hosts.c.name.label("host"), *workloads.c[tuple(workloads.c.keys()[2:])])
     query = query.select_from(series.join(workloads).join(hosts))
     if request.host:
@@ -61,8 +84,8 @@ def page(db: Connection, request: ListSeriesRequest) -> ListSeriesResponse:
     if request.cases or request.runtime or request.device:
         query = query.where(series.c.workload_id.in_(_workloads(db, request)))
     if request.page_token:
-        query = query.where(series.c.id > int(pages.SERIES.key(request.page_token)))
-    rows, token = pages.SERIES.cut(
+        query = query.where(series.c.id > int(pagination.SERIES.key(request.page_token)))
+    rows, token = pagination.SERIES.cut(
         db.execute(query.order_by(series.c.id).limit(size + 1)).all(), size
     )
     return ListSeriesResponse(series=_messages(db, rows, points), next_page_token=token)
@@ -103,7 +126,7 @@ def _messages(db: Connection, rows: Sequence[AnyRow], count: int) -> list[Series
 
 
 def _series(row: AnyRow) -> Series:
-    track = tracks.load(row)
+    track = load_track(row)
     message = Series(
         host=row.host,
         case_id=row.name,

@@ -1,7 +1,10 @@
-"""The API's enums as the short words that the tables hold."""
+"""Enums and protobuf messages as the values of columns."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
 
 from apufleet.errors import InvalidInput
 from apufleet.v1.access_pb2 import Role
@@ -11,8 +14,10 @@ from apufleet.v1.host_pb2 import HostState, RuntimeKind
 from apufleet.v1.job_pb2 import AttemptOutcome, JobState
 from apufleet.v1.result_pb2 import Better, Conditions, Verdict
 
+M = TypeVar("M", bound=Message)
 
-class Words:
+
+class EnumColumn:
     """JOB_STATE_QUEUED is "queued". An unspecified or unknown value is NULL."""
 
     def __init__(self, enum: Any, prefix: str) -> None:
@@ -34,17 +39,26 @@ class Words:
         return [self._words[value] for value in set(values)]
 
 
-STATES = Words(JobState, "JOB_STATE_")
-VERDICTS = Words(Verdict, "VERDICT_")
-OUTCOMES = Words(AttemptOutcome, "ATTEMPT_OUTCOME_")
-BETTER = Words(Better, "BETTER_")
-RUNTIME_KINDS = Words(RuntimeKind, "RUNTIME_KIND_")
-HOST_STATES = Words(HostState, "HOST_STATE_")
-CONDITIONS = Words(Conditions, "CONDITIONS_")
-FINDING_KINDS = Words(FindingKind, "FINDING_KIND_")
-FINDING_STATES = Words(FindingState, "FINDING_STATE_")
-SUSPECTS = Words(Suspect, "SUSPECT_")
-ROLES = Words(Role, "ROLE_")
-SERIES_STATUSES = Words(SeriesStatus, "SERIES_STATUS_")
+STATES = EnumColumn(JobState, "JOB_STATE_")
+VERDICTS = EnumColumn(Verdict, "VERDICT_")
+OUTCOMES = EnumColumn(AttemptOutcome, "ATTEMPT_OUTCOME_")
+BETTER = EnumColumn(Better, "BETTER_")
+RUNTIME_KINDS = EnumColumn(RuntimeKind, "RUNTIME_KIND_")
+HOST_STATES = EnumColumn(HostState, "HOST_STATE_")
+CONDITIONS = EnumColumn(Conditions, "CONDITIONS_")
+FINDING_KINDS = EnumColumn(FindingKind, "FINDING_KIND_")
+FINDING_STATES = EnumColumn(FindingState, "FINDING_STATE_")
+SUSPECTS = EnumColumn(Suspect, "SUSPECT_")
+ROLES = EnumColumn(Role, "ROLE_")
+SERIES_STATUSES = EnumColumn(SeriesStatus, "SERIES_STATUS_")
 
 UNFINISHED = ("queued", "running")
+
+
+def dump(message: Message) -> dict[str, Any]:
+    return json_format.MessageToDict(message, preserving_proto_field_name=True)
+
+
+def load(document: dict[str, Any], into: M) -> M:
+    # During an upgrade, a newer collector may be writing to the same database.
+    return json_format.ParseDict(document, into, ignore_unknown_fields=True)

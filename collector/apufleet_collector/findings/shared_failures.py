@@ -1,4 +1,4 @@
-"""Whether a host's failure is its own, or one that its whole build has."""
+"""Failures that hosts of one build share, which are the build's fault and not a host's."""
 
 import functools
 from collections import Counter, defaultdict
@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from apufleet.stacks import build_of
 from apufleet_collector.analysis.scorecards import Scorecard
-from apufleet_collector.db.schema import AnyRow, hosts, runtimes, standings
+from apufleet_collector.db.database import batches
+from apufleet_collector.db.schema import AnyRow, cases, hosts, runtimes, standings
 from apufleet_collector.findings import context
 from apufleet_collector.findings.peers import RECENT
 
@@ -36,6 +37,10 @@ class Failure(NamedTuple):
     variant: str
     # The failing ones, by their keys in `cases`.
     cases: frozenset[int]
+
+
+# A failure, and the ids of its cases if the build shares it.
+SharedFailure = tuple[Failure, tuple[str, ...]]
 
 
 def failures(db: Connection, now: datetime) -> list[Failure]:
@@ -92,3 +97,29 @@ def _of(
         for row, card in group
         if row.verdict == "fail" and row.routine
     ]
+
+
+def revision(db: Connection) -> tuple[object, ...]:
+    """Changes with each result, unless another collector has committed a later one first."""
+    return tuple(db.execute(select(func.count(), func.max(standings.c.checked_at))).one())
+
+
+def by_host(db: Connection, now: datetime) -> dict[str, list[SharedFailure]]:
+    """What each host is told of its failures, so that its health command can weigh them."""
+    # An agent's own verdicts leave variants out.
+    plain = [each for each in failures(db, now) if not each.variant]
+    wanted = set[int]().union(*{each.cases for each in plain if each.shared})
+    names = {
+        row.id: row.name
+        for batch in batches(sorted(wanted))
+        for row in db.execute(select(cases.c.id, cases.c.name).where(cases.c.id.in_(batch)))
+    }
+
+    @functools.cache
+    def named(keys: frozenset[int]) -> tuple[str, ...]:
+        return tuple(sorted({names[key] for key in keys if key in names}))
+
+    found = defaultdict(list)
+    for each in sorted(plain, key=lambda each: each[:4]):
+        found[each.host].append((each, named(each.cases) if each.shared else ()))
+    return dict(found)

@@ -1,6 +1,6 @@
-"""Schedules as operators see them: applying, listing, pausing and deleting."""
+"""Schedules as they are stored and listed, with how well each covers its hosts."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
 from typing import Any
 
@@ -9,9 +9,9 @@ from sqlalchemy import Connection, delete, insert, select, update
 from apufleet.errors import InvalidInput, NotFound, quoted, unknown
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.schedule_pb2 import Schedule
-from apufleet_collector.db import locks, pages
+from apufleet_collector.db import locks, pagination
+from apufleet_collector.db.columns import UNFINISHED
 from apufleet_collector.db.schema import AnyRow, hosts, jobs, schedules, triggers
-from apufleet_collector.db.words import UNFINISHED
 from apufleet_collector.hosts import connections, inventory
 from apufleet_collector.jobs import schedule_limits, transitions
 from apufleet_collector.schedules import scheduled_jobs, validation
@@ -20,6 +20,7 @@ from apufleet_collector.schedules import scheduled_jobs, validation
 MAX_SCHEDULES = 1000
 NEXT_TIMES = 3
 _TIMING = frozenset(("cron", "every", "time_zone", "paused"))
+NO_JOB = "no job yet"
 
 
 def find(db: Connection, name: str) -> AnyRow:
@@ -31,11 +32,11 @@ def find(db: Connection, name: str) -> AnyRow:
 def page(
     db: Connection, request: api.ListSchedulesRequest, now: datetime
 ) -> api.ListSchedulesResponse:
-    size = pages.SCHEDULES.size(request.page_size)
+    size = pagination.SCHEDULES.size(request.page_size)
     query = select(schedules).order_by(schedules.c.name).limit(size + 1)
     if request.page_token:
-        query = query.where(schedules.c.name > pages.SCHEDULES.key(request.page_token))
-    rows, token = pages.SCHEDULES.cut(db.execute(query).all(), size)
+        query = query.where(schedules.c.name > pagination.SCHEDULES.key(request.page_token))
+    rows, token = pagination.SCHEDULES.cut(db.execute(query).all(), size)
     found = [_shown(db, _stored(row), row, now) for row in rows]
     return api.ListSchedulesResponse(schedules=found, next_page_token=token)
 
@@ -191,3 +192,20 @@ def _body(schedule: Schedule) -> bytes:
 def _differences(old: Schedule, new: Schedule) -> list[str]:
     names = [field.name for field in Schedule.DESCRIPTOR.fields]
     return [name for name in names if getattr(old, name) != getattr(new, name)]
+
+
+def by_outcome(db: Connection, schedule: Schedule, now: datetime) -> dict[str, list[str]]:
+    """The names of its hosts, by the verdict of their latest job or else by its state."""
+    own = jobs.alias("own")
+    of_schedule = own.c.schedule_id == find(db, schedule.name).id
+    newest = select(own.c.id).where(of_schedule, own.c.host_id == hosts.c.id)
+    newest = newest.order_by(own.c.id.desc()).limit(1).correlate(hosts)
+    query = select(*jobs.c["host_id", "state", "verdict"])
+    latest = {
+        job.host_id: job.verdict if job.state == "finished" else job.state
+        for job in db.execute(query.join_from(hosts, jobs, jobs.c.id == newest.scalar_subquery()))
+    }
+    found = defaultdict(list)
+    for host in inventory.labelled(db, schedule.labels, now):
+        found[latest.get(host.id, NO_JOB)].append(host.name)
+    return found

@@ -1,27 +1,76 @@
-"""Turning a request into one queued job for each of its hosts, or into none."""
+"""Submitting a spec: resolving it against what each host can run, and queuing the jobs."""
 
+import functools
 import secrets
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 from sqlalchemy import Connection, insert, select
 
+from apufleet import specs
 from apufleet.errors import Conflict, InvalidInput, quoted
 from apufleet.quantities import MAX_SECONDS
 from apufleet.v1.fleet_pb2 import SubmitJobsRequest
 from apufleet.v1.job_pb2 import Job, JobSpec
-from apufleet_collector.db import interning, locks, quotas
+from apufleet_collector.db import columns, interning, locks, quotas
 from apufleet_collector.db.schema import AnyRow, jobs, submissions
 from apufleet_collector.hosts import inventory
-from apufleet_collector.jobs import fitting, listing
+from apufleet_collector.jobs import listing
 
+# Twice the most that case patterns can take. A spec is stored once for each host.
+MAX_SPEC_BYTES = 128 * 1024
+_HOSTS_SHOWN = 5
 MAX_REQUEST_ID = 128
+
+
+def check_size(spec: JobSpec) -> None:
+    if spec.ByteSize() > MAX_SPEC_BYTES:
+        raise InvalidInput(f"a job's spec can take at most {MAX_SPEC_BYTES // 1024} KiB")
+
+
+def resolve_for_hosts(
+    db: Connection, spec: JobSpec, targets: Sequence[AnyRow]
+) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
+    """By host id: the columns of a job for those that can run it, and why the others cannot."""
+    catalogue = functools.cache(functools.partial(inventory.catalogue, db))
+    runtimes = inventory.runtimes_of(db, [host.id for host in targets])
+    fitted, refused = {}, {}
+    for host in targets:
+        try:
+            resolved = specs.resolve(spec, catalogue(host.catalogue_id), runtimes[host.id])
+            limit = specs.time_limit(resolved, catalogue(host.catalogue_id))
+        except InvalidInput as error:
+            refused[host.id] = str(error)
+            continue
+        # Seconds and nanoseconds of opposite signs have no JSON form.
+        resolved.timeout.FromNanoseconds(resolved.timeout.ToNanoseconds())
+        fitted[host.id] = {
+            "spec": columns.dump(resolved),
+            "limit_seconds": limit,
+            "gpu_runtime": resolved.runtime if set(resolved.devices) - {"cpu"} else None,
+        }
+    return fitted, refused
+
+
+def summarise(refused: Mapping[int, str], targets: Sequence[AnyRow]) -> list[str]:
+    """One line for each cause, naming its hosts unless it is all of them."""
+    by_cause: dict[str, list[str]] = defaultdict(list)
+    for host in targets:
+        if host.id in refused:
+            by_cause[refused[host.id]].append(host.name)
+    lines = []
+    for cause, names in by_cause.items():
+        more = f" and {len(names) - _HOSTS_SHOWN} more" if len(names) > _HOSTS_SHOWN else ""
+        where = f"on {', '.join(names[:_HOSTS_SHOWN])}{more}: "
+        lines.append(cause if len(names) == len(targets) else where + cause)
+    return lines
 
 
 def submit(db: Connection, request: SubmitJobsRequest, now: datetime, by: str = "") -> list[Job]:
     """The new jobs, or those of an earlier request with this id, in order of host name."""
-    fitting.check_size(request.spec)
+    check_size(request.spec)
     # One at a time: a repeat finds the first request, and jobs appear in the order of their keys.
     locks.hold(db, locks.Lock.SUBMISSION)
     digest = interning.digest(request.SerializeToString(deterministic=True))
@@ -76,8 +125,8 @@ def _deadline(request: SubmitJobsRequest, now: datetime) -> datetime | None:
 
 
 def _resolve(db: Connection, spec: JobSpec, targets: Sequence[AnyRow]) -> list[dict[str, Any]]:
-    fitted, refused = fitting.fit(db, spec, targets)
-    for refusal in fitting.summarise(refused, targets):
+    fitted, refused = resolve_for_hosts(db, spec, targets)
+    for refusal in summarise(refused, targets):
         raise InvalidInput(refusal)
     return [
         {"public_id": new_job_id(), "host_id": host_id, **columns}

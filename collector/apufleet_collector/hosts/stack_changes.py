@@ -1,0 +1,100 @@
+"""Each runtime's history of fingerprints, and the triggers that a change leaves for schedules.
+
+The scheduler makes a trigger's jobs later: one may be running, and making jobs takes a lock that
+must come before the host's.
+"""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import Connection, insert, select, update
+
+from apufleet import stacks
+from apufleet.v1.history_pb2 import StackChange
+from apufleet.v1.host_pb2 import Host
+from apufleet.v1.schedule_pb2 import Schedule
+from apufleet_collector.db.database import insert_missing
+from apufleet_collector.db.schema import fingerprints, hosts, schedules, stack_history, triggers
+
+JOIN, STACK, TICK = "join", "stack", "tick"
+
+
+class Step(NamedTuple):
+    time: datetime
+    runtime: str
+    components: Mapping[str, str]
+    # None for the first stack on record.
+    changes: Sequence[StackChange] | None
+
+
+def record(db: Connection, host_id: int, digests: Mapping[str, str], now: datetime) -> None:
+    """By runtime. The fingerprints must be stored already."""
+    for runtime, digest in digests.items():
+        stack = select(fingerprints.c.id).where(fingerprints.c.digest == digest).scalar_subquery()
+        row = {"host_id": host_id, "runtime": runtime, "seen_at": now, "fingerprint_id": stack}
+        db.execute(insert(stack_history).values(row))
+
+
+def of_host(db: Connection, host_id: int, most: int) -> list[Step]:
+    """Newest first."""
+    own = stack_history.alias("own")
+    earlier = select(fingerprints.c.components).join_from(own, fingerprints)
+    earlier = earlier.where(own.c.host_id == host_id, own.c.runtime == stack_history.c.runtime)
+    earlier = earlier.where(own.c.id < stack_history.c.id).order_by(own.c.id.desc()).limit(1)
+    before = earlier.correlate(stack_history).scalar_subquery().label("before")
+    rows = db.execute(
+        select(stack_history.c.seen_at, stack_history.c.runtime, fingerprints.c.components, before)
+        .join_from(stack_history, fingerprints)
+        .where(stack_history.c.host_id == host_id)
+        .order_by(stack_history.c.id.desc())
+        .limit(most)
+    )
+    return [
+        Step(
+            r.seen_at,
+            r.runtime,
+            r.components,
+            r.before and stacks.differences(r.before, r.components),
+        )
+        for r in rows
+    ]
+
+
+def notice(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:
+    """Compare a locked host with the last stack on which each of its runtimes worked."""
+    this = hosts.c.id == host_id
+    before = db.execute(select(hosts.c.stacks).where(this)).scalar_one()
+    stacks = _stacks(host)
+    if before | stacks != before:
+        db.execute(update(hosts).where(this), {"stacks": before | stacks})
+        new = {
+            name: digest for name, digest in stacks.items() if name and before.get(name) != digest
+        }
+        record(db, host_id, new, now)
+    changed = {name for name, digest in stacks.items() if before.get(name, digest) != digest}
+    if not joined and not changed:
+        return
+    for row in db.execute(select(schedules).where(~schedules.c.paused)).all():
+        schedule = Schedule.FromString(row.body)
+        if any(host.labels.get(key) != value for key, value in schedule.labels.items()):
+            continue
+        if joined and schedule.on_join:
+            add_trigger(db, row.id, host_id, JOIN, now)
+        if schedule.on_stack_change and schedule.spec.runtime in changed:
+            add_trigger(db, row.id, host_id, STACK, now)
+
+
+def add_trigger(db: Connection, schedule_id: int, host_id: int, cause: str, now: datetime) -> None:
+    row = {"schedule_id": schedule_id, "host_id": host_id, "cause": cause, "created_at": now}
+    db.execute(insert_missing(db, triggers), row)
+
+
+def _stacks(host: Host) -> dict[str, str]:
+    """Digests by runtime. As in a spec, the empty name stands for the default."""
+    named = [(each.name, each) for each in host.runtimes] + [("", r) for r in host.runtimes[:1]]
+    return {
+        name: runtime.fingerprint.digest
+        for name, runtime in named
+        if runtime.fingerprint.digest and not runtime.problem
+    }
