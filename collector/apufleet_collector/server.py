@@ -82,9 +82,9 @@ async def _run(
     guard = Guard(database)
     server = grpc.aio.server(options=_OPTIONS, interceptors=[guard] if tls else [])
     listen = _bind(server, settings.listen, tls)
-    news = Signals()
-    agents = AgentService(database, news)
-    upkeep = Reconciler(database, news, agents.links)
+    signals = Signals()
+    agents = AgentService(database, signals)
+    reconciler = Reconciler(database, signals, agents.streams)
     checker = health.aio.HealthServicer()
 
     async def set_healthy(healthy: bool) -> None:
@@ -93,7 +93,7 @@ async def _run(
             await checker.set(service, status)
 
     agent_pb2_grpc.add_AgentServiceServicer_to_server(agents, server)
-    fleet = FleetService(database, news, agents.links, tls.pin if tls else "")
+    fleet = FleetService(database, signals, agents.streams, tls.pin if tls else "")
     fleet_pb2_grpc.add_FleetServiceServicer_to_server(fleet, server)
     health_pb2_grpc.add_HealthServicer_to_server(checker, server)
     reflection.add_to(server, [*_SERVICES, health.SERVICE_NAME])
@@ -101,9 +101,9 @@ async def _run(
     site = app.build(database, settings)
     with served(settings.http, site, tls.pairs[0] if tls else None) as http:
         await server.start()
-        rounds = [asyncio.create_task(each) for each in (upkeep.run(set_healthy), guard.run())]
+        rounds = [asyncio.create_task(each) for each in (reconciler.run(set_healthy), guard.run())]
         rounds.append(asyncio.create_task(pruning.run(database, settings.prune_after)))
-        rounds.append(asyncio.create_task(failure_notices.run(database, agents.links)))
+        rounds.append(asyncio.create_task(failure_notices.run(database, agents.streams)))
         log.info("using the database %s", database.name)
         log.info("serving gRPC on %s %s", listen, "with TLS" if tls else "without TLS or tokens")
         log.info("serving metrics on %s://%s/metrics", "https" if tls else "http", http)
@@ -111,18 +111,18 @@ async def _run(
         await stop.wait()
         systemd.notify("STOPPING=1")
     await checker.enter_graceful_shutdown()
-    news.stopping = True
-    news.jobs_changed()
-    for link in agents.links.values():
-        link.end(Unavailable("the collector is stopping"))
+    signals.stopping = True
+    signals.jobs_changed()
+    for stream in agents.streams.values():
+        stream.end(Unavailable("the collector is stopping"))
     await server.stop(_STOP_GRACE)
     for task in rounds:
         task.cancel()
     await asyncio.wait(rounds)
-    for link in agents.links.values():
-        news.sightings[link.seat] = link.sighting(connected=False)
+    for stream in agents.streams.values():
+        signals.heartbeats[stream.host_epoch] = stream.heartbeat(connected=False)
     try:
-        await upkeep.flush()
+        await reconciler.flush()
     except Unavailable as error:
         log.warning("hosts will show as online for a minute: %s", error)
 

@@ -25,15 +25,20 @@ def begin(database):
     timings, now = simulated_hosts.Timings(8), datetime.now(UTC) - timedelta(days=_NIGHTS)
     with database.writing() as db:
         hellos = map(simulated_hosts.hello, range(HOSTS))
-        seats = [dispatch.connect(db, hello, "127.0.0.1", now).seat for hello in hellos]
+        host_epochs = [dispatch.connect(db, hello, "127.0.0.1", now).host_epoch for hello in hellos]
     for night in range(_NIGHTS):
         now += timedelta(days=1)
         with database.writing() as db:
             submissions.submit(db, submission(spec={"checks": ["benchmark"]}), now)
-            offers = dispatch.offers(db, [(seat, AgentState()) for seat in seats], now)
+            offers = dispatch.offers(
+                db, [(host_epoch, AgentState()) for host_epoch in host_epochs], now
+            )
         reports = [
-            (seat.host_id, timings.report(n, offer.key, slow=night >= RUNS_NEEDED and not n % SLOW))
-            for n, (seat, offer) in enumerate(zip(seats, offers, strict=True))
+            (
+                host_epoch.host_id,
+                timings.report(n, offer.key, slow=night >= RUNS_NEEDED and not n % SLOW),
+            )
+            for n, (host_epoch, offer) in enumerate(zip(host_epochs, offers, strict=True))
         ]
         for start in range(0, HOSTS, _GROUP):
             with database.writing() as db:

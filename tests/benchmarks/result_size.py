@@ -40,15 +40,15 @@ def bytes_each(url, job):
     now, sizes = datetime.now(UTC), []
     with opened(urls.parse(url)) as database:
         with database.writing() as db:
-            seat = offers.connect(db, simulated_hosts.hello(0), "127.0.0.1", now).seat
+            host_epoch = offers.connect(db, simulated_hosts.hello(0), "127.0.0.1", now).host_epoch
         # The first also stores the names of the cases, which all hosts share.
         for count in (1, RESULTS):
             for _ in range(count):
                 with database.writing() as db:
                     submissions.submit(db, submission(spec={"checks": ["correctness"]}), now)
-                    key = offers.offer(db, seat, AgentState(), now).key
+                    key = offers.offer(db, host_epoch, AgentState(), now).key
                     sent = AttemptReport(key=key, attempt=job.attempts[0], cases=job.cases)
-                    assert not reports.store_report(db, seat.host_id, sent, now)
+                    assert not reports.store_report(db, host_epoch.host_id, sent, now)
             with database.reading() as db:
                 assert listing.get(db, key.job_id, now).cases == job.cases
                 sizes.append(size_of(db))

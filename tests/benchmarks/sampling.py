@@ -26,15 +26,15 @@ PARAMS = {"sizes": "512", "dtypes": "fp32", "steps": "20"}
 
 def sample(root, count):
     async def forever():
-        watch = IdleMonitor(Sampler(root), Thresholds())
-        meter = Meter(watch)
+        monitor = IdleMonitor(Sampler(root), Thresholds())
+        meter = Meter(monitor)
 
         def note():
             meter.note()
             count.value = telemetry.samples if (telemetry := meter.whole()) else 0
 
-        with watch.job(on_gpu=True, listener=note):
-            await watch.run()
+        with monitor.job(on_gpu=True, listener=note):
+            await monitor.run()
 
     asyncio.run(forever())
 

@@ -28,10 +28,10 @@ def fill(store):
     """It ends with a regression on "halo", an attempt open on "other" and a job waiting."""
     halo, other = store.connect("halo", labels={"rack": "a"}), store.connect("other")
 
-    def run(seat, *cases, **attempt):
+    def run(host_epoch, *cases, **attempt):
         store.wait(1)
-        store.submit("halo" if seat is halo else "other")
-        return store.run(seat, *cases, **attempt)
+        store.submit("halo" if host_epoch is halo else "other")
+        return store.run(host_epoch, *cases, **attempt)
 
     sensors = {"samples": 5, "clock_hertz": {"minimum": 2e9, "mean": 2.5e9, "maximum": 2.9e9}}
     for speed, stack in [(30e12, "a")] * 10 + [(20e12, "b")] * 4:

@@ -47,23 +47,23 @@ def build(path, *, days=12, text=""):
     """Write a SQLite database. `text` goes wherever a host can put some."""
     draw = random.Random(1)
     with opened(urls.sqlite(path)) as database:
-        store, seats = Store(database), {}
+        store, host_epochs = Store(database), {}
         store.now = datetime.now(UTC) - timedelta(days=days, hours=1)
         for day in range(-days, 0):
             stacks = {name: _stack(name, day, text) for name in HOSTS}
             for name in HOSTS:
                 if day == -days or stacks[name] != _stack(name, day - 1, text):
                     said = introduction(name, stacks[name], text)
-                    seats[name] = store.write(offers.connect, said, "192.0.2.1").seat
-                    store.see(seats[name])
+                    host_epochs[name] = store.write(offers.connect, said, "192.0.2.1").host_epoch
+                    store.see(host_epochs[name])
             if day == -days:
                 store.apply(schedule(every={"seconds": 86400}, spec={"checks": ["deep"]}))
-            store.live(86400, *seats.values())
-            for name, seat in seats.items():
+            store.live(86400, *host_epochs.values())
+            for name, host_epoch in host_epochs.items():
                 cases = [*_checks(name, day, text), *_timings(stacks[name], draw)]
                 for each in cases:
                     each.device = "gpu:0"
-                store.run(seat, *cases, stack=stacks[name], telemetry=_SENSORS)
+                store.run(host_epoch, *cases, stack=stacks[name], telemetry=_SENSORS)
 
 
 def connect(script, collector, text=""):

@@ -33,35 +33,37 @@ class Store:
             return function(db, *arguments, self.now)
 
     def connect(self, name="halo", **introduction):
-        seat, self.unwanted, _ = self.write(offers.connect, hello(name, **introduction), "::1")
-        self.see(seat)
-        return seat
+        host_epoch, self.unwanted, _ = self.write(
+            offers.connect, hello(name, **introduction), "::1"
+        )
+        self.see(host_epoch)
+        return host_epoch
 
-    def see(self, seat, connected=True, **status):
-        self.statuses[seat] = status = AgentState(**status)
+    def see(self, host_epoch, connected=True, **status):
+        self.statuses[host_epoch] = status = AgentState(**status)
         with self.database.writing() as db:
             return connections.record(
-                db, {seat: connections.Heartbeat(self.now, connected, status)}
+                db, {host_epoch: connections.Heartbeat(self.now, connected, status)}
             )
 
     def submit(self, *names, **options):
         return self.write(submissions.submit, submission(*names, **options))
 
-    def offer(self, seat):
-        return self.write(offers.offer, seat, self.statuses[seat])
+    def offer(self, host_epoch):
+        return self.write(offers.offer, host_epoch, self.statuses[host_epoch])
 
-    def start(self, seat):
-        offer = self.offer(seat)
-        self.write(offers.answer, seat, OfferReply(key=offer.key, accepted=True))
+    def start(self, host_epoch):
+        offer = self.offer(host_epoch)
+        self.write(offers.answer, host_epoch, OfferReply(key=offer.key, accepted=True))
         return offer
 
-    def report(self, seat, key, *cases, **attempt):
-        return self.write(reports.store_report, seat.host_id, report(key, *cases, **attempt))
+    def report(self, host_epoch, key, *cases, **attempt):
+        return self.write(reports.store_report, host_epoch.host_id, report(key, *cases, **attempt))
 
-    def run(self, seat, *cases, **attempt):
+    def run(self, host_epoch, *cases, **attempt):
         """Start the next attempt and report it. Returns the job."""
-        key = self.start(seat).key
-        assert not self.report(seat, key, *cases, **attempt)
+        key = self.start(host_epoch).key
+        assert not self.report(host_epoch, key, *cases, **attempt)
         return self.job(key.job_id)
 
     def sweep(self):
@@ -76,11 +78,11 @@ class Store:
             for schedule_id in due:
                 self.write(scheduler.fire, schedule_id)
 
-    def live(self, seconds, *seats):
+    def live(self, seconds, *host_epochs):
         """Let time pass, in which only these hosts are heard from, and do a round of upkeep."""
         self.wait(seconds)
-        for seat in seats:
-            self.see(seat, **vars(self.statuses[seat]))
+        for host_epoch in host_epochs:
+            self.see(host_epoch, **vars(self.statuses[host_epoch]))
         self.fire()
         self.sweep()
 

@@ -40,7 +40,7 @@ class Installation:
                 return {"module": site.check.module, "source": site.source}
         return {"module": catalogue.MODULES[check]}
 
-    def ledger(self, name: str) -> StateFile:
+    def state_file(self, name: str) -> StateFile:
         return StateFile(self.state_dir and self.state_dir / name)
 
 

@@ -42,27 +42,32 @@ log = logging.getLogger(__name__)
 _REFRESH_SECONDS = 60
 # How long the first connection waits for fingerprints, and the last one for a final report.
 _PATIENCE_SECONDS = 5
-_STANDING_SECONDS = 1
+_STATE_SECONDS = 1
 
 
 class FleetAgent:
-    def __init__(self, settings: Settings, watch: IdleMonitor, metrics: Address) -> None:
-        root, state, sampler = settings.root, settings.state_dir, watch.sampler
+    def __init__(self, settings: Settings, monitor: IdleMonitor, metrics: Address) -> None:
+        root, state, sampler = settings.root, settings.state_dir, monitor.sampler
         self._settings = settings
         self._metrics = metrics
         self._id = _agent_id(state / "agent-id")
         boot_id = read_text(root / "proc/sys/kernel/random/boot_id")
-        self._roster = PidFiles(state / "workers", boot_id)
+        self._pid_files = PidFiles(state / "workers", boot_id)
         self._runtimes: dict[str, Runtime] = {}
         self._set_runtimes(settings.runtimes)
         spool = Spool(state / "spool", boot_id)
-        self._desk = JobRunner(
-            self._runtimes, watch, spool, self._attempt_ended, settings.installation, self._roster
+        self._runner = JobRunner(
+            self._runtimes,
+            monitor,
+            spool,
+            self._attempt_ended,
+            settings.installation,
+            self._pid_files,
         )
         self._events = EventQueue(sampler.kernel_log, state / "events.json", boot_id)
-        self._watch = watch
-        watch.listeners.append(self._after_look)
-        self._told = self._desk.status()
+        self._monitor = monitor
+        monitor.listeners.append(self._after_poll)
+        self._told = self._runner.status()
         self._stale = asyncio.Event()
         self._gpus = sampler.sample().gpus
         self._simulated = (root / MARKER).exists()
@@ -80,12 +85,12 @@ class FleetAgent:
         from apufleet_agent.daemon.stream import CollectorStream
 
         credentials = Credentials(settings.access, settings.name, state)
-        self._link = CollectorStream(
+        self._stream = CollectorStream(
             settings.collectors,
             credentials,
             self._id,
             self._describe,
-            self._desk,
+            self._runner,
             self._events,
             lambda: any(check.verdict == "fail" for check in self._checks),
             self._told_of_failures,
@@ -94,9 +99,9 @@ class FleetAgent:
     @property
     def standing(self) -> SavedState:
         """Safe to read from the exporter's threads."""
-        running, journals = self._desk.running, list(self._desk.spool.journals.values())
+        running, journals = self._runner.running, list(self._runner.spool.journals.values())
         spooled = [journal for journal in journals if journal.ended]
-        state, reason = self._watch.state()
+        state, reason = self._monitor.state()
         return SavedState(
             checks=self._checks,
             runtimes=self._stacks,
@@ -106,10 +111,10 @@ class FleetAgent:
             log_time=self._log_time,
             state=state_name(state),
             state_reason=reason,
-            collector=str(self._link.address),
-            connected=self._link.connected,
+            collector=str(self._stream.address),
+            connected=self._stream.connected,
             running_job=running.key.job_id if running else "",
-            attention=self._roster.attention,
+            attention=self._pid_files.attention,
             spooled_reports=len(spooled),
             spooled_bytes=sum(journal.size for journal in spooled),
             attempts=dict(self._attempts),
@@ -134,15 +139,15 @@ class FleetAgent:
             self._runtimes[name] = (
                 old[name]
                 if unchanged
-                else Runtime(name, config, self._settings.root, cache, self._id, self._roster)
+                else Runtime(name, config, self._settings.root, cache, self._id, self._pid_files)
             )
 
-    def _after_look(self) -> None:
-        for journal in self._desk.spool.journals.values():
+    def _after_poll(self) -> None:
+        for journal in self._runner.spool.journals.values():
             journal.catch_up()
-        if (status := self._desk.status()) != self._told:
+        if (status := self._runner.status()) != self._told:
             self._told = status
-            self._desk.changed.set()
+            self._runner.changed.set()
 
     def _attempt_ended(self, offer: Offer, report: AttemptReport) -> None:
         self._attempts[outcome_name(report.attempt.outcome)] += 1
@@ -162,8 +167,8 @@ class FleetAgent:
         self._checks = standing.apply_shared_failures(self._checks, word, self._stacks)
         standing.save(self._settings.state_dir, self.standing)
 
-    def _look_for_health(self) -> None:
-        kernel_log, before = self._watch.sampler.kernel_log, self._faults
+    def _poll_health(self) -> None:
+        kernel_log, before = self._monitor.sampler.kernel_log, self._faults
         if (events := kernel_log.read()) is None:
             # With no GPU, there is no fault to miss.
             blind = kernel_log.problem if self._gpus else ""
@@ -181,22 +186,22 @@ class FleetAgent:
             for name, each in described.items()
         }
 
-    async def _keep_standing(self) -> None:
+    async def _keep_state(self) -> None:
         saved = None
         try:
             while True:
-                self._look_for_health()
+                self._poll_health()
                 if (current := self.standing) != saved:
                     standing.save(self._settings.state_dir, saved := current)
-                await asyncio.sleep(_STANDING_SECONDS)
+                await asyncio.sleep(_STATE_SECONDS)
         finally:
             lasting = SavedState(
-                self._checks, self._stacks, self._faults, attention=self._roster.attention
+                self._checks, self._stacks, self._faults, attention=self._pid_files.attention
             )
             standing.save(self._settings.state_dir, lasting)
 
     async def serve(self, stopping: asyncio.Event) -> None:
-        link = self._link
+        stream = self._stream
 
         async def connect() -> None:
             for runtime in self._runtimes.values():
@@ -205,30 +210,30 @@ class FleetAgent:
             tasks.append(group.create_task(self._keep_fresh()))
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._refreshed.wait(), _PATIENCE_SECONDS)
-            await link.run()
+            await stream.run()
 
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(connect()), group.create_task(self._keep_standing())]
-            tasks.append(group.create_task(self._events.run(self._desk.changed.set)))
+            tasks = [group.create_task(connect()), group.create_task(self._keep_state())]
+            tasks.append(group.create_task(self._events.run(self._runner.changed.set)))
             await stopping.wait()
-            await self._desk.close()
+            await self._runner.close()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PATIENCE_SECONDS):
-                    while link.connected and self._desk.spool.due():  # noqa: ASYNC110
+                    while stream.connected and self._runner.spool.due():  # noqa: ASYNC110
                         await asyncio.sleep(0.02)
             for task in tasks:
                 task.cancel()
 
     async def _keep_fresh(self) -> None:
         # An upgrade should be known by the time that the host has settled after it.
-        pause = min(max(self._watch.limits.settle / 2, 1), _REFRESH_SECONDS)
+        pause = min(max(self._monitor.limits.settle / 2, 1), _REFRESH_SECONDS)
         while True:
             # During a job, this would disturb its timings. Beside a stuck worker, it may add one.
-            if self._desk.running or (self._roster.attention and self._refreshed.is_set()):
+            if self._runner.running or (self._pid_files.attention and self._refreshed.is_set()):
                 await asyncio.sleep(1)
                 continue
             self._stale.clear()
-            runtimes, sampler = list(self._runtimes.values()), self._watch.sampler
+            runtimes, sampler = list(self._runtimes.values()), self._monitor.sampler
             await asyncio.gather(*map(_refresh, runtimes))
             self._note_stacks()
             self._gpus = (await asyncio.to_thread(sampler.sample)).gpus
@@ -237,9 +242,9 @@ class FleetAgent:
                 components = runtime.description.fingerprint.components
                 if evidence := await asyncio.to_thread(known_to_hang, sampler, components):
                     hangs[runtime.name] = evidence
-            self._desk.hangs = hangs
+            self._runner.hangs = hangs
             self._refreshed.set()
-            self._desk.changed.set()
+            self._runner.changed.set()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stale.wait(), pause)
 

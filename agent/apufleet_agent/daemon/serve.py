@@ -27,12 +27,12 @@ async def serve(settings: Settings) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stopping.set)
-    member: FleetAgent | None = None
-    loop.add_signal_handler(signal.SIGHUP, lambda: member.reload() if member else None)
+    agent: FleetAgent | None = None
+    loop.add_signal_handler(signal.SIGHUP, lambda: agent.reload() if agent else None)
     sampler = Sampler(settings.root)
 
     def metrics() -> bytes:
-        own = agent_series(state_name(watch.state()[0]), member.standing if member else None)
+        own = agent_series(state_name(monitor.state()[0]), agent.standing if agent else None)
         return render([*host_series(sampler.sample()), *own])
 
     with contextlib.ExitStack() as stack:
@@ -40,19 +40,19 @@ async def serve(settings: Settings) -> None:
             stack.enter_context(exclusive(settings.state_dir / "agent.lock", "agent"))
         # A plain exporter writes nothing, and has no work to be held off.
         holds = Holds(settings.state_dir) if settings.collectors else None
-        watch = IdleMonitor(sampler, settings.limits, holds, settings.services)
+        monitor = IdleMonitor(sampler, settings.limits, holds, settings.services)
         for gpu in sampler.sample().gpus:
             log.info("found %s at %s", gpu.name, gpu.pci)
-        await watch.look()
+        await monitor.poll()
         address = stack.enter_context(server.serving(settings.listen, metrics))
-        member = FleetAgent(settings, watch, address) if settings.collectors else None
+        agent = FleetAgent(settings, monitor, address) if settings.collectors else None
         log.info("serving metrics on http://%s/metrics", address)
         # Without waiting for a collector, whose absence must not hold up a boot.
         systemd.notify("READY=1")
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(watch.run()), group.create_task(settings.services.run())]
-            if member:
-                await member.serve(stopping)
+            tasks = [group.create_task(monitor.run()), group.create_task(settings.services.run())]
+            if agent:
+                await agent.serve(stopping)
             else:
                 log.info("no --collector is given, so this agent only exports metrics")
                 await stopping.wait()

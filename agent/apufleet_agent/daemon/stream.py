@@ -77,7 +77,7 @@ class CollectorStream:
         credentials: Credentials,
         agent_id: str,
         describe: Callable[[], Host],
-        desk: JobRunner,
+        runner: JobRunner,
         events: EventQueue,
         has_failures: Callable[[], bool] = lambda: False,
         on_failing: Callable[[FailingChecks], None] = lambda _: None,
@@ -90,7 +90,7 @@ class CollectorStream:
         self._credentials = credentials
         self._agent_id = agent_id
         self._describe = describe
-        self._desk = desk
+        self._runner = runner
         self._events = events
         # Of the latest connection, if it was welcomed.
         self._outbox: _Outbox | None = None
@@ -128,13 +128,13 @@ class CollectorStream:
         self._outbox = None
         code, cause = await self._call()
         if name := self._in_hand():
-            self._desk.spool.note_failure(name, cause, rejected=code in _REJECTIONS)
+            self._runner.spool.note_failure(name, cause, rejected=code in _REJECTIONS)
         return code, cause
 
     def _in_hand(self) -> str | None:
         """The collector takes reports in order, so it was at the first that is unacknowledged."""
         sent = self._outbox.reported if self._outbox else ()
-        return next((name for name in self._desk.spool.journals if name in sent), None)
+        return next((name for name in self._runner.spool.journals if name in sent), None)
 
     async def _call(self) -> tuple[grpc.StatusCode | None, str]:
         async with await self._credentials.channel(self.address, _CHANNEL_OPTIONS) as channel:
@@ -159,8 +159,8 @@ class CollectorStream:
             host=host,
             agent_id=self._agent_id,
             has_failures=self._has_failures(),
-            catalogue=self._desk.installation.catalogue(),
-            attempts=[journal.report.key for journal in self._desk.spool.due().values()],
+            catalogue=self._runner.installation.catalogue(),
+            attempts=[journal.report.key for journal in self._runner.spool.due().values()],
         )
         hello.catalogue.event_kinds.extend(
             EventKind(name=name, summary=summary) for name, summary in KINDS.items()
@@ -175,10 +175,10 @@ class CollectorStream:
         self._credentials.welcomed(self.address)
         self.connected = True
         # The collector sends a cordon again if there still is one.
-        self._desk.set_cordon(Cordon())
+        self._runner.set_cordon(Cordon())
         log.info("connected to the collector at %s as %s", self.address, host.name)
         heartbeat = max(first.welcome.heartbeat.ToNanoseconds() / 1e9, 0.1)
-        self._outbox = outbox = _Outbox(self._desk, self._events, self._describe, host, heartbeat)
+        self._outbox = outbox = _Outbox(self._runner, self._events, self._describe, host, heartbeat)
         tasks = [
             asyncio.create_task(self._receive(call, outbox)),
             asyncio.create_task(self._send(call, outbox)),
@@ -197,29 +197,29 @@ class CollectorStream:
         while isinstance(message := await call.read(), ConnectResponse):
             match message.WhichOneof("body"):
                 case "offer":
-                    outbox.replies.append(self._desk.consider(message.offer))
+                    outbox.replies.append(self._runner.handle_offer(message.offer))
                 case "cancel":
-                    self._desk.cancel(message.cancel)
+                    self._runner.cancel(message.cancel)
                 case "cordon":
-                    self._desk.set_cordon(message.cordon)
+                    self._runner.set_cordon(message.cordon)
                 case "failing":
                     self._on_failing(message.failing)
                 case "report_ack":
-                    self._desk.acknowledge(message.report_ack)
+                    self._runner.acknowledge(message.report_ack)
                     outbox.delivered = True
                 case "event_ack":
                     self._events.forget(outbox.events_sent)
                     outbox.events_sent = ()
-            self._desk.changed.set()
+            self._runner.changed.set()
 
     async def _send(self, call: Call, outbox: "_Outbox") -> None:
         while True:
-            self._desk.changed.clear()
+            self._runner.changed.clear()
             for request in outbox.due():
                 await call.write(request)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(outbox.seconds_to_next()):
-                    await self._desk.changed.wait()
+                    await self._runner.changed.wait()
 
 
 class _Outbox:
@@ -227,7 +227,7 @@ class _Outbox:
 
     def __init__(
         self,
-        desk: JobRunner,
+        runner: JobRunner,
         events: EventQueue,
         describe: Callable[[], Host],
         host: Host,
@@ -238,7 +238,7 @@ class _Outbox:
         self.delivered = False
         self.events_sent: Sequence[Waiting] = ()
         self._events = events
-        self._desk = desk
+        self._runner = runner
         self._describe = describe
         self._host = host
         self._heartbeat = heartbeat
@@ -257,10 +257,10 @@ class _Outbox:
         if (host := self._describe()) != self._host:
             self._host = host
             yield ConnectRequest(host=host)
-        spool = self._desk.spool
+        spool = self._runner.spool
         self.reported &= spool.journals.keys()
         for name, journal in spool.due().items():
-            running = self._desk.running and self._desk.running.key == journal.report.key
+            running = self._runner.running and self._runner.running.key == journal.report.key
             if journal.ended and not running and name in spool.journals.keys() - self.reported:
                 self.reported.add(name)
                 self._status = None
@@ -275,7 +275,9 @@ class _Outbox:
         if (progress := self._new_progress()) and time.monotonic() >= self._progress_due:
             self._progress, self._progress_due = progress, time.monotonic() + _PROGRESS_INTERVAL
             yield ConnectRequest(progress=progress)
-        if (status := self._desk.status()) != self._status or time.monotonic() >= self._status_due:
+        if (
+            status := self._runner.status()
+        ) != self._status or time.monotonic() >= self._status_due:
             self._status, self._status_due = status, time.monotonic() + self._heartbeat
             yield ConnectRequest(status=status)
 
@@ -288,11 +290,11 @@ class _Outbox:
         return due - time.monotonic()
 
     def _seconds_to_wait(self) -> float:
-        unanswered = self._awaited in self._desk.spool.journals
+        unanswered = self._awaited in self._runner.spool.journals
         return self._awaited_until - time.monotonic() if unanswered else 0
 
     def _new_progress(self) -> AttemptProgress | None:
-        if not (running := self._desk.running):
+        if not (running := self._runner.running):
             return None
         progress = AttemptProgress(key=running.key, progress=running.progress)
         return None if progress == self._progress else progress

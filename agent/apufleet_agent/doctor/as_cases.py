@@ -27,9 +27,11 @@ def cases(
 ) -> list[CaseResult]:
     """Those that `patterns` select, less those that an earlier attempt reported."""
     parts = evaluation.on_host(host), evaluation.on_runtime(host, stack)
-    opinion = Evaluation(parts[0].findings + parts[1].findings, parts[0].unknown | parts[1].unknown)
+    evaluated = Evaluation(
+        parts[0].findings + parts[1].findings, parts[0].unknown | parts[1].unknown
+    )
     if step.device == "cpu":
-        opinion.soften()
+        evaluated.soften()
     reported = {case.id for case in finished if case.id.startswith(_PREFIX)}
     found: dict[str, CaseResult] = {}
 
@@ -39,16 +41,16 @@ def cases(
         case.details.update(details)
         found.setdefault(name, case)
 
-    for each in opinion.findings:
+    for each in evaluated.findings:
         add(each.id, each.severity, each.evidence, fix=each.fix, source=each.source)
     no_gpu = "" if host.sample.gpus else "amdgpu drives no GPU here, so there is little to judge"
     if not matches(_PREFIX + _NO_FINDINGS, patterns):
         # Someone who asks for a rule by name gets its answer, whatever that is.
         for rule in _RULES:
-            reason = opinion.unknown.get(rule, no_gpu)
+            reason = evaluated.unknown.get(rule, no_gpu)
             add(rule, VERDICT_SKIP if reason else VERDICT_PASS, reason or "no finding")
     elif stack and not found and reported <= {_PREFIX + _NOT_EXAMINED}:
         add(_NO_FINDINGS, VERDICT_PASS, no_gpu or "no finding in what could be examined")
-    if opinion.unknown:
-        add(_NOT_EXAMINED, VERDICT_SKIP, "\n".join(opinion.gaps()))
+    if evaluated.unknown:
+        add(_NOT_EXAMINED, VERDICT_SKIP, "\n".join(evaluated.gaps()))
     return [c for c in found.values() if matches(c.id, patterns) and c.id not in reported]

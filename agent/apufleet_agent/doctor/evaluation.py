@@ -12,19 +12,19 @@ RUNTIME_RULES = tuple(runtime_rules.RULES)
 
 
 def on_host(host: Host) -> Evaluation:
-    opinion = Evaluation()
-    opinion.consult(driver_rules.BUS_RULES, [("host", host)])
-    opinion.consult(GPU_RULES, [(gpu.pci, Facts(host, gpu)) for gpu in host.sample.gpus])
-    return opinion
+    evaluated = Evaluation()
+    evaluated.consult(driver_rules.BUS_RULES, [("host", host)])
+    evaluated.consult(GPU_RULES, [(gpu.pci, Facts(host, gpu)) for gpu in host.sample.gpus])
+    return evaluated
 
 
 def on_runtime(host: Host, stack: Stack | None) -> Evaluation:
     """`stack` is None for a runtime in which no worker ran."""
-    opinion = Evaluation()
+    evaluated = Evaluation()
     if stack and (host.sample.gpus or not host.drivers):
         subjects = [(gpu.pci, Facts(host, gpu, stack)) for gpu in host.sample.gpus]
-        opinion.consult(RUNTIME_RULES, subjects)
+        evaluated.consult(RUNTIME_RULES, subjects)
     elif host.sample.gpus or host.drivers:
         reason = "amdgpu drives no GPU" if stack else "the runtime cannot be used"
-        opinion.unknown = {rule.id: reason for rule in RUNTIME_RULES}
-    return opinion
+        evaluated.unknown = {rule.id: reason for rule in RUNTIME_RULES}
+    return evaluated

@@ -73,11 +73,11 @@ class Evaluation:
             lines = [f"{label}: {evidence}" for label, evidence in seen.items()]
             if len(seen) == len(subjects) and len(set(seen.values())) == 1:
                 lines = list(set(seen.values()))
-            doubtful = all(isinstance(evidence, WeakEvidence) for evidence in seen.values())
+            weak = all(isinstance(evidence, WeakEvidence) for evidence in seen.values())
             self.findings.append(
                 DoctorFinding(
                     id=rule.id,
-                    severity=VERDICT_WARN if doubtful else rule.severity,
+                    severity=VERDICT_WARN if weak else rule.severity,
                     evidence=storable("; ".join(lines)),
                     fix=rule.fix,
                     source=rule.source,

@@ -41,7 +41,7 @@ class IdleMonitor:
         self._observer = Observer(sampler)
         self._services = services
         self._job: bool | None = None
-        self._looking = asyncio.Lock()
+        self._polling = asyncio.Lock()
         self._woken = asyncio.Event()
 
     @property
@@ -80,8 +80,8 @@ class IdleMonitor:
         active = self.holds.active() if self.holds else []
         self.hold = active[0].description if active else ""
 
-    async def look(self) -> None:
-        async with self._looking:
+    async def poll(self) -> None:
+        async with self._polling:
             readings = self._services.readings if self._services else ()
             services = [Service(each.name, each.process, each.requests) for each in readings]
             observation = await asyncio.to_thread(
@@ -93,7 +93,7 @@ class IdleMonitor:
     async def run(self) -> None:
         while True:
             self._woken.clear()
-            await self.look()
+            await self.poll()
             due = time.monotonic() + self._pause()
             # A hold's end is cheap to notice, and someone may be waiting for it.
             while (left := due - time.monotonic()) > 0 and not self._woken.is_set():

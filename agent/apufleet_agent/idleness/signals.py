@@ -68,80 +68,82 @@ class Inputs:
         return self.latest.now
 
 
-def _requests(scene: Inputs) -> str | None:
-    asked = [service.name for service in scene.now.services if service.requests]
+def _requests(inputs: Inputs) -> str | None:
+    asked = [service.name for service in inputs.now.services if service.requests]
     return f"{asked[0]} has requests" if asked else None
 
 
-def _new_client(scene: Inputs) -> str | None:
-    known = {pid for pid, earlier, _ in scene.latest.clients() if earlier.computes}
+def _new_client(inputs: Inputs) -> str | None:
+    known = {pid for pid, earlier, _ in inputs.latest.clients() if earlier.computes}
     new = [
-        each.name for pid, each in scene.now.clients.items() if each.computes and pid not in known
+        each.name for pid, each in inputs.now.clients.items() if each.computes and pid not in known
     ]
     return f"{new[0]} has opened the GPU" if new else None
 
 
-def _memory_growth(scene: Inputs) -> str | None:
-    limit, now = scene.limits.memory_growth, scene.now
+def _memory_growth(inputs: Inputs) -> str | None:
+    limit, now = inputs.limits.memory_growth, inputs.now
 
     def held(observation: Observation) -> int:
         return sum(client.memory for client in observation.clients.values())
 
-    if held(now) - held(least := min(scene.calm, key=held, default=now)) > limit:
+    if held(now) - held(least := min(inputs.calm, key=held, default=now)) > limit:
         growth = {
             client.name: client.memory - least.clients.get(pid, Client("")).memory
             for pid, client in now.clients.items()
         }
         return f"{max(growth, key=growth.__getitem__)} is taking GPU memory"
     # The driver's total also shows processes that are hidden, but cannot tell them from our worker.
-    totals = [each.gpu_memory for each in scene.calm if not each.own_gpu]
-    if not scene.ours_on_gpu and now.gpu_memory - min(totals, default=now.gpu_memory) > limit:
+    totals = [each.gpu_memory for each in inputs.calm if not each.own_gpu]
+    if not inputs.ours_on_gpu and now.gpu_memory - min(totals, default=now.gpu_memory) > limit:
         return "something is taking GPU memory"
     return None
 
 
-def _gpu_load(scene: Inputs) -> str | None:
+def _gpu_load(inputs: Inputs) -> str | None:
     """How ROCm work shows, which has no engine time. Idle ROCm processes pin `busy` alone."""
-    limits = scene.limits
-    for gpu in () if scene.ours_on_gpu else scene.now.gpus:
+    limits = inputs.limits
+    for gpu in () if inputs.ours_on_gpu else inputs.now.gpus:
         # A job of ours on the CPU draws on the package and on DRAM, but not on the GPU's own power.
         powered = (gpu.power or 0) > limits.gpu_power
         shared = (gpu.dram_traffic or 0) > limits.dram_traffic or (
             gpu.power is None and (gpu.socket_power or 0) > limits.socket_power
         )
-        if gpu.busy > limits.gpu_busy and (powered or (shared and not scene.ours)):
-            users = [client for client in scene.now.clients.values() if client.computes]
+        if gpu.busy > limits.gpu_busy and (powered or (shared and not inputs.ours)):
+            users = [client for client in inputs.now.clients.values() if client.computes]
             names = sorted({client.name for client in users})
             return f"{' or '.join(names[:3]) or 'something'} is using the GPU"
     return None
 
 
-def _npu_load(scene: Inputs) -> str | None:
-    active = any((gpu.npu_busy or 0) > scene.limits.npu_busy for gpu in scene.now.gpus)
+def _npu_load(inputs: Inputs) -> str | None:
+    active = any((gpu.npu_busy or 0) > inputs.limits.npu_busy for gpu in inputs.now.gpus)
     return "the NPU is in use" if active else None
 
 
-def _low_memory(scene: Inputs) -> str | None:
-    low = scene.now.available is not None and scene.now.available < scene.limits.memory_low
+def _low_memory(inputs: Inputs) -> str | None:
+    low = inputs.now.available is not None and inputs.now.available < inputs.limits.memory_low
     return "memory is low" if low else None
 
 
-def _engine_time(scene: Inputs, span: Span) -> str | None:
+def _engine_time(inputs: Inputs, span: Span) -> str | None:
     for _, earlier, client in span.clients():
         for engine, seconds in client.engine_seconds.items():
-            limit = scene.limits.compute_engine if client.computes else scene.limits.graphics_engine
+            limit = (
+                inputs.limits.compute_engine if client.computes else inputs.limits.graphics_engine
+            )
             if (seconds - earlier.engine_seconds.get(engine, 0)) / span.seconds > limit:
                 return f"{client.name} is using the GPU"
     return None
 
 
-def _client_stirring(scene: Inputs, span: Span) -> str | None:
+def _client_stirring(inputs: Inputs, span: Span) -> str | None:
     """All that shows, beside our own load, when a ROCm server gets a request."""
-    margins = (scene.limits.client_cpu, scene.limits.client_io)
+    margins = (inputs.limits.client_cpu, inputs.limits.client_io)
     # Over a span that counts as longer than it was, the usual use is spread out likewise.
     share = (span.now.time - span.before.time) / span.seconds
     for pid, earlier, client in span.clients():
-        usual = scene.settled.get(pid, Rates(None, None))
+        usual = inputs.settled.get(pid, Rates(None, None))
         for rate, settled, margin, what in zip(
             span.rates(earlier, client), usual, margins, ("CPU time", "I/O"), strict=True
         ):
@@ -150,7 +152,7 @@ def _client_stirring(scene: Inputs, span: Span) -> str | None:
     return None
 
 
-def _cpu_load(scene: Inputs, span: Span) -> str | None:
+def _cpu_load(inputs: Inputs, span: Span) -> str | None:
     before, now = span.before.cpu, span.now.cpu
     if not before or not now or now.total <= before.total:
         return None
@@ -158,9 +160,9 @@ def _cpu_load(scene: Inputs, span: Span) -> str | None:
     share = (span.now.time - span.before.time) / span.seconds
     cores = foreign / (now.total - before.total) * now.cpus * share
     for pid, earlier, client in span.clients():
-        if client.uses_kfd and pid in scene.settled:
+        if client.uses_kfd and pid in inputs.settled:
             cores -= min(span.rates(earlier, client).cpu or 0, _SPINNING_CORES)
-    limit = max(scene.limits.cpu * now.cpus, scene.limits.cpu_floor)
+    limit = max(inputs.limits.cpu * now.cpus, inputs.limits.cpu_floor)
     return "the CPU is in use" if cores > limit else None
 
 
@@ -170,11 +172,11 @@ _OVER_TIME = (_engine_time, _client_stirring, _cpu_load)
 _FROM_LEVELS = (_memory_growth, _gpu_load, _npu_load, _low_memory)
 
 
-def weigh(scene: Inputs) -> tuple[str, bool]:
+def weigh(inputs: Inputs) -> tuple[str, bool]:
     """Why the host is busy, if it is, and whether some rate is too high but not yet for long."""
-    reasons = [sign(scene) for sign in _AT_ONCE]
-    rising = [sign for sign in _OVER_TIME if sign(scene, scene.latest)]
-    lasting = {sign: sign(scene, scene.sustained) for sign in rising}
+    reasons = [sign(inputs) for sign in _AT_ONCE]
+    rising = [sign for sign in _OVER_TIME if sign(inputs, inputs.latest)]
+    lasting = {sign: sign(inputs, inputs.sustained) for sign in rising}
     reasons.append(lasting.pop(_engine_time, None))
-    reasons += [*(sign(scene) for sign in _FROM_LEVELS), *lasting.values()]
+    reasons += [*(sign(inputs) for sign in _FROM_LEVELS), *lasting.values()]
     return next(filter(None, reasons), ""), bool(rising)

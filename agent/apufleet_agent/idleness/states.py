@@ -68,7 +68,7 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     own_job_at = now.time if now.own_job or earlier.own_job else last.own_job_at
     own_gpu_at = now.time if now.own_gpu or earlier.own_gpu else last.own_gpu_at
     old_enough = [each for each in last.history if each.time <= now.time - limits.sustain]
-    scene = Inputs(
+    inputs = Inputs(
         limits=limits,
         sustained=Span(
             _baseline(last.history[max(len(old_enough) - 1, 0) :], now), now, limits.sustain
@@ -79,26 +79,26 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
         ours=now.time <= own_job_at + limits.afterglow,
         ours_on_gpu=now.time <= own_gpu_at + limits.afterglow,
     )
-    intrusion, suspicious = weigh(scene)
+    intrusion, suspicious = weigh(inputs)
     ceiling = limits.temperature - _COOLING * last.too_hot
     too_hot = now.temperature is not None and now.temperature >= ceiling
     intrusion = "it is too hot" if too_hot else intrusion
-    drawn_at = now.time if _is_drawing(scene.latest) else last.drawn_at
+    drawn_at = now.time if _is_drawing(inputs.latest) else last.drawn_at
     span = max(_HISTORY_SECONDS, limits.sustain)
     recent = (each for each in last.history if each.time > now.time - span)
     watched = {service.process for service in now.services if service.requests is not None}
     rocm = {client.name for client in now.clients.values() if client.uses_kfd}
     # While our own memory is part of the driver's total, the last answer stands.
-    unseen = _UNSEEN in last.unwatched if scene.ours_on_gpu else _has_unseen_client(now)
+    unseen = _UNSEEN in last.unwatched if inputs.ours_on_gpu else _has_unseen_client(now)
     judgement = Judgement(
         intrusion=intrusion,
         suspicious_at=now.time if suspicious or intrusion else last.suspicious_at,
         too_hot=too_hot,
-        residents=_residents(now, limits) or (last.residents if scene.ours_on_gpu else ()),
+        residents=_residents(now, limits) or (last.residents if inputs.ours_on_gpu else ()),
         unwatched=(*sorted(rocm - watched), *[_UNSEEN] * unseen),
         desktop_in_use=now.time < drawn_at + _DESKTOP_SECONDS,
         history=(*[each for each in old_enough[-1:] if each.time <= now.time - span], *recent, now),
-        settled=_settle(last.settled, scene),
+        settled=_settle(last.settled, inputs),
         # Work may have gone on until just before the first look that shows none.
         quiet_since=now.time
         if intrusion or last.intrusion or not last.history
@@ -174,12 +174,12 @@ def _is_drawing(span: Span) -> bool:
     )
 
 
-def _settle(settled: Mapping[int, Rates], scene: Inputs) -> dict[int, Rates]:
+def _settle(settled: Mapping[int, Rates], inputs: Inputs) -> dict[int, Rates]:
     """Each compute client's usual rates: a moving mean, which stands still during our jobs."""
-    span = scene.latest
+    span = inputs.latest
     if span.before is span.now:
         return {}
-    memory = max(scene.limits.settle / 4, _HISTORY_SECONDS)
+    memory = max(inputs.limits.settle / 4, _HISTORY_SECONDS)
     weight = 0.0 if span.now.own_job else -math.expm1(-span.seconds / memory)
 
     def blend(usual: float | None, rate: float | None) -> float | None:

@@ -44,7 +44,7 @@ class AttemptRun:
         self,
         offer: Offer,
         runtimes: Mapping[str, Runtime],
-        watch: IdleMonitor,
+        monitor: IdleMonitor,
         journal: Journal,
         on_progress: Callable[[], None],
         suspended: Callable[[], float] = seconds_suspended,
@@ -54,15 +54,15 @@ class AttemptRun:
         self.offer = offer
         self.journal = journal
         self.progress = Progress()
-        self.courtesy = Preemption(offer, watch)
-        self._watch = watch
-        self._meter = Meter(watch)
-        self._work = Executor(self, runtimes, watch.sampler, installation)
+        self.preemption = Preemption(offer, monitor)
+        self._monitor = monitor
+        self._meter = Meter(monitor)
+        self._executor = Executor(self, runtimes, monitor.sampler, installation)
         self._on_progress = on_progress
         self._suspended = suspended
         self._suspended_before = suspended()
         self._started = time.monotonic()
-        self._log_before = self._log_at_first_case = watch.sampler.kernel_log.read()
+        self._log_before = self._log_at_first_case = monitor.sampler.kernel_log.read()
         self._verdicts: Counter[Verdict.ValueType] = Counter()
         # The latest case to be announced, and whether its result has been recorded.
         self._case: CaseResult | None = None
@@ -77,13 +77,13 @@ class AttemptRun:
 
     async def run(self, on_worker_gone: Callable[[], None] = lambda: None) -> AttemptReport:
         """When this returns, the report is on disk and the worker is gone, or else stuck."""
-        self.journal.add(AttemptReport(attempt=Attempt(host_state=self.courtesy.state)))
-        with self._watch.job(uses_gpu(self.offer), self._after_look):
+        self.journal.add(AttemptReport(attempt=Attempt(host_state=self.preemption.state)))
+        with self._monitor.job(uses_gpu(self.offer), self._after_poll):
             await self._work_until_stopped()
         self._ending.seconds, telemetry = self._elapsed, self._meter.whole()
         on_worker_gone()
         await self._watch_aftermath()
-        log_after = self._watch.sampler.kernel_log.read()
+        log_after = self._monitor.sampler.kernel_log.read()
         self._ending.kernel_events.extend(kernel_events.between(self._log_before, log_after))
         self._ending.MergeFrom(Attempt(telemetry=telemetry))
         self.journal.add(AttemptReport(attempt=self._ending))
@@ -108,18 +108,18 @@ class AttemptRun:
     ) -> bool:
         self._check_room(case, total - done)
         digest = self.journal.report.attempt.fingerprint.digest
-        if not self.is_stopped and (withheld := self.courtesy.withheld(case, digest)):
+        if not self.is_stopped and (withheld := self.preemption.withheld(case, digest)):
             case.verdict, case.message = withheld
             return False
         self._guard()
-        if pause := self.courtesy.begin_case(made_progress=bool(self.journal.report.cases)):
+        if pause := self.preemption.begin_case(made_progress=bool(self.journal.report.cases)):
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, pause)
         if self._stopped.is_set():
             # The work is about to be cancelled, and must not begin anything meanwhile.
             await asyncio.Future()
         if not case.id.endswith(_HARMLESS):
             if self._case is None:
-                self._log_at_first_case = self._watch.sampler.kernel_log.read()
+                self._log_at_first_case = self._monitor.sampler.kernel_log.read()
             self._case, self._has_result = case, False
         self.progress.case_id, self.progress.device = case.id, case.device
         self.progress.cases_done, self.progress.cases = done, total
@@ -133,7 +133,7 @@ class AttemptRun:
         on_rocm = "hip" in self.journal.report.attempt.fingerprint.components
         self._meter.end_case(case, timing, on_rocm)
         if case.definition or any(measurement.better for measurement in case.measurements):
-            case.conditions = await self.courtesy.conditions()
+            case.conditions = await self.preemption.conditions()
         self.record(case)
 
     def record(self, case: CaseResult) -> None:
@@ -144,16 +144,16 @@ class AttemptRun:
             self._add(case)
             self._check_room(case, 0)
 
-    def suffer(self, mishap: WorkerFailure, case: CaseResult) -> None:
+    def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None:
         if not self._stopped.is_set() and not self._ending.reason:
-            self._ending = Attempt(outcome=mishap.outcome, reason=f"{case.id}: {mishap.message}")
+            self._ending = Attempt(outcome=failure.outcome, reason=f"{case.id}: {failure.message}")
 
     def give_up(self, part: str, message: str) -> None:
         """Recorded as a case, so that what did pass cannot make the job a pass."""
         self._add(untested(part, message))
 
     async def _work_until_stopped(self) -> None:
-        await self._watch.look()
+        await self._monitor.poll()
         work = asyncio.create_task(self._work_until_killed())
         work.add_done_callback(lambda _: self._stopped.set())
         try:
@@ -164,14 +164,14 @@ class AttemptRun:
         finally:
             work.cancel()
             await asyncio.wait([work])
-            await self._work.end_sitting()
+            await self._executor.end_session()
         if not work.cancelled() and (error := work.exception()):
             log.error("attempt at job %s broke down", self.key.job_id, exc_info=error)
             self.give_up("apufleet", f"internal error in the agent: {error!r}")
 
     async def _work_until_killed(self) -> None:
         try:
-            await self._work.run()
+            await self._executor.run()
         except Killed as error:
             self._guard()
             place = self.progress.case_id and f"{self.progress.case_id}: "
@@ -180,8 +180,8 @@ class AttemptRun:
     async def _watch_aftermath(self) -> None:
         """The driver takes seconds to notice a hung queue, even that of a worker which has gone."""
         worth_waiting = self._log_before is not None and self._case is not None
-        worth_waiting &= uses_gpu(self.offer) or self.courtesy.unattended
-        until = time.monotonic() + self._watch.limits.aftermath * worth_waiting
+        worth_waiting &= uses_gpu(self.offer) or self.preemption.unattended
+        until = time.monotonic() + self._monitor.limits.aftermath * worth_waiting
         while not self._note_harm() and time.monotonic() < until and not self._closing.is_set():
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), _GUARD_INTERVAL)
@@ -190,7 +190,7 @@ class AttemptRun:
         """Harm outranks every other ending: a job that has caused it is never resumed."""
         if self._ending.HasField("harm") or self._case is None:
             return self._ending.HasField("harm")
-        if what := harm.logged(self._log_at_first_case, self._watch.sampler.kernel_log.read()):
+        if what := harm.logged(self._log_at_first_case, self._monitor.sampler.kernel_log.read()):
             ending = harm.ending(what, self._case, self._has_result)
             ending.attempt.seconds = self._ending.seconds
             self._ending = ending.attempt
@@ -198,7 +198,7 @@ class AttemptRun:
             self._add(ending.cases[0])
         return bool(what)
 
-    def _after_look(self) -> None:
+    def _after_poll(self) -> None:
         self._meter.note()
         self._guard()
 
@@ -208,7 +208,7 @@ class AttemptRun:
         limit = self.offer.limit.ToNanoseconds() / 1e9
         if self._suspended() - self._suspended_before > _SUSPEND_SECONDS:
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, "the host was suspended")
-        elif reason := self.courtesy.reason_to_yield():
+        elif reason := self.preemption.reason_to_yield():
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
         elif 0 < limit < self._elapsed and self.offer.spec.open_ended and self.journal.report.cases:
             reason = f"still finishing cases after {format_duration(limit)}, so it goes on afresh"

@@ -31,7 +31,7 @@ class _Unrecorded:
         return True
 
     async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...
-    def suffer(self, mishap: WorkerFailure, case: CaseResult) -> None: ...
+    def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None: ...
 
 
 async def diagnose(sampler: Sampler, runtimes: Sequence[Runtime], timeout: float) -> Diagnosis:
@@ -60,7 +60,7 @@ async def _examine(runtime: Runtime, sampler: Sampler, host: Host, timeout: floa
         examination.problem = runtime.explain(error)
     except Killed as error:
         examination.problem = str(error)
-    opinion = evaluation.on_runtime(host, stack)
+    evaluated = evaluation.on_runtime(host, stack)
     if stack:
         examination.summary.extend(map(storable, _describe_stack(stack)))
         troubles = [c for c in stack.results if c.verdict in (VERDICT_FAIL, VERDICT_ERROR)]
@@ -68,10 +68,10 @@ async def _examine(runtime: Runtime, sampler: Sampler, host: Host, timeout: floa
         for case in troubles[:1] if stack.version("torch") else ():
             account = f"{case.id.removeprefix('probe/')} on {case.device}: {case.message}"
             if case.verdict == VERDICT_FAIL and not on_cpu:
-                opinion.findings.insert(0, _breakdown(case, account))
+                evaluated.findings.insert(0, _breakdown(case, account))
             else:
                 examination.problem = account
-    return _conclude(examination, opinion, on_cpu)
+    return _conclude(examination, evaluated, on_cpu)
 
 
 async def _probe(runtime: Runtime, sampler: Sampler, host: Host, timeout: float) -> Stack:
@@ -82,15 +82,15 @@ async def _probe(runtime: Runtime, sampler: Sampler, host: Host, timeout: float)
     if isinstance(runtime.launcher, Container):
         # Otherwise the engine would begin to pull gigabytes.
         await runtime.launcher.image_id(None)
-    sitting = WorkerSession(spec, runtime, {}, _Unrecorded())
+    session = WorkerSession(spec, runtime, {}, _Unrecorded())
     try:
-        await sitting.start(await asyncio.to_thread(memory_budget, sampler))
-        fit, stack = await sitting.examine(step, (), {}, host, sampler.root)
+        await session.start(await asyncio.to_thread(memory_budget, sampler))
+        fit, stack = await session.examine(step, (), {}, host, sampler.root)
         if fit:
-            await sitting.leave()
+            await session.leave()
         return stack
     finally:
-        await sitting.worker.kill()
+        await session.worker.kill()
 
 
 def _breakdown(case: CaseResult, account: str) -> DoctorFinding:
@@ -105,12 +105,12 @@ def _breakdown(case: CaseResult, account: str) -> DoctorFinding:
     )
 
 
-def _conclude(examination: Examination, opinion: Evaluation, on_cpu: bool) -> Examination:
+def _conclude(examination: Examination, evaluated: Evaluation, on_cpu: bool) -> Examination:
     if on_cpu:
-        opinion.soften()
-    examination.findings.extend(opinion.findings)
-    examination.not_examined.extend(opinion.gaps())
-    severities = [finding.severity for finding in opinion.findings]
+        evaluated.soften()
+    examination.findings.extend(evaluated.findings)
+    examination.not_examined.extend(evaluated.gaps())
+    severities = [finding.severity for finding in evaluated.findings]
     examination.verdict = worst(
         [*severities, VERDICT_ERROR if examination.problem else VERDICT_PASS]
     )

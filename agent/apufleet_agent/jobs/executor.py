@@ -40,9 +40,9 @@ class Executor:
         self._runtimes = runtimes
         self._sampler = sampler
         self._installation = installation
-        self._sitting: WorkerSession | None = None
+        self._session: WorkerSession | None = None
         # Read only if the job includes the doctor's cases.
-        self._patient: Host | None = None
+        self._host_facts: Host | None = None
         # The checks that are given up if the present step finds its device unusable.
         self._dependents: list[str] = []
 
@@ -59,7 +59,7 @@ class Executor:
         steps = specs.steps(spec, described)
         probes = [step for step in steps if step.check == "probe"]
         if probes and as_cases.is_wanted(spec.cases):
-            self._patient = await asyncio.to_thread(read_host, self._sampler)
+            self._host_facts = await asyncio.to_thread(read_host, self._sampler)
         if stack.problem:
             self._attempt.give_up("runtime", stack.problem)
             # Many hosts have no torch, and their firmware and memory settings still matter.
@@ -93,7 +93,7 @@ class Executor:
                 await self._run_watching_gtt(spec, runtime, step, finished, host)
             else:
                 await self._run_step(spec, runtime, step, finished, host)
-        return await self.end_sitting(politely=True)
+        return await self.end_session(politely=True)
 
     async def _run_watching_gtt(
         self,
@@ -106,7 +106,7 @@ class Executor:
         """Where GTT can be measured, the step has a worker to itself."""
         before = await asyncio.to_thread(self._sampler.sample)
         if not (reason := gtt_leaks.why_unmeasurable(step, before)):
-            await self.end_sitting(politely=True)
+            await self.end_session(politely=True)
             before = await asyncio.to_thread(self._sampler.sample)
         recorded = len(self._attempt.journal.report.cases)
         await self._run_step(spec, runtime, step, finished, host)
@@ -116,10 +116,10 @@ class Executor:
         if reason:
             case = gtt_leaks.skipped(reason)
         else:
-            await self.end_sitting(politely=True)
-            ledger = self._installation.ledger(gtt_leaks.FILE)
+            await self.end_session(politely=True)
+            state_file = self._installation.state_file(gtt_leaks.FILE)
             key = f"{runtime.name} {step.device} {specs.variant_name(step.env)}"
-            case = await gtt_leaks.judge(self._sampler, before, ledger, key)
+            case = await gtt_leaks.judge(self._sampler, before, state_file, key)
         case.check, case.id = step.check, gtt_leaks.CASE
         case.device, case.variant = step.device, step.variant
         if case.verdict == VERDICT_FAIL:
@@ -137,33 +137,33 @@ class Executor:
         host: Mapping[str, Any],
     ) -> None:
         # ROCm reads its variables once, as it starts.
-        if self._sitting and self._sitting.env != step.env:
-            await self.end_sitting(politely=True)
+        if self._session and self._session.env != step.env:
+            await self.end_session(politely=True)
         if self._stuck:
             return self._cannot_run(step, "an earlier worker is stuck in the kernel")
         stack = None
         try:
-            if not self._sitting:
-                self._sitting = WorkerSession(
+            if not self._session:
+                self._session = WorkerSession(
                     spec, runtime, step.env, self._attempt, self._installation
                 )
-                courtesy, journal = self._attempt.courtesy, self._attempt.journal
+                preemption, journal = self._attempt.preemption, self._attempt.journal
                 budget = await asyncio.to_thread(host_info.memory_budget, self._sampler)
-                variables = await self._sitting.start(
-                    courtesy.capped(budget), journal.path, background=courtesy.unattended
+                variables = await self._session.start(
+                    preemption.capped(budget), journal.path, background=preemption.unattended
                 )
                 self._note_environment(step, variables)
-            if self._patient and step.check == "probe":
-                fit, stack = await self._sitting.examine(
-                    step, finished, host, self._patient, self._sampler.root, self._dependents
+            if self._host_facts and step.check == "probe":
+                fit, stack = await self._session.examine(
+                    step, finished, host, self._host_facts, self._sampler.root, self._dependents
                 )
             else:
-                fit = await self._sitting.run(step, finished, host, self._dependents)
+                fit = await self._session.run(step, finished, host, self._dependents)
         except CannotStart as error:
             fit = False
             self._cannot_run(step, runtime.explain(error))
         self._diagnose(spec, step, stack, finished)
-        return None if fit else await self.end_sitting()
+        return None if fit else await self.end_session()
 
     def _diagnose(
         self,
@@ -172,16 +172,16 @@ class Executor:
         stack: Stack | None,
         finished: Sequence[CaseResult],
     ) -> None:
-        if self._patient and step.check == "probe":
-            for case in as_cases.cases(self._patient, stack, step, spec.cases, finished):
+        if self._host_facts and step.check == "probe":
+            for case in as_cases.cases(self._host_facts, stack, step, spec.cases, finished):
                 self._attempt.record(case)
 
-    async def end_sitting(self, politely: bool = False) -> None:
-        if sitting := self._sitting:
+    async def end_session(self, politely: bool = False) -> None:
+        if session := self._session:
             if politely:
-                await sitting.leave()
-            self._stuck |= not await sitting.worker.kill()
-            self._sitting = None
+                await session.leave()
+            self._stuck |= not await session.worker.kill()
+            self._session = None
 
     def _note_environment(self, step: Step, variables: Mapping[str, str]) -> None:
         if all(

@@ -51,7 +51,7 @@ def skipped(reason: str) -> CaseResult:
 async def judge(
     sampler: Sampler,
     before: Sample,
-    ledger: StateFile,
+    state_file: StateFile,
     key: str,
     patience: float = _DEFERRED_SECONDS,
 ) -> CaseResult:
@@ -70,7 +70,7 @@ async def judge(
         return skipped(f"{found}, but {others}")
     case = CaseResult(verdict=VERDICT_PASS, message="the worker's GTT was given back")
     case.measurements.add(name="gtt_left", value=left, unit="B", better=BETTER_LOWER)
-    with ledger.entry(key) as leaks:
+    with state_file.entry(key) as leaks:
         in_a_row = max(leaks, default=0) + 1
         leaks.clear()
         if left > _SLACK:

@@ -46,14 +46,14 @@ class LocalJob:
         self._job = Job(id=job_id, host=host, spec=spec, state=job_pb2.JOB_STATE_RUNNING, now=True)
         self._job.created_at.GetCurrentTime()
         # It yields to nobody, but its timings are marked, and it stops for heat.
-        self._watch = IdleMonitor(Sampler(root), load_thresholds(config, settle=0))
+        self._monitor = IdleMonitor(Sampler(root), load_thresholds(config, settle=0))
         self._digest = ""
 
     async def run(self, show: Callable[[Job], None]) -> Job:
         """An interrupt cancels the job, and what it found so far is still returned."""
         job = self._job
-        await self._watch.look()
-        watching = asyncio.create_task(self._watch.run())
+        await self._monitor.poll()
+        watching = asyncio.create_task(self._monitor.run())
         try:
             while job.state == job_pb2.JOB_STATE_RUNNING:
                 await self._attempt(show)
@@ -81,7 +81,7 @@ class LocalJob:
         run = AttemptRun(
             offer,
             self._runtimes,
-            self._watch,
+            self._monitor,
             Journal(key),
             on_progress,
             installation=self._installation,
@@ -107,7 +107,9 @@ class LocalJob:
         last = job.attempts[-1]
         losses = sum(attempt.outcome == job_pb2.ATTEMPT_OUTCOME_LOST for attempt in job.attempts)
         lost = last.outcome == job_pb2.ATTEMPT_OUTCOME_LOST
-        too_hot = last.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED and self._watch.judgement.too_hot
+        too_hot = (
+            last.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED and self._monitor.judgement.too_hot
+        )
         yielded = last.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED and not too_hot
         if yielded or (lost and losses <= _RETRIES):
             return

@@ -21,9 +21,9 @@ def heeds_cordon(offer: Offer) -> bool:
 
 
 class Preemption:
-    def __init__(self, offer: Offer, watch: IdleMonitor) -> None:
-        self.watch = watch
-        self.state = watch.judgement.state
+    def __init__(self, offer: Offer, monitor: IdleMonitor) -> None:
+        self.monitor = monitor
+        self.state = monitor.judgement.state
         self._offer = offer
         self._started = time.monotonic()
         # When the first result came, and when the present case began.
@@ -35,23 +35,23 @@ class Preemption:
         return not self._offer.now
 
     def reason_to_yield(self) -> str:
-        offer, watch = self._offer, self.watch
-        if watch.hold or watch.judgement.too_hot:
-            return watch.hold or watch.judgement.intrusion
-        if heeds_cordon(offer) and watch.cordon:
-            return watch.cordon
+        offer, monitor = self._offer, self.monitor
+        if monitor.hold or monitor.judgement.too_hot:
+            return monitor.hold or monitor.judgement.intrusion
+        if heeds_cordon(offer) and monitor.cordon:
+            return monitor.cordon
         elapsed = time.monotonic() - self._started
         if offer.HasField("window") and elapsed >= offer.window.ToNanoseconds() / 1e9:
             return "the schedule's window has closed"
-        return watch.judgement.intrusion if self.unattended else ""
+        return monitor.judgement.intrusion if self.unattended else ""
 
     def begin_case(self, made_progress: bool) -> str:
         """Why not, if the attempt should pause first to see whether a ROCm client is at work."""
         self._case = time.monotonic()
-        unwatched = self.watch.judgement.unwatched if self.unattended else ()
+        unwatched = self.monitor.judgement.unwatched if self.unattended else ()
         if self._first_result is None:
             self._first_result = self._case if made_progress else None
-        elif unwatched and self._case - self._first_result >= self.watch.limits.slice:
+        elif unwatched and self._case - self._first_result >= self.monitor.limits.slice:
             return f"pausing to see whether {unwatched[0]} is at work"
         return ""
 
@@ -61,7 +61,7 @@ class Preemption:
                 return VERDICT_WARN, (
                     f"{QUARANTINED}, since {each.reason}; see `apufleet quarantine`"
                 )
-        judgement = self.watch.judgement
+        judgement = self.monitor.judgement
         at_stake = "a model is resident" if judgement.residents else "a desktop is in use"
         exposed = self.unattended and judgement.is_shared
         if exposed and case.device != "cpu" and (hazard := hazard_of(case.id)):
@@ -69,9 +69,9 @@ class Preemption:
         return None
 
     def capped(self, budget: dict[str, Any]) -> dict[str, Any]:
-        if not self.unattended or not self.watch.judgement.residents:
+        if not self.unattended or not self.monitor.judgement.residents:
             return budget
-        cap = int(self.watch.limits.resident_budget)
+        cap = int(self.monitor.limits.resident_budget)
         sizes = {key: budget[key] for key in ("gpu_budget", "host_budget")}
         return budget | {
             key: cap if size is None else min(size, cap) for key, size in sizes.items()
@@ -79,8 +79,8 @@ class Preemption:
 
     async def conditions(self) -> Conditions.ValueType:
         """For the case that has just ended. A fresh look sees what began since the last one."""
-        await self.watch.look()
-        judgement = self.watch.judgement
+        await self.monitor.poll()
+        judgement = self.monitor.judgement
         if self.state == host_pb2.HOST_STATE_BUSY or judgement.suspicious_at >= self._case:
             return result_pb2.CONDITIONS_DISTURBED
         if judgement.unwatched or not judgement.history:

@@ -26,8 +26,8 @@ UNTIMED = Timing()
 
 
 class Meter:
-    def __init__(self, watch: IdleMonitor) -> None:
-        self._watch = watch
+    def __init__(self, monitor: IdleMonitor) -> None:
+        self._monitor = monitor
         self._trace = Trace()
         self._started = self._case_started = time.monotonic()
         self._gpus: Sequence[Gpu] = ()
@@ -36,7 +36,7 @@ class Meter:
 
     def note(self) -> None:
         """Take what the watch has last seen."""
-        sample, cpu = self._watch.seen
+        sample, cpu = self._monitor.seen
         if sample and sample.time >= self._started:
             self._gpus = sample.gpus or self._gpus
             self._trace.add(sample, cpu)

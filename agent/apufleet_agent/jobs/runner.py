@@ -38,13 +38,13 @@ class JobRunner:
     def __init__(
         self,
         runtimes: Mapping[str, Runtime],
-        watch: IdleMonitor,
+        monitor: IdleMonitor,
         spool: Spool,
         on_end: Callable[[Offer, AttemptReport], None] = lambda *_: None,
         installation: Installation = BARE,
-        roster: PidFiles | None = None,
+        pid_files: PidFiles | None = None,
     ) -> None:
-        self.roster = roster or PidFiles()
+        self.pid_files = pid_files or PidFiles()
         self.spool = spool
         self.installation = installation
         self._on_end = on_end
@@ -52,7 +52,7 @@ class JobRunner:
         # Set whenever there may be something new to tell the collector.
         self.changed = asyncio.Event()
         self._runtimes = runtimes
-        self.watch = watch
+        self.monitor = monitor
         # By runtime: what the doctor knows to hang with it.
         self.hangs: Mapping[str, str] = {}
         self._task: asyncio.Task[None] | None = None
@@ -61,47 +61,47 @@ class JobRunner:
         self._acknowledged: deque[str] = deque(maxlen=_REMEMBERED)
 
     def status(self) -> AgentStatus:
-        self.roster.look()
-        if self.roster.lingering and self.watch.holds:
+        self.pid_files.look()
+        if self.pid_files.lingering and self.monitor.holds:
             # Whoever waits to hold the host must wait for that worker too.
-            self.watch.holds.begin_work()
+            self.monitor.holds.begin_work()
         elif not self.running:
             self._end_work()
-        judgement = self.watch.judgement
+        judgement = self.monitor.judgement
         if self._closing:
             reason = "the agent is stopping"
         elif self.running:
             reason = f"job {self.running.key.job_id[:8]} is running"
-        elif self.roster.lingering:
-            reason = self.roster.attention or "a killed worker has not yet gone"
-        elif self.watch.hold:
-            reason = f"the host is held: {self.watch.hold}"
+        elif self.pid_files.lingering:
+            reason = self.pid_files.attention or "a killed worker has not yet gone"
+        elif self.monitor.hold:
+            reason = f"the host is held: {self.monitor.hold}"
         elif judgement.too_hot:
             reason = "the host is too hot"
         else:
             reason = self._problem or self.spool.overflow
-        state, state_reason = self.watch.state(with_cordon=False)
+        state, state_reason = self.monitor.state(with_cordon=False)
         return AgentStatus(
             ready=not reason,
             reason=reason,
-            attention=self.roster.attention,
+            attention=self.pid_files.attention,
             state=state,
             state_reason=state_reason,
-            wait_reason=self.watch.wait_reason(),
+            wait_reason=self.monitor.wait_reason(),
             withheld_runtimes={
                 name: f"its stack is known to hang, and someone uses the GPU: {evidence}"
                 for name, evidence in (self.hangs.items() if judgement.is_shared else ())
             },
         )
 
-    def consider(self, offer: Offer) -> OfferReply:
+    def handle_offer(self, offer: Offer) -> OfferReply:
         name = name_of(offer.key)
         if name in self.spool.journals or name in self._acknowledged:
             return OfferReply(key=offer.key, accepted=True)
-        self.watch.note_holds()
+        self.monitor.note_holds()
         if reason := self._objection(offer):
             return OfferReply(key=offer.key, reason=reason)
-        if self.watch.holds and not self.watch.holds.begin_work():
+        if self.monitor.holds and not self.monitor.holds.begin_work():
             return OfferReply(key=offer.key, reason="the host is held")
         try:
             journal = self.spool.begin(offer.key)
@@ -115,7 +115,7 @@ class JobRunner:
         self.running = AttemptRun(
             offer,
             self._runtimes,
-            self.watch,
+            self.monitor,
             journal,
             self.changed.set,
             installation=self.installation,
@@ -128,17 +128,17 @@ class JobRunner:
         if status.reason or offer.now:
             return status.reason
         withheld = status.withheld_runtimes.get(offer.spec.runtime, "") if uses_gpu(offer) else ""
-        cordon = self.watch.cordon if heeds_cordon(offer) else ""
+        cordon = self.monitor.cordon if heeds_cordon(offer) else ""
         return cordon or status.wait_reason or withheld
 
     def _end_work(self) -> None:
         """Let go whoever is waiting to hold the host, unless a worker is still there."""
-        if self.watch.holds and not self.roster.lingering:
-            self.watch.holds.end_work()
+        if self.monitor.holds and not self.pid_files.lingering:
+            self.monitor.holds.end_work()
 
     def set_cordon(self, cordon: Cordon) -> None:
         detail = f": {cordon.reason}" if cordon.reason else ""
-        self.watch.cordon = f"cordoned{detail}" if cordon.cordoned else ""
+        self.monitor.cordon = f"cordoned{detail}" if cordon.cordoned else ""
 
     def cancel(self, key: AttemptKey) -> None:
         if self.running and self.running.key == key:

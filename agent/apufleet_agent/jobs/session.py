@@ -49,7 +49,7 @@ class Recorder(Protocol):
         """Whether it may. If not, the case has been given its result."""
 
     async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...
-    def suffer(self, mishap: WorkerFailure, case: CaseResult) -> None: ...
+    def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None: ...
 
 
 def start_limit(spec: JobSpec) -> float:
@@ -78,7 +78,7 @@ class WorkerSession:
         self._variables: dict[str, str] = {}
         self._dependents: Sequence[str] = ()
         # Where the doctor collects the results of a step.
-        self._witnessed: list[CaseResult] | None = None
+        self._for_doctor: list[CaseResult] | None = None
 
     async def start(
         self, budget: dict[str, Any], journal: Path | None = None, background: bool = False
@@ -116,11 +116,11 @@ class WorkerSession:
         )
         survey = await self.worker.answer("survey", start_limit(self._spec))
         access = Access(**survey["access"]) if contained or host.has_device_nodes else None
-        self._witnessed = results = list(finished)
+        self._for_doctor = results = list(finished)
         try:
             fit = await self.run(step, finished, at_rest, dependents)
         finally:
-            self._witnessed = None
+            self._for_doctor = None
         return fit, Stack(survey["components"], self._variables, access, results)
 
     async def run(
@@ -136,10 +136,10 @@ class WorkerSession:
         """
         self._dependents = dependents
         patterns = list(self._spec.cases)
-        if patterns and self._witnessed is not None:
+        if patterns and self._for_doctor is not None:
             patterns += PROBE_CASES
         kept = failing_seeds.FailingSeeds(
-            self._installation.ledger(failing_seeds.FILE),
+            self._installation.state_file(failing_seeds.FILE),
             self._runtime.name,
             step.device,
             self._runtime.description.fingerprint.digest,
@@ -207,11 +207,11 @@ class WorkerSession:
                     time_limit, deadline = _MAX_CASE, started + _MAX_CASE
                 self.worker.send(command="go")
         except (Exited, Garbled, Stalled, OutOfTime) as error:
-            mishap = explain(error, self.worker, stall_limit, time_limit)
-            self._recorder.suffer(mishap, case)
-            case.verdict, case.message, case.ended_check = mishap.verdict, mishap.message, True
+            failure = explain(error, self.worker, stall_limit, time_limit)
+            self._recorder.record_failure(failure, case)
+            case.verdict, case.message, case.ended_check = failure.verdict, failure.message, True
             case.seconds = time.monotonic() - started
-            case.details.update(mishap.details)
+            case.details.update(failure.details)
             if seed is not None:
                 kept.note(case, seed)
                 if seed != self._spec.seed:
@@ -258,8 +258,8 @@ class WorkerSession:
         troubled = case.verdict in (VERDICT_FAIL, VERDICT_ERROR)
         if troubled and (hint := hint_for(case)):
             case.details.update({"hint": hint.advice, "source": hint.source})
-        if self._witnessed is not None:
-            self._witnessed.append(case)
+        if self._for_doctor is not None:
+            self._for_doctor.append(case)
             # It ran only for the doctor's sake.
             if not troubled and not matches(case.id, self._spec.cases):
                 return

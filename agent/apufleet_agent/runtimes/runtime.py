@@ -31,7 +31,7 @@ class Runtime:
         root: Path,
         caches: Path,
         owner: str,
-        roster: PidFiles | None = None,
+        pid_files: PidFiles | None = None,
     ) -> None:
         """`owner` marks this agent's containers."""
         self.name = name
@@ -43,7 +43,7 @@ class Runtime:
             device=config.device or ("gpu" if has_gpu(root) else "cpu"),
         )
         self._root = root
-        self._roster = roster or PidFiles()
+        self._pid_files = pid_files or PidFiles()
         self._cache = caches.absolute() / name
         self._refreshing = asyncio.Lock()
         self._components: dict[str, str] = {}
@@ -55,7 +55,7 @@ class Runtime:
         with contextlib.suppress(OSError):
             self._cache.mkdir(parents=True, exist_ok=True)
         return Worker(
-            self.launcher, env, self._cache if self._cache.is_dir() else None, self._roster
+            self.launcher, env, self._cache if self._cache.is_dir() else None, self._pid_files
         )
 
     def explain(self, error: CannotStart) -> str:
@@ -109,7 +109,7 @@ class Runtime:
 
     async def _ask_worker(self, seconds: float | None) -> dict[str, str]:
         seconds = min(seconds or _INVENTORY_SECONDS, _INVENTORY_SECONDS)
-        worker = Worker(self.launcher, {}, None, self._roster)
+        worker = Worker(self.launcher, {}, None, self._pid_files)
         try:
             await worker.start(seconds)
             worker.send(command="inventory")

@@ -76,10 +76,10 @@ def _sources() -> dict[str, str]:
 
 class Worker(asyncio.SubprocessProtocol):
     def __init__(
-        self, launcher: Launcher, env: Mapping[str, str], cache: Path | None, roster: PidFiles
+        self, launcher: Launcher, env: Mapping[str, str], cache: Path | None, pid_files: PidFiles
     ) -> None:
         self._launcher = launcher
-        self._roster = roster
+        self._pid_files = pid_files
         self._processes: set[Process] = set()
         self._mark = f"{TOKEN}-{secrets.token_hex(4)}"
         self._launch = launcher.launch(f"# {self._mark}\n{_sources()[_BOOTSTRAP]}", env, cache)
@@ -203,8 +203,8 @@ class Worker(asyncio.SubprocessProtocol):
         while self.alive and time.monotonic() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         remaining = self._remaining()
-        self._roster.remove(self._processes - remaining)
-        self._roster.give_up_on(remaining)
+        self._pid_files.remove(self._processes - remaining)
+        self._pid_files.give_up_on(remaining)
         if self.exited.is_set():
             await _set_within(self._drained, _DRAIN_SECONDS)
             self._transport.close()
@@ -220,7 +220,7 @@ class Worker(asyncio.SubprocessProtocol):
         return group | {process for process in self._processes if process.alive}
 
     def _enrol(self, processes: set[Process]) -> None:
-        self._roster.add(processes - self._processes)
+        self._pid_files.add(processes - self._processes)
         self._processes |= processes
 
     def _garble(self, how: str) -> None:

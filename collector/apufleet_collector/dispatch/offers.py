@@ -75,7 +75,7 @@ class Due:
 
 
 class Admission(NamedTuple):
-    seat: HostEpoch
+    host_epoch: HostEpoch
     # Those of the agent's attempts that it should stop.
     unwanted: Sequence[AttemptKey]
     cordon_reason: str | None
@@ -83,8 +83,8 @@ class Admission(NamedTuple):
 
 def connect(db: Connection, hello: Hello, address: str, now: datetime) -> Admission:
     """Admit an agent and reconcile its attempts."""
-    seat = connections.admit(db, hello, address, now)
-    if attempt := _open_attempt(db, seat.host_id):
+    host_epoch = connections.admit(db, hello, address, now)
+    if attempt := _open_attempt(db, host_epoch.host_id):
         if AttemptKey(job_id=attempt.public_id, number=attempt.number) in hello.attempts:
             _update(db, attempt, accepted=True)
         elif attempt.accepted:
@@ -94,37 +94,40 @@ def connect(db: Connection, hello: Hello, address: str, now: datetime) -> Admiss
     unwanted = [
         key
         for key in hello.attempts
-        if not (listed := _attempt(db, seat.host_id, key)) or listed.state not in UNFINISHED
+        if not (listed := _attempt(db, host_epoch.host_id, key)) or listed.state not in UNFINISHED
     ]
-    return Admission(seat, unwanted, cordons.reason(db, seat.host_id))
+    return Admission(host_epoch, unwanted, cordons.reason(db, host_epoch.host_id))
 
 
 def offers(
     db: Connection, asking: Sequence[tuple[HostEpoch, AgentState]], now: datetime
 ) -> list[Offer | None]:
     """As `offer` for each. Most have no job waiting, which one query shows for them all."""
-    host_ids = [seat.host_id for seat, _ in asking]
+    host_ids = [host_epoch.host_id for host_epoch, _ in asking]
     epochs = connections.lock_many(db, host_ids)
-    if any(epochs.get(seat.host_id) != seat.epoch for seat, _ in asking):
+    if any(epochs.get(host_epoch.host_id) != host_epoch.epoch for host_epoch, _ in asking):
         raise connections.Replaced
     queued = set(db.scalars(_WITH_QUEUE, {"hosts": host_ids}))
     return [
-        _offer(db, seat, status, now) if seat.host_id in queued else None for seat, status in asking
+        _offer(db, host_epoch, status, now) if host_epoch.host_id in queued else None
+        for host_epoch, status in asking
     ]
 
 
-def offer(db: Connection, seat: HostEpoch, status: AgentState, now: datetime) -> Offer | None:
+def offer(db: Connection, host_epoch: HostEpoch, status: AgentState, now: datetime) -> Offer | None:
     """Open an attempt at the host's next job, if it has one and is free.
 
     The status is the link's own, which may be a round of upkeep newer than the stored one.
     """
-    return offers(db, [(seat, status)], now)[0]
+    return offers(db, [(host_epoch, status)], now)[0]
 
 
-def _offer(db: Connection, seat: HostEpoch, status: AgentState, now: datetime) -> Offer | None:
-    if _open_attempt(db, seat.host_id):
+def _offer(
+    db: Connection, host_epoch: HostEpoch, status: AgentState, now: datetime
+) -> Offer | None:
+    if _open_attempt(db, host_epoch.host_id):
         return None
-    if not (chosen := queue.next_job(db, seat.host_id, status, now)):
+    if not (chosen := queue.next_job(db, host_epoch.host_id, status, now)):
         return None
     job = transitions.row(db, chosen.id)
     limit = timedelta(seconds=job.limit_seconds)
@@ -138,9 +141,9 @@ def _offer(db: Connection, seat: HostEpoch, status: AgentState, now: datetime) -
         quarantined=quarantines.for_offer(db),
     )
     made.limit.FromTimedelta(limit)
-    if chosen.gate and chosen.gate.closes_at and not job.forced:
-        made.window.FromTimedelta(chosen.gate.closes_at - now)
-        limit = min(limit, chosen.gate.closes_at - now)
+    if chosen.limits and chosen.limits.closes_at and not job.forced:
+        made.window.FromTimedelta(chosen.limits.closes_at - now)
+        limit = min(limit, chosen.limits.closes_at - now)
     if job.offers:
         made.fingerprint_digest = db.scalar(_STACK, {"job": job.id}) or ""
         made.finished.extend(results.finished(db, job.id))
@@ -149,7 +152,7 @@ def _offer(db: Connection, seat: HostEpoch, status: AgentState, now: datetime) -
         {
             "job_id": job.id,
             "number": made.key.number,
-            "host_id": seat.host_id,
+            "host_id": host_epoch.host_id,
             "started_at": now,
             "due_at": now + limit + GRACE,
             "host_state": status.state,
@@ -159,9 +162,9 @@ def _offer(db: Connection, seat: HostEpoch, status: AgentState, now: datetime) -
     return made
 
 
-def answer(db: Connection, seat: HostEpoch, reply: OfferReply, now: datetime) -> None:
-    connections.lock_epoch(db, seat)
-    attempt = _attempt(db, seat.host_id, reply.key)
+def answer(db: Connection, host_epoch: HostEpoch, reply: OfferReply, now: datetime) -> None:
+    connections.lock_epoch(db, host_epoch)
+    attempt = _attempt(db, host_epoch.host_id, reply.key)
     if not attempt or attempt.outcome or attempt.accepted:
         return
     if reply.accepted:

@@ -75,7 +75,7 @@ def store_reports(
             spec=columns.load(attempt.spec, JobSpec()),
             scheduled=bool(attempt.schedule_id or attempt.rerun_schedule_id),
             host_state=closing["host_state"],
-            mark=RunRef(attempt.public_id, closing["fingerprint_id"], now),
+            ref=RunRef(attempt.public_id, closing["fingerprint_id"], now),
         )
         taken.append((run, list(report.cases)))
         reported.append(transitions.Reported(run.job_id, attempt.state, attempt.offers, report))
@@ -129,17 +129,17 @@ def _store_and_analyse(
     states = settle()
     if not analyse:
         return
-    ledgers = updates.of_runs(db, runs)
-    speed.judge(db, zip(runs, timed, ledgers, strict=True))
+    all_updates = updates.of_runs(db, runs)
+    speed.judge(db, zip(runs, timed, all_updates, strict=True))
     check_status.record(
         db,
         [
             check_status.Report(run, dict(zip(ids, cases, strict=True)), own, state == "finished")
             for (run, cases), ids, own, state in zip(
-                reports, case_ids, ledgers, states, strict=True
+                reports, case_ids, all_updates, states, strict=True
             )
         ],
     )
-    for run, own_ledger in zip(runs, ledgers, strict=True):
-        own_ledger.close(run)
+    for run, own_updates in zip(runs, all_updates, strict=True):
+        own_updates.close(run)
     quotas.check_analysis(db, [run.host_id for run in runs])

@@ -47,7 +47,7 @@ class Report(NamedTuple):
     run: ReportContext
     # By their keys in `cases`.
     cases: Mapping[int, CaseResult]
-    ledger: FindingUpdates
+    finding_updates: FindingUpdates
     # Whether this attempt took its job to the end.
     finished: bool
 
@@ -111,11 +111,11 @@ def _advance(
 ) -> dict[str, Any]:
     """The columns of a standing after these cases."""
     run, key = report.run, _key(place)
-    _follow(db, run, key, card, cases, report.ledger)
+    _follow(db, run, key, card, cases, report.finding_updates)
     verdicts = {case_id: VERDICTS.word(case.verdict) or "" for case_id, case in cases.items()}
     stages = [case_id for case_id, case in cases.items() if ids.is_stage(case.id)]
     worked = [case_id for case_id, case in cases.items() if _worked(case)]
-    card.record(run.attempt_id, run.mark.fingerprint_id, verdicts, worked, stages)
+    card.record(run.attempt_id, run.ref.fingerprint_id, verdicts, worked, stages)
     ended = card.troubles and report.finished
     if ended and _is_whole(db, run, place.check_name, place.device, cases):
         card.keep_troubles_of(db.scalars(_CASES_OF_JOB, {"job": run.job_id}))
@@ -123,9 +123,9 @@ def _advance(
         "host_id": run.host_id,
         "digest": key,
         "verdict": card.verdict,
-        "job": run.mark.job,
-        "fingerprint_id": run.mark.fingerprint_id,
-        "checked_at": run.mark.time,
+        "job": run.ref.job,
+        "fingerprint_id": run.ref.fingerprint_id,
+        "checked_at": run.ref.time,
         "scorecard": card.pack(),
         "routine": run.scheduled or not (run.spec.env or run.spec.variants) or not place.variant,
     }
@@ -137,34 +137,36 @@ def _follow(
     key: str,
     card: Scorecard,
     cases: dict[int, CaseResult],
-    ledger: FindingUpdates,
+    finding_updates: FindingUpdates,
 ) -> None:
     """Compare the results with the scorecard from before them."""
-    marks: dict[int, context.RunRef | None] = {}
+    refs: dict[int, context.RunRef | None] = {}
 
     def add(kind: str, case: CaseResult, good: int, stack: int | None, **columns: Any) -> None:
-        if good not in marks:
-            marks[good] = context.mark_of(db, good)
-        last_good = marks[good] or context.RunRef("", stack, run.mark.time)
+        if good not in refs:
+            refs[good] = context.mark_of(db, good)
+        last_good = refs[good] or context.RunRef("", stack, run.ref.time)
         columns = {"name": case.id, "variant": run.variant(case), "standing": key} | columns
-        ledger.add(Detection(kind, case.device, last_good, run.mark, columns))
+        finding_updates.add(Detection(kind, case.device, last_good, run.ref, columns))
 
     for case_id, case in cases.items():
         subject = f"case {key} {case_id}"
         if _worked(case):
-            ledger.recover(ledger.following(subject), "it passes again")
+            finding_updates.recover(finding_updates.following(subject), "it passes again")
         elif known_issues.DETAIL in case.details:
-            ledger.recover(ledger.following(subject), "it is marked as a known issue")
+            finding_updates.recover(
+                finding_updates.following(subject), "it is marked as a known issue"
+            )
         elif _is_broken(case) and not card.fails(case_id):
             # A stage never passes by name, so any earlier pass shows that it used to work.
             stage = ids.is_stage(case.id) and card.passes
             good = card.passes[-1] if stage else card.last_pass(case_id)
-            if good and not ledger.following(subject):
+            if good and not finding_updates.following(subject):
                 message = case.message.partition("\n")[0][:_MESSAGE_LENGTH]
                 columns = {"subject": subject, "case_id": case_id, "message": message}
                 add("new_failure", case, good.attempt_id, good.fingerprint_id, **columns)
         if case.id == _SUPPORT_CASE and "fused" in case.details:
-            for name, attempt_id in _lost_backends(run, key, card, case, ledger).items():
+            for name, attempt_id in _lost_backends(run, key, card, case, finding_updates).items():
                 columns = {
                     "subject": f"backend {key} {name}",
                     "name": f"attention/{name.partition(' ')[2]}/available",
@@ -172,9 +174,9 @@ def _follow(
                 }
                 add("backend_gone", case, attempt_id, None, **columns)
     if not any(ids.is_stage(case.id) for case in cases.values()):
-        for rows in list(ledger.followed.values()):
+        for rows in list(finding_updates.followed.values()):
             stages = [row for row in rows if row.standing == key and ids.is_stage(row.name)]
-            ledger.recover(stages, "it runs again")
+            finding_updates.recover(stages, "it runs again")
 
 
 def _worked(case: CaseResult) -> bool:
@@ -191,7 +193,7 @@ def _is_broken(case: CaseResult) -> bool:
 
 
 def _lost_backends(
-    run: ReportContext, key: str, card: Scorecard, case: CaseResult, ledger: FindingUpdates
+    run: ReportContext, key: str, card: Scorecard, case: CaseResult, finding_updates: FindingUpdates
 ) -> dict[str, int]:
     """Note the fused back ends that work. Returns those that did, with their last attempt."""
     names = set(case.details["fused"].split(", ")[:16]) - {"none"}
@@ -202,7 +204,9 @@ def _lost_backends(
         if name.partition(" ")[0] == case.device and name not in working
     }
     for name in working:
-        ledger.recover(ledger.following(f"backend {key} {name}"), "it works again")
+        finding_updates.recover(
+            finding_updates.following(f"backend {key} {name}"), "it works again"
+        )
     kept = {name: at for name, at in card.backends.items() if name not in lost}
     card.backends = kept | dict.fromkeys(working, run.attempt_id)
     card.lost_backends = (card.lost_backends | lost.keys()) - working

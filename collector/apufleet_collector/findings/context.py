@@ -38,7 +38,7 @@ class ReportContext(NamedTuple):
     # Whether a schedule, rather than a person's experiment, is behind it.
     scheduled: bool
     host_state: str | None
-    mark: RunRef
+    ref: RunRef
 
     def variant(self, case: CaseResult) -> str:
         """All the variables that the job set for the case, however it was asked to."""
@@ -57,10 +57,10 @@ class ReportContext(NamedTuple):
 def mark_of(db: Connection, attempt_id: int) -> RunRef | None:
     """None if retention has removed the attempt."""
     row = db.execute(_MARK, {"attempt": attempt_id}).first()
-    return row and mark(row)
+    return row and ref(row)
 
 
-def mark(row: AnyRow, telemetry: bytes | None = None) -> RunRef:
+def ref(row: AnyRow, telemetry: bytes | None = None) -> RunRef:
     sensors = None if telemetry is None else Telemetry.FromString(telemetry)
     return RunRef(row.public_id, row.fingerprint_id, row.ended_at, sensors)
 

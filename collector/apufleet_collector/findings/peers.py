@@ -49,7 +49,7 @@ def survey(
     db: Connection, run: ReportContext, levels: dict[int, float], before_reading: Callable[[], None]
 ) -> Survey:
     """`levels` are the host's own, by workload."""
-    found, now = Survey({}, []), run.mark.time
+    found, now = Survey({}, []), run.ref.time
     if (cohort := _cohort(db, run)) is None:
         return found
     known = cache.get(db, "norms")
@@ -78,13 +78,13 @@ def survey(
 
 
 def usual_stack(db: Connection, run: ReportContext, workload_id: int) -> dict[str, str]:
-    rows = _peers(db, run, [workload_id], run.mark.time)[workload_id]
+    rows = _peers(db, run, [workload_id], run.ref.time)[workload_id]
     stacks = context.stacks(db, (row.fingerprint_id for row in rows))
     return causes.usual_stack([stacks[row.fingerprint_id] for row in rows])
 
 
 def _cohort(db: Connection, run: ReportContext) -> tuple[str, ...] | None:
-    stack = run.mark.fingerprint_id
+    stack = run.ref.fingerprint_id
     return outliers.cohort(context.stacks(db, [stack])[stack])
 
 

@@ -81,7 +81,7 @@ def assign(
     wanted = {key for own in keys for key in own}
     rows = _series(db, wanted)
     if missing := sorted(wanted - rows.keys()):
-        first = {"updated_at": reports[0][0].mark.time, **time_series.track_columns(Track())}
+        first = {"updated_at": reports[0][0].ref.time, **time_series.track_columns(Track())}
         db.execute(insert(series), [first | {"host_id": h, "workload_id": w} for h, w in missing])
         rows |= _series(db, set(missing))
     return [
@@ -101,13 +101,13 @@ def judge(
         bulk.update(db, series, ("id",), changes)
         changes.clear()
 
-    for run, timings, ledger in reports:
+    for run, timings, finding_updates in reports:
         counting = {t.row.id: t for t in timings.values() if t.case.conditions in _COUNTING}
         spoilt = (t for t in timings.values() if t.row.id not in counting)
         doubts.update((t.row.id, run.host_id) for t in spoilt if _wants_another_try(db, t))
         if not counting:
             continue
-        _end_abandoned(db, run, counting.keys(), ledger)
+        _end_abandoned(db, run, counting.keys(), finding_updates)
         judged = [(timing, _judgement(timing)) for timing in counting.values()]
         levels = {t.row.workload_id: j.track.level for t, j in judged}
         # The hosts before this one are among its peers.
@@ -115,24 +115,26 @@ def judge(
         doubts.update(survey.suspects)
         for timing, judgement in judged:
             row, track = timing.row, judgement.track
-            _follow_own(db, run, timing, judgement, ledger)
+            _follow_own(db, run, timing, judgement, finding_updates)
             norm = survey.norms.get(row.workload_id)
-            if norm is None and run.mark.fingerprint_id:
-                ledger.recover(ledger.following(peer_subject(row.id)), "it no longer has peers")
-            odd = norm is not None and _follow_peers(db, run, timing, track, norm, ledger)
+            if norm is None and run.ref.fingerprint_id:
+                finding_updates.recover(
+                    finding_updates.following(peer_subject(row.id)), "it no longer has peers"
+                )
+            odd = norm is not None and _follow_peers(db, run, timing, track, norm, finding_updates)
             if judgement.wants_rerun or odd:
                 doubts.add((row.id, run.host_id))
             began = not row.runs or judgement.ending == "adopted"
-            first_stack = run.mark.fingerprint_id if began else row.first_fingerprint_id
+            first_stack = run.ref.fingerprint_id if began else row.first_fingerprint_id
             changes.append(
                 {
                     "id": row.id,
                     **time_series.track_columns(track),
                     "peer_level": norm and norm.level,
                     "first_fingerprint_id": first_stack,
-                    "fingerprint_id": run.mark.fingerprint_id,
+                    "fingerprint_id": run.ref.fingerprint_id,
                     "job_id": run.job_id,
-                    "updated_at": run.mark.time,
+                    "updated_at": run.ref.time,
                 }
             )
     flush()
@@ -159,16 +161,20 @@ def _wants_another_try(db: Connection, timing: Timing) -> bool:
 
 
 def _end_abandoned(
-    db: Connection, run: ReportContext, measured: Collection[int], ledger: FindingUpdates
+    db: Connection, run: ReportContext, measured: Collection[int], finding_updates: FindingUpdates
 ) -> None:
     """A series that is no longer run, as after a change of parameters, can never recover."""
-    followed = (subject.split() for subject in ledger.followed)
+    followed = (subject.split() for subject in finding_updates.followed)
     others = {int(key[1]) for key in followed if key[0] in ("series", "peers")} - set(measured)
-    old = select(series.c.id).where(series.c.updated_at < run.mark.time - peers.RECENT)
+    old = select(series.c.id).where(series.c.updated_at < run.ref.time - peers.RECENT)
     for batch in batches(list(others)):
         for key in db.scalars(old.where(series.c.id.in_(batch))).all():
-            rows = ledger.following(own_subject(key)) + ledger.following(peer_subject(key))
-            ledger.recover(rows, f"it has not been run in this way for {peers.RECENT.days} days")
+            rows = finding_updates.following(own_subject(key)) + finding_updates.following(
+                peer_subject(key)
+            )
+            finding_updates.recover(
+                rows, f"it has not been run in this way for {peers.RECENT.days} days"
+            )
             # If it is run again, it starts afresh.
             db.execute(update(series).where(series.c.id == key), time_series.track_columns(Track()))
 
@@ -205,24 +211,28 @@ def _judgement(timing: Timing) -> Judgement:
 
 
 def _follow_own(
-    db: Connection, run: ReportContext, timing: Timing, judgement: Judgement, ledger: FindingUpdates
+    db: Connection,
+    run: ReportContext,
+    timing: Timing,
+    judgement: Judgement,
+    finding_updates: FindingUpdates,
 ) -> None:
     track, subject = judgement.track, own_subject(timing.row.id)
-    for row in ledger.following(subject):
+    for row in finding_updates.following(subject):
         expected = baselines.speed(row.expected, timing.higher)
         # While a recovery awaits its reruns, the finding keeps its last figures.
         gain = track.level - expected
         if (gain if timing.row.status == "faster" else -gain) > baselines.MINIMUM_EFFECT / 2:
-            ledger.update(row, **_standing(timing, track.level, expected))
+            finding_updates.update(row, **_standing(timing, track.level, expected))
         if judgement.ending:
-            ledger.recover([row], _ENDINGS[judgement.ending])
+            finding_updates.recover([row], _ENDINGS[judgement.ending])
         elif _is_back_at(track, expected):
-            ledger.recover([row], "back at the level before it")
+            finding_updates.recover([row], "back at the level before it")
     if not judgement.change or not judgement.onset or judgement.left is None:
         return
     good, bad = _boundary(db, timing.row.id, judgement.onset)
     columns = _columns(run, timing, subject, track.level, judgement.left)
-    ledger.add(Detection(judgement.change, timing.case.device, good, bad, columns))
+    finding_updates.add(Detection(judgement.change, timing.case.device, good, bad, columns))
 
 
 def _is_back_at(track: Track, level: float) -> bool:
@@ -237,15 +247,15 @@ def _follow_peers(
     timing: Timing,
     track: Track,
     norm: outliers.Norm,
-    ledger: FindingUpdates,
+    finding_updates: FindingUpdates,
 ) -> bool:
     """Returns whether a rerun would settle a doubt."""
     row, subject = timing.row, peer_subject(timing.row.id)
     standing = outliers.judge(track.latest, norm, row.accepted_level)
-    if followed := ledger.following(subject):
-        ledger.update(followed[0], **_standing(timing, track.level, norm.level))
+    if followed := finding_updates.following(subject):
+        finding_updates.update(followed[0], **_standing(timing, track.level, norm.level))
         if standing == "normal":
-            ledger.recover(followed, "back among its peers")
+            finding_updates.recover(followed, "back among its peers")
         return False
     # A finding against the host's own history says the same, and says since when.
     if track.status == "slower":
@@ -253,9 +263,9 @@ def _follow_peers(
     if standing == "outlier":
         columns = _columns(run, timing, subject, track.level, norm.level)
         bad = _latest_runs(db, row.id, baselines.CONFIRMING_RUNS)[0]
-        bad = bad._replace(fingerprint_id=run.mark.fingerprint_id)
+        bad = bad._replace(fingerprint_id=run.ref.fingerprint_id)
         usual = peers.usual_stack(db, run, row.workload_id)
-        ledger.add(Detection("outlier", timing.case.device, None, bad, columns, usual))
+        finding_updates.add(Detection("outlier", timing.case.device, None, bad, columns, usual))
     return standing == "suspected"
 
 
@@ -282,13 +292,13 @@ def _columns(
 
 def _boundary(db: Connection, series_id: int, onset: Onset) -> tuple[RunRef | None, RunRef]:
     """The last good run and the first bad one."""
-    marks = _latest_runs(db, series_id, max(onset.spans) + 1)
-    pairs = [(marks[-span - 1], marks[-span]) for span in onset.spans if span < len(marks)]
+    refs = _latest_runs(db, series_id, max(onset.spans) + 1)
+    pairs = [(refs[-span - 1], refs[-span]) for span in onset.spans if span < len(refs)]
     if not pairs:
-        return None, marks[0]
+        return None, refs[0]
     if onset.gradual:
         # A drift has no first bad run, so all that changed along the way is a candidate.
-        return marks[0], marks[-1]._replace(time=marks[1].time)
+        return refs[0], refs[-1]._replace(time=refs[1].time)
     # Noise can move the best guess a run or two off an upgrade.
     return next((p for p in pairs if p[0].fingerprint_id != p[1].fingerprint_id), pairs[0])
 
@@ -296,4 +306,4 @@ def _boundary(db: Connection, series_id: int, onset: Onset) -> tuple[RunRef | No
 def _latest_runs(db: Connection, series_id: int, count: int) -> list[RunRef]:
     """Oldest first."""
     rows = db.execute(_LATEST_RUNS, {"series": series_id, "runs": count}).all()
-    return [context.mark(row, row.telemetry) for row in reversed(rows)]
+    return [context.ref(row, row.telemetry) for row in reversed(rows)]

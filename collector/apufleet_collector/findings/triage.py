@@ -109,10 +109,10 @@ def _locked(db: Connection, prefix: str, note: str) -> AnyRow:
 
 def _adopt(db: Connection, finding: AnyRow, now: datetime) -> None:
     """Start the finding's series again from their present level."""
-    ledger = FindingUpdates(db, finding.host_id, now)
+    finding_updates = FindingUpdates(db, finding.host_id, now)
     for row in db.execute(select(series).where(series.c.host_id == finding.host_id)).all():
-        own = ledger.following(speed.own_subject(row.id))
-        odd = ledger.following(speed.peer_subject(row.id))
+        own = finding_updates.following(speed.own_subject(row.id))
+        odd = finding_updates.following(speed.peer_subject(row.id))
         if all(case.finding_id != finding.id for case in own + odd):
             continue
         values = {"accepted_level": row.level}
@@ -120,9 +120,9 @@ def _adopt(db: Connection, finding: AnyRow, now: datetime) -> None:
             values |= time_series.track_columns(baselines.adopt(time_series.load_track(row)))
             values["first_fingerprint_id"] = row.fingerprint_id
             others = [case for case in own if case.finding_id != finding.id]
-            ledger.recover(others, f"accepted with finding {finding.public_id}")
+            finding_updates.recover(others, f"accepted with finding {finding.public_id}")
         db.execute(update(series).where(series.c.id == row.id), values)
-    ledger.close()
+    finding_updates.close()
 
 
 def _whole(db: Connection, finding_id: int, now: datetime) -> Finding:

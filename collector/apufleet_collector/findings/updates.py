@@ -155,7 +155,7 @@ def of_runs(db: Connection, reported: Sequence[ReportContext]) -> list[FindingUp
     for row in db.execute(_FOLLOWED, {"hosts": [run.host_id for run in reported]}):
         followed[row.host_id].append(row)
     return [
-        FindingUpdates(db, run.host_id, run.mark.time, followed[run.host_id]) for run in reported
+        FindingUpdates(db, run.host_id, run.ref.time, followed[run.host_id]) for run in reported
     ]
 
 

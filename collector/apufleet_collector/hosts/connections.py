@@ -85,8 +85,8 @@ def lock_free(db: Connection, names: Collection[str]) -> set[str]:
     return set(db.scalars(_LOCK_FREE, {"names": list(names)}))
 
 
-def lock_epoch(db: Connection, seat: HostEpoch) -> None:
-    if lock(db, seat.host_id) != seat.epoch:
+def lock_epoch(db: Connection, host_epoch: HostEpoch) -> None:
+    if lock(db, host_epoch.host_id) != host_epoch.epoch:
         raise Replaced
 
 
@@ -118,19 +118,28 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> HostEpoc
     return HostEpoch(row.id, row.epoch + 1)
 
 
-def describe(db: Connection, seat: HostEpoch, host: Host, now: datetime) -> None:
-    lock_epoch(db, seat)
-    _describe(db, seat.host_id, host, now, joined=False)
+def describe(db: Connection, host_epoch: HostEpoch, host: Host, now: datetime) -> None:
+    lock_epoch(db, host_epoch)
+    _describe(db, host_epoch.host_id, host, now, joined=False)
 
 
-def record(db: Connection, sightings: dict[HostEpoch, Heartbeat]) -> set[HostEpoch]:
+def record(db: Connection, heartbeats: dict[HostEpoch, Heartbeat]) -> set[HostEpoch]:
     """Store a batch of heartbeats and departures. Returns the seats that have been replaced."""
-    epochs = lock_many(db, {seat.host_id for seat in sightings})
-    replaced = {seat for seat in sightings if epochs.get(seat.host_id) != seat.epoch}
+    epochs = lock_many(db, {host_epoch.host_id for host_epoch in heartbeats})
+    replaced = {
+        host_epoch
+        for host_epoch in heartbeats
+        if epochs.get(host_epoch.host_id) != host_epoch.epoch
+    }
     rows = [
-        {"id": seat.host_id, "last_seen_at": at.at, "connected": at.connected, **vars(at.status)}
-        for seat, at in sightings.items()
-        if seat not in replaced
+        {
+            "id": host_epoch.host_id,
+            "last_seen_at": at.at,
+            "connected": at.connected,
+            **vars(at.status),
+        }
+        for host_epoch, at in heartbeats.items()
+        if host_epoch not in replaced
     ]
     bulk.update(db, hosts, ("id",), rows)
     return replaced

@@ -76,12 +76,14 @@ def next_job(db: Connection, host_id: int, status: AgentState, now: datetime) ->
 def hosts_with_work(db: Connection, now: datetime) -> list[int]:
     """The hosts to which a job could be offered. A free slot goes to the longest unserved."""
     by_id = schedule_limits.read(db, None, now)
-    passable = [key for key, gate in by_id.items() if not (gate.paused or gate.shut or gate.full)]
+    passable = [
+        key for key, limits in by_id.items() if not (limits.paused or limits.shut or limits.full)
+    ]
     taken: Counter[int | None] = Counter()
     found = {}
     for row in db.execute(_STARTABLE, {"open": passable, **_times(now)}).all():
-        gate = by_id.get(row.schedule_id)
-        if gate and 0 < gate.max_hosts <= gate.running + taken[row.schedule_id]:
+        limits = by_id.get(row.schedule_id)
+        if limits and 0 < limits.max_hosts <= limits.running + taken[row.schedule_id]:
             continue
         if not obstacles(_candidate(row, by_id)):
             taken[row.schedule_id] += 1
@@ -116,12 +118,12 @@ def reasons(db: Connection, host_ids: Collection[int], now: datetime) -> dict[in
 
 def _takes_slot(db: Connection, job: Candidate, now: datetime) -> bool:
     """Whether max_hosts leaves room, after the hosts that could start and have waited longer."""
-    if job.schedule_id is None or not job.gate or not job.gate.max_hosts:
+    if job.schedule_id is None or not job.limits or not job.limits.max_hosts:
         return True
     locks.hold(db, locks.Lock.SLOTS)
     # Counted again, now that no other collector can be taking one.
     by_id = schedule_limits.read(db, [job.schedule_id], now)
-    free = job.gate.max_hosts - by_id[job.schedule_id].running
+    free = job.limits.max_hosts - by_id[job.schedule_id].running
     for _ in _rivals(db, job, by_id, now):
         free -= 1
         if free <= 0:
@@ -156,7 +158,7 @@ def _candidate(
         run_now=row.run_now,
         gpu_runtime=row.gpu_runtime,
         schedule_id=row.schedule_id,
-        gate=by_id.get(row.schedule_id),
+        limits=by_id.get(row.schedule_id),
         forced=row.forced,
         rerun=row.rerun,
     )

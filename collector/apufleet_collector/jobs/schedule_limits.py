@@ -34,9 +34,9 @@ def read(db: Connection, ids: Collection[int] | None, now: datetime) -> dict[int
         return {}
     rows = db.execute(_ALL) if ids is None else db.execute(_SOME, {"ids": list(ids)})
     found = {row.id: _limits(row, now) for row in rows}
-    if any(gate.max_hosts for gate in found.values()):
+    if any(limits.max_hosts for limits in found.values()):
         running = db.scalars(_RUNNING.select_from(attempts)).all()
-        return {key: gate._replace(running=running.count(key)) for key, gate in found.items()}
+        return {key: limits._replace(running=running.count(key)) for key, limits in found.items()}
     return found
 
 

@@ -57,7 +57,7 @@ class Candidate(NamedTuple):
     # None if it uses no GPU.
     gpu_runtime: str | None
     schedule_id: int | None
-    gate: ScheduleLimits | None
+    limits: ScheduleLimits | None
     # Whether an operator fired its schedule, so that neither a pause nor a window holds it.
     forced: bool
     rerun: bool = False
@@ -65,19 +65,19 @@ class Candidate(NamedTuple):
 
 def precedence(job: Candidate) -> tuple[bool, int, bool, int]:
     """The lowest of a host's jobs goes first."""
-    return not job.run_now, -job.gate.priority if job.gate else 0, bool(job.gate), job.id
+    return not job.run_now, -job.limits.priority if job.limits else 0, bool(job.limits), job.id
 
 
 def obstacles(job: Candidate) -> list[str]:
     """All that keeps the job from starting on an online host with nothing else to run."""
     found = [_of_host(job)]
-    if job.cordon_reason is not None and (job.gate or job.rerun):
+    if job.cordon_reason is not None and (job.limits or job.rerun):
         found.append(f"{job.host} is {cordon_text(job.cordon_reason)}")
-    if gate := job.gate:
+    if limits := job.limits:
         if not job.forced:
-            found += [f"schedule {gate.name} is paused" if gate.paused else "", gate.shut]
-        if gate.full:
-            found.append(f"schedule {gate.name} has reached its max_hosts of {gate.max_hosts}")
+            found += [f"schedule {limits.name} is paused" if limits.paused else "", limits.shut]
+        if limits.full:
+            found.append(f"schedule {limits.name} has reached its max_hosts of {limits.max_hosts}")
     return [text for text in found if text]
 
 

@@ -58,11 +58,11 @@ def _call(conflict: StatusCode = StatusCode.ALREADY_EXISTS) -> Callable[[Method]
 
 class FleetService(FleetServiceServicer):
     def __init__(
-        self, database: Database, news: Signals, links: Mapping[str, AgentStream], pin: str
+        self, database: Database, signals: Signals, streams: Mapping[str, AgentStream], pin: str
     ) -> None:
         self._database = database
-        self._news = news
-        self._links = links
+        self._signals = signals
+        self._streams = streams
         # Of the CA that new tokens trust.
         self._pin = pin
 
@@ -111,9 +111,9 @@ class FleetService(FleetServiceServicer):
             request, submission.submit, request, datetime.now(UTC), caller.get().name
         )
         for job in queued:
-            if link := self._links.get(job.host):
-                link.wake()
-        self._news.jobs_changed()
+            if stream := self._streams.get(job.host):
+                stream.wake()
+        self._signals.jobs_changed()
         return api.SubmitJobsResponse(jobs=queued)
 
     @_call()
@@ -134,8 +134,8 @@ class FleetService(FleetServiceServicer):
         watch = await self._database.read(listing.start_watch, request.ids)
         # Tells a client that its watch is in place, even while there is nothing to send.
         await context.send_initial_metadata(())
-        while not self._news.stopping:
-            change, began = self._news.next_change, time.monotonic()
+        while not self._signals.stopping:
+            change, began = self._signals.next_change, time.monotonic()
             changed, watch = await self._database.read(listing.changes, watch, datetime.now(UTC))
             rest = min(_WATCH_REST * (time.monotonic() - began), _MAX_WATCH_REST)
             for job in changed:
@@ -154,10 +154,10 @@ class FleetService(FleetServiceServicer):
         job = await self._change(
             request, transitions.cancel, request.id, datetime.now(UTC), only_of
         )
-        link = self._links.get(job.host)
-        if link and job.attempts and not job.attempts[-1].outcome:
-            link.cancel(AttemptKey(job_id=job.id, number=job.attempts[-1].number))
-        self._news.jobs_changed()
+        stream = self._streams.get(job.host)
+        if stream and job.attempts and not job.attempts[-1].outcome:
+            stream.cancel(AttemptKey(job_id=job.id, number=job.attempts[-1].number))
+        self._signals.jobs_changed()
         return api.CancelJobResponse(job=job)
 
     @_call()
@@ -191,7 +191,7 @@ class FleetService(FleetServiceServicer):
         self, request: api.CordonHostsRequest, context: Context
     ) -> api.CordonHostsResponse:
         changed = await self._change(request, cordons.change, request, datetime.now(UTC))
-        self._news.urgent.set()
+        self._signals.urgent.set()
         return api.CordonHostsResponse(hosts=changed)
 
     @_call()
@@ -199,7 +199,7 @@ class FleetService(FleetServiceServicer):
         self, request: api.ApplySchedulesRequest, context: Context
     ) -> api.ApplySchedulesResponse:
         made = await self._change(request, definitions.apply, request, datetime.now(UTC))
-        self._news.urgent.set()
+        self._signals.urgent.set()
         return api.ApplySchedulesResponse(changes=made)
 
     @_call()
@@ -213,7 +213,7 @@ class FleetService(FleetServiceServicer):
         self, request: api.PauseScheduleRequest, context: Context
     ) -> api.PauseScheduleResponse:
         schedule = await self._change(request, definitions.pause, request, datetime.now(UTC))
-        self._news.urgent.set()
+        self._signals.urgent.set()
         return api.PauseScheduleResponse(schedule=schedule)
 
     @_call()
@@ -223,7 +223,7 @@ class FleetService(FleetServiceServicer):
         serving = await self._change(
             request, scheduler.run_now, request, datetime.now(UTC), caller.get().name
         )
-        self._news.urgent.set()
+        self._signals.urgent.set()
         return api.RunScheduleResponse(jobs=serving)
 
     @_call()
@@ -231,7 +231,7 @@ class FleetService(FleetServiceServicer):
         self, request: api.DeleteScheduleRequest, context: Context
     ) -> api.DeleteScheduleResponse:
         schedule = await self._change(request, definitions.remove, request.name, datetime.now(UTC))
-        self._news.urgent.set()
+        self._signals.urgent.set()
         return api.DeleteScheduleResponse(schedule=schedule)
 
     @_call()

@@ -9,7 +9,7 @@ from apufleet_collector.hosts.connections import Heartbeat, HostEpoch
 class Signals:
     def __init__(self) -> None:
         # Waiting for the next batch, so that no heartbeat or progress message costs a commit.
-        self.sightings: dict[HostEpoch, Heartbeat] = {}
+        self.heartbeats: dict[HostEpoch, Heartbeat] = {}
         self.progress: dict[int, AttemptProgress] = {}
         # Set to run the next round of upkeep without waiting for its time.
         self.urgent = asyncio.Event()

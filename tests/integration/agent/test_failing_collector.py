@@ -61,10 +61,10 @@ def deliver(tmp_path, monkeypatch):
         address = Address("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
         await server.start()
         credentials = Credentials(Access(insecure=True), "a", tmp_path)
-        desk = JobRunner({}, IdleMonitor(sampler, Thresholds()), spool)
+        runner = JobRunner({}, IdleMonitor(sampler, Thresholds()), spool)
         events = EventQueue(sampler.kernel_log, tmp_path / "events.json", "")
         task = asyncio.create_task(
-            stream.CollectorStream([address], credentials, "id", Host, desk, events).run()
+            stream.CollectorStream([address], credentials, "id", Host, runner, events).run()
         )
         async with asyncio.timeout(60):
             await collector.free.wait()

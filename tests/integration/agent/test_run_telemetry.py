@@ -61,18 +61,18 @@ def test_telemetry_survives_a_yield_and_the_spool(tmp_path):
     runtimes = {"default": Runtime("default", config, host.root, tmp_path, "owner")}
     spec = job_pb2.JobSpec(checks=["matmul"], params=PARAMS, cases=["fp32/8", "fp32/16"])
     offer = Offer(key=AttemptKey(job_id="a1", number=1), spec=spec, now=True)
-    watch = IdleMonitor(Sampler(host.root), Thresholds(aftermath=0))
+    monitor = IdleMonitor(Sampler(host.root), Thresholds(aftermath=0))
 
     def overheat():
         if python.reached():
             host.gpu.set_load(busy=0, celsius=104, watts=9, megahertz=600)
 
     async def attempt():
-        watch.listeners.append(overheat)
-        watching = asyncio.create_task(watch.run())
+        monitor.listeners.append(overheat)
+        watching = asyncio.create_task(monitor.run())
         journal = Spool(tmp_path / "spool", "boot").begin(offer.key)
         try:
-            return await AttemptRun(offer, runtimes, watch, journal, lambda: None).run()
+            return await AttemptRun(offer, runtimes, monitor, journal, lambda: None).run()
         finally:
             watching.cancel()
 

@@ -100,8 +100,8 @@ def test_a_known_crash_warns_but_ends_its_check_and_keeps_its_seed(tmp_path):
         digest = (await runtime.refresh()).fingerprint.digest
         offer.known_issues.add(id="1", cases=["mine/crash"], fingerprint_digest=digest)
         offer.known_issues.add(id="2", cases=["mine/wrong"], fingerprint_digest="another")
-        offer.now, watch = True, IdleMonitor(Sampler(tmp_path), Thresholds())
-        parts = (offer, {"default": runtime}, watch, Journal(offer.key), lambda: None)
+        offer.now, monitor = True, IdleMonitor(Sampler(tmp_path), Thresholds())
+        parts = (offer, {"default": runtime}, monitor, Journal(offer.key), lambda: None)
         return await AttemptRun(*parts, installation=installation).run()
 
     wrong, crash = asyncio.run(attempt()).cases

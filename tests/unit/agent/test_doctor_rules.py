@@ -174,10 +174,10 @@ KNOWN = [
 KNOWN_IDS = tuple(f"{fault.id}:" for fault in KNOWN_FAULTS)
 
 
-def said(opinion, known=False):
+def said(evaluated, known=False):
     """The rules that fired, or only those of known faults. One that was not judged has a "?"."""
-    found = {f"{each.id}:{verdict_name(each.severity)}" for each in opinion.findings}
-    found |= {f"{rule}:?" for rule in opinion.unknown}
+    found = {f"{each.id}:{verdict_name(each.severity)}" for each in evaluated.findings}
+    found |= {f"{rule}:?" for rule in evaluated.unknown}
     return {word for word in found if word.startswith(KNOWN_IDS) == known}
 
 
@@ -200,8 +200,8 @@ def test_a_runtime(healthy, expected, fault):
 
 @pytest.mark.parametrize(("expected", "fault"), KNOWN)
 def test_a_known_fault_is_told_by_the_stacks_versions(healthy, expected, fault):
-    opinion = evaluation.on_runtime(healthy, stack_with(**fault))
-    assert said(opinion, known=True) == set(expected.split())
+    evaluated = evaluation.on_runtime(healthy, stack_with(**fault))
+    assert said(evaluated, known=True) == set(expected.split())
 
 
 def test_without_torch_its_rules_are_not_judged(healthy):

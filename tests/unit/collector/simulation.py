@@ -73,7 +73,7 @@ class Host:
     name: str
     site: Site
     kind: str
-    seat: connections.HostEpoch | None = None
+    host_epoch: connections.HostEpoch | None = None
     said: AgentState | None = None
     busy: bool = False
     away_steps: int = 0
@@ -137,17 +137,17 @@ class Simulation:
         with self.database.writing() as db:
             if up:
                 self._collect(db)
-            elif any(host.seat for host in self.hosts):
+            elif any(host.host_epoch for host in self.hosts):
                 connections.disconnect_all(db)
                 for host in self.hosts:
-                    host.seat = None
+                    host.host_epoch = None
         running = Counter(host.site.name for host in self.hosts if host.offer)
         for host in self.hosts:
             site = host.site
             if host.offer:
                 self._check("outside the window", site.open, host)
                 self._check("over max_hosts", running[site.name] <= site.max_hosts, host)
-            usable = bool(host.seat and site.open and not host.busy)
+            usable = bool(host.host_epoch and site.open and not host.busy)
             host.unserved += usable and host.served_on < site.day
             self._check("starved", host.unserved <= site.patience, host)
             site.longest_wait = max(site.longest_wait, host.unserved)
@@ -189,27 +189,32 @@ class Simulation:
 
     def _collect(self, db):
         """What links and a round of upkeep do, in the same order."""
-        sightings, woken = {}, []
+        heartbeats, woken = {}, []
         for host in self.hosts:
             status = BUSY if host.busy else IDLE
             if host.away_steps:
-                if host.seat:
-                    sightings[host.seat] = connections.Heartbeat(self.now - STEP, False, status)
-                    host.seat = None
+                if host.host_epoch:
+                    heartbeats[host.host_epoch] = connections.Heartbeat(
+                        self.now - STEP, False, status
+                    )
+                    host.host_epoch = None
                 continue
-            if not host.seat:
+            if not host.host_epoch:
                 keys = [each.key for each in (host.offer, host.spool) if each]
                 greeting = hello(host.name, labels={"site": host.site.name}, attempts=keys)
-                host.seat, host.said = offers.connect(db, greeting, "::1", self.now).seat, None
+                host.host_epoch, host.said = (
+                    offers.connect(db, greeting, "::1", self.now).host_epoch,
+                    None,
+                )
             if host.spool:
-                assert not reports.store_report(db, host.seat.host_id, host.spool, self.now)
+                assert not reports.store_report(db, host.host_epoch.host_id, host.spool, self.now)
                 host.spool = None
             if status != host.said:
                 host.said = status
-                sightings[host.seat] = connections.Heartbeat(self.now, True, status)
+                heartbeats[host.host_epoch] = connections.Heartbeat(self.now, True, status)
                 woken.append(host)
-        if sightings:
-            connections.record(db, sightings)
+        if heartbeats:
+            connections.record(db, heartbeats)
         # The heartbeats, in one statement, which halves the cost of the month.
         db.execute(update(hosts).where(hosts.c.connected), {"last_seen_at": self.now})
         # Twice, as two collectors would.
@@ -219,19 +224,19 @@ class Simulation:
         for host_id in due.overdue:
             offers.end_overdue(db, host_id, self.now)
         self._count_jobs(db)
-        by_id = {host.seat.host_id: host for host in self.hosts if host.seat}
+        by_id = {host.host_epoch.host_id: host for host in self.hosts if host.host_epoch}
         # A few that changed ask out of turn, before the round wakes the rightful ones.
         woken = self.random.sample(woken, min(len(woken), 1))
         for host in woken + [by_id[host_id] for host_id in due.offers]:
             self._ask(db, host)
 
     def _ask(self, db, host):
-        if not (offer := offers.offer(db, host.seat, host.said, self.now)):
+        if not (offer := offers.offer(db, host.host_epoch, host.said, self.now)):
             return
         self._check("start on a busy host", not host.busy, host)
         self._check("double run", not host.offer, host)
         accepted = self.random.random() > 0.01
-        offers.answer(db, host.seat, OfferReply(key=offer.key, accepted=accepted), self.now)
+        offers.answer(db, host.host_epoch, OfferReply(key=offer.key, accepted=accepted), self.now)
         self.seen["started" if accepted else "declined"] += 1
         if accepted:
             host.offer = offer

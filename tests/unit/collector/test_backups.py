@@ -41,9 +41,9 @@ def stopped(tmp_path):
     """The state directory of a collector that has run one job."""
     with opened(urls.sqlite(tmp_path / "state/collector.db")) as database:
         store = Store(database)
-        seat = store.connect()
+        host_epoch = store.connect()
         store.submit()
-        store.run(seat, case("probe/a"))
+        store.run(host_epoch, case("probe/a"))
     return tmp_path / "state"
 
 

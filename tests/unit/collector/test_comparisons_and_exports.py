@@ -14,10 +14,10 @@ def ask(store, function, request):
         return function(db, request)
 
 
-def run(store, seat, host, *cases, spec=None, **attempt):
+def run(store, host_epoch, host, *cases, spec=None, **attempt):
     store.wait(60)
     store.submit(host, spec=spec, now=True)
-    return store.run(seat, *cases, **attempt)
+    return store.run(host_epoch, *cases, **attempt)
 
 
 def test_a_host_stands_for_its_plain_jobs_on_its_latest_stack(store, monkeypatch):

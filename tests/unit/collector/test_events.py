@@ -20,10 +20,10 @@ def aged(sequence, age=0, kind="reset", **fields):
     return AgedEvent(event=event, age=timedelta(seconds=age))
 
 
-def send(store, seat, *entries):
+def send(store, host_epoch, *entries):
     batch = EventBatch(events=entries)
     validation.repair_events(batch)
-    store.write(kernel_events.store, seat.host_id, batch.events)
+    store.write(kernel_events.store, host_epoch.host_id, batch.events)
 
 
 def listed(store, **fields):
@@ -38,14 +38,14 @@ def listed(store, **fields):
 
 
 def test_a_repeat_adds_only_a_culprit(store):
-    seat = store.connect()
-    send(store, seat, aged(1, 60))
+    host_epoch = store.connect()
+    send(store, host_epoch, aged(1, 60))
     began = store.now - timedelta(seconds=60)
     store.wait(500)
-    send(store, seat, aged(1, process="python", pid=9), aged(1))
+    send(store, host_epoch, aged(1, process="python", pid=9), aged(1))
     [event] = listed(store)
     assert (event.host, event.process, event.time.seconds) == ("halo", "python", began.timestamp())
-    send(store, seat, aged(1, boot_id="next"))
+    send(store, host_epoch, aged(1, boot_id="next"))
     send(store, store.connect("other"), aged(1))
     assert len(listed(store)) == 3
 
@@ -81,11 +81,11 @@ def test_an_unfit_event_is_repaired(store):
 
 
 def test_a_result_carries_its_events(store, capsys):
-    seat = store.connect()
+    host_epoch = store.connect()
     store.submit()
-    told = report(store.start(seat).key, case("probe/a"))
+    told = report(store.start(host_epoch).key, case("probe/a"))
     told.attempt.kernel_events.add(kind="page_fault", process="a\x1b[2J", pid=7, sequence=3)
-    assert not store.write(reports.store_report, seat.host_id, told)
+    assert not store.write(reports.store_report, host_epoch.host_id, told)
     job = store.job(told.key.job_id)
     assert job.attempts[0].kernel_events == told.attempt.kernel_events
     assert not store.read(listing.page, ListJobsRequest()).jobs[0].attempts[0].kernel_events

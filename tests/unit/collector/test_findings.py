@@ -19,15 +19,15 @@ sqlite_only = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 class Bench:
     def __init__(self, store):
-        self.store, self.seats = store, {}
+        self.store, self.host_epochs = store, {}
 
     def run(self, *cases, host="halo", stack="a", times=1, spec=None):
-        if host not in self.seats:
-            self.seats[host] = self.store.connect(host)
+        if host not in self.host_epochs:
+            self.host_epochs[host] = self.store.connect(host)
         for _ in range(times):
             self.store.wait(1)
             self.store.submit(host, spec=spec)
-            job = self.store.run(self.seats[host], *cases, stack=stack)
+            job = self.store.run(self.host_epochs[host], *cases, stack=stack)
         return job
 
     def gemm(self, value, times=1, **options):
@@ -71,7 +71,7 @@ def test_a_regression_from_suspicion_to_recovery(bench, store):
         assert bench.findings() == []
         [rerun] = bench.reruns()
         assert (rerun.spec.checks, rerun.spec.cases) == (["matmul"], [SMALL, GEMM])
-        store.run(bench.seats["halo"], *slow, stack="b")
+        store.run(bench.host_epochs["halo"], *slow, stack="b")
     assert bench.reruns() == []
 
     [finding] = bench.findings()
@@ -163,7 +163,7 @@ def test_an_outlier_among_its_own_build_even_if_it_reported_first(bench, store):
         bench.gemm(value, host=host, stack=BOARD)
     for _ in range(2):
         assert [job.host for job in bench.reruns()] == ["odd"]
-        store.run(bench.seats["odd"], timing(GEMM, 70), stack=odd)
+        store.run(bench.host_epochs["odd"], timing(GEMM, 70), stack=odd)
     [finding] = bench.findings()
     assert (finding.host, finding.summary) == ("odd", f"30 % slower than its peers in {GEMM}")
     assert finding.cause.summary == "kernel 6.17 -> 6.18"
@@ -225,14 +225,14 @@ def test_a_few_passes_do_not_hide_a_failure_but_a_whole_run_does(bench):
 
 def test_a_rerun_keeps_to_the_window_of_its_schedule_and_to_a_cordon(bench, store):
     bench.gemm(100, 5)
-    seat = bench.seats["halo"]
+    host_epoch = bench.host_epochs["halo"]
     store.apply(schedule(cron="1 0 * * *", windows=["00:00-00:05"]))
-    store.live(60, seat)
-    store.run(seat, timing(GEMM, 50))
-    store.live(600, seat)
+    store.live(60, host_epoch)
+    store.run(host_epoch, timing(GEMM, 50))
+    store.live(600, host_epoch)
     [rerun] = bench.reruns()
     assert "outside the window" in rerun.reason
-    assert store.offer(seat) is None
+    assert store.offer(host_epoch) is None
     store.write(cordons.change, CordonHostsRequest(hosts={"all": True}, cordoned=True))
     assert "cordoned" in store.job(rerun.id).reason
     store.apply(prune=True)
@@ -268,7 +268,7 @@ def test_a_host_that_rolled_back_is_still_evidence(bench):
 def test_a_finding_ends_when_its_series_is_no_longer_run(bench, store):
     bench.gemm(100, 5)
     bench.gemm(70, 3)
-    store.live(31 * 86400, bench.seats["halo"])
+    store.live(31 * 86400, bench.host_epochs["halo"])
     bench.run(timing(GEMM, 70, definition="v2"))
     assert bench.findings() == []
 
@@ -279,7 +279,7 @@ def test_a_disturbed_rerun_is_tried_again_but_not_for_ever(bench, store):
     bench.gemm(70)
     for _ in range(3):
         assert len(bench.reruns()) == 1
-        store.run(bench.seats["halo"], timing(GEMM, 70, "disturbed"))
+        store.run(bench.host_epochs["halo"], timing(GEMM, 70, "disturbed"))
     assert bench.reruns() == []
 
 

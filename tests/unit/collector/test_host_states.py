@@ -24,58 +24,60 @@ def state(store):
 
 
 @pytest.fixture
-def seat(store):
+def host_epoch(store):
     return store.connect()
 
 
-def test_only_a_job_with_now_starts_on_a_busy_host(store, seat):
-    store.see(seat, state="busy", state_reason="ollama is at work", wait_reason="busy")
+def test_only_a_job_with_now_starts_on_a_busy_host(store, host_epoch):
+    store.see(host_epoch, state="busy", state_reason="ollama is at work", wait_reason="busy")
     [job] = store.submit(deadline={"seconds": 30})
     assert state(store) == ("busy", "ollama is at work")
-    assert (store.offer(seat), store.read(offers.due).offers) == (None, [])
+    assert (store.offer(host_epoch), store.read(offers.due).offers) == (None, [])
     [urgent] = store.submit(now=True)
-    assert store.read(offers.due).offers == [seat.host_id]
-    assert store.run(seat).id == urgent.id
-    store.live(30, seat)
+    assert store.read(offers.due).offers == [host_epoch.host_id]
+    assert store.run(host_epoch).id == urgent.id
+    store.live(30, host_epoch)
     assert store.job(job.id).reason.endswith("deadline: halo is busy: ollama is at work")
     store.wait(60)
     assert state(store)[0] == "unknown"
 
 
-def test_a_withheld_runtime_stops_its_gpu_jobs_and_none_behind_them(store, seat):
-    store.see(seat, state="resident", withheld_runtimes={"default": "it hangs"})
+def test_a_withheld_runtime_stops_its_gpu_jobs_and_none_behind_them(store, host_epoch):
+    store.see(host_epoch, state="resident", withheld_runtimes={"default": "it hangs"})
     [gpu], [cpu] = store.submit(spec={"devices": ["cpu", "gpu:0"]}), store.submit()
     assert gpu.reason == "halo withholds GPU work in runtime default: it hangs"
     assert cpu.reason == "next on halo"
-    assert store.run(seat).id == cpu.id
-    assert (store.offer(seat), store.read(offers.due).offers) == (None, [])
-    store.see(seat, withheld_runtimes={"other": "it hangs"})
-    assert store.run(seat).id == gpu.id
+    assert store.run(host_epoch).id == cpu.id
+    assert (store.offer(host_epoch), store.read(offers.due).offers) == (None, [])
+    store.see(host_epoch, withheld_runtimes={"other": "it hangs"})
+    assert store.run(host_epoch).id == gpu.id
 
 
-def test_a_cordon_stops_only_scheduled_jobs(store, seat):
+def test_a_cordon_stops_only_scheduled_jobs(store, host_epoch):
     store.apply(schedule(cron="@hourly", priority=9))
-    store.live(3600, seat)
+    store.live(3600, host_epoch)
     with pytest.raises(InvalidInput, match="one line"):
         cordon(store, True, "a\x1b[2J")
     assert cordon(store, True, "new BIOS")[0].cordoned
     assert state(store) == ("held", "cordoned: new BIOS")
     assert store.jobs()[0].reason == "halo is cordoned: new BIOS"
     [job] = store.submit()
-    assert store.run(seat).id == job.id
-    assert store.offer(seat) is None
+    assert store.run(host_epoch).id == job.id
+    assert store.offer(host_epoch) is None
     assert not cordon(store, False)[0].cordoned
-    assert store.run(seat).schedule == "nightly"
+    assert store.run(host_epoch).schedule == "nightly"
 
 
-def test_a_job_that_yields_often_resumes_rightly_and_lists_briefly(store, seat):
+def test_a_job_that_yields_often_resumes_rightly_and_lists_briefly(store, host_epoch):
     store.submit()
     names = [f"probe/{number}" for number in range(listing.ATTEMPTS_LISTED + 3)]
     for done, name in enumerate(names):
-        offer = store.start(seat)
+        offer = store.start(host_epoch)
         assert [each.id for each in offer.finished] == names[:done]
         timed = case(name, conditions=CONDITIONS_UNWATCHED)
-        store.report(seat, offer.key, timed, outcome="yielded", host_state=HOST_STATE_RESIDENT)
+        store.report(
+            host_epoch, offer.key, timed, outcome="yielded", host_state=HOST_STATE_RESIDENT
+        )
     [listed] = store.jobs()
     job = store.job(listed.id)
     assert [each.number for each in listed.attempts] == list(range(4, len(names) + 1))
@@ -86,11 +88,11 @@ def test_a_job_that_yields_often_resumes_rightly_and_lists_briefly(store, seat):
     )
 
 
-def test_harm_ends_the_job_and_quarantines_the_case_on_that_stack(store, seat):
+def test_harm_ends_the_job_and_quarantines_the_case_on_that_stack(store, host_epoch):
     harm = {"case_id": "probe/a", "reason": "the GPU was reset"}
     other = store.connect("other")
-    for who, stack in ((seat, "a"), (other, "a"), (seat, None), (seat, "b")):
-        store.submit("halo" if who is seat else "other")
+    for who, stack in ((host_epoch, "a"), (other, "a"), (host_epoch, None), (host_epoch, "b")):
+        store.submit("halo" if who is host_epoch else "other")
         job = store.run(who, case("probe/a"), outcome="yielded", harm=harm, stack=stack)
         assert (STATES.word(job.state), VERDICTS.word(job.verdict)) == ("finished", "fail")
         assert (job.reason, job.attempts[0].harm.case_id) == (

@@ -26,14 +26,14 @@ def fall_silent(store, offer):
 
 
 @pytest.fixture
-def seat(store):
+def host_epoch(store):
     return store.connect()
 
 
-def test_a_result_comes_back_exactly(store, seat):
+def test_a_result_comes_back_exactly(store, host_epoch):
     spec = {"params": {"sizes": "8,16"}, "seed": 0, "variants": [{}], "timeout": {"seconds": 9}}
     [queued] = store.submit(spec=spec)
-    key = store.start(seat).key
+    key = store.start(host_epoch).key
     numbers = [
         Measurement(name="z", value=0.1 + 0.2, unit="s", samples=[5e-324, 1.7e308, -1]),
         Measurement(name="a", value=2.0**62 + 1024, unit="FLOP/s", better=BETTER_HIGHER),
@@ -47,7 +47,7 @@ def test_a_result_comes_back_exactly(store, seat):
     sent.attempt.environments.add(variant="default", variables={"HSA_ENABLE_SDMA": "0"})
     started = store.now
     store.wait(2.000001)
-    assert not store.write(reports.store_report, seat.host_id, sent)
+    assert not store.write(reports.store_report, host_epoch.host_id, sent)
 
     for each in cases:
         each.attempt = 1
@@ -63,59 +63,59 @@ def test_a_result_comes_back_exactly(store, seat):
     assert (job.tally.passed, job.tally.warned, job.tally.skipped) == (1, 1, 1)
 
 
-def test_now_goes_first_and_the_rest_in_order_whatever_the_clock(store, seat):
+def test_now_goes_first_and_the_rest_in_order_whatever_the_clock(store, host_epoch):
     [first] = store.submit()
     store.wait(-30)
     [second], [urgent] = store.submit(), store.submit(now=True)
     assert store.job(urgent.id).reason == "next on halo"
     assert store.job(first.id).reason == f"behind job {urgent.id}"
-    offer = store.start(seat)
+    offer = store.start(host_epoch)
     assert (offer.key.job_id, offer.now) == (urgent.id, True)
-    assert store.offer(seat) is None
-    store.report(seat, offer.key)
-    assert [store.run(seat).id, store.run(seat).id] == [first.id, second.id]
+    assert store.offer(host_epoch) is None
+    store.report(host_epoch, offer.key)
+    assert [store.run(host_epoch).id, store.run(host_epoch).id] == [first.id, second.id]
 
 
-def test_an_older_epoch_cannot_dispatch_or_mark_the_host_gone(store, seat):
+def test_an_older_epoch_cannot_dispatch_or_mark_the_host_gone(store, host_epoch):
     newer = store.connect()
     [job] = store.submit()
     with pytest.raises(connections.Replaced):
-        store.offer(seat)
-    assert store.see(seat, connected=False) == {seat}
+        store.offer(host_epoch)
+    assert store.see(host_epoch, connected=False) == {host_epoch}
     assert store.read(offers.due).offers == [newer.host_id]
     assert store.start(newer).key.job_id == job.id
 
 
-def test_declining_and_yielding_use_no_retry(store, seat):
+def test_declining_and_yielding_use_no_retry(store, host_epoch):
     [job] = store.submit()
     for _ in range(7):
-        offer = store.offer(seat)
-        store.write(offers.answer, seat, OfferReply(key=offer.key, reason="busy"))
+        offer = store.offer(host_epoch)
+        store.write(offers.answer, host_epoch, OfferReply(key=offer.key, reason="busy"))
         assert store.job(job.id).reason == "next on halo; the host declined it: busy"
-        job = store.run(seat, outcome="yielded")
+        job = store.run(host_epoch, outcome="yielded")
     assert standing(job) == ("queued", None)
     assert outcomes(job) == [(number, "yielded") for number in range(2, 15, 2)]
 
 
 @pytest.mark.parametrize(("found", "verdict"), [("pass", "error"), ("fail", "fail")])
-def test_a_lost_job_is_retried_five_times(store, seat, found, verdict):
+def test_a_lost_job_is_retried_five_times(store, host_epoch, found, verdict):
     store.submit()
-    job = store.run(seat, case("probe/a", found), outcome="lost")
+    job = store.run(host_epoch, case("probe/a", found), outcome="lost")
     for _ in range(5):
         assert STATES.word(job.state) == "queued"
-        job = store.run(seat, outcome="lost", reason="killed")
+        job = store.run(host_epoch, outcome="lost", reason="killed")
     assert standing(job) == ("finished", verdict)
     assert job.reason.startswith("probe/a" if found == "fail" else "gave up after 6 lost attempts")
 
 
-def test_hello_withdraws_what_never_started_and_loses_what_did(store, seat):
+def test_hello_withdraws_what_never_started_and_loses_what_did(store, host_epoch):
     [job] = store.submit()
-    store.offer(seat)
-    seat = store.connect()
+    store.offer(host_epoch)
+    host_epoch = store.connect()
     assert outcomes(store.job(job.id)) == []
 
     # The acceptance never arrived, but the agent lists the attempt.
-    key = store.offer(seat).key
+    key = store.offer(host_epoch).key
     stranger = AttemptKey(job_id="unknown", number=1)
     store.connect(attempts=[key, stranger])
     assert store.unwanted == [stranger]
@@ -126,9 +126,9 @@ def test_hello_withdraws_what_never_started_and_loses_what_did(store, seat):
     assert (standing(job), outcomes(job)) == (("queued", None), [(2, "lost")])
 
 
-def test_silence_is_a_loss_only_after_the_grace_and_a_late_report_replaces_it(store, seat):
+def test_silence_is_a_loss_only_after_the_grace_and_a_late_report_replaces_it(store, host_epoch):
     [job] = store.submit()
-    offer = store.start(seat)
+    offer = store.start(host_epoch)
     store.wait(-1)
     fall_silent(store, offer)
     assert outcomes(store.job(job.id)) == [(1, None)]
@@ -136,75 +136,75 @@ def test_silence_is_a_loss_only_after_the_grace_and_a_late_report_replaces_it(st
     store.sweep()
     assert outcomes(store.job(job.id)) == [(1, "lost")]
 
-    store.report(seat, offer.key, case("probe/a"))
+    store.report(host_epoch, offer.key, case("probe/a"))
     job = store.job(job.id)
     assert (standing(job), outcomes(job)) == (("finished", "pass"), [(1, "completed")])
-    assert not store.report(seat, offer.key, case("probe/a", "fail"))
+    assert not store.report(host_epoch, offer.key, case("probe/a", "fail"))
     assert store.job(job.id) == job
 
 
-def test_a_late_report_replaces_the_error_of_a_job_that_ran_out_of_retries(store, seat):
+def test_a_late_report_replaces_the_error_of_a_job_that_ran_out_of_retries(store, host_epoch):
     [job] = store.submit()
     for _ in range(6):
-        fall_silent(store, offer := store.start(seat))
+        fall_silent(store, offer := store.start(host_epoch))
     assert standing(store.job(job.id)) == ("finished", "error")
-    store.report(seat, offer.key, case("probe/a"))
+    store.report(host_epoch, offer.key, case("probe/a"))
     assert standing(store.job(job.id)) == ("finished", "pass")
 
 
 @pytest.mark.parametrize(("found", "verdict"), [("pass", "error"), ("fail", "fail")])
-def test_a_late_report_does_not_reopen_an_expired_job(store, seat, found, verdict):
+def test_a_late_report_does_not_reopen_an_expired_job(store, host_epoch, found, verdict):
     [job] = store.submit(deadline={"seconds": 10})
-    offer = store.start(seat)
+    offer = store.start(host_epoch)
     store.wait(20)
     store.sweep()
     assert standing(store.job(job.id)) == ("running", None)
     fall_silent(store, offer)
-    store.report(seat, offer.key, case("probe/a", found))
+    store.report(host_epoch, offer.key, case("probe/a", found))
     job = store.job(job.id)
     assert (standing(job), len(job.cases)) == (("expired", verdict), 1)
 
 
-def test_a_job_past_its_deadline_is_not_offered(store, seat):
+def test_a_job_past_its_deadline_is_not_offered(store, host_epoch):
     store.submit(deadline={"seconds": 10})
     store.wait(10)
-    assert store.offer(seat) is None
+    assert store.offer(host_epoch) is None
 
 
-def test_a_cancelled_job_holds_its_host_until_the_attempt_is_reported(store, seat):
+def test_a_cancelled_job_holds_its_host_until_the_attempt_is_reported(store, host_epoch):
     [job], [following] = store.submit(), store.submit()
-    key = store.start(seat).key
+    key = store.start(host_epoch).key
     cancelled = store.write(transitions.cancel, job.id)
     assert (standing(cancelled), outcomes(cancelled)) == (("cancelled", "error"), [(1, None)])
     store.wait(1)
     assert store.write(transitions.cancel, job.id) == cancelled
-    assert store.read(offers.due).cancels == {seat.host_id: key}
-    assert store.offer(seat) is None
+    assert store.read(offers.due).cancels == {host_epoch.host_id: key}
+    assert store.offer(host_epoch) is None
     assert store.job(following.id).reason == f"behind job {job.id}"
 
-    store.report(seat, key, case("probe/a"))
+    store.report(host_epoch, key, case("probe/a"))
     assert standing(store.job(job.id)) == ("cancelled", "error")
     assert store.job(job.id).ended_at == cancelled.ended_at
-    assert store.run(seat).id == following.id
+    assert store.run(host_epoch).id == following.id
     with pytest.raises(Conflict, match="already finished"):
         store.write(transitions.cancel, following.id)
 
 
-def test_a_job_resumes_on_the_same_stack_and_starts_again_on_another(store, seat):
+def test_a_job_resumes_on_the_same_stack_and_starts_again_on_another(store, host_epoch):
     [job] = store.submit()
     failure = case("probe/a", "fail", message="wrong", ended_check=True)
-    assert standing(store.run(seat, failure, outcome="yielded")) == ("queued", "fail")
-    store.run(seat, outcome="lost", stack=None)
-    offer = store.start(seat)
+    assert standing(store.run(host_epoch, failure, outcome="yielded")) == ("queued", "fail")
+    store.run(host_epoch, outcome="lost", stack=None)
+    offer = store.start(host_epoch)
     assert offer.fingerprint_digest == "a"
     assert list(offer.finished) == [case("probe/a", "fail", ended_check=True)]
-    store.report(seat, offer.key, case("matmul/b"), outcome="yielded")
+    store.report(host_epoch, offer.key, case("matmul/b"), outcome="yielded")
     assert [each.attempt for each in store.job(job.id).cases] == [1, 3]
 
-    assert standing(store.run(seat, case("probe/a"), outcome="yielded", stack="b"))[1] is None
-    offer = store.start(seat)
+    assert standing(store.run(host_epoch, case("probe/a"), outcome="yielded", stack="b"))[1] is None
+    offer = store.start(host_epoch)
     assert (offer.fingerprint_digest, list(offer.finished)) == ("b", [case("probe/a")])
-    store.report(seat, offer.key, case("matmul/b"), stack="b")
+    store.report(host_epoch, offer.key, case("matmul/b"), stack="b")
     job = store.job(job.id)
     assert (standing(job), job.tally.passed, job.tally.failed) == (("finished", "pass"), 2, 0)
     assert [each.attempt for each in job.cases] == [4, 5]
@@ -212,22 +212,24 @@ def test_a_job_resumes_on_the_same_stack_and_starts_again_on_another(store, seat
 
 
 @pytest.mark.parametrize("earlier", [[], [case("probe/a")]])
-def test_an_attempt_that_could_not_start_is_an_error_with_its_reason(store, seat, earlier):
+def test_an_attempt_that_could_not_start_is_an_error_with_its_reason(store, host_epoch, earlier):
     store.submit()
-    store.run(seat, *earlier, outcome="yielded")
-    job = store.run(seat, reason="no such interpreter", stack=None)
+    store.run(host_epoch, *earlier, outcome="yielded")
+    job = store.run(host_epoch, reason="no such interpreter", stack=None)
     assert (standing(job), job.reason) == (("finished", "error"), "no such interpreter")
 
 
 @pytest.mark.parametrize("outcome", ["timed_out", "crashed"])
-def test_a_hang_or_a_crash_is_not_retried(store, seat, outcome):
+def test_a_hang_or_a_crash_is_not_retried(store, host_epoch, outcome):
     store.submit()
-    job = store.run(seat, case("probe/a", "fail", message="died"), outcome=outcome, reason="x")
+    job = store.run(
+        host_epoch, case("probe/a", "fail", message="died"), outcome=outcome, reason="x"
+    )
     assert (standing(job), job.reason) == (("finished", "fail"), "probe/a: died")
 
 
-def test_a_host_cannot_report_on_the_job_of_another(store, seat):
+def test_a_host_cannot_report_on_the_job_of_another(store, host_epoch):
     [job] = store.submit()
-    key = store.start(seat).key
+    key = store.start(host_epoch).key
     assert "no attempt 1" in store.report(store.connect("other"), key, CaseResult(id="x"))
     assert standing(store.job(job.id)) == ("running", None)

@@ -80,7 +80,7 @@ def test_the_manual_states_the_real_limits():
 def test_full_queues_and_too_many_tokens_are_refused(store, monkeypatch):
     for name, limit in (("MAX_QUEUED_A_HOST", 2), ("MAX_QUEUED", 4), ("MAX_TOKENS", 1)):
         monkeypatch.setattr(quotas, name, limit)
-    seat, _, _ = map(store.connect, "abc")
+    host_epoch, _, _ = map(store.connect, "abc")
     store.submit("a", request_id="first")
     store.submit("a")
     with pytest.raises(InvalidInput, match="a has reached the limit of 2 queued jobs"):
@@ -88,7 +88,7 @@ def test_full_queues_and_too_many_tokens_are_refused(store, monkeypatch):
     with pytest.raises(InvalidInput, match="3 more would pass the limit of 4"):
         store.submit()
     assert store.submit("a", request_id="first")
-    store.start(seat)
+    store.start(host_epoch)
     assert len(store.submit()) == 3
 
     request = CreateTokenRequest(role="ROLE_VIEWER", lifetime={"seconds": 5})
@@ -101,13 +101,13 @@ def test_full_queues_and_too_many_tokens_are_refused(store, monkeypatch):
 
 def test_a_host_cannot_gain_series_without_end(store, monkeypatch):
     monkeypatch.setattr(quotas, "MAX_SERIES_A_HOST", 1)
-    seat = store.connect()
+    host_epoch = store.connect()
     for _ in range(2):
         store.submit()
-        store.run(seat, timing("matmul/a", 1))
+        store.run(host_epoch, timing("matmul/a", 1))
     store.submit()
     with pytest.raises(InvalidInput, match="at most 1 series"):
-        store.run(seat, timing("matmul/b", 1))
+        store.run(host_epoch, timing("matmul/b", 1))
 
 
 @pytest.mark.parametrize("limit", ["MAX_CASES", "MAX_MEASUREMENTS", "MAX_REPORT_BYTES"])

@@ -25,11 +25,11 @@ def scrape(store):
 
 
 def run(store, host, *cases, stack=OLD, times=1):
-    seat = store.connect(host, stack=stack)
+    host_epoch = store.connect(host, stack=stack)
     for _ in range(times):
         store.wait(1)
         store.submit(host)
-        store.run(seat, *cases, stack=stack)
+        store.run(host_epoch, *cases, stack=stack)
 
 
 def failures(store, label):

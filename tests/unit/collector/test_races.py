@@ -49,20 +49,20 @@ def overlapped(store, first, second):
 
 @on_postgresql
 def test_two_dispatchers_cannot_double_book_a_host(store):
-    seat = store.connect()
+    host_epoch = store.connect()
     [first], [_] = store.submit(), store.submit()
     won, lost = overlapped(
-        store, (offers.offer, seat, AgentState()), (offers.offer, seat, AgentState())
+        store, (offers.offer, host_epoch, AgentState()), (offers.offer, host_epoch, AgentState())
     )
     assert (won.key.job_id, lost) == (first.id, None)
 
 
 @on_postgresql
 def test_a_job_that_is_being_cancelled_is_not_offered(store):
-    seat = store.connect()
+    host_epoch = store.connect()
     [job] = store.submit()
     assert (
-        overlapped(store, (transitions.cancel, job.id), (offers.offer, seat, AgentState()))[1]
+        overlapped(store, (transitions.cancel, job.id), (offers.offer, host_epoch, AgentState()))[1]
         is None
     )
 
@@ -86,10 +86,13 @@ def test_one_of_several_new_agents_gets_a_name(store):
 
 
 def test_hosts_can_report_the_same_new_cases_in_any_order(store):
-    seats = [store.connect(name) for name in "abcd"]
+    host_epochs = [store.connect(name) for name in "abcd"]
     store.submit()
     cases = [case(f"probe/{number}") for number in range(200)]
-    done = at_once(lambda seat: store.run(seat, *cases[:: (-1) ** seat.host_id], stack="b"), seats)
+    done = at_once(
+        lambda host_epoch: store.run(host_epoch, *cases[:: (-1) ** host_epoch.host_id], stack="b"),
+        host_epochs,
+    )
     assert [job.tally.passed for job in done] == [200] * 4
 
 
@@ -105,11 +108,11 @@ def test_two_collectors_fire_a_tick_once(store):
 
 @on_postgresql
 def test_two_collectors_cannot_both_take_the_last_slot(store):
-    first, second = seats = [store.connect(name) for name in "ab"]
+    first, second = host_epochs = [store.connect(name) for name in "ab"]
     store.apply(schedule(cron="@hourly", max_hosts=1))
     # As stored, the first in line is busy, so the second sees no reason to wait for it.
     store.see(first, wait_reason="busy")
-    store.live(3600, *seats)
+    store.live(3600, *host_epochs)
     won, lost = overlapped(
         store, (offers.offer, first, AgentState()), (offers.offer, second, AgentState())
     )
@@ -120,9 +123,9 @@ def test_two_collectors_cannot_both_take_the_last_slot(store):
     "twin", [{"tick": None}, {"state": "finished", "ended_at": datetime(2030, 1, 2, tzinfo=UTC)}]
 )
 def test_the_database_refuses_a_second_job_for_a_tick_or_beside_an_unfinished_one(store, twin):
-    seat = store.connect()
+    host_epoch = store.connect()
     store.apply(schedule(cron="@hourly"))
-    store.live(3600, seat)
+    store.live(3600, host_epoch)
     with store.database.reading() as db:
         row = db.execute(select(jobs)).one()._asdict()
     with pytest.raises(IntegrityError), store.database.writing() as db:

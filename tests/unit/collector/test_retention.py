@@ -40,9 +40,9 @@ def prune(store, collectors=1):
     return sum(others, first)
 
 
-def run(store, seat, *cases, **attempt):
+def run(store, host_epoch, *cases, **attempt):
     store.submit("halo")
-    return store.run(seat, *cases, **attempt).id
+    return store.run(host_epoch, *cases, **attempt).id
 
 
 def kept(store, **filters):
@@ -91,23 +91,23 @@ def test_old_history_goes_but_not_what_anything_points_to(store, monkeypatch):
 
 
 def test_an_ended_finding_and_a_series_with_no_runs_go(store):
-    seat = store.connect()
-    run(store, seat, case("probe/a"), timing(GEMM, 1e12))
-    run(store, seat, case("probe/a", "fail"))
-    run(store, seat, case("probe/a"))
+    host_epoch = store.connect()
+    run(store, host_epoch, case("probe/a"), timing(GEMM, 1e12))
+    run(store, host_epoch, case("probe/a", "fail"))
+    run(store, host_epoch, case("probe/a"))
     store.wait(401 * DAY)
-    latest = run(store, seat, case("probe/a"), timing(GEMM, 1e12, definition="v2"))
+    latest = run(store, host_epoch, case("probe/a"), timing(GEMM, 1e12, definition="v2"))
     assert prune(store) == {"findings": 1, "jobs": 3, "submissions": 3, "series": 1}
     assert kept(store) == [latest]
 
 
 def test_a_failure_that_still_stands_and_an_attempt_still_open_keep_their_jobs(store):
-    seat = store.connect()
-    failed = run(store, seat, case("probe/a", "fail"))
+    host_epoch = store.connect()
+    failed = run(store, host_epoch, case("probe/a", "fail"))
     store.submit(spec={"cases": ["b"]})
-    partial = store.run(seat, case("probe/b")).id
+    partial = store.run(host_epoch, case("probe/b")).id
     store.submit()
-    stopping = store.start(seat).key.job_id
+    stopping = store.start(host_epoch).key.job_id
     store.write(transitions.cancel, stopping)
     [waiting] = store.submit()
     store.wait(401 * DAY)
@@ -135,8 +135,8 @@ def test_a_clock_that_jumps_ahead_is_followed_only_as_the_collector_runs(store):
 def test_the_hourly_round_judges_age_by_that_clock(store):
     """Here the stored clock is years behind the real one, as after a jump."""
     store.now = datetime(2025, 1, 2, tzinfo=UTC)
-    seat = store.connect()
-    made = [run(store, seat, case("probe/a")) for _ in range(2)]
+    host_epoch = store.connect()
+    made = [run(store, host_epoch, case("probe/a")) for _ in range(2)]
 
     async def one_round(reached):
         with store.database.writing() as db:
@@ -163,10 +163,10 @@ def test_the_hourly_round_judges_age_by_that_clock(store):
 @sqlite_only
 @pytest.mark.parametrize("year", [1970, 2027])
 def test_what_was_stored_while_the_clock_was_behind_is_not_old(store, year):
-    seat, today = store.connect(), store.now
+    host_epoch, today = store.connect(), store.now
     made = []
     for store.now in (today, today.replace(year=year), today):
-        made.append(run(store, seat, case("probe/a")))
+        made.append(run(store, host_epoch, case("probe/a")))
     assert not prune(store)
     assert kept(store) == made
 

@@ -57,11 +57,11 @@ def test_postgresql_must_be_able_to_hold_any_text(postgres):
 
 
 def test_the_database_itself_refuses_two_jobs_at_once_on_a_host(store):
-    seat = store.connect()
+    host_epoch = store.connect()
     for _ in range(2):
         store.submit()
-    store.run(seat)
-    store.start(seat)
+    store.run(host_epoch)
+    store.start(host_epoch)
     for statement in (
         "UPDATE jobs SET state = 'running'",
         "UPDATE attempts SET outcome = NULL",
@@ -80,10 +80,10 @@ def test_sqlite_commits_are_durable(database):
 
 
 def test_what_hosts_share_is_stored_once(store):
-    seats = [store.connect(name) for name in "abc"]
+    host_epochs = [store.connect(name) for name in "abc"]
     store.submit()
-    for seat in seats:
-        store.run(seat, case("probe/a", measurements=[{"name": "time", "unit": "s"}]))
+    for host_epoch in host_epochs:
+        store.run(host_epoch, case("probe/a", measurements=[{"name": "time", "unit": "s"}]))
     with store.database.reading() as db:
         for table in (schema.cases, schema.quantities, schema.fingerprints, schema.catalogues):
             assert db.scalar(select(func.count()).select_from(table)) == 1

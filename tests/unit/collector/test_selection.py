@@ -74,10 +74,10 @@ def test_an_id_may_be_any_unique_prefix(store):
 
 
 def test_pages_of_jobs_do_not_shift_and_can_be_filtered(store):
-    seat = store.connect("a")
+    host_epoch = store.connect("a")
     store.connect("b")
     ids = [job.id for _ in range(2) for job in store.submit()][::-1]
-    failed = store.run(seat, case("probe/a", "fail"))
+    failed = store.run(host_epoch, case("probe/a", "fail"))
     assert listed(store, host="b") == ids[::2]
     assert listed(store, states=["JOB_STATE_QUEUED"]) == ids[:3]
     assert listed(store, verdicts=["VERDICT_FAIL", "VERDICT_WARN"]) == [failed.id]
@@ -127,9 +127,9 @@ def test_the_catalogue_of_the_fleet_is_that_of_all_its_hosts(store):
 
 
 def test_a_watch_of_everything_sees_each_change_once(store):
-    seat = store.connect()
+    host_epoch = store.connect()
     store.submit()
-    store.run(seat)
+    store.run(host_epoch)
     [waiting] = store.submit()
     with store.database.reading() as db:
         watch = listing.start_watch(db, [])
@@ -138,8 +138,8 @@ def test_a_watch_of_everything_sees_each_change_once(store):
     assert store.read(listing.changes, watch) == ([], watch)
 
     [brief] = store.submit()
-    store.run(seat)
-    store.run(seat)
+    store.run(host_epoch)
+    store.run(host_epoch)
     changed, watch = store.read(listing.changes, watch)
     assert [job.id for job in changed if job.HasField("ended_at")] == [waiting.id, brief.id]
     assert store.read(listing.changes, watch) == ([], watch)

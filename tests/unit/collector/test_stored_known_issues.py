@@ -23,9 +23,9 @@ def remove(store, prefix):
 
 
 def test_a_job_a_host_or_components_name_the_stack(store):
-    seat = store.connect()
+    host_epoch = store.connect()
     store.submit()
-    job = store.run(seat, case("matmul/a", "fail"), stack="b")
+    job = store.run(host_epoch, case("matmul/a", "fail"), stack="b")
     marks = [
         mark(store, job_id=job.id[:6]),
         mark(store, host="halo", runtime="default"),
@@ -37,7 +37,7 @@ def test_a_job_a_host_or_components_name_the_stack(store):
         ("", "kernel-a", 1),
     ]
     store.submit()
-    offered = store.start(seat).known_issues
+    offered = store.start(host_epoch).known_issues
     assert [(m.id, m.fingerprint_digest, dict(m.stack)) for m in offered] == [
         (marks[0].id, "b", {}),
         (marks[1].id, "a", {}),

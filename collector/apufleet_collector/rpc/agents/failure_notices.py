@@ -24,18 +24,18 @@ _LONGEST_REST = 30
 log = logging.getLogger(__name__)
 
 
-async def run(database: Database, links: Mapping[str, AgentStream]) -> None:
+async def run(database: Database, streams: Mapping[str, AgentStream]) -> None:
     known: dict[str, list[shared_failures.SharedFailure]] = {}
     seen, judged_at, failing = None, 0.0, False
     while True:
         began = time.monotonic()
         try:
-            revision = await database.read(shared_failures.revision) if links else None
+            revision = await database.read(shared_failures.revision) if streams else None
             if revision and (revision != seen or began - judged_at > _AT_LEAST_EVERY):
                 known = await database.read(shared_failures.by_host, datetime.now(UTC))
                 seen, judged_at = revision, began
-            for name, link in links.items() if revision else ():
-                link.excuse(known.get(name, ()))
+            for name, stream in streams.items() if revision else ():
+                stream.notify(known.get(name, ()))
             failing = False
         except Exception as error:
             if not failing and not isinstance(error, Unavailable):

@@ -33,10 +33,12 @@ log = logging.getLogger(__name__)
 
 
 class Reconciler:
-    def __init__(self, database: Database, news: Signals, links: Mapping[str, AgentStream]) -> None:
+    def __init__(
+        self, database: Database, signals: Signals, streams: Mapping[str, AgentStream]
+    ) -> None:
         self._database = database
-        self._news = news
-        self._links = links
+        self._signals = signals
+        self._streams = streams
         self._last_roll_call = time.monotonic()
         self._unreadable: set[int] = set()
 
@@ -47,8 +49,8 @@ class Reconciler:
             await asyncio.sleep(rest)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_PERIOD - rest):
-                    await self._news.urgent.wait()
-            self._news.urgent.clear()
+                    await self._signals.urgent.wait()
+            self._signals.urgent.clear()
             began = time.monotonic()
             was_healthy, healthy = healthy, False
             try:
@@ -63,14 +65,14 @@ class Reconciler:
                     log.info("the database is working again")
 
     async def round(self) -> None:
-        self.call_roll(time.monotonic())
+        self.check_heartbeats(time.monotonic())
         await self.flush()
         await self._fire()
         # A link that comes during the read may know of a newer cordon than the read does.
-        links = list(self._links.values())
+        streams = list(self._streams.values())
         due = await self._database.read(offers.due, datetime.now(UTC))
-        for link in links:
-            link.cordon(due.cordons.get(link.seat.host_id))
+        for stream in streams:
+            stream.cordon(due.cordons.get(stream.host_epoch.host_id))
         if due.offers or due.cancels:
             by_id = self._by_id()
             for host_id in by_id.keys() & due.offers:
@@ -80,35 +82,35 @@ class Reconciler:
         for work, host_ids in ((offers.end_overdue, due.overdue), (reruns.queue, due.reruns)):
             if host_ids:
                 await self._database.write(_for_each, work, sorted(host_ids)[:_HOSTS_A_ROUND])
-                self._news.urgent.set()
-        self._news.jobs_changed()
+                self._signals.urgent.set()
+        self._signals.jobs_changed()
 
-    def call_roll(self, clock: float) -> None:
+    def check_heartbeats(self, clock: float) -> None:
         """Now and then, note who has been heard from, and drop who has not for too long."""
         if clock - self._last_roll_call < _ROLL_CALL:
             return
-        for link in self._links.values():
-            if link.heard >= self._last_roll_call:
-                self._news.sightings[link.seat] = link.sighting()
-            elif clock - link.heard > _SILENCE:
-                link.end(Unavailable(f"no heartbeat came for {_SILENCE} s"))
+        for stream in self._streams.values():
+            if stream.heard >= self._last_roll_call:
+                self._signals.heartbeats[stream.host_epoch] = stream.heartbeat()
+            elif clock - stream.heard > _SILENCE:
+                stream.end(Unavailable(f"no heartbeat came for {_SILENCE} s"))
         self._last_roll_call = clock
 
     async def flush(self) -> None:
-        news = self._news
-        if sightings := news.sightings:
-            news.sightings = {}
+        signals = self._signals
+        if heartbeats := signals.heartbeats:
+            signals.heartbeats = {}
             try:
-                replaced = await self._database.write(connections.record, sightings)
+                replaced = await self._database.write(connections.record, heartbeats)
             except BaseException:
                 # A departure is noted only once, so it must wait for the next round.
-                news.sightings = sightings | news.sightings
+                signals.heartbeats = heartbeats | signals.heartbeats
                 raise
-            for link in self._links.values() if replaced else ():
-                if link.seat in replaced:
-                    link.end(connections.Replaced())
-        if progress := news.progress:
-            news.progress = {}
+            for stream in self._streams.values() if replaced else ():
+                if stream.host_epoch in replaced:
+                    stream.end(connections.Replaced())
+        if progress := signals.progress:
+            signals.progress = {}
             await self._database.write(offers.note_progress, progress)
 
     async def _fire(self) -> None:
@@ -122,7 +124,7 @@ class Reconciler:
                     log.error("cannot fire schedule number %d: %s", schedule_id, error)
 
     def _by_id(self) -> dict[int, AgentStream]:
-        return {link.seat.host_id: link for link in self._links.values()}
+        return {stream.host_epoch.host_id: stream for stream in self._streams.values()}
 
 
 def _for_each(

@@ -28,12 +28,12 @@ log = logging.getLogger(__name__)
 
 
 class AgentService(AgentServiceServicer):
-    def __init__(self, database: Database, news: Signals) -> None:
+    def __init__(self, database: Database, signals: Signals) -> None:
         self._database = database
         self._groups = Groups(database)
-        self._news = news
+        self._signals = signals
         # By host name.
-        self.links: dict[str, AgentStream] = {}
+        self.streams: dict[str, AgentStream] = {}
 
     async def Connect(  # type: ignore[override]
         self, request_iterator: AsyncIterator[ConnectRequest], context: Context
@@ -46,22 +46,24 @@ class AgentService(AgentServiceServicer):
             # Parsed, a catalogue takes several times the memory, and a whole fleet may be in line.
             wire = hello.SerializeToString()
             hello = Hello(host=Host(name=hello.host.name), attempts=hello.attempts)
-            seat, unwanted, cordon_reason = await self._admit(hello.host.name, wire, address)
+            host_epoch, unwanted, cordon_reason = await self._admit(hello.host.name, wire, address)
             del wire
-            link = AgentStream(self._database, self._groups, self._news, context, hello, seat)
-            link.cordon(cordon_reason)
-            self._attach(link)
-            log.info("%s connected from %s", link.name, address)
+            stream = AgentStream(
+                self._database, self._groups, self._signals, context, hello, host_epoch
+            )
+            stream.cordon(cordon_reason)
+            self._attach(stream)
+            log.info("%s connected from %s", stream.name, address)
             try:
-                await link.run(unwanted)
+                await stream.run(unwanted)
             except ApufleetError as error:
-                log.info("ending the stream of %s: %s", link.name, error)
+                log.info("ending the stream of %s: %s", stream.name, error)
                 raise
             finally:
-                if self.links.get(link.name) is link:
-                    del self.links[link.name]
-                    log.info("%s disconnected", link.name)
-                self._depart(seat, link.sighting(connected=False))
+                if self.streams.get(stream.name) is stream:
+                    del self.streams[stream.name]
+                    log.info("%s disconnected", stream.name)
+                self._depart(host_epoch, stream.heartbeat(connected=False))
 
     async def Enroll(self, request: EnrollRequest, context: Context) -> EnrollResponse:
         who, now = caller.get(), datetime.now(UTC)
@@ -88,7 +90,7 @@ class AgentService(AgentServiceServicer):
 
         def undo(task: asyncio.Task[Admission]) -> None:
             if not task.cancelled() and not task.exception():
-                self._depart(task.result().seat, Heartbeat(now, False, JUST_CONNECTED))
+                self._depart(task.result().host_epoch, Heartbeat(now, False, JUST_CONNECTED))
 
         try:
             return await asyncio.shield(admission)
@@ -100,20 +102,20 @@ class AgentService(AgentServiceServicer):
             log.warning("refused an agent at %s: %s", address, error)
             raise
 
-    def _attach(self, link: AgentStream) -> None:
-        older, newer = self.links.get(link.name), link
-        if older and older.seat.epoch > link.seat.epoch:
-            older, newer = link, older
+    def _attach(self, stream: AgentStream) -> None:
+        older, newer = self.streams.get(stream.name), stream
+        if older and older.host_epoch.epoch > stream.host_epoch.epoch:
+            older, newer = stream, older
         if older:
             older.end(Replaced())
-        if self._news.stopping:
-            link.end(Unavailable("the collector is stopping"))
-        self.links[link.name] = newer
-        self._news.jobs_changed()
+        if self._signals.stopping:
+            stream.end(Unavailable("the collector is stopping"))
+        self.streams[stream.name] = newer
+        self._signals.jobs_changed()
 
-    def _depart(self, seat: HostEpoch, sighting: Heartbeat) -> None:
-        self._news.sightings[seat] = sighting
-        self._news.urgent.set()
+    def _depart(self, host_epoch: HostEpoch, heartbeat: Heartbeat) -> None:
+        self._signals.heartbeats[host_epoch] = heartbeat
+        self._signals.urgent.set()
 
 
 async def _read_hello(context: Context) -> Hello:

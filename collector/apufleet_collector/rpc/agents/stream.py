@@ -54,18 +54,18 @@ class AgentStream:
         self,
         database: Database,
         groups: Groups,
-        news: Signals,
+        signals: Signals,
         context: Context,
         hello: Hello,
-        seat: HostEpoch,
+        host_epoch: HostEpoch,
     ) -> None:
         self.name = hello.host.name
-        self.seat = seat
+        self.host_epoch = host_epoch
         self.heard = time.monotonic()
         self._heard_at = datetime.now(UTC)
         self._database = database
         self._groups = groups
-        self._news = news
+        self._signals = signals
         self._context = context
         self._status = connections.JUST_CONNECTED
         # By the agent's own last status, which a decline does not change.
@@ -76,8 +76,8 @@ class AgentStream:
         self._cordon: str | None = None
         self._cordon_sent: str | None = None
         # None until this agent, which may remember others, has been told.
-        self._excuses: Sequence[SharedFailure] | None = None if hello.has_failures else ()
-        self._excuses_due = False
+        self._notices: Sequence[SharedFailure] | None = None if hello.has_failures else ()
+        self._notices_due = False
         self._unreported = {_pair(key) for key in hello.attempts}
         # By attempt: whether its cancel has been sent on this stream.
         self._cancels: dict[tuple[str, int], bool] = {}
@@ -101,22 +101,22 @@ class AgentStream:
             self._cordon = reason
             self._woken.set()
 
-    def excuse(self, excuses: Sequence[SharedFailure]) -> None:
-        before, self._excuses = self._excuses, excuses
-        if excuses is not before and excuses != before:
-            self._excuses_due = True
+    def notify(self, notices: Sequence[SharedFailure]) -> None:
+        before, self._notices = self._notices, notices
+        if notices is not before and notices != before:
+            self._notices_due = True
             self._woken.set()
 
     def end(self, why: ApufleetError) -> None:
         if not self._ending.done():
             self._ending.set_result(why)
 
-    def sighting(self, *, connected: bool = True) -> Heartbeat:
+    def heartbeat(self, *, connected: bool = True) -> Heartbeat:
         return Heartbeat(self._heard_at, connected, self._status)
 
     async def run(self, unwanted: Iterable[AttemptKey]) -> None:
         """Serve the stream until the agent closes it, or raise the reason for ending it."""
-        welcome = Welcome(epoch=self.seat.epoch)
+        welcome = Welcome(epoch=self.host_epoch.epoch)
         welcome.heartbeat.FromSeconds(HEARTBEAT)
         await self._context.write(ConnectResponse(welcome=welcome))
         for key in unwanted:
@@ -160,9 +160,9 @@ class AgentStream:
                 request.host.name = self.name
                 validation.check_host(request.host)
                 await self._database.write(
-                    connections.describe, self.seat, request.host, self._heard_at
+                    connections.describe, self.host_epoch, request.host, self._heard_at
                 )
-                self._news.urgent.set()
+                self._signals.urgent.set()
             case "hello":
                 raise InvalidInput("Hello may be sent only once")
 
@@ -184,7 +184,7 @@ class AgentStream:
 
     def _on_progress(self, progress: AttemptProgress) -> None:
         validation.repair(progress)
-        self._news.progress[self.seat.host_id] = progress
+        self._signals.progress[self.host_epoch.host_id] = progress
 
     async def _on_reply(self, reply: OfferReply) -> None:
         validation.repair(reply)
@@ -198,37 +198,37 @@ class AgentStream:
                 self._no_offer_before = time.monotonic() + pause
                 self._declines += 1
         await self._groups.replies.write(
-            self.name, lambda db, now: offers.answer(db, self.seat, reply, now)
+            self.name, lambda db, now: offers.answer(db, self.host_epoch, reply, now)
         )
         if not reply.accepted:
             self._pass_on_slot()
-        self._news.jobs_changed()
+        self._signals.jobs_changed()
 
     async def _on_report(self, report: AttemptReport) -> None:
         ack = ReportAck(key=report.key)
         # If the database fails, the stream ends without an ack and the agent sends it again.
         ack.refusal = await receiving.report(
-            self._database, self._groups, self.seat.host_id, self.name, report
+            self._database, self._groups, self.host_epoch.host_id, self.name, report
         )
         if ack.refusal:
             log.warning("refused a report from %s: %s", self.name, ack.refusal)
         self._unreported.discard(_pair(report.key))
         self._cancels.pop(_pair(report.key), None)
         self._pass_on_slot()
-        self._news.jobs_changed()
+        self._signals.jobs_changed()
         await self._context.write(ConnectResponse(report_ack=ack))
         self.wake()
 
     async def _on_events(self, batch: EventBatch) -> None:
         await receiving.kernel_events(
-            self._database, self.seat.host_id, self.name, batch, self._heard_at
+            self._database, self.host_epoch.host_id, self.name, batch, self._heard_at
         )
         await self._context.write(ConnectResponse(event_ack=EventAck()))
 
     def _set_status(self, status: AgentState) -> None:
         before, self._status = self._status, status
         if status != before:
-            self._news.sightings[self.seat] = self.sighting()
+            self._signals.heartbeats[self.host_epoch] = self.heartbeat()
         # Words alone, such as a countdown, cost no look at the queue.
         if status.willingness != before.willingness:
             self.wake()
@@ -236,7 +236,7 @@ class AgentStream:
     def _pass_on_slot(self) -> None:
         """Another host may be waiting under the schedule's max_hosts."""
         if self._offered_scheduled:
-            self._news.urgent.set()
+            self._signals.urgent.set()
 
     async def _speak(self) -> None:
         while True:
@@ -247,9 +247,9 @@ class AgentStream:
                     self._cordon_sent = reason = self._cordon
                     cordon = Cordon(cordoned=reason is not None, reason=reason or "")
                     await self._context.write(ConnectResponse(cordon=cordon))
-                if self._excuses_due:
-                    self._excuses_due = False
-                    await self._context.write(_failing(self._excuses or ()))
+                if self._notices_due:
+                    self._notices_due = False
+                    await self._context.write(_failing(self._notices or ()))
                 for job_id, number in [key for key, sent in self._cancels.items() if not sent]:
                     self._cancels[job_id, number] = True
                     key = AttemptKey(job_id=job_id, number=number)
@@ -259,9 +259,9 @@ class AgentStream:
                     await self._offer()
 
     async def _offer(self) -> None:
-        if offer := await self._groups.offers.write(self.name, (self.seat, self._status)):
+        if offer := await self._groups.offers.write(self.name, (self.host_epoch, self._status)):
             self._changed_since_offer, self._offered_scheduled = False, bool(offer.schedule)
-            self._news.jobs_changed()
+            self._signals.jobs_changed()
             # The database allowed it, so a cordon has been lifted since the last round of upkeep.
             if (offer.schedule or offer.rerun) and self._cordon_sent is not None:
                 self._cordon = self._cordon_sent = None
@@ -269,7 +269,7 @@ class AgentStream:
             await self._context.write(ConnectResponse(offer=offer))
 
 
-def _failing(excuses: Sequence[SharedFailure]) -> ConnectResponse:
+def _failing(notices: Sequence[SharedFailure]) -> ConnectResponse:
     checks = [
         FailingCheck(
             runtime=each.runtime,
@@ -279,7 +279,7 @@ def _failing(excuses: Sequence[SharedFailure]) -> ConnectResponse:
             build=each.build,
             shared_cases=cases,
         )
-        for each, cases in excuses
+        for each, cases in notices
     ]
     return ConnectResponse(failing=FailingChecks(checks=checks))
 

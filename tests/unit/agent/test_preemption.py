@@ -24,9 +24,9 @@ HAZARDOUS = CaseResult(id="numerics/convolutions/3d/fp16", device="gpu:0")
 
 
 def watching(tmp_path, **facts):
-    watch = IdleMonitor(Sampler(tmp_path), Thresholds())
-    watch.judgement = replace(IDLE, **facts)
-    return watch
+    monitor = IdleMonitor(Sampler(tmp_path), Thresholds())
+    monitor.judgement = replace(IDLE, **facts)
+    return monitor
 
 
 @pytest.mark.parametrize("facts", [{"residents": ("ollama",)}, {"desktop_in_use": True}])
@@ -55,23 +55,23 @@ def test_the_budget_is_capped_beside_a_model(tmp_path):
 
 
 def test_a_stack_known_to_hang_gets_no_unattended_gpu_work_beside_a_users(tmp_path):
-    desk = JobRunner({}, watching(tmp_path), Spool(tmp_path / "spool", ""))
-    desk.hangs = {"default": "MES is 0x83"}
-    assert not desk.status().withheld_runtimes
-    desk.watch.judgement = replace(IDLE, residents=("ollama",))
+    runner = JobRunner({}, watching(tmp_path), Spool(tmp_path / "spool", ""))
+    runner.hangs = {"default": "MES is 0x83"}
+    assert not runner.status().withheld_runtimes
+    runner.monitor.judgement = replace(IDLE, residents=("ollama",))
     spec = JobSpec(runtime="default", devices=["gpu"])
-    reply = desk.consider(Offer(key=AttemptKey(job_id="a", number=1), spec=spec))
+    reply = runner.handle_offer(Offer(key=AttemptKey(job_id="a", number=1), spec=spec))
     assert (reply.accepted, "MES is 0x83" in reply.reason) == (False, True)
-    assert list(desk.status().withheld_runtimes) == ["default"]
+    assert list(runner.status().withheld_runtimes) == ["default"]
 
 
 @pytest.mark.parametrize("origin", [{"schedule": "nightly"}, {"rerun": True}])
 def test_a_cordon_holds_and_ends_the_jobs_that_nobody_submitted(tmp_path, origin):
-    desk = JobRunner({}, watching(tmp_path), Spool(tmp_path / "spool", ""))
+    runner = JobRunner({}, watching(tmp_path), Spool(tmp_path / "spool", ""))
     offer = Offer(key=AttemptKey(job_id="a", number=1), **origin)
-    assert not Preemption(offer, desk.watch).reason_to_yield()
-    desk.set_cordon(Cordon(cordoned=True))
-    reply = desk.consider(offer)
+    assert not Preemption(offer, runner.monitor).reason_to_yield()
+    runner.set_cordon(Cordon(cordoned=True))
+    reply = runner.handle_offer(offer)
     assert (reply.accepted, reply.reason) == (False, "cordoned")
-    assert Preemption(offer, desk.watch).reason_to_yield() == "cordoned"
-    assert not Preemption(Offer(), desk.watch).reason_to_yield()
+    assert Preemption(offer, runner.monitor).reason_to_yield() == "cordoned"
+    assert not Preemption(Offer(), runner.monitor).reason_to_yield()

@@ -7,10 +7,10 @@ from tests.support.scripted_agent import case
 def test_each_failing_host_is_told_its_job_and_the_cases_that_its_build_shares(store):
     jobs, revisions = {}, set()
     for host, x, y in (("a", "fail", "pass"), ("b", "fail", "fail"), ("c", "skip", "pass")):
-        seat = store.connect(host)
+        host_epoch = store.connect(host)
         store.submit(host)
         cases = case("probe/x", x), case("probe/y", y)
-        jobs[host] = store.run(seat, *cases, stack={"kernel": "6.17"}).id
+        jobs[host] = store.run(host_epoch, *cases, stack={"kernel": "6.17"}).id
         with store.database.reading() as db:
             revisions.add(shared_failures.revision(db))
     told = {

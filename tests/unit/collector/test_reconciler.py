@@ -23,27 +23,32 @@ class SilentStream:
 def test_a_roll_call_refreshes_the_live_and_ends_the_silent_and_the_replaced(store):
     store.now = datetime.now(UTC)
     store.wait(-3600)
-    seats = {name: store.connect(name) for name in ("live", "silent", "replaced")}
+    host_epochs = {name: store.connect(name) for name in ("live", "silent", "replaced")}
     store.connect("replaced")
 
     async def roll_call():
-        news = Signals()
-        links = {
+        signals = Signals()
+        streams = {
             name: AgentStream(
-                store.database, Groups(store.database), news, SilentStream(), hello(name), seat
+                store.database,
+                Groups(store.database),
+                signals,
+                SilentStream(),
+                hello(name),
+                host_epoch,
             )
-            for name, seat in seats.items()
+            for name, host_epoch in host_epochs.items()
         }
-        upkeep = Reconciler(store.database, news, links)
+        reconciler = Reconciler(store.database, signals, streams)
         later = time.monotonic() + 46
-        links["live"].heard = links["replaced"].heard = later
-        upkeep.call_roll(later)
-        await upkeep.flush()
-        ended = [links["silent"].run([]), links["replaced"].run([])]
+        streams["live"].heard = streams["replaced"].heard = later
+        reconciler.check_heartbeats(later)
+        await reconciler.flush()
+        ended = [streams["silent"].run([]), streams["replaced"].run([])]
         return await asyncio.gather(*ended, return_exceptions=True)
 
     silent, replaced = asyncio.run(roll_call())
     assert "no heartbeat" in str(silent)
     assert "newer stream" in str(replaced)
     store.wait(3600)
-    assert [name for name in seats if store.read(inventory.get, name).online] == ["live"]
+    assert [name for name in host_epochs if store.read(inventory.get, name).online] == ["live"]

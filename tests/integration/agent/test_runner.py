@@ -32,7 +32,7 @@ def runtimes(tmp_path, python):
     return {"default": Runtime("default", config, tmp_path, tmp_path, "owner")}
 
 
-def watch(root):
+def monitor(root):
     return IdleMonitor(Sampler(root), Thresholds(aftermath=0))
 
 
@@ -40,7 +40,7 @@ def attempt(tmp_path, python, offered, **options):
     run = AttemptRun(
         offered,
         runtimes(tmp_path, python),
-        watch(tmp_path),
+        monitor(tmp_path),
         Journal(offered.key),
         lambda: None,
         **options,
@@ -50,32 +50,32 @@ def attempt(tmp_path, python, offered, **options):
 
 def test_a_repeated_offer_runs_once_and_another_is_declined(tmp_path):
     async def scenario():
-        desk = JobRunner(
-            runtimes(tmp_path, "/bin/false"), watch(tmp_path), Spool(tmp_path / "s", "")
+        runner = JobRunner(
+            runtimes(tmp_path, "/bin/false"), monitor(tmp_path), Spool(tmp_path / "s", "")
         )
-        assert desk.consider(offer()).accepted
-        running = desk.running
-        assert desk.consider(offer()).accepted
-        assert desk.running is running
-        declined = desk.consider(offer("b2"))
+        assert runner.handle_offer(offer()).accepted
+        running = runner.running
+        assert runner.handle_offer(offer()).accepted
+        assert runner.running is running
+        declined = runner.handle_offer(offer("b2"))
         assert (declined.accepted, declined.reason) == (False, "job a1 is running")
-        while desk.running:
-            desk.changed.clear()
-            await desk.changed.wait()
-        desk.acknowledge(ReportAck(key=offer().key))
-        assert desk.consider(offer()).accepted
-        assert desk.running is None
-        assert desk.status().ready
+        while runner.running:
+            runner.changed.clear()
+            await runner.changed.wait()
+        runner.acknowledge(ReportAck(key=offer().key))
+        assert runner.handle_offer(offer()).accepted
+        assert runner.running is None
+        assert runner.status().ready
 
     asyncio.run(scenario())
 
 
 def test_an_offer_that_cannot_be_written_down_is_declined(tmp_path):
     async def scenario():
-        desk = JobRunner({}, watch(tmp_path), Spool(tmp_path / "spool", ""))
+        runner = JobRunner({}, monitor(tmp_path), Spool(tmp_path / "spool", ""))
         shutil.rmtree(tmp_path / "spool")
-        assert "cannot write its spool" in desk.consider(offer()).reason
-        assert not desk.status().ready
+        assert "cannot write its spool" in runner.handle_offer(offer()).reason
+        assert not runner.status().ready
 
     asyncio.run(scenario())
 
@@ -116,11 +116,11 @@ def test_a_full_spool_declines_work_until_a_report_is_taken(
     tmp_path, monkeypatch, reports, mebibytes
 ):
     monkeypatch.setattr("apufleet_agent.reports.spool.MAX_BYTES", 2 << 20)
-    desk = JobRunner({}, watch(tmp_path), Spool(tmp_path / "spool", ""))
+    runner = JobRunner({}, monitor(tmp_path), Spool(tmp_path / "spool", ""))
     for number in range(reports):
-        assert desk.status().ready
+        assert runner.status().ready
         ending = {"outcome": job_pb2.ATTEMPT_OUTCOME_LOST, "reason": "x" * (mebibytes << 20)}
-        desk.spool.begin(offer(str(number)).key).add(AttemptReport(attempt=ending))
-    assert f"spool is full: {reports} reports" in desk.consider(offer()).reason
-    desk.acknowledge(ReportAck(key=offer("0").key))
-    assert desk.status().ready
+        runner.spool.begin(offer(str(number)).key).add(AttemptReport(attempt=ending))
+    assert f"spool is full: {reports} reports" in runner.handle_offer(offer()).reason
+    runner.acknowledge(ReportAck(key=offer("0").key))
+    assert runner.status().ready

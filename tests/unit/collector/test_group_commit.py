@@ -27,18 +27,18 @@ def results(number):
     ]
 
 
-def started(store, seats):
-    store.submit(*(f"h{seat.host_id - 1}" for seat in seats))
-    return [store.start(seat).key for seat in seats]
+def started(store, host_epochs):
+    store.submit(*(f"h{host_epoch.host_id - 1}" for host_epoch in host_epochs))
+    return [store.start(host_epoch).key for host_epoch in host_epochs]
 
 
 def test_a_group_of_reports_is_stored_and_analysed_like_single_ones(store):
-    seats = [store.connect(f"h{number}") for number in range(HOSTS)]
-    keys = started(store, seats)
+    host_epochs = [store.connect(f"h{number}") for number in range(HOSTS)]
+    keys = started(store, host_epochs)
     told = {"stack": BUILD, "environments": [{"variables": {"A": "\\é"}}]}
     sent = [
-        (seat.host_id, report(key, *results(number), **told, telemetry={"samples": 7}))
-        for number, (seat, key) in enumerate(zip(seats, keys, strict=True))
+        (host_epoch.host_id, report(key, *results(number), **told, telemetry={"samples": 7}))
+        for number, (host_epoch, key) in enumerate(zip(host_epochs, keys, strict=True))
     ]
     sent[2][1].attempt.outcome = "ATTEMPT_OUTCOME_YIELDED"
     # One host names another's attempt, and one has been stored already.
@@ -64,12 +64,12 @@ def test_a_group_of_reports_is_stored_and_analysed_like_single_ones(store):
     with store.database.reading() as db:
         assert db.scalars(select(series.c.runs)).all() == [1] * (HOSTS - 1)
         failing = select(standings.c.host_id).where(standings.c.verdict == "fail")
-        assert db.scalars(failing).all() == [seats[1].host_id]
+        assert db.scalars(failing).all() == [host_epochs[1].host_id]
         assert (
             len(db.scalars(select(attempts.c.id).where(attempts.c.harm.is_(None))).all()) == HOSTS
         )
         # The slow host came first, so only the rest of its own group could show it up.
-        assert reruns.due(db) == [seats[0].host_id]
+        assert reruns.due(db) == [host_epochs[0].host_id]
 
 
 def cordon_all(calls):
@@ -122,7 +122,9 @@ def test_a_replaced_stream_gets_no_offer_in_a_group(store):
     store.connect("h0")
     store.submit("h0", "h1")
     with pytest.raises(connections.Replaced):
-        store.write(offers.offers, [(seat, store.statuses[seat]) for seat in (other, old)])
+        store.write(
+            offers.offers, [(host_epoch, store.statuses[host_epoch]) for host_epoch in (other, old)]
+        )
     assert store.offer(other).key == AttemptKey(job_id=store.jobs(host="h1")[0].id, number=1)
 
 
@@ -143,12 +145,12 @@ def test_work_that_may_have_been_committed_is_not_repeated(store):
 
 
 def test_ids_are_looked_up_again_after_the_database_went_back_in_time(store):
-    seat = store.connect()
+    host_epoch = store.connect()
     store.submit()
-    store.run(seat, case("probe/a"))
+    store.run(host_epoch, case("probe/a"))
     with store.database.writing() as db:
         for table in ("jobs", "standings", "cases"):
             db.exec_driver_sql(f"DELETE FROM {table}")
     store.database.engine.dispose()
     store.submit()
-    assert [each.id for each in store.run(seat, case("probe/a")).cases] == ["probe/a"]
+    assert [each.id for each in store.run(host_epoch, case("probe/a")).cases] == ["probe/a"]
