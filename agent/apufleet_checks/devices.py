@@ -6,7 +6,6 @@ ROCm builds of torch use the same `torch.cuda` API as CUDA builds.
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -16,6 +15,10 @@ from apufleet_checks.judging.blame import not_under_test
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # ROCm's libraries, and the CUDA names by which torch knows them.
 BLAS_LIBRARIES = {"rocblas": "cublas", "hipblaslt": "cublaslt"}
+
+Tensors = dict[str, torch.Tensor]
+# Before a capture, so that the libraries have chosen and loaded their kernels.
+_WARMUP_CALLS = 3
 
 # Older and CUDA builds lack some of these.
 _PROPERTIES = (
@@ -199,9 +202,27 @@ def without_miopen() -> Iterator[None]:
         torch.backends.cudnn.enabled = before
 
 
-def graphed(function: Callable[..., torch.Tensor], *samples: torch.Tensor) -> Callable[..., Any]:
-    """The function and its gradient, captured on a GPU with these arguments, to be replayed."""
-    return torch.cuda.make_graphed_callables(function, samples)
+def graphed(function: Callable[..., Tensors], samples: Tensors) -> Callable[..., Tensors]:
+    """Capture a call on a GPU with these arguments. The result replays it on others."""
+    # One stream for both, or hipBLASLt makes a handle during the capture, which hangs or exits.
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        for _ in range(_WARMUP_CALLS):
+            function(**samples)
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph, stream=stream):
+        results = function(**samples)
+
+    def replay(**arguments: torch.Tensor) -> Tensors:
+        for name, argument in arguments.items():
+            samples[name].copy_(argument)
+        graph.replay()
+        # The graph must outlive its work.
+        torch.cuda.synchronize()
+        return {name: result.clone() for name, result in results.items()}
+
+    return replay
 
 
 @contextmanager

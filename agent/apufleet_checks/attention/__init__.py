@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from apufleet_checks.attention import backends, drawn, features, support
+from apufleet_checks.attention import backends, features, support
 from apufleet_checks.attention.attempts import Attempt, Calls, References
 from apufleet_checks.attention.calls import Call
 from apufleet_checks.cases import Case, Plan
@@ -60,7 +60,7 @@ def _features(
                 )
                 yield Case(name, attempt, brief=name in _BRIEF)
     for label, permitted in labels.items():
-        draw = partial(drawn.calls, plan, dtype)
+        draw = partial(features.drawn, plan, grouped=backends.has_grouped_heads(), dtype=dtype)
         attempt = Attempt(draw, (dtype,), permitted, False, "drawn", references)
         yield Case(f"{label}/drawn/{dtype}", attempt, drawn=True)
 

@@ -1,9 +1,10 @@
 """What is varied. Each feature is a few calls that differ from a plain one in one respect."""
 
+import random
 from dataclasses import replace
 from typing import Any
 
-from apufleet_checks.attention import operands
+from apufleet_checks.attention import combinations, operands
 from apufleet_checks.attention.calls import Call
 from apufleet_checks.cases import Plan
 from apufleet_checks.judging.inputs import Layout, normal
@@ -109,6 +110,8 @@ def _arrangements(plan: Plan) -> Features:
             replace(base, heads=6, group=3),
             replace(base, heads=4, group=4, causal=True),
             replace(base, heads=8, group=2, queries=1, backward=False),
+            # Decoding in most current models.
+            *(replace(base, heads=16, group=n, queries=1, backward=False) for n in (4, 8)),
         ],
         "expanded-heads": [replace(base, source="expanded")],
         "scale": [replace(base, scale=n * base.head**-0.5, sharp=n > 1) for n in (0.1, 1.7)],
@@ -152,3 +155,8 @@ def _logits(plan: Plan, dtype: str) -> Features:
         "large-logits": [peaked(128), peaked(-128), peaked(1000)],
         "huge-logits": [tied(reported), tied(scaled(30)), tied(scaled(spread)), peaked(top, False)],
     }
+
+
+def drawn(plan: Plan, draw: random.Random, grouped: bool, dtype: str = "fp32") -> list[Call]:
+    """Combinations that no feature has. `grouped` says whether torch has grouped heads."""
+    return [call for call in combinations.calls(plan, dtype, draw) if grouped or call.group == 1]

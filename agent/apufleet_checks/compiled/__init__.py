@@ -1,18 +1,24 @@
 """The `compile` check: small models under torch.compile, and replayed from a GPU's graph."""
 
+import sys
+import threading
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from apufleet_checks import devices
 from apufleet_checks.cases import Case, Plan, Skip, Trial
-from apufleet_checks.judging.problems import Compute, Problem
+from apufleet_checks.judging.problems import Compute, Outputs, Problem
 from apufleet_checks.judging.verdicts import Judged
 from apufleet_checks.numerics import models
+from apufleet_checks.numerics.networks import Network
 
+_WATCH_SECONDS = 0.2
 # How torch and Triton say that a tool is missing, or that this Python is too new for them.
 _NO_COMPILER = "|".join(
     (
@@ -43,17 +49,47 @@ def _under_inductor(compute: Compute, **tensors: Tensor) -> Tensor:
     return result
 
 
-def _replayed(compute: Compute, **tensors: Tensor) -> Tensor:
+def _step(network: Network, **tensors: Tensor) -> Outputs:
+    """Forward and backward in one function, so that one graph can hold both."""
+    weights = {name: tensors[name].detach().requires_grad_() for name in network.weights}
+    logits = network.forward(weights, tensors)
+    wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    loss = functional.cross_entropy(wide, tensors["target"], reduction="sum")
+    gradients = torch.autograd.grad(loss, list(weights.values()))
+    named = {f"grad {name}": each for name, each in zip(weights, gradients, strict=True)}
+    return {"output": logits.detach(), **named}
+
+
+def _replayed(network: Network, **tensors: Tensor) -> Outputs:
     """Captured on other values, so that a replay which does nothing is wrong."""
+    others = {name: each.flip(0) for name, each in tensors.items()}
+    return devices.graphed(partial(_step, network), others)(**tensors)
 
-    def positional(*given: Tensor) -> Tensor:
-        result = compute(**dict(zip(tensors, given, strict=True)))
-        assert isinstance(result, Tensor)
-        return result
 
-    others = [each.detach().flip(0).requires_grad_(each.requires_grad) for each in tensors.values()]
-    result: Tensor = devices.graphed(positional, *others)(*tensors.values())
-    return result
+def _watch(trial: Trial, thread: int, stop: threading.Event) -> None:
+    """Beat while that thread moves on or waits for a compiler, and so not if it has hung."""
+    last = None
+    while not stop.wait(_WATCH_SECONDS):
+        frame = sys._current_frames()[thread]
+        modules = {each.f_globals.get("__name__") for each, _ in traceback.walk_stack(frame)}
+        if (place := (frame.f_code, frame.f_lasti)) != last or "subprocess" in modules:
+            trial.beat()
+        last = place
+
+
+@dataclass(frozen=True)
+class Compiled(Judged):
+    """The compiler makes no call of ours for minutes, so a thread reports its progress."""
+
+    def __call__(self, trial: Trial) -> None:
+        stop = threading.Event()
+        watcher = threading.Thread(target=_watch, args=(trial, threading.get_ident(), stop))
+        watcher.start()
+        try:
+            super().__call__(trial)
+        finally:
+            stop.set()
+            watcher.join()
 
 
 @dataclass(frozen=True)
@@ -69,16 +105,26 @@ def _alone(problem: Problem, _: object) -> list[Problem]:
 
 
 def cases(plan: Plan) -> Iterator[Case]:
-    for label, kind, way in (("inductor", Judged, _under_inductor), ("graph", OnGpu, _replayed)):
-        for name, network in models.sized_networks(plan).items():
-            eager = models.gradients(f"{name} under {label}", network)
-            problem = replace(
-                eager,
-                compute=partial(way, eager.compute),
-                reference=eager.compute,
-                cpu_context=False,
-                refusals=_NO_COMPILER,
-            )
-            for dtype in plan.params["dtypes"]:
-                run = kind(partial(_alone, problem), dtype)
-                yield Case(f"{label}/{name}/{dtype}", run, compiles=kind is Judged)
+    networks = models.sized_networks(plan)
+    for name, network in networks.items():
+        eager = models.gradients(f"{name} under torch.compile", network)
+        problem = replace(
+            eager,
+            compute=partial(_under_inductor, eager.compute),
+            reference=eager.compute,
+            cpu_context=False,
+            refusals=_NO_COMPILER,
+        )
+        for dtype in plan.params["dtypes"]:
+            run = Compiled(partial(_alone, problem), dtype)
+            yield Case(f"inductor/{name}/{dtype}", run, compiles=True)
+    for name, network in networks.items():
+        problem = replace(
+            models.gradients(f"{name} in a graph", network),
+            compute=partial(_replayed, network),
+            reference=partial(_step, network),
+            cpu_context=False,
+            backward=False,
+        )
+        for dtype in plan.params["dtypes"]:
+            yield Case(f"graph/{name}/{dtype}", OnGpu(partial(_alone, problem), dtype))

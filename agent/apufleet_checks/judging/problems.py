@@ -80,8 +80,10 @@ class Problem:
             return fp32 * _FP32_ROUNDING
         # Errors of truncation all lean one way.
         fp32 += length / 2 if self.matrix_units else 0
-        in_half = length if result in self.summed_in_half else self.half_terms.get(result, 0)
-        half = self.half_roundings + math.sqrt(in_half) / 2
+        half = self.half_roundings + (math.sqrt(length) / 2 if result in self.summed_in_half else 0)
+        # A running sum of N terms is off by 0.3 √N roundings. Several nudges reach each result,
+        # so that a spread of this size is about twice that.
+        half += math.sqrt(self.half_terms.get(result, 0)) / 4
         return math.hypot(half * torch.finfo(dtype).eps / 2, fp32 * _FP32_ROUNDING)
 
 

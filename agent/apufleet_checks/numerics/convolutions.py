@@ -32,10 +32,11 @@ _AXES: Axes = {
     # The windows along a side, without padding.
     "windows": between(2, 7, 260),
     "square": (True, False),
-    "dilation": (1, 2),
+    "dilation": (1, 2, 5),
     "transposed": (False, True),
     "layout": ("contiguous", "channels_last", "strided", "cropped"),
-    "bare": (True, False),
+    # "none" also has no bias. "full" is as much as a causal convolution takes.
+    "padding": ("none", "same", "full"),
 }
 
 
@@ -43,24 +44,29 @@ def convolution(
     shape: Shape,
     filters: int,
     kernel: int | Shape = 3,
-    stride: int = 1,
+    stride: int | Shape = 1,
     dilation: int = 1,
     groups: int = 1,
     transposed: bool = False,
     layout: Layout = "contiguous",
     scale: float = 1,
     bare: bool = False,
+    full: bool = False,
 ) -> Problem:
-    """A `bare` one has no bias and no padding, but for a transposed one's output padding."""
+    """A `bare` one has no bias and no padding, but for a transposed one's output padding.
+
+    The padding of any other keeps the image's size, or if `full`, is twice that.
+    """
     batch, channels, *sides = shape
     window = (kernel,) * len(sides) if isinstance(kernel, int) else kernel
-    padding = tuple(0 if bare else dilation * (side - 1) // 2 for side in window)
+    strides = (stride,) * len(sides) if isinstance(stride, int) else stride
+    padding = tuple(0 if bare else dilation * (side - 1) // (1 if full else 2) for side in window)
     name = f"conv{'_transpose' * transposed}{len(sides)}d"
     function = getattr(functional, name)
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
 
     if bare and transposed:
-        options["output_padding"] = stride - 1
+        options["output_padding"] = tuple(step - 1 for step in strides)
 
     def compute(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         result: Tensor = function(x, weight, bias, **options)
@@ -75,8 +81,8 @@ def convolution(
     }
     margins = [dilation * (k - 1) + 1 - 2 * pad for k, pad in zip(window, padding, strict=True)]
     outputs = batch * math.prod(
-        (side - 1) * stride + margin if transposed else (side - margin) // stride + 1
-        for side, margin in zip(sides, margins, strict=True)
+        (side - 1) * step + margin if transposed else (side - margin) // step + 1
+        for side, margin, step in zip(sides, margins, strides, strict=True)
     )
     # The places that the filter is applied at.
     places = batch * math.prod(sides) if transposed else outputs
@@ -116,11 +122,11 @@ def _fits(plan: Plan, row: Row, sizes: Sizes) -> bool:
     rank, reach = row["rank"], _reach(row, sizes)
     # The CPU's kernels take each group of each image in turn.
     images = sizes["batch"] * sizes["groups"]
-    places = (
-        sizes["windows"] if row["bare"] or row["transposed"] else -(-reach // sizes["stride"])
-    ) ** rank
+    margins = 0 if row["transposed"] else _AXES["padding"].index(row["padding"])
+    padded = margins * row["dilation"] * (sizes["kernel"] - 1)
+    places = (sizes["windows"] + padded // sizes["stride"]) ** rank
     work = images * places * sizes["kernel"] ** rank * sizes["channels"] * sizes["filters"]
-    elements = images * reach**rank * max(sizes["channels"], sizes["filters"])
+    elements = images * max(reach**rank, places) * max(sizes["channels"], sizes["filters"])
     most_images, most_elements, most_work = plan.sized(
         (8400, 1 << 21, 1 << 27), (5000, 1 << 18, 1 << 21)
     )
@@ -129,24 +135,32 @@ def _fits(plan: Plan, row: Row, sizes: Sizes) -> bool:
 
 def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
     sizes = draw_sizes(rng, row, partial(_fits, plan, row))
-    # All but the last side are shorter in one that is not square.
     sides = [dict(sizes) for _ in range(row["rank"])]
-    for side in () if row["square"] else sides[:-1]:
-        side |= {name: rng.randint(1, sizes[name]) for name in ("kernel", "windows")}
+    if not row["square"]:
+        # All but the last side are shorter.
+        for side in sides[:-1]:
+            side |= {name: rng.randint(1, sizes[name]) for name in ("kernel", "windows", "stride")}
     # Some pixels at the end may be left over.
-    spare = rng.randrange(sizes["stride"])
-    image = [side["windows"] if row["transposed"] else _reach(row, side) + spare for side in sides]
+    image = [
+        side["windows"] if row["transposed"] else _reach(row, side) + rng.randrange(side["stride"])
+        for side in sides
+    ]
     problem = convolution(
         (sizes["batch"], sizes["groups"] * sizes["channels"], *image),
         sizes["groups"] * sizes["filters"],
         tuple(side["kernel"] for side in sides),
-        sizes["stride"],
+        tuple(side["stride"] for side in sides),
         groups=sizes["groups"],
-        **{name: row[name] for name in ("dilation", "transposed", "layout", "bare")},
+        bare=row["padding"] == "none",
+        # That much would leave nothing of a transposed one's result.
+        full=row["padding"] == "full" and not row["transposed"],
+        **{name: row[name] for name in ("dilation", "transposed", "layout")},
     )
     # Torch's own kernels add the windows that overlap a pixel in the half type, here hundreds.
-    apart = sizes["stride"] // math.gcd(sizes["stride"], row["dilation"])
-    overlap = math.prod(-(-side["kernel"] // apart) for side in sides)
+    overlap = math.prod(
+        -(-side["kernel"] * math.gcd(side["stride"], row["dilation"]) // side["stride"])
+        for side in sides
+    )
     spread = "output" if row["transposed"] else "grad x"
     return replace(problem, half_terms={**problem.half_terms, spread: overlap})
 
@@ -169,6 +183,11 @@ def cases(plan: Plan) -> Iterator[Case]:
             conv(sized((2, 3, 224, 224), (1, 3, 33, 32)), 16, 7, 2),
         ],
         "2d-pointwise": [conv(image, 48, 1), conv(sized((4, 2048, 7, 7), (1, 4096, 3, 3)), 32, 1)],
+        # ResNet's shortcut, which libraries give kernels of its own.
+        "2d-downsample": [
+            conv(image, 48, 1, 2, layout=each, bare=True)
+            for each in ("contiguous", "channels_last")
+        ],
         "2d-kernels": [conv((2, 6, 12, 13), 8, kernel) for kernel in (5, (1, 7), 2)],
         "2d-patches": [conv(sized((2, 3, 224, 224), (1, 3, 28, 28)), 32, 14, 14)],
         # A patch embedding of a spectrogram, which MIOpen's implicit GEMM has got wrong.
@@ -203,7 +222,7 @@ def cases(plan: Plan) -> Iterator[Case]:
             conv(wave, 8, 5, 2),
             conv((1, 2, 5000), 3, dilation=4),
         ],
-        "1d-depthwise": [conv((2, 16, 130), 16, 4, groups=16)],
+        "1d-depthwise": [conv((2, 16, 130), 16, 4, groups=16, full=True)],
         "1d-transposed": [conv((2, 8, 65), 4, 8, 4, transposed=True)],
         "3d": [
             conv(volume, 4, bare=True),

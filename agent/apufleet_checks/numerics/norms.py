@@ -3,7 +3,8 @@
 import math
 import random
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -138,6 +139,13 @@ def _one_pass(x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, var: Tensor
     }
 
 
+@dataclass(frozen=True)
+class TrainingBatchNorm(WithWorkaround):
+    """Some builds of MIOpen cannot compile this kernel, and torch's own then stands in."""
+
+    workaround: Callable[[], AbstractContextManager[object]] = devices.without_miopen
+
+
 def _other_arguments() -> Iterator[Problem]:
     """With no weights, and an epsilon that is not the default and is as large as the variance."""
     norms: dict[str, Compute] = {
@@ -201,7 +209,7 @@ def cases(plan: Plan) -> Iterator[Case]:
     for case in _image_cases(plan):
         run = case.run
         assert isinstance(run, Judged)
-        tolerant = WithWorkaround(run.problems, run.dtype, run.design, devices.without_miopen)
+        tolerant = TrainingBatchNorm(run.problems, run.dtype, run.design)
         yield replace(case, run=tolerant) if case.name.startswith("batch-train") else case
 
 
@@ -224,6 +232,8 @@ def _image_cases(plan: Plan) -> Iterator[Case]:
         }
         if name == "group":
             groups["counts"] = [group((2, 32, 6, 5), groups=count) for count in (1, 32)]
+            # Past 128 images, a GPU has another kernel for the weights' gradients.
+            groups["counts"].append(group((130, 12, 3, 3)))
         for label, problems in groups.items():
             yield from in_each_dtype(plan, f"{name}-{label}", problems, (name, label) == _BRIEF)
         if name != "group":

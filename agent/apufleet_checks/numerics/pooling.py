@@ -52,6 +52,8 @@ _AXES: Axes = {
     "ratio": ((1, 2), (1, 4), (2, 1), (3, 2)),
     # ceil_mode or align_corners.
     "option": (False, True),
+    # A maximum's dilation, or an average that leaves out the padding.
+    "variant": (False, True),
 }
 
 
@@ -113,6 +115,9 @@ def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
         function = getattr(functional, f"{op}_pool{rank}d")
         options = {"kernel_size": kernel, "stride": row["stride"], "ceil_mode": row["option"]}
         options["padding"] = kernel // 2 * row["padded"]
+        if row["variant"]:
+            options |= {"dilation": 2} if op == "max" else {"count_include_pad": False}
+            sides = [max(side, 2 * kernel) for side in sides]
         # The known fault "padded-average-pool". A 1-D pool is a 2-D one inside.
         backward = op == "max" or not row["padded"] or rank == 3 or row["layout"] in _CHANNELS_FIRST
     elif op.startswith("adaptive"):

@@ -27,6 +27,7 @@ _AXES: Axes = {
     "bidirectional": (False, True),
     "batch_first": (False, True),
     "biased": (True, False),
+    "training": (True, False),
     "layout": ("contiguous", "strided"),
 }
 
@@ -42,6 +43,7 @@ def layer(
     batch_first: bool = False,
     biased: bool = True,
     layout: Layout = "contiguous",
+    training: bool = True,
 ) -> Problem:
     directions, rows = 1 + bidirectional, _GATES[kind] * hidden
     weights = {}
@@ -57,7 +59,7 @@ def layer(
 
     def compute(x: Tensor, **given: Tensor) -> Outputs:
         first = [given[name] for name in states] if kind == "lstm" else given["h"]
-        options = (biased, layers, 0.0, True, bidirectional, batch_first)
+        options = (biased, layers, 0.0, training, bidirectional, batch_first)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "RNN module weights are not part of single")
             results = getattr(torch, kind)(x, first, [given[name] for name in weights], *options)
@@ -68,6 +70,7 @@ def layer(
     gradients = [f"grad {name}" for name in weights]
     others = ("output", "last h", "last c", "grad x", "grad h", "grad c")
     notes = {"bidirectional": bidirectional, "batch_first": batch_first, "no bias": not biased}
+    notes["inference"] = not training
     return Problem(
         " ".join([f"{kind} layers={layers}", *(note for note, holds in notes.items() if holds)]),
         inputs,
@@ -76,9 +79,9 @@ def layer(
         half_roundings=2,
         matrix_units=True,
         # Each step adds its share to a weight's gradient, which is kept in the weight's type.
-        # MIOpen adds to a bias's with an elementwise kernel, and so row by row.
-        half_terms={name: steps * (batch if "bias" in name else 1) for name in gradients},
+        half_terms=dict.fromkeys(gradients, steps),
         scratch=steps * batch * layers * directions * (rows + hidden),
+        backward=training,
         # The CPU's oneDNN has half-precision kernels only for some instruction sets.
         refusals="could not create a primitive descriptor",
     )
@@ -98,7 +101,10 @@ def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
 def cases(plan: Plan) -> Iterator[Case]:
     for kind in _GATES:
         name = kind.removesuffix("_tanh")
-        problems = [layer(kind, *plan.sized((33, 17, 40, 128), (5, 3, 10, 16)))]
+        problems = [
+            layer(kind, *plan.sized((33, 17, 40, 128), (5, 3, 10, 16))),
+            layer(kind, *plan.sized((9, 130, 60, 32), (3, 130, 6, 8)), 2, bidirectional=True),
+        ]
         yield from in_each_dtype(plan, name, problems)
         # Batch times steps is past 65,536, a grid's height, where MIOpen has dropped the bias.
         tall = layer(kind, *plan.sized((33, 2050, 4, 4), (3, 22_000, 1, 1)))

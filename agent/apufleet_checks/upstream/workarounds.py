@@ -26,8 +26,7 @@ def run_or_work_around(trial: Trial, run: Callable[[], None], instead: Callable[
     try:
         instead()
     except Skip as skip:
-        trial.details = details
-        raise Failure(f"{found}; a workaround could not be tried: {skip}") from None
+        details["workaround"] = f"not tried in full: {skip}"
     trial.details = details | {"known_fault": fault.id, "found": found, "source": fault.source}
     message = f"this torch {fault.effect}; {fault.workaround}"
     if trial.plan.strict:

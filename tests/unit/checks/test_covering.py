@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from apufleet_checks.attention import drawn
+from apufleet_checks.attention import combinations
 from apufleet_checks.judging.covering import design
 from apufleet_checks.numerics import convolutions, pooling
 from apufleet_checks.numerics.shapes import between, draw_size, draw_sizes, smallest
@@ -14,7 +14,7 @@ from tests.support.trials import cases_of, plan_for
 
 GPU = plan_for("numerics", device="gpu")
 DESIGNS = {
-    "attention": (drawn.AXES, partial(drawn.allowed, GPU)),
+    "attention": (combinations.AXES, partial(combinations.allowed, GPU)),
     "convolutions": (convolutions._AXES, lambda row: convolutions._fits(GPU, row, smallest(row))),
     "pooling": (pooling._AXES, partial(pooling._allowed, GPU)),
 }

@@ -176,3 +176,12 @@ def test_training_without_miopens_batch_norm_is_timed_apart_and_spares_no_convol
     assert trial.definition != run_case("train/cnn/batch/fp32/8", SMALL_CNN).definition
     with unbuildable("convolution"), pytest.raises(RuntimeError):
         run_case("train/cnn/batch/fp32/8", SMALL_CNN)
+
+
+def test_a_batch_that_is_too_slow_for_its_workaround_still_only_warns(stack):
+    with unbuildable():
+        trial = run_case(
+            "train/cnn/batch/fp32/8192", SMALL_CNN | {"batches": "8192"}, time_limit=0.1
+        )
+    assert "use GroupNorm" in trial.warnings[0]
+    assert ("by a smaller batch" in trial.details["workaround"], trial.measurements) == (True, [])

@@ -18,7 +18,7 @@ FUSED_AXES: Axes = {
     **dict.fromkeys(("q", "k", "v"), ("contiguous", "heads_last")),
     "batch": between(1, 2, 5),
     "heads": between(1, 2, 34),
-    "group": (1, 3),
+    "group": (1, 3, 8),
     "queries": _LENGTHS,
     # None is as many as there are queries.
     "keys": (None, *_LENGTHS),
