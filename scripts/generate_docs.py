@@ -72,12 +72,12 @@ def metrics() -> list[str]:
 
 
 PAGES = {
-    "doctor.md": doctor,
-    "known-faults.md": known_faults,
-    "metrics.md": metrics,
+    "reference/doctor.md": doctor,
+    "reference/checks/known-faults.md": known_faults,
+    "reference/metrics.md": metrics,
     "reference/commands.md": doc_references.commands,
     "reference/config.md": doc_references.config,
-    "reference/checks.md": doc_references.checks,
+    "reference/checks/parameters.md": doc_references.checks,
 }
 
 
