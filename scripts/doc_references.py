@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import click
 import msgspec
@@ -22,54 +22,61 @@ from scripts.doc_tables import code, table
 PROGRAMS = (cli, agent, collector)
 # Each command of the CLI has these, so they are listed once.
 _CONNECTION = ("--collector", "--token", "--token-file", "--ca", "--insecure")
+# Other options that several commands share, as one of those commands has them.
+_SHARED = {
+    "Job options": (
+        cli.commands["submit"],
+        "--runtime --device --param --case --env --variant --seed --timeout --strict",
+    ),
+    "Output options": (cli.commands["show"], "--verbose --format --json"),
+    "Database options": (collector.commands["backup"], "--state-dir --db"),
+}
+_JSON = ("`--json`", "Print JSON, for programs.")
 _TABLES = {
     "runtimes": ("[runtimes.NAME]", "runtimes.md", msgspec.structs.fields(RuntimeConfig)),
-    "checks": ("[checks.NAME]", "site-checks.md", msgspec.structs.fields(CheckTable)),
-    "probes": ("[probes.NAME]", "service-probes.md", msgspec.structs.fields(ProbeTable)),
+    "checks": ("[checks.NAME]", "../guides/site-checks.md", msgspec.structs.fields(CheckTable)),
+    "probes": ("[probes.NAME]", "server-polls.md", msgspec.structs.fields(ProbeTable)),
     "idle": ("[idle]", "idleness.md", dataclasses.fields(Thresholds)),
 }
 
 
 def commands() -> list[str]:
-    shared = [each for each in _options(cli.commands["hosts"]) if _flag(each) in _CONNECTION]
-    lines = table("Reaching the collector", "Option, Meaning", map(_option_row, shared))
+    connection = _rows(cli.commands["hosts"], _CONNECTION)
+    lines = table("Reaching the collector", "Option, Meaning", connection)
+    groups = {title: _rows(command, flags.split()) for title, (command, flags) in _SHARED.items()}
+    for title, rows in groups.items():
+        lines += table(title, "Option, Meaning", rows)
     for program in PROGRAMS:
         for path, command in _leaves(program, str(program.name)):
             context = click.Context(command)
             arguments = [piece for p in command.params for piece in p.get_usage_pieces(context)]
             about = inspect.cleandoc(command.help or "").split("\b")[0].strip()
+            rows = [_option_row(each) for each in _options(command)]
+            shared = {title: group for title, group in groups.items() if set(group) <= set(rows)}
+            takes = [f"the [{t.lower()}](#{t.lower().replace(' ', '-')})" for t in shared]
+            takes += [_JSON[0]] * (_JSON in rows)
+            if takes:
+                about += f"\nTakes {' and '.join(takes)}."
             lines += ["", f"## `{' '.join([path, *arguments])}`", "", about]
-            own = [
-                o for o in _options(command) if program is not cli or _flag(o) not in _CONNECTION
-            ]
-            if own:
-                lines += table("", "Option, Meaning", map(_option_row, own))
+            told = {_JSON, *connection * (program is cli)}.union(*shared.values())
+            if own := [row for row in rows if row not in told]:
+                lines += table("", "Option, Meaning", own)
     return lines
 
 
 def config() -> list[str]:
-    lines = []
+    programs = []
     for program in PROGRAMS:
-        users: dict[str, list[str]] = {}
-        kinds: dict[str, set[str]] = {}
-        for path, command in _leaves(program, ""):
-            for option in _options(command):
-                key = _flag(option).lstrip("-").replace("-", "_")
-                users.setdefault(key, []).append(path.strip())
-                kinds.setdefault(key, set()).add(_kind(option))
-        everyone = len(list(_leaves(program, "")))
-        rows = [
-            (
-                code([key]),
-                " or ".join(sorted(kinds[key])),
-                "nearly all" if len(used) > max(everyone * 0.6, 8) else code(used),
-            )
-            for key, used in sorted(users.items())
-        ]
-        lines += table(f"`{program.name}`", "Key, Value, Commands", rows)
+        options = [each for _, command in _leaves(program, "") for each in _options(command)]
+        several = {_key(each) for each in options if each.multiple}
+        single = {_key(each) for each in options} - several
+        programs.append((code([str(program.name)]), code(sorted(single)), code(sorted(several))))
+    lines = table(
+        "Keys", "Program, Takes one value, Takes a list where the option repeats", programs
+    )
     assert isinstance(agent, Program)
     rows = [
-        (f"[`{title}`](../{page})", code(field.name for field in fields))
+        (f"[`{title}`]({page})", code(field.name for field in fields))
         for title, page, fields in map(_TABLES.__getitem__, agent.tables)
     ]
     return lines + table("The agent's tables", "Table, Keys", rows)
@@ -78,11 +85,14 @@ def config() -> list[str]:
 def checks() -> list[str]:
     suites = [(code([each.name]), each.summary, code(each.checks)) for each in catalogue.SUITES]
     lines = table("Suites", "Suite, For, Checks", suites)
+    columns = "Parameter, Meaning, Takes, On a GPU, On the CPU"
+    timed = [check.parameters for check in catalogue.CHECKS if check.kind == "benchmark"]
+    shared = [each for each in timed[0] if all(each in others for others in timed)]
     for check in catalogue.CHECKS:
         lines += ["", f"## `{check.name}`", "", check.summary]
-        if check.parameters:
-            columns = "Parameter, Meaning, Takes, On a GPU, On the CPU"
-            lines += table("", columns, map(_parameter_row, check.parameters))
+        if own := [each for each in check.parameters if each not in shared]:
+            lines += table("", columns, map(_parameter_row, own))
+    lines += table("Every benchmark", columns, map(_parameter_row, shared))
     allowed = [(code([each.name]), code([each.example])) for each in variables.SETTABLE]
     return lines + table("Variables that a job may set", "Variable, Example", allowed)
 
@@ -101,6 +111,10 @@ def _options(command: click.Command) -> list[click.Option]:
     return [each for each in options if not each.hidden and _flag(each) != "--config"]
 
 
+def _rows(command: click.Command, flags: Container[str]) -> list[tuple[str, str]]:
+    return [_option_row(each) for each in _options(command) if _flag(each) in flags]
+
+
 def _flag(option: click.Option) -> str:
     return max(option.opts, key=len)
 
@@ -111,11 +125,8 @@ def _option_row(option: click.Option) -> tuple[str, str]:
     return code([record[0]]), " ".join(record[1].split())
 
 
-def _kind(option: click.Option) -> str:
-    if option.is_flag:
-        return "true, false"
-    kind = code([option.make_metavar(click.Context(click.Command("")))])
-    return f"{kind}, or several" if option.multiple else kind
+def _key(option: click.Option) -> str:
+    return _flag(option).lstrip("-").replace("-", "_")
 
 
 def _parameter_row(parameter: catalogue.Parameter) -> tuple[str, ...]:

@@ -1,7 +1,8 @@
-"""The manual's links lead somewhere, and its commands are ones that the programs have."""
+"""The manual's links and paths lead somewhere, and the programs have its commands."""
 
 import re
 import shlex
+import tomllib
 
 import click
 import pytest
@@ -13,7 +14,9 @@ from tests.support.programs import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 PROGRAMS = {program.name: program for program in (agent, cli, collector)}
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PACKAGES = {path.parent.name: path.parent for path in ROOT.glob("*/apufleet*/__init__.py")}
+ARCHITECTURE = (ROOT / "docs/architecture.md").read_text()
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def links(page):
@@ -38,6 +41,53 @@ def test_links_lead_somewhere(page):
 def test_the_readme_leads_to_every_page():
     linked = {ROOT / link.partition("#")[0] for link in links(PAGES[0])}
     assert [page.name for page in PAGES[1:] if page not in linked] == []
+
+
+@each_page
+def test_paths_in_the_source_exist(page):
+    paths = re.findall(
+        r"`((?:agent|collector|deploy|proto|scripts|tests)/[a-z_][\w./-]*)`", page.read_text()
+    )
+    assert [path for path in paths if "VERSION" not in path and not (ROOT / path).exists()] == []
+
+
+def test_pages_that_other_files_name_exist():
+    folders = ("agent", "collector", "deploy", "proto", "scripts", "tests")
+    files = (path for folder in folders for path in (ROOT / folder).rglob("*"))
+    # A release's samples never change.
+    texts = (
+        p.read_bytes()
+        for p in files
+        if p.is_file() and not {"released", "__pycache__"} & {*p.parts}
+    )
+    named = {
+        name.decode() for text in texts for name in re.findall(rb"(?<![\w/])docs/[\w/-]+\.md", text)
+    }
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
+@pytest.mark.parametrize("daemon", ["apufleet_agent", "apufleet_collector"])
+def test_the_map_has_each_folder_in_its_layer(daemon):
+    folders = {path.parent.name for path in PACKAGES[daemon].glob("*/__init__.py")}
+    section = re.search(rf"### In `\w+/{daemon}/`(.*?)\n#", ARCHITECTURE, re.S)[1]
+    rows = [
+        set(re.findall(r"`(\w+)/`", row)) for row in re.findall(r"^\| (`.*?) \|", section, re.M)
+    ]
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"][
+        "contracts"
+    ]
+    layers = next(each["layers"] for each in contracts if each.get("containers") == [daemon])
+    assert rows == [row for layer in layers if (row := folders & set(layer.split(" | ")))]
+    assert set().union(*rows) == folders
+
+
+def test_the_path_of_a_job_names_real_modules():
+    steps = re.findall(r"^\| `(apufleet_\w+)` \|.*\| (.*) \|$", ARCHITECTURE, re.M)
+    assert steps
+    for package, modules in steps:
+        for module in re.findall(r"`(.*?)`", modules):
+            assert (PACKAGES[package] / module).is_file(), module
 
 
 @each_page
