@@ -1,5 +1,5 @@
 # A collector on PostgreSQL, with Prometheus, Alertmanager and Grafana. Agents run on the GPU hosts.
-# docs/containers.md has the steps of a first run.
+# docs/guides/containers.md has the steps of a first run.
 name: apufleet
 
 x-collector: &collector

@@ -1,5 +1,5 @@
-# For a Prometheus on the collector's machine. docs/monitoring.md says how to make the two files
-# under /etc/prometheus/apufleet, and what to change for another machine or several collectors.
+# For a Prometheus on the collector's machine. docs/guides/monitoring.md says how to make the two
+# files under /etc/prometheus/apufleet, and what to change for other machines or more collectors.
 global:
   scrape_interval: 15s
   evaluation_interval: 30s

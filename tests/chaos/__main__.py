@@ -1,4 +1,4 @@
-"""`make chaos`: seeded faults against real processes on loopback. See docs/faults.md."""
+"""`make chaos`: seeded faults against real processes on loopback (docs/maintainers/testing.md)."""
 
 import argparse
 import os

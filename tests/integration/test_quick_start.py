@@ -90,7 +90,7 @@ def test_the_readme(shell):
 
 
 def test_the_quick_start(shell):
-    said = {line: shell.type(line) for line in commands("docs/quick-start.md")}
+    said = {line: shell.type(line) for line in commands("docs/guides/quick-start.md")}
     assert "with TLS" in said["apufleet-collector serve"]
     assert re.search(r"\bpass\b", said["apufleet jobs"])
     assert "little history" in said["apufleet findings"]

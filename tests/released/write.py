@@ -1,4 +1,4 @@
-"""Write this version's samples, which every later version must open. See docs/operations.md."""
+"""Write this version's samples, which later ones must open. See docs/maintainers/releasing.md."""
 
 import argparse
 import asyncio

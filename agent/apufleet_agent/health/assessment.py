@@ -31,7 +31,7 @@ _WORST_FIRST = (State.CRITICAL, State.WARNING, State.UNKNOWN)
 
 class Problem(NamedTuple):
     state: State
-    # For programs; docs/health.md lists them.
+    # For programs; docs/reference/health.md lists them.
     kind: str
     text: str
 

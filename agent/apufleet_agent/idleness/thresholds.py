@@ -1,4 +1,4 @@
-"""What counts as someone's work. The config's [idle] table sets these; docs/idleness.md has why."""
+"""What counts as someone's work: the config's [idle] table. docs/reference/idleness.md has why."""
 
 import dataclasses
 import re

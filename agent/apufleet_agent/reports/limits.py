@@ -1,4 +1,4 @@
-"""Keeps a report within what a collector takes, whatever a worker says. See docs/limits.md."""
+"""Keeps a report within a collector's limits (docs/reference/limits.md), whatever a worker says."""
 
 import math
 

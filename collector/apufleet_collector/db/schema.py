@@ -1,4 +1,4 @@
-"""The tables. A change here needs a migration, and a line in docs/database.md."""
+"""The tables. A change here needs a migration, and a line in docs/reference/database.md."""
 
 from datetime import UTC, datetime
 from typing import Any, TypeAlias

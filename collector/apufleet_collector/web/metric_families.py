@@ -1,4 +1,4 @@
-"""Every metric that the collector exports. Its table in docs/metrics.md is generated from this."""
+"""Every metric that the collector exports. docs/reference/metrics.md is generated from this."""
 
 from typing import NamedTuple
 

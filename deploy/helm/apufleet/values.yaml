@@ -1,4 +1,4 @@
-# docs/containers.md has the steps of a first install.
+# docs/guides/containers.md has the steps of a first install.
 
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []

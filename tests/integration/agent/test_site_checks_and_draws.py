@@ -23,7 +23,7 @@ from tests.support.engine import Engine
 from tests.support.local_runs import cases_of, run_locally, verdicts_of
 from tests.support.planted import PlantedPython
 
-MANUAL = (Path(__file__).parents[3] / "docs/site-checks.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/guides/site-checks.md").read_text()
 TABLE, EXAMPLE = (re.search(f"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("toml", "python"))
 UNLUCKY = """
 import ctypes

@@ -98,7 +98,7 @@ def test_each_kind_is_recognised(file, log, kind):
 
 
 def test_the_manual_lists_each_kind():
-    manual = (Path(__file__).resolve().parents[3] / "docs/events.md").read_text()
+    manual = (Path(__file__).resolve().parents[3] / "docs/reference/events.md").read_text()
     listed = re.findall(r"(?m)^\| `(\w+)` \| (.*) \| (?:(\d+) s)? \|$", manual)
     assert [(name, text, int(gap or 0)) for name, text, gap in listed] == [
         (name, kind.description, kind.gap) for name, kind in incidents.PATTERNS.items()

@@ -70,7 +70,7 @@ KEY = AttemptKey(job_id="a", number=1)
 
 
 def test_the_manual_states_the_real_limits():
-    lines = (ROOT / "docs/limits.md").read_text().splitlines()
+    lines = (ROOT / "docs/reference/limits.md").read_text().splitlines()
     rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| ")]
     for what, limit in STATED.items():
         stated = next(row[1] for row in rows if row[0].startswith(what))

@@ -13,7 +13,7 @@ from apufleet_collector.db.database import opened
 from tests.support.programs import ROOT
 from tests.support.scripted_agent import case
 
-MANUAL = (ROOT / "docs/database.md").read_text()
+MANUAL = (ROOT / "docs/reference/database.md").read_text()
 
 
 def layout(db):
