@@ -28,6 +28,12 @@ class Check:
     module: str
     summary: str
     parameters: tuple[Parameter, ...] = ()
+    # By a case's name, its CaseRole. Stored results get theirs from apufleet.case_fields.
+    roles: tuple[tuple[str, Literal["first_use", "backend_list"]], ...] = ()
+    # Whether it is given the host's sensors at rest, and the doctor's findings join its cases.
+    examines_host: bool = False
+    # Whether the agent adds a case on the GTT that the check's worker leaves behind.
+    watches_gtt: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,8 @@ CHECKS = (
         "correctness",
         "apufleet_checks.probe",
         "Reports the stack and the devices, and reads one tiny kernel back from each.",
+        roles=(("device", "first_use"), ("kernel", "first_use")),
+        examines_host=True,
     ),
     Check(
         "transfer",
@@ -127,6 +135,7 @@ CHECKS = (
             ),
             DTYPES,
         ),
+        roles=(("support", "backend_list"),),
     ),
     Check(
         "memory",
@@ -157,6 +166,7 @@ CHECKS = (
                 maximum=64 << 30,
             ),
         ),
+        watches_gtt=True,
     ),
     Check(
         "soak",

@@ -65,10 +65,10 @@ class _Step:
         self.tainted = False
 
     def run(self) -> None:
-        with self._stage("import-torch"):
+        with self._stage("import-torch", role="first_use", starting=True, harmless=True):
             _import_torch(self._channel.beat)
             from apufleet_checks import devices
-        with self._stage("list-cases"):
+        with self._stage("list-cases", harmless=True):
             cases = self._select(self._list_cases())
         self._total = len(cases)
         on_device = [case for case in cases if case.on_device]
@@ -78,7 +78,7 @@ class _Step:
                     self._try(case, None)
             if not on_device:
                 return
-            with self._stage("open-device"):
+            with self._stage("open-device", role="first_use"):
                 opened = devices.open_devices(self._step["device"])
             self._total += len(on_device) * (len(opened) - 1)
             self._plan = dataclasses.replace(
@@ -87,7 +87,7 @@ class _Step:
                 selected=[case.name for case in on_device],
             )
             for device in opened:
-                with self._stage("open-device"):
+                with self._stage("open-device", role="first_use"):
                     device.select()
                     self._pci = device.pci_slot
                 for case in on_device:
@@ -122,18 +122,20 @@ class _Step:
             and matches(self._id(case.name), self._step["patterns"])
         ]
 
-    def _announce(
-        self, event: str, name: str, device: str, drawn: bool = False, compiling: bool = False
-    ) -> bool:
-        """Return whether the agent lets it run."""
+    def _announce(self, event: str, name: str, device: str, **facts: object) -> bool:
+        """Tell the agent what comes next, and return whether it may run."""
         place = {"id": self._id(name), "device": device, "done": self._done, "total": self._total}
-        self._channel.send(event, **place, drawn=drawn, compiling=compiling)
+        self._channel.send(event, **place, **facts)
         return bool(self._channel.receive()["command"] == "go")
 
     @contextmanager
-    def _stage(self, name: str) -> Iterator[None]:
-        """Preparation, which is reported like a case only if it goes wrong."""
-        self._announce("stage", name, self._step["device"])
+    def _stage(self, name: str, **facts: object) -> Iterator[None]:
+        """Run a preparation, which is reported like a case only if it goes wrong.
+
+        `starting` puts it under the worker's time to start, not the check's. A `harmless` one does
+        not touch the GPU. `role` is as in the catalogue.
+        """
+        self._announce("stage", name, self._step["device"], **facts)
         try:
             yield
         except Exception as error:
@@ -147,7 +149,7 @@ class _Step:
             self._done += 1
             return
         compiling = case.compiles and (case.drawn or self._id(case.name) not in self._compiled)
-        if not self._announce("case", case.name, where, case.drawn, compiling):
+        if not self._announce("case", case.name, where, drawn=case.drawn, compiling=compiling):
             self._done += 1
             return
         started = time.perf_counter()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from apufleet import case_fields
 from apufleet.errors import Exit
 from apufleet.v1 import job_pb2
 from apufleet.v1.result_pb2 import (
@@ -20,8 +21,7 @@ FINAL_STATES = frozenset(
     (job_pb2.JOB_STATE_FINISHED, job_pb2.JOB_STATE_CANCELLED, job_pb2.JOB_STATE_EXPIRED)
 )
 WORST_FIRST = (VERDICT_FAIL, VERDICT_ERROR, VERDICT_WARN, VERDICT_PASS, VERDICT_SKIP)
-# How the warning of a quarantined case starts. Stored results and older agents say it too.
-QUARANTINED = "not run: it is quarantined on this stack"
+QUARANTINED = case_fields.QUARANTINED
 # The detail that names the known upstream fault which a case has met.
 KNOWN_FAULT = "known_fault"
 # A job's reason is shown in tables; the whole message stays with the case.
@@ -58,8 +58,7 @@ def judge(cases: Sequence[CaseResult]) -> tuple[Verdict.ValueType, str]:
 
 
 def _was_left_out(case: CaseResult) -> bool:
-    quarantined = case.verdict == VERDICT_WARN and case.message.startswith(QUARANTINED)
-    return quarantined or case.verdict == VERDICT_SKIP
+    return case.verdict == VERDICT_SKIP or bool(case_fields.of(case).withheld)
 
 
 def tally(verdicts: Iterable[Verdict.ValueType]) -> Tally:

@@ -9,6 +9,7 @@ from apufleet.v1.check_pb2 import Catalogue
 from apufleet_agent.config import catalogue
 from apufleet_agent.config.site_checks import SiteCheck, load_site_checks
 from apufleet_agent.state_files import StateFile
+from apufleet_checks.catalogue import CHECKS, Check
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,12 @@ class Installation:
                     suite.checks.append(site.check.name)
         return described
 
+    def check(self, name: str) -> Check:
+        known = (*CHECKS, *(site.check for site in self.site_checks))
+        return next(check for check in known if check.name == name)
+
     def code_of(self, check: str) -> dict[str, str]:
-        """For a step: the check's module, and its source if the worker lacks it."""
+        """Return the check's module and, for a site's check, the source that the worker lacks."""
         for site in self.site_checks:
             if site.check.name == check:
                 return {"module": site.check.module, "source": site.source}

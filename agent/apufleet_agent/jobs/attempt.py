@@ -19,6 +19,7 @@ from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.jobs.executor import Executor
 from apufleet_agent.jobs.preemption import Preemption, uses_gpu
 from apufleet_agent.jobs.run_telemetry import UNTIMED, Meter, Timing
+from apufleet_agent.jobs.session import Announcement
 from apufleet_agent.jobs.worker_failures import WorkerFailure, untested
 from apufleet_agent.reports import harm, kernel_events, limits
 from apufleet_agent.reports.journal import Journal
@@ -31,8 +32,6 @@ log = logging.getLogger(__name__)
 # The two clocks are read one after the other, so they never differ by exactly the same amount.
 _SUSPEND_SECONDS = 1
 _GUARD_INTERVAL = 0.1
-# These stages do not touch the GPU, so harm during them is put down to the case before.
-_HARMLESS = ("/import-torch", "/list-cases")
 
 
 def seconds_suspended() -> float:
@@ -103,13 +102,11 @@ class AttemptRun:
     def count_earlier(self, cases: list[CaseResult]) -> None:
         self._verdicts.update(case.verdict for case in cases)
 
-    async def about_to_run(
-        self, case: CaseResult, done: int, total: int, compiling: bool = False
-    ) -> bool:
-        self._check_room(case, total - done)
+    async def about_to_run(self, case: CaseResult, announced: Announcement) -> bool:
+        self._check_room(case, announced.total - announced.done)
         digest = self.journal.report.attempt.fingerprint.digest
         if not self.is_stopped and (withheld := self.preemption.withheld(case, digest)):
-            case.verdict, case.message = withheld
+            case.MergeFrom(withheld)
             return False
         self._guard()
         if pause := self.preemption.begin_case(made_progress=bool(self.journal.report.cases)):
@@ -117,13 +114,14 @@ class AttemptRun:
         if self._stopped.is_set():
             # The work is about to be cancelled, and must not begin anything meanwhile.
             await asyncio.Future()
-        if not case.id.endswith(_HARMLESS):
+        # Harm during a stage that does not touch the GPU is put down to the case before.
+        if not announced.harmless:
             if self._case is None:
                 self._log_at_first_case = self._monitor.sampler.kernel_log.read()
             self._case, self._has_result = case, False
         self.progress.case_id, self.progress.device = case.id, case.device
-        self.progress.cases_done, self.progress.cases = done, total
-        self.progress.compiling = compiling
+        self.progress.cases_done, self.progress.cases = announced.done, announced.total
+        self.progress.compiling = announced.compiling
         self._on_progress()
         await self.journal.about_to_run(case, self._elapsed, self._meter.whole())
         self._meter.begin_case()

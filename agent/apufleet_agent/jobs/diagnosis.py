@@ -16,7 +16,7 @@ from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.doctor.rules import AMD_GUIDE, Evaluation, storable
 from apufleet_agent.jobs.host_info import memory_budget
 from apufleet_agent.jobs.run_telemetry import UNTIMED, Timing
-from apufleet_agent.jobs.session import WorkerSession
+from apufleet_agent.jobs.session import Announcement, WorkerSession
 from apufleet_agent.jobs.worker_failures import WorkerFailure
 from apufleet_agent.runtimes.launchers import CannotStart, Container
 from apufleet_agent.runtimes.runtime import Runtime
@@ -27,7 +27,7 @@ from apufleet_agent.telemetry.sampler import Sampler
 class _Unrecorded:
     """The results come back in the Stack, and no job keeps them."""
 
-    async def about_to_run(self, case: CaseResult, done: int, total: int, compiling: bool) -> bool:
+    async def about_to_run(self, case: CaseResult, announced: Announcement) -> bool:
         return True
 
     async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...

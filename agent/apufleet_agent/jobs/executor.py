@@ -57,13 +57,13 @@ class Executor:
         runtime = self._runtimes[spec.runtime]
         stack = await runtime.refresh(max(specs.timeout_seconds(spec), start_limit(spec)))
         steps = specs.steps(spec, described)
-        probes = [step for step in steps if step.check == "probe"]
-        if probes and as_cases.is_wanted(spec.cases):
+        examining = [step for step in steps if self._examines_host(step)]
+        if examining and as_cases.is_wanted(spec.cases):
             self._host_facts = await asyncio.to_thread(read_host, self._sampler)
         if stack.problem:
             self._attempt.give_up("runtime", stack.problem)
             # Many hosts have no torch, and their firmware and memory settings still matter.
-            for step in probes:
+            for step in examining:
                 self._diagnose(spec, step, None, _of_step(self._attempt.offer.finished, step))
             return None
         self._attempt.journal.add(AttemptReport(attempt=Attempt(fingerprint=stack.fingerprint)))
@@ -71,7 +71,7 @@ class Executor:
         earlier = list(self._attempt.offer.finished) if same_stack else []
         self._attempt.count_earlier(earlier)
         host = await asyncio.to_thread(host_info.hardware, self._sampler)
-        if probes:
+        if examining:
             host |= await asyncio.to_thread(host_info.at_rest, self._sampler)
         self._attempt.progress.steps = len(steps)
         for index, step in enumerate(steps):
@@ -89,7 +89,8 @@ class Executor:
             if any(shows_device_unusable(first, case) for case in so_far):
                 continue
             self._dependents = [each.check for each in others if step is first]
-            if gtt_leaks.is_wanted(step, spec.cases, finished):
+            watches_gtt = self._installation.check(step.check).watches_gtt
+            if watches_gtt and gtt_leaks.is_wanted(step, spec.cases, finished):
                 await self._run_watching_gtt(spec, runtime, step, finished, host)
             else:
                 await self._run_step(spec, runtime, step, finished, host)
@@ -120,7 +121,7 @@ class Executor:
             state_file = self._installation.state_file(gtt_leaks.FILE)
             key = f"{runtime.name} {step.device} {specs.variant_name(step.env)}"
             case = await gtt_leaks.judge(self._sampler, before, state_file, key)
-        case.check, case.id = step.check, gtt_leaks.CASE
+        case.check, case.id = step.check, gtt_leaks.case_id(step)
         case.device, case.variant = step.device, step.variant
         if case.verdict == VERDICT_FAIL:
             case.details["rerun"] = rerun_command(
@@ -153,7 +154,7 @@ class Executor:
                     preemption.capped(budget), journal.path, background=preemption.unattended
                 )
                 self._note_environment(step, variables)
-            if self._host_facts and step.check == "probe":
+            if self._host_facts and self._examines_host(step):
                 fit, stack = await self._session.examine(
                     step, finished, host, self._host_facts, self._sampler.root, self._dependents
                 )
@@ -165,6 +166,9 @@ class Executor:
         self._diagnose(spec, step, stack, finished)
         return None if fit else await self.end_session()
 
+    def _examines_host(self, step: Step) -> bool:
+        return self._installation.check(step.check).examines_host
+
     def _diagnose(
         self,
         spec: job_pb2.JobSpec,
@@ -172,7 +176,7 @@ class Executor:
         stack: Stack | None,
         finished: Sequence[CaseResult],
     ) -> None:
-        if self._host_facts and step.check == "probe":
+        if self._host_facts and self._examines_host(step):
             for case in as_cases.cases(self._host_facts, stack, step, spec.cases, finished):
                 self._attempt.record(case)
 

@@ -1,4 +1,4 @@
-"""The case `memory/gtt-returned`: the GPU must give back the RAM of a worker that has gone."""
+"""The case `gtt-returned`: the GPU must give back the RAM of a worker that has gone."""
 
 import asyncio
 import time
@@ -17,7 +17,6 @@ from apufleet_agent.state_files import StateFile
 from apufleet_agent.telemetry.sampler import Sample, Sampler
 from apufleet_checks.patterns import matches
 
-CASE = "memory/gtt-returned"
 FILE = "gtt-leaks.json"
 _MIB = 1 << 20
 # Page tables, and buffers of a display that no client accounts for, come and go.
@@ -27,9 +26,13 @@ _DEFERRED_SECONDS = 10
 _POLL_SECONDS = 0.25
 
 
+def case_id(step: Step) -> str:
+    return f"{step.check}/gtt-returned"
+
+
 def is_wanted(step: Step, patterns: Sequence[str], finished: Sequence[CaseResult]) -> bool:
-    selected = step.check == "memory" and not step.brief and matches(CASE, patterns)
-    return selected and all(case.id != CASE for case in finished)
+    selected = not step.brief and matches(case_id(step), patterns)
+    return selected and all(case.id != case_id(step) for case in finished)
 
 
 def why_unmeasurable(step: Step, before: Sample) -> str:

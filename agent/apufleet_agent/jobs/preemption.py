@@ -3,10 +3,10 @@
 import time
 from typing import Any
 
+from apufleet.case_fields import HAZARDOUS, QUARANTINED
 from apufleet.v1 import host_pb2, result_pb2
 from apufleet.v1.agent_pb2 import Offer
-from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, Conditions, Verdict
-from apufleet.verdicts import QUARANTINED
+from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, Conditions
 from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_checks.hazards import hazard_of
 
@@ -55,17 +55,24 @@ class Preemption:
             return f"pausing to see whether {unwatched[0]} is at work"
         return ""
 
-    def withheld(self, case: CaseResult, digest: str) -> tuple[Verdict.ValueType, str] | None:
+    def withheld(self, case: CaseResult, digest: str) -> CaseResult | None:
+        """Return the verdict and the reason for a case that must not run on this stack now."""
         for each in self._offer.quarantined:
             if (each.case_id, each.fingerprint_digest) == (case.id, digest):
-                return VERDICT_WARN, (
-                    f"{QUARANTINED}, since {each.reason}; see `apufleet quarantine`"
+                return CaseResult(
+                    verdict=VERDICT_WARN,
+                    withheld=result_pb2.WITHHELD_QUARANTINED,
+                    message=f"{QUARANTINED}, since {each.reason}; see `apufleet quarantine`",
                 )
         judgement = self.monitor.judgement
         at_stake = "a model is resident" if judgement.residents else "a desktop is in use"
         exposed = self.unattended and judgement.is_shared
         if exposed and case.device != "cpu" and (hazard := hazard_of(case.id)):
-            return VERDICT_SKIP, f"not run unattended while {at_stake}, since {hazard}; use --now"
+            return CaseResult(
+                verdict=VERDICT_SKIP,
+                withheld=result_pb2.WITHHELD_HAZARDOUS,
+                message=f"{HAZARDOUS} {at_stake}, since {hazard}; use --now",
+            )
         return None
 
     def capped(self, budget: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from google.protobuf.json_format import ParseDict, ParseError
 
@@ -16,6 +16,7 @@ from apufleet.v1.result_pb2 import (
     VERDICT_PASS,
     VERDICT_WARN,
     CaseResult,
+    CaseRole,
 )
 from apufleet_agent.config.installation import BARE, Installation
 from apufleet_agent.doctor.facts import PROBE_CASES, Access, Host, Stack
@@ -44,9 +45,20 @@ _MAX_REASON = 500
 _MAX_CASE = 1800
 
 
+class Announcement(NamedTuple):
+    """What the worker says of the case or stage that it is about to run."""
+
+    # Cases of the step.
+    done: int
+    total: int
+    compiling: bool
+    # Whether it leaves the GPU alone.
+    harmless: bool
+
+
 class Recorder(Protocol):
-    async def about_to_run(self, case: CaseResult, done: int, total: int, compiling: bool) -> bool:
-        """Whether it may. If not, the case has been given its result."""
+    async def about_to_run(self, case: CaseResult, announced: Announcement) -> bool:
+        """Return whether the case may run. If not, it has been given its result."""
 
     async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None: ...
     def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None: ...
@@ -163,11 +175,13 @@ class WorkerSession:
         )
         case = _named(step, f"{step.check}/start", step.device)
         is_stage, left, started = True, 0, time.monotonic()
+        check = self._installation.check(step.check)
+        roles = {f"{check.name}/{name}": role for name, role in check.roles}
         # The seed of the draw that is running, if the case draws.
         seed: int | None = None
         # The check's own time begins once torch is imported.
         time_limit = start_limit(self._spec)
-        stall_limit, deadline, importing = time_limit / 2, started + time_limit, True
+        stall_limit, deadline, starting = time_limit / 2, started + time_limit, True
         try:
             while (event := await self.worker.receive(deadline, stall_limit))["event"] != "done":
                 if event["event"] == "draw":
@@ -187,10 +201,13 @@ class WorkerSession:
                     _named(step, event["id"], event["device"]),
                     event["event"] != "case",
                 )
-                seed = self._spec.seed if event["drawn"] else None
+                if role := event.get("role") or roles.get(case.id):
+                    case.role = CaseRole.Value(f"CASE_ROLE_{role.upper()}")
+                seed = self._spec.seed if event.get("drawn") else None
                 left = event["total"] - event["done"] - (not is_stage)
-                position = event["done"], event["total"], event.get("compiling", False)
-                if not await self._recorder.about_to_run(case, *position):
+                compiling, harmless = event.get("compiling", False), event.get("harmless", False)
+                announced = Announcement(event["done"], event["total"], compiling, harmless)
+                if not await self._recorder.about_to_run(case, announced):
                     case.ended_check = is_stage
                     await self._recorder.finish(case)
                     if is_stage:
@@ -200,10 +217,10 @@ class WorkerSession:
                     self.worker.send(command="skip")
                     continue
                 started = time.monotonic()
-                if importing and not case.id.endswith("/import-torch"):
+                if starting and not event.get("starting"):
                     time_limit, stall_limit = self._timeout, self._stall_limit
-                    deadline, importing = started + time_limit, False
-                if self._spec.open_ended and not importing:
+                    deadline, starting = started + time_limit, False
+                if self._spec.open_ended and not starting:
                     time_limit, deadline = _MAX_CASE, started + _MAX_CASE
                 self.worker.send(command="go")
         except (Exited, Garbled, Stalled, OutOfTime) as error:

@@ -3,19 +3,22 @@
 import shlex
 from dataclasses import dataclass
 
+from apufleet import case_fields
 from apufleet.quantities import format_duration
 from apufleet.specs import Step
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import AttemptOutcome, JobSpec
-from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult, Verdict
+from apufleet.v1.result_pb2 import (
+    CASE_ROLE_FIRST_USE,
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    CaseResult,
+    Verdict,
+)
 from apufleet_agent.config.installation import Installation
 from apufleet_agent.config.runtimes import DEFAULT_RUNTIME
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Garbled, OutOfTime, Stalled, Worker
-from apufleet_checks.patterns import matches
-
-# A runtime's first uses of a device, which every check repeats or builds on.
-_FIRST_USES = ("import-torch", "open-device", "probe/device", "probe/kernel")
 
 
 @dataclass(frozen=True)
@@ -52,8 +55,9 @@ def explain(
 def shows_device_unusable(step: Step, case: CaseResult) -> bool:
     """Whether every other check on the device would only end the same way."""
     troubled = case.ended_check and case.verdict in (VERDICT_FAIL, VERDICT_ERROR)
+    first_use = troubled and case_fields.of(case).role == CASE_ROLE_FIRST_USE
     # Of several GPUs, those before the broken one can still be tested.
-    return troubled and case.device in (step.device, "gpu:0") and matches(case.id, _FIRST_USES)
+    return first_use and case.device in (step.device, "gpu:0")
 
 
 def rerun_command(

@@ -44,6 +44,8 @@ def brief(case: CaseResult, why: str) -> CaseResult:
         seconds=case.seconds,
         ended_check=case.ended_check,
         attempt=case.attempt,
+        withheld=case.withheld,
+        role=case.role,
         details={"left_out": why},
     )
 

@@ -1,4 +1,4 @@
-"""How each check stands on each host, and the findings that a changed verdict makes."""
+"""The status of each check on each host, and the findings that a changed verdict makes."""
 
 import functools
 import json
@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
+from apufleet import case_fields, known_issues
 from apufleet import case_ids as ids
-from apufleet import known_issues
 from apufleet.v1.result_pb2 import (
+    CASE_ROLE_BACKEND_LIST,
+    CASE_ROLE_FIRST_USE,
     VERDICT_ERROR,
     VERDICT_FAIL,
     VERDICT_PASS,
     VERDICT_WARN,
     CaseResult,
 )
-from apufleet.verdicts import QUARANTINED
 from apufleet_collector.analysis.scorecards import Scorecard
 from apufleet_collector.db import bulk, interning
 from apufleet_collector.db.columns import VERDICTS
@@ -27,7 +28,6 @@ from apufleet_collector.findings.context import ReportContext
 from apufleet_collector.findings.updates import Detection, FindingUpdates
 from apufleet_collector.hosts import inventory
 
-_SUPPORT_CASE = "attention/support"
 _MESSAGE_LENGTH = 500
 _ROWS = select(*standings.c["host_id", "digest", "runtime", "device", "scorecard"]).where(
     standings.c.host_id.in_(bindparam("hosts", expanding=True)),
@@ -60,7 +60,7 @@ class _Place(NamedTuple):
 
 
 def record(db: Connection, reports: Sequence[Report]) -> None:
-    """Their hosts differ."""
+    """Update each check's status and findings from reports, no two of which share a host."""
     grouped = [_by_place(report) for report in reports]
     asked = {
         "hosts": [report.run.host_id for report in reports],
@@ -80,7 +80,7 @@ def record(db: Connection, reports: Sequence[Report]) -> None:
                 changed.append(values)
             else:
                 new.append(values | place._asdict())
-        # One with no device stood for a runtime that could not start, and now it has.
+        # A row with no device records a runtime that could not start, and now it has started.
         if any(place.device for place in groups):
             gone += [
                 {"host": host_id, "key": key}
@@ -109,7 +109,7 @@ def _key(place: _Place) -> str:
 def _advance(
     db: Connection, report: Report, place: _Place, card: Scorecard, cases: dict[int, CaseResult]
 ) -> dict[str, Any]:
-    """The columns of a standing after these cases."""
+    """Add the cases to a check's scorecard, and return the new columns of its `standings` row."""
     run, key = report.run, _key(place)
     _follow(db, run, key, card, cases, report.finding_updates)
     verdicts = {case_id: VERDICTS.word(case.verdict) or "" for case_id, case in cases.items()}
@@ -165,11 +165,11 @@ def _follow(
                 message = case.message.partition("\n")[0][:_MESSAGE_LENGTH]
                 columns = {"subject": subject, "case_id": case_id, "message": message}
                 add("new_failure", case, good.attempt_id, good.fingerprint_id, **columns)
-        if case.id == _SUPPORT_CASE and "fused" in case.details:
+        if "fused" in case.details and case_fields.of(case).role == CASE_ROLE_BACKEND_LIST:
             for name, attempt_id in _lost_backends(run, key, card, case, finding_updates).items():
                 columns = {
                     "subject": f"backend {key} {name}",
-                    "name": f"attention/{name.partition(' ')[2]}/available",
+                    "name": f"{case.check}/{name.partition(' ')[2]}/available",
                     "message": case.message.partition("\n")[0][:_MESSAGE_LENGTH],
                 }
                 add("backend_gone", case, attempt_id, None, **columns)
@@ -182,20 +182,21 @@ def _follow(
 def _worked(case: CaseResult) -> bool:
     if case.verdict != VERDICT_WARN:
         return case.verdict == VERDICT_PASS
-    excused = known_issues.DETAIL in case.details or case.message.startswith(QUARANTINED)
-    return not excused and not ids.is_stage(case.id)
+    known = known_issues.DETAIL in case.details
+    return not (known or case_fields.of(case).withheld or ids.is_stage(case.id))
 
 
 def _is_broken(case: CaseResult) -> bool:
-    """A torch that is gone or sees no GPU could not be tested, and is news all the same."""
-    unusable = case.verdict == VERDICT_ERROR and case.id.endswith(("/import-torch", "/open-device"))
-    return unusable or case.verdict == VERDICT_FAIL
+    """Whether a case failed, or found the stack unusable: a torch that is gone or sees no GPU."""
+    if case.verdict == VERDICT_ERROR:
+        return ids.is_stage(case.id) and case_fields.of(case).role == CASE_ROLE_FIRST_USE
+    return case.verdict == VERDICT_FAIL
 
 
 def _lost_backends(
     run: ReportContext, key: str, card: Scorecard, case: CaseResult, finding_updates: FindingUpdates
 ) -> dict[str, int]:
-    """Note the fused back ends that work. Returns those that did, with their last attempt."""
+    """Note the fused back ends that work. Return the lost ones, with their last good attempt."""
     names = set(case.details["fused"].split(", ")[:16]) - {"none"}
     working = {f"{case.device[:32]} {name[:32]}" for name in names}
     lost = {

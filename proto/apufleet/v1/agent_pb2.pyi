@@ -518,7 +518,7 @@ class Offer(_message.Message):
     @_builtins.property
     def finished(self) -> _containers.RepeatedCompositeFieldContainer[_result_pb2.CaseResult]:
         """Cases that earlier attempts finished, with only check, id, device,
-        variant, verdict and ended_check set.
+        variant, verdict, ended_check, withheld and role set.
         """
 
     @_builtins.property

@@ -57,6 +57,62 @@ VERDICT_ERROR: Verdict.ValueType  # 5
 """Could not test. A job in which nothing was tested is an error."""
 Global___Verdict: _TypeAlias = Verdict  # noqa: Y015
 
+class _Withheld:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _WithheldEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Withheld.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    WITHHELD_UNSPECIFIED: _Withheld.ValueType  # 0
+    """It was not withheld."""
+    WITHHELD_QUARANTINED: _Withheld.ValueType  # 1
+    """It is quarantined on this stack. Its verdict is a warning."""
+    WITHHELD_HAZARDOUS: _Withheld.ValueType  # 2
+    """It might hang a GPU that someone uses, and the job was unattended. Its
+    verdict is a skip.
+    """
+
+class Withheld(_Withheld, metaclass=_WithheldEnumTypeWrapper):
+    """Why an agent did not let a case run."""
+
+WITHHELD_UNSPECIFIED: Withheld.ValueType  # 0
+"""It was not withheld."""
+WITHHELD_QUARANTINED: Withheld.ValueType  # 1
+"""It is quarantined on this stack. Its verdict is a warning."""
+WITHHELD_HAZARDOUS: Withheld.ValueType  # 2
+"""It might hang a GPU that someone uses, and the job was unattended. Its
+verdict is a skip.
+"""
+Global___Withheld: _TypeAlias = Withheld  # noqa: Y015
+
+class _CaseRole:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CaseRoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_CaseRole.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CASE_ROLE_UNSPECIFIED: _CaseRole.ValueType  # 0
+    """Nothing: it is an ordinary case."""
+    CASE_ROLE_FIRST_USE: _CaseRole.ValueType  # 1
+    """A first use of the stack or of a device, such as importing torch. If it
+    breaks down, every other check on the device would too.
+    """
+    CASE_ROLE_BACKEND_LIST: _CaseRole.ValueType  # 2
+    """Its detail "fused" lists the fused back ends that work on the device."""
+
+class CaseRole(_CaseRole, metaclass=_CaseRoleEnumTypeWrapper):
+    """What a result says beyond its own case."""
+
+CASE_ROLE_UNSPECIFIED: CaseRole.ValueType  # 0
+"""Nothing: it is an ordinary case."""
+CASE_ROLE_FIRST_USE: CaseRole.ValueType  # 1
+"""A first use of the stack or of a device, such as importing torch. If it
+breaks down, every other check on the device would too.
+"""
+CASE_ROLE_BACKEND_LIST: CaseRole.ValueType  # 2
+"""Its detail "fused" lists the fused back ends that work on the device."""
+Global___CaseRole: _TypeAlias = CaseRole  # noqa: Y015
+
 class _Conditions:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -159,6 +215,8 @@ class CaseResult(_message.Message):
     CONDITIONS_FIELD_NUMBER: _builtins.int
     DEFINITION_FIELD_NUMBER: _builtins.int
     TELEMETRY_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
     check: _builtins.str
     """The check that it belongs to, such as "matmul"."""
     id: _builtins.str
@@ -184,6 +242,10 @@ class CaseResult(_message.Message):
     are not in the id, such as "v1 steps=10 warmup=3". Timings are comparable
     only if this is equal. It never holds a version of the stack.
     """
+    withheld: Global___Withheld.ValueType
+    """Why the agent did not let it run, if it did not."""
+    role: Global___CaseRole.ValueType
+    """What the result says beyond its own case, if anything."""
     @_builtins.property
     def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]:
         """The numbers that it measured, the main one first."""
@@ -215,10 +277,12 @@ class CaseResult(_message.Message):
         conditions: Global___Conditions.ValueType = ...,
         definition: _builtins.str = ...,
         telemetry: Global___Telemetry | None = ...,
+        withheld: Global___Withheld.ValueType = ...,
+        role: Global___CaseRole.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["telemetry", b"telemetry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "check", b"check", "conditions", b"conditions", "definition", b"definition", "details", b"details", "device", b"device", "ended_check", b"ended_check", "id", b"id", "measurements", b"measurements", "message", b"message", "seconds", b"seconds", "telemetry", b"telemetry", "variant", b"variant", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "check", b"check", "conditions", b"conditions", "definition", b"definition", "details", b"details", "device", b"device", "ended_check", b"ended_check", "id", b"id", "measurements", b"measurements", "message", b"message", "role", b"role", "seconds", b"seconds", "telemetry", b"telemetry", "variant", b"variant", "verdict", b"verdict", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

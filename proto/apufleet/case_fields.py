@@ -1,0 +1,33 @@
+"""The fields of a result that stored rows and older agents give only through their text."""
+
+from typing import NamedTuple
+
+from apufleet.v1 import result_pb2
+from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, CaseRole, Withheld
+
+# How the message of a withheld case starts. Agents must go on writing these, since the database
+# has no column for the field.
+QUARANTINED = "not run: it is quarantined on this stack"
+HAZARDOUS = "not run unattended while"
+
+
+class Fields(NamedTuple):
+    withheld: Withheld.ValueType
+    role: CaseRole.ValueType
+
+
+def of(case: CaseResult) -> Fields:
+    """Return a result's `withheld` and `role`, taking one that is unset from its message or id."""
+    withheld, role = result_pb2.WITHHELD_UNSPECIFIED, result_pb2.CASE_ROLE_UNSPECIFIED
+    if case.verdict == VERDICT_WARN and case.message.startswith(QUARANTINED):
+        withheld = result_pb2.WITHHELD_QUARANTINED
+    elif case.verdict == VERDICT_SKIP and case.message.startswith(HAZARDOUS):
+        withheld = result_pb2.WITHHELD_HAZARDOUS
+    case_id = case.id
+    if case_id in ("probe/device", "probe/kernel") or case_id.endswith(
+        ("/import-torch", "/open-device")
+    ):
+        role = result_pb2.CASE_ROLE_FIRST_USE
+    elif case_id == "attention/support":
+        role = result_pb2.CASE_ROLE_BACKEND_LIST
+    return Fields(case.withheld or withheld, case.role or role)
