@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from sqlalchemy import Connection, bindparam, func, select
 
+from apufleet import case_fields
 from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally, Telemetry
 from apufleet_collector.db import bulk, interning
 from apufleet_collector.db.columns import BETTER, CONDITIONS, VERDICTS
@@ -23,6 +24,8 @@ _TALLY = (
 _FINISHED = (
     select(*cases.c["check_name", "name", "device", "variant"])
     .add_columns(*case_results.c["verdict", "ended_check"])
+    # Enough of it for case_fields.
+    .add_columns(func.substr(case_results.c.message, 1, 64).label("message"))
     .select_from(attempts.join(case_results).join(cases, _CASE))
     .where(*_COUNTING)
     .order_by(attempts.c.number, case_results.c.position)
@@ -101,6 +104,8 @@ def load(
         )
         for row in rows
     }
+    for case in found.values():
+        case.withheld, case.role = case_fields.of(case)
     if not found or not measured:
         return list(found.values())
     for row in db.execute(
@@ -135,17 +140,22 @@ def tally(db: Connection, job_id: int) -> Tally:
 
 def finished(db: Connection, job_id: int) -> list[CaseResult]:
     """As much of the results that count as an agent needs in order to resume."""
-    return [
+    found = [
         CaseResult(
             check=row.check_name,
             id=row.name,
             device=row.device,
             variant=row.variant,
             verdict=VERDICTS.value(row.verdict),
+            message=row.message,
             ended_check=row.ended_check,
         )
         for row in db.execute(_FINISHED, {"job": job_id})
     ]
+    for case in found:
+        case.withheld, case.role = case_fields.of(case)
+        case.ClearField("message")
+    return found
 
 
 def _store_measurements(

@@ -1,3 +1,4 @@
+from copy import copy
 from dataclasses import replace
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from apufleet.v1 import host_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, Cordon, Offer
 from apufleet.v1.job_pb2 import JobSpec
-from apufleet.v1.result_pb2 import VERDICT_SKIP, CaseResult
+from apufleet.v1.result_pb2 import VERDICT_SKIP, WITHHELD_HAZARDOUS, CaseResult
 from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.observations import Observation
 from apufleet_agent.idleness.states import Judgement
@@ -17,6 +18,9 @@ from apufleet_agent.simulation import GIB
 from apufleet_agent.telemetry.sampler import Sampler
 from apufleet_checks.hazards import HAZARDS
 from apufleet_checks.patterns import matches
+from apufleet_collector.db import urls
+from apufleet_collector.db.database import opened
+from tests.support.stores import Store
 from tests.support.trials import cases_of, plan_for
 
 IDLE = Judgement(state=host_pb2.HOST_STATE_IDLE, history=(Observation(0, None),))
@@ -32,11 +36,32 @@ def watching(tmp_path, **facts):
 @pytest.mark.parametrize("facts", [{"residents": ("ollama",)}, {"desktop_in_use": True}])
 def test_a_hazardous_case_is_left_out_only_unattended_on_a_gpu_that_someone_uses(tmp_path, facts):
     exposed = Preemption(Offer(), watching(tmp_path, **facts))
-    assert exposed.withheld(HAZARDOUS, "")[0] == VERDICT_SKIP
+    withheld = exposed.withheld(HAZARDOUS, "")
+    assert (withheld.verdict, withheld.withheld) == (VERDICT_SKIP, WITHHELD_HAZARDOUS)
     assert not exposed.withheld(CaseResult(id=HAZARDOUS.id, device="cpu"), "")
     assert not exposed.withheld(CaseResult(id="numerics/convolutions/2d/fp16", device="gpu:0"), "")
     assert not Preemption(Offer(now=True), watching(tmp_path, **facts)).withheld(HAZARDOUS, "")
     assert not Preemption(Offer(), watching(tmp_path)).withheld(HAZARDOUS, "")
+
+
+def test_why_a_case_was_withheld_survives_storage_and_a_resume(tmp_path):
+    offer = Offer(quarantined=[{"case_id": "probe/kernel", "fingerprint_digest": "d"}])
+    preemption = Preemption(offer, watching(tmp_path, desktop_in_use=True))
+    sent = [CaseResult(id="probe/kernel", role="CASE_ROLE_FIRST_USE"), copy(HAZARDOUS)]
+    for each in sent:
+        each.MergeFrom(preemption.withheld(each, "d"))
+    with opened(urls.sqlite(tmp_path / "test.db")) as database:
+        store = Store(database)
+        host = store.connect()
+        store.submit("halo")
+        job = store.run(host, *sent, outcome="yielded")
+        store.wait(3600)
+        store.see(host)
+        resumed = store.start(host).finished
+    fields = [(each.withheld, each.role) for each in sent]
+    assert all(withheld for withheld, _ in fields)
+    for cases in (job.cases, resumed):
+        assert [(each.withheld, each.role) for each in cases] == fields
 
 
 def test_every_hazard_names_cases_that_exist():
