@@ -1,13 +1,7 @@
-"""The certificates that a TLS server presents, unverified. Nothing is sent to it.
+"""The certificates that a TLS server presents, unverified. Nothing is sent to it."""
 
-This needs only the standard library, so that it can also run as a script.
-"""
-
-import json
 import socket
 import ssl
-import subprocess
-import sys
 from typing import Any
 
 _SECONDS = 5
@@ -18,7 +12,7 @@ class NoChain(Exception):
 
 
 def fetch(host: str, port: int, name: str) -> list[str]:
-    """In PEM. `name` is the server name to ask for."""
+    """Return the server's certificates in PEM. `name` is the server name to ask for."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])
@@ -40,22 +34,5 @@ def fetch(host: str, port: int, name: str) -> list[str]:
         raise NoChain(getattr(error, "strerror", None) or str(error)) from None
 
 
-def fetch_apart(host: str, port: int, name: str) -> list[str]:
-    """In a process of its own, since one handshake would cost a daemon 1.7 MiB for good."""
-    command = [sys.executable, "-I", "-S", __file__, host, str(port), name]
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=12 * _SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise NoChain(f"cannot fetch its certificate: {error}") from None
-    if done.returncode:
-        raise NoChain(done.stderr.strip().rpartition("\n")[2] or "cannot fetch its certificate")
-    return list(json.loads(done.stdout))
-
-
-if __name__ == "__main__":
-    try:
-        print(json.dumps(fetch(sys.argv[1], int(sys.argv[2]), sys.argv[3])))
-    except NoChain as failure:
-        sys.exit(str(failure))
+# The name that 0.1.0 released for the daemons' use.
+fetch_apart = fetch

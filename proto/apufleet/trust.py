@@ -42,15 +42,17 @@ def read_roots(path: Path) -> bytes:
 
 
 def establish(address: Address, pin: str, roots: bytes | None, *, daemon: bool = False) -> Trust:
-    """The given roots; or else the pinned one, which the collector sends; or else the system's."""
+    """Trust the given roots; or else the pinned one, which the collector sends; or the system's.
+
+    `daemon` has no effect, and is accepted for the callers of 0.1.0.
+    """
     if roots:
         return Trust(roots)
     if not pin:
         return Trust(Path(_SYSTEM_ROOTS).read_bytes() if _SYSTEM_ROOTS else None)
     own = pin.startswith("o")
-    fetch = chains.fetch_apart if daemon else chains.fetch
     try:
-        chain = fetch(address.host, address.port, OWN_NAME if own else address.host)
+        chain = chains.fetch(address.host, address.port, OWN_NAME if own else address.host)
     except chains.NoChain as error:
         cause = explain(str(error))
         raise Unavailable(f"cannot reach the collector at {address}: {cause}") from None

@@ -153,5 +153,5 @@ def run(fleet, report):
     (host.root / "proc").symlink_to("/proc")
     collector = fleet.collector(secure=True)
     compare(fleet, report, host, collector)
-    at_rest(fleet, report, host, collector, 1000, share=0.5, memory=55)
+    at_rest(fleet, report, host, collector, 1000, share=0.5, memory=60)
     at_rest(fleet, report, host, collector, 10_000)

@@ -88,7 +88,7 @@ class Credentials:
     def _establish(self, address: Address) -> tuple[str, trust.Trust]:
         for pin in self._pins:
             with contextlib.suppress(Denied):
-                return pin, trust.establish(address, pin, self._access.roots, daemon=True)
+                return pin, trust.establish(address, pin, self._access.roots)
         raise Denied(
             "it has another CA than this host's token pins, so nothing was sent; if it is the "
             "right collector, give --token with a new join token from it"

@@ -1,12 +1,14 @@
 """The [probes.NAME] tables of the agent's config, and the recipes that fill them in."""
 
 import dataclasses
+import ipaddress
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -14,7 +16,6 @@ from apufleet.errors import InvalidInput, quoted, unknown
 from apufleet.names import check_name
 from apufleet.options import anchored
 from apufleet.toml_files import convert
-from apufleet_agent.service_probes.local_http import LocalUrl, parse_url
 
 # The kernel keeps this much of a process's name.
 _NAME_BYTES = 15
@@ -46,6 +47,16 @@ RECIPES = {
     ),
     "comfyui": Recipe(8188, "/queue", "python", fields=("queue_running", "queue_pending")),
 }
+
+
+@dataclass(frozen=True)
+class LocalUrl:
+    # Tried in turn.
+    addresses: tuple[str, ...]
+    port: int
+    authority: str
+    # The path and the query. Empty if the URL has neither.
+    target: str
 
 
 @dataclass(frozen=True)
@@ -96,7 +107,7 @@ def _probe(name: str, table: _Table, token: str) -> Probe:
     if not text:
         raise InvalidInput(f"needs a url, or a recipe: {', '.join(RECIPES)}")
     try:
-        url = parse_url(text)
+        url = _parse_url(text)
     except InvalidInput as error:
         raise InvalidInput(f"url: {error}") from None
     if recipe and url.target in ("", "/"):
@@ -113,6 +124,36 @@ def _probe(name: str, table: _Table, token: str) -> Probe:
         raise InvalidInput("needs process, the server's name as `apufleet-agent status` shows it")
     process = process.encode()[:_NAME_BYTES].decode(errors="replace")
     return Probe(name, url, process, gauges, fields, token)
+
+
+def _parse_url(text: str) -> LocalUrl:
+    """Errors do not repeat the text, which may hold a password."""
+    if not re.fullmatch(r"[!-~]+", text):
+        raise InvalidInput("has a space or a character that must be percent-encoded")
+    try:
+        parts = urlsplit(text if "://" in text else f"http://{text}")
+        port = 80 if parts.port is None else parts.port
+    except ValueError:
+        raise InvalidInput("is not of the form http://127.0.0.1:PORT/PATH") from None
+    if parts.scheme != "http":
+        raise InvalidInput("must start with http://")
+    if not port:
+        raise InvalidInput("has port 0, on which no server listens")
+    if "@" in parts.netloc:
+        raise InvalidInput("has a user name; for a key, use token_file")
+    target = f"{parts.path or '/'}?{parts.query}" if parts.query else parts.path
+    return LocalUrl(_loopback(parts.hostname or ""), port, parts.netloc, target)
+
+
+def _loopback(host: str) -> tuple[str, ...]:
+    if host == "localhost":
+        return ("127.0.0.1", "::1")
+    try:
+        if ipaddress.ip_address(host).is_loopback and "%" not in host:
+            return (host,)
+    except ValueError:
+        pass
+    raise InvalidInput("must name this host, as localhost, 127.0.0.1 or [::1]")
 
 
 def _token(path: str) -> str:

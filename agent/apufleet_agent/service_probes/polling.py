@@ -2,17 +2,19 @@
 
 import asyncio
 import contextlib
+import http.client
 import json
 import math
 import re
+import socket
 import time
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from apufleet_agent.service_probes.config import Probe, load_probes
-from apufleet_agent.service_probes.local_http import BadAnswer, fetch
+from apufleet_agent.service_probes.config import LocalUrl, Probe, load_probes
 
 INTERVAL = 2.0
 # While a job runs, and must give way within a second.
@@ -20,6 +22,14 @@ EAGER_INTERVAL = 0.2
 TIMEOUT = 1.0
 # Two polls have been missed.
 STALE_AFTER = 2 * (INTERVAL + TIMEOUT)
+# ComfyUI's queue holds whole workflows, and vLLM's metrics many histograms.
+MAX_BYTES = 4 << 20
+# Not the loop's own, which slow servers would keep from sampling the host. Started on demand.
+_THREADS = ThreadPoolExecutor(64, "service probe")
+
+
+class BadAnswer(Exception):
+    """The text repeats nothing that the server sent but its status, so it stays the same."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +101,7 @@ def load_services(config: tuple[Path, Mapping[str, Any]] | None) -> Services:
 
 async def ask(probe: Probe, timeout: float = TIMEOUT) -> Reading:
     try:
-        body = await fetch(probe.url, probe.token, timeout)
+        body = await _fetch(probe, timeout)
         if probe.gauges:
             requests = sum_gauges(body, probe.gauges)
         else:
@@ -102,6 +112,68 @@ async def ask(probe: Probe, timeout: float = TIMEOUT) -> Reading:
     except BadAnswer as error:
         return Reading(probe.name, probe.process, None, str(error))
     return Reading(probe.name, probe.process, requests)
+
+
+async def _fetch(probe: Probe, timeout: float) -> bytes:
+    """Return the body. Raise ConnectionRefusedError if nothing listens, and otherwise BadAnswer."""
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + timeout
+    try:
+        with await loop.run_in_executor(_THREADS, _connect, probe.url, timeout) as connected:
+            try:
+                # A socket's own timeout starts again with each byte of an answer that trickles.
+                async with asyncio.timeout_at(deadline):
+                    return await loop.run_in_executor(_THREADS, _get, connected.dup(), probe)
+            finally:
+                # This ends the thread's read.
+                with contextlib.suppress(OSError):
+                    connected.shutdown(socket.SHUT_RDWR)
+    except ConnectionRefusedError:
+        raise
+    except TimeoutError:
+        raise BadAnswer("does not answer in time") from None
+    except (OSError, http.client.IncompleteRead):
+        raise BadAnswer("breaks off the connection") from None
+    except (http.client.HTTPException, ValueError, OverflowError):
+        raise BadAnswer("answers with something that is not HTTP") from None
+
+
+def _connect(url: LocalUrl, timeout: float) -> socket.socket:
+    first, *others = url.addresses
+    try:
+        return socket.create_connection((first, url.port), timeout)
+    except ConnectionRefusedError:
+        for address in others:
+            # Also where the host has no IPv6.
+            with contextlib.suppress(OSError):
+                return socket.create_connection((address, url.port), timeout)
+        raise
+
+
+def _get(connected: socket.socket, probe: Probe) -> bytes:
+    """Make one GET, and close the socket. http.client heeds no proxy and follows no redirect."""
+    headers = {"Host": probe.url.authority, "Connection": "close", "User-Agent": "apufleet-agent"}
+    if probe.token:
+        headers["Authorization"] = f"Bearer {probe.token}"
+    with connected:
+        client = http.client.HTTPConnection(probe.url.addresses[0], probe.url.port)
+        client.sock = connected
+        client.request("GET", probe.url.target or "/", headers=headers)
+        with client.getresponse() as response:
+            if (status := response.status) != 200:
+                hints = {401: "it wants a valid token", 501: "llama-server needs --metrics"}
+                why = "redirects are not followed" if 300 <= status < 400 else hints.get(status)
+                raise BadAnswer(f"answers with HTTP status {status}" + (f" ({why})" if why else ""))
+            body = bytearray()
+            # `length` is what is still to come, if known. read() has no bound on a negative chunk.
+            while len(body) + (response.length or 0) <= MAX_BYTES:
+                if more := response.read1(1 << 16):
+                    body += more
+                elif response.length:
+                    raise http.client.IncompleteRead(b"")
+                else:
+                    return bytes(body)
+    raise BadAnswer(f"answers with more than {MAX_BYTES >> 20} MiB")
 
 
 def sum_gauges(body: bytes, gauges: Sequence[str]) -> float:

@@ -12,8 +12,7 @@ import pytest
 
 from apufleet.errors import InvalidInput
 from apufleet_agent.service_probes import polling
-from apufleet_agent.service_probes.local_http import MAX_BYTES
-from apufleet_agent.service_probes.polling import ask, load_services
+from apufleet_agent.service_probes.polling import MAX_BYTES, ask, load_services
 
 LLAMA = b"""# TYPE llamacpp:requests_processing gauge
 llamacpp:requests_processing 2
@@ -26,6 +25,7 @@ vllm:num_requests_waiting{engine="0"} 0.0
 """
 QUEUE = json.dumps({"queue_running": [[1, "id", {}]], "queue_pending": [[2], [3]]}).encode()
 OK = b"HTTP/1.1 200 OK\r\n"
+CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
 
 
 def whole(body):
@@ -42,11 +42,11 @@ def server():
                 while serving.trickles and not done.wait(0.01):
                     self.wfile.write(b"#")
             except OSError:
-                pass
+                serving.hung_up.set()
 
     done = threading.Event()
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as serving:
-        serving.seen, serving.trickles = [], False
+        serving.seen, serving.trickles, serving.hung_up = [], False, threading.Event()
         serving.url = f"http://localhost:{serving.server_port}"
         threading.Thread(target=serving.serve_forever, args=[0.01]).start()
         yield serving
@@ -79,10 +79,7 @@ def test_recipes(server, monkeypatch, recipe, body, path, process, requests):
 
 def test_fields_a_token_and_a_chunked_answer(server, tmp_path):
     body = b'{"a": {"busy": true, "n": 2.5}, "slots": [{"on": true}, {"on": false}]}'
-    server.answer = OK + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n" % (
-        len(body),
-        body,
-    )
+    server.answer = CHUNKED + b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
     (tmp_path / "key").write_bytes(b"\xef\xbb\xbfsecret\r\n")
     table = {"fields": ["a.busy", "a.n", "slots.on"], "process": "p", "token-file": "key"}
     assert read(path=tmp_path / "a.toml", url=f"{server.url}/s?v=1", **table).requests == 4.5
@@ -102,6 +99,8 @@ def test_fields_a_token_and_a_chunked_answer(server, tmp_path):
         ("llama-server", b"SSH-2.0\r\n\r\n", "not HTTP"),
         ("llama-server", OK + b"\r\n" + b"#" * (MAX_BYTES + 1), "more than 4 MiB"),
         ("llama-server", OK + b"Content-Length: 99999999\r\n\r\n", "more than 4 MiB"),
+        ("llama-server", CHUNKED + b"-1\r\n" + b"#" * (2 * MAX_BYTES), "more than 4 MiB"),
+        ("llama-server", CHUNKED + b"9\r\n#", "breaks off"),
         ("comfyui", whole(b"[" * 100_000), "not JSON"),
         ("comfyui", whole(b"{}"), "without the field queue_running"),
         ("comfyui", whole(b'{"queue_running": "1"}'), "not a count"),
@@ -116,10 +115,12 @@ def test_a_wrong_answer_is_no_count(server, recipe, answer, problem):
     assert len(server.seen) == 1
 
 
-def test_an_answer_that_trickles_runs_out_of_time(server):
-    server.answer, server.trickles = OK + b"\r\n", True
+@pytest.mark.parametrize("start", [OK + b"Header: ", OK + b"\r\n"], ids=["head", "body"])
+def test_an_answer_that_trickles_runs_out_of_time(server, start):
+    server.answer, server.trickles = start, True
     reading = read(0.2, recipe="vllm", url=server.url)
     assert (reading.requests, reading.problem) == (None, "does not answer in time")
+    assert server.hung_up.wait(30)
 
 
 def test_a_server_that_is_not_running_has_no_requests():
