@@ -12,10 +12,8 @@ import click
 
 from apufleet.options import Parsed
 from apufleet.quantities import parse_size
-from apufleet_agent.telemetry.files import read_int
+from apufleet_agent.telemetry.files import MARKER, read_int
 
-# A file at the top of the tree, by which an agent knows to say that it is simulated.
-MARKER = "SIMULATED"
 GIB = 1 << 30
 _INSTALLED = 128 * GIB
 # What firmware and the kernel keep for themselves.

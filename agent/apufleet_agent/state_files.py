@@ -3,11 +3,12 @@
 import contextlib
 import fcntl
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
+
+from apufleet.state_dirs import write_atomically
 
 log = logging.getLogger(__name__)
 
@@ -51,12 +52,7 @@ class StateFile:
     def _write(self, entries: Entries) -> None:
         if not self._path:
             return
-        fresh = self._path.with_suffix(".new")
         try:
-            with fresh.open("wb") as file:
-                file.write(msgspec.json.format(msgspec.json.encode(entries)))
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(fresh, self._path)
+            write_atomically(self._path, msgspec.json.format(msgspec.json.encode(entries)))
         except OSError as error:
             log.warning("cannot write %s: %s", self._path, error.strerror)

@@ -2,13 +2,30 @@
 
 from typing import TYPE_CHECKING, Any
 
-from apufleet.errors import ApufleetError, Conflict, InvalidInput, NotFound, Unavailable
+from apufleet.errors import (
+    ApufleetError,
+    Conflict,
+    Denied,
+    InvalidInput,
+    NotFound,
+    Unauthenticated,
+    Unavailable,
+)
 
 if TYPE_CHECKING:
     from apufleet.client import Client
 
 __version__ = "0.1.0"
-__all__ = ["ApufleetError", "Client", "Conflict", "InvalidInput", "NotFound", "Unavailable"]
+__all__ = [
+    "ApufleetError",
+    "Client",
+    "Conflict",
+    "Denied",
+    "InvalidInput",
+    "NotFound",
+    "Unauthenticated",
+    "Unavailable",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from apufleet import case_ids
 from apufleet.v1.host_pb2 import Fingerprint
 from apufleet.v1.known_issue_pb2 import KnownIssue
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN, CaseResult
@@ -23,12 +24,9 @@ def apply(
     case: CaseResult,
     issues: Iterable[KnownIssue],
     stack: Fingerprint,
-    matches: Callable[[str, Sequence[str]], bool],
+    matches: Callable[[str, Sequence[str]], bool] = case_ids.matches,
 ) -> CaseResult:
-    """A copy that warns if the case's failure is known on this stack, or else the case itself.
-
-    `matches(case_id, patterns)` is the rule of --case, which lives with the checks.
-    """
+    """Return a copy that warns if the failure is known on this stack, or else the case itself."""
     if case.verdict != VERDICT_FAIL:
         return case
     for issue in issues:

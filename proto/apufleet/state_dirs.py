@@ -3,7 +3,6 @@
 import fcntl
 import os
 import stat
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,21 +22,41 @@ def default_state_dir(program: str) -> Path:
 def write_private(path: Path, content: bytes) -> None:
     """Replace a file with one of mode 0600, which is whole and on disk when this returns."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, fresh = tempfile.mkstemp(dir=path.parent, prefix=".")
+    write_atomically(path, content, mode=0o600)
+
+
+def write_atomically(
+    path: Path, content: bytes, *, mode: int | None = None, sync: bool = True
+) -> None:
+    """Replace a file in one step. With `sync`, it is on disk when this returns.
+
+    Without a `mode`, the umask decides it.
+    """
+    fresh = path.with_name(f".{os.urandom(8).hex()}.new")
+    descriptor = os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
     try:
         with open(descriptor, "wb") as file:
+            if mode:
+                os.fchmod(descriptor, mode)
             file.write(content)
             file.flush()
-            os.fsync(descriptor)
+            if sync:
+                os.fsync(descriptor)
         os.replace(fresh, path)
     except OSError:
         os.unlink(fresh)
         raise
-    directory = os.open(path.parent, os.O_RDONLY)
+    if sync:
+        sync_to_disk(path.parent)
+
+
+def sync_to_disk(path: Path) -> None:
+    """Put a file's content, or a directory's entries, on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(directory)
+        os.fsync(descriptor)
     finally:
-        os.close(directory)
+        os.close(descriptor)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from apufleet.errors import InvalidInput, Unavailable
 from apufleet.names import Address
 from apufleet.printing.words import outcome_name, state_name
 from apufleet.stacks import build_of
+from apufleet.state_dirs import write_atomically
 from apufleet.v1 import host_pb2, job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, FailingChecks, Offer
 from apufleet_agent.config.runtimes import RuntimeConfig
@@ -32,9 +33,9 @@ from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.pid_files import PidFiles
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed
-from apufleet_agent.simulation import MARKER
-from apufleet_agent.telemetry.files import read_text
+from apufleet_agent.telemetry.files import MARKER, read_boot_id, read_text
 from apufleet_agent.telemetry.kernel_log import KernelEvents
+from apufleet_agent.timeouts import set_within
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class FleetAgent:
         self._settings = settings
         self._metrics = metrics
         self._id = _agent_id(state / "agent-id")
-        boot_id = read_text(root / "proc/sys/kernel/random/boot_id")
+        boot_id = read_boot_id(root)
         self._pid_files = PidFiles(state / "workers", boot_id)
         self._runtimes: dict[str, Runtime] = {}
         self._set_runtimes(settings.runtimes)
@@ -208,8 +209,7 @@ class FleetAgent:
                 with contextlib.suppress(CannotStart):
                     await runtime.launcher.remove_leftovers()
             tasks.append(group.create_task(self._keep_fresh()))
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._refreshed.wait(), _PATIENCE_SECONDS)
+            await set_within(self._refreshed, _PATIENCE_SECONDS)
             await stream.run()
 
         async with asyncio.TaskGroup() as group:
@@ -245,8 +245,7 @@ class FleetAgent:
             self._runner.hangs = hangs
             self._refreshed.set()
             self._runner.changed.set()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stale.wait(), pause)
+            await set_within(self._stale, pause)
 
     def _describe(self) -> host_pb2.Host:
         return host_pb2.Host(
@@ -272,11 +271,9 @@ async def _refresh(runtime: Runtime) -> None:
 def _agent_id(path: Path) -> str:
     if known := read_text(path):
         return known
+    fresh = secrets.token_hex(16)
     try:
-        with path.open("w") as file:
-            file.write(fresh := secrets.token_hex(16))
-            file.flush()
-            os.fsync(file.fileno())
+        write_atomically(path, fresh.encode())
     except OSError as error:
         raise Unavailable(f"cannot write {path}: {error.strerror}") from None
     return fresh

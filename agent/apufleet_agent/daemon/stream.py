@@ -30,6 +30,7 @@ from apufleet_agent.daemon.credentials import Credentials
 from apufleet_agent.jobs.runner import JobRunner
 from apufleet_agent.reports.kernel_events import EventQueue, Waiting
 from apufleet_agent.telemetry.kernel_log import KINDS
+from apufleet_agent.timeouts import set_within
 
 log = logging.getLogger(__name__)
 
@@ -217,9 +218,7 @@ class CollectorStream:
             self._runner.changed.clear()
             for request in outbox.due():
                 await call.write(request)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(outbox.seconds_to_next()):
-                    await self._runner.changed.wait()
+            await set_within(self._runner.changed, outbox.seconds_to_next())
 
 
 class _Outbox:

@@ -15,7 +15,6 @@ from pathlib import Path, PurePosixPath
 from apufleet import __version__
 from apufleet_agent.doctor.host_facts import CLIENT_VARIABLES, read_host
 from apufleet_agent.runtimes.fingerprints import BOOT_PARAMETER, host_components
-from apufleet_agent.simulation import MARKER
 from apufleet_agent.telemetry import files
 from apufleet_agent.telemetry.cpu import read_stat
 from apufleet_agent.telemetry.descriptors import HIDDEN_IN_CAPTURE
@@ -45,7 +44,7 @@ def gather(root: Path) -> tuple[dict[str, bytes], list[str]]:
     with files.recording() as seen:
         sample = read_host(sampler).sample
         read_together([extras, kmsg])
-        for path in ("proc/uptime", MARKER):
+        for path in ("proc/uptime", files.MARKER):
             files.read_bytes(root / path)
     found = {os.path.relpath(path, root): content for path, content in dict(seen).items()}
     if sample.clients and sample.clients.hidden:

@@ -9,16 +9,14 @@ import msgspec
 from apufleet_agent.health import faults, state
 from apufleet_agent.health.assessment import Evidence, is_answering
 from apufleet_agent.holds import files
-from apufleet_agent.telemetry.files import parse_int, read_text
+from apufleet_agent.telemetry.files import parse_int, read_boot_id, read_text
 from apufleet_agent.telemetry.kernel_log import KernelLog
 
 
 def gather(state_dir: Path, root: Path) -> Evidence:
     saved = state.load(state_dir) or state.SavedState()
     running = files.is_locked(state_dir / files.WATCHER_LOCK)
-    this_boot = running or saved.faults.boot_id == read_text(
-        root / "proc/sys/kernel/random/boot_id"
-    )
+    this_boot = running or saved.faults.boot_id == read_boot_id(root)
     known = saved.faults if this_boot else faults.Faults()
     monotonic = time.monotonic()
     if running and is_answering(saved, monotonic) and not known.blind:

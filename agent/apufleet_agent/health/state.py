@@ -1,7 +1,6 @@
 """How the agent and its checks stand, kept in the state directory for `status` and `health`."""
 
 import logging
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from apufleet import specs
 from apufleet.case_ids import is_stage
 from apufleet.errors import InvalidInput
 from apufleet.stacks import build_of
+from apufleet.state_dirs import write_atomically
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, FailingChecks, Offer
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_WARN, CaseResult
@@ -95,14 +95,12 @@ def load(state_dir: Path) -> SavedState | None:
 
 
 def save(state_dir: Path, standing: SavedState) -> None:
-    fresh = state_dir / f"{FILE}.new"
+    path = state_dir / FILE
     try:
-        fresh.write_bytes(msgspec.json.encode(standing))
-        # So that `status` works for every user.
-        fresh.chmod(0o644)
-        os.replace(fresh, state_dir / FILE)
+        # Readable so that `status` works for every user, and written too often to sync.
+        write_atomically(path, msgspec.json.encode(standing), mode=0o644, sync=False)
     except OSError as error:
-        log.warning("cannot write %s: %s", fresh, error.strerror)
+        log.warning("cannot write %s: %s", path, error.strerror)
 
 
 def after_attempt(

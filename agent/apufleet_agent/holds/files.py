@@ -25,7 +25,7 @@ import msgspec
 from apufleet.errors import Unavailable
 from apufleet.printing.terminal import safe
 from apufleet.state_dirs import make_drop_box
-from apufleet_agent.telemetry.files import read_text
+from apufleet_agent.telemetry.files import read_boot_id
 
 DIRECTORY = "holds"
 WORKER_LOCK = "worker.lock"
@@ -200,7 +200,7 @@ def _by_the_clock_now(claim: Claim) -> Claim:
 
 @functools.cache
 def _boot_id() -> str:
-    return read_text(Path("/proc/sys/kernel/random/boot_id"))
+    return read_boot_id(Path("/"))
 
 
 def _uptime() -> float:

@@ -20,6 +20,7 @@ from apufleet.quantities import format_duration
 from apufleet.state_dirs import make_drop_box
 from apufleet_agent.holds import files
 from apufleet_agent.holds.files import Claim, Hold
+from apufleet_agent.telemetry.processes import read_process_stat
 
 _POLL_SECONDS = 0.01
 # Where the kernel has no pidfd.
@@ -175,13 +176,6 @@ def _keep(lock: int, holder: int, ended: int | None) -> NoReturn:
         poller.register(ended, select.POLLIN)
         poller.poll()
     else:
-        while _is_running(holder):
+        while (stat := read_process_stat(holder)) and not stat.zombie:
             time.sleep(_KEEPER_POLL_SECONDS)
     os._exit(0)
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
-    except (OSError, IndexError):
-        return False

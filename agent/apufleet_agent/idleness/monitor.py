@@ -17,6 +17,7 @@ from apufleet_agent.idleness.thresholds import Thresholds
 from apufleet_agent.service_probes.polling import Services
 from apufleet_agent.telemetry.cpu import CpuTimes
 from apufleet_agent.telemetry.sampler import Sample, Sampler
+from apufleet_agent.timeouts import set_within
 
 # Seconds between looks. At rest they are a tenth of the settling time, within these bounds.
 _IN_JOB, _SHORTEST, _LONGEST = 0.1, 0.2, 4
@@ -97,9 +98,7 @@ class IdleMonitor:
             due = time.monotonic() + self._pause()
             # A hold's end is cheap to notice, and someone may be waiting for it.
             while (left := due - time.monotonic()) > 0 and not self._woken.is_set():
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(min(left, _SHORTEST) if self.hold else left):
-                        await self._woken.wait()
+                await set_within(self._woken, min(left, _SHORTEST) if self.hold else left)
                 if self.hold:
                     self._tell()
 

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from apufleet_agent.idleness.observations import Client, GpuLoad, Observation, Service
-from apufleet_agent.idleness.ownership import Ownership, parse_process_stat, shares_host_pids
+from apufleet_agent.idleness.ownership import Ownership, shares_host_pids
 from apufleet_agent.telemetry.clients import Process
 from apufleet_agent.telemetry.cpu import CpuTimes, read_stat
 from apufleet_agent.telemetry.files import read_bytes
+from apufleet_agent.telemetry.processes import read_process_stat
 from apufleet_agent.telemetry.sampler import Sample, Sampler
 from apufleet_agent.telemetry.sensors import Quantity, Sensors
 from apufleet_agent.telemetry.sources import Source, read_together
@@ -90,7 +91,7 @@ class Observer:
         client = Client(process.name, process.uses_kfd, sum(process.memory.values()), seconds)
         if not client.computes:
             return client
-        stat = parse_process_stat(read_bytes(f"{self._proc}/{process.pid}/stat") or b"")
+        stat = read_process_stat(process.pid, self._proc)
         io = _IO.findall(read_bytes(f"{self._proc}/{process.pid}/io") or b"")
         return replace(
             client,

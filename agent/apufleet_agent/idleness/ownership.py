@@ -8,32 +8,15 @@ the root, since that is where our processes are.
 import os
 import time
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
 
 from apufleet_agent.runtimes.worker import TOKEN
 from apufleet_agent.telemetry.files import read_bytes
+from apufleet_agent.telemetry.processes import read_process_stat
 
 # A new process may not yet have become what it is going to be.
 _YOUNG_SECONDS = 2
 # The kernel's PROC_PID_INIT_INO.
 _HOST_NAMESPACE = f"pid:[{0xEFFFFFFC}]"
-
-
-class ProcessStat(NamedTuple):
-    parent: int
-    # Clock ticks of its own, and of the children that it has waited for.
-    ticks: int
-    children_ticks: int
-
-
-def parse_process_stat(data: bytes) -> ProcessStat | None:
-    """/proc/PID/stat. The name, in brackets, may hold anything."""
-    fields = data.rpartition(b")")[2].split()
-    try:
-        parent, *ticks = (int(fields[at]) for at in (1, 11, 12, 13, 14))
-    except (IndexError, ValueError):
-        return None
-    return ProcessStat(parent, sum(ticks[:2]), sum(ticks[2:]))
 
 
 def shares_host_pids() -> bool:
@@ -64,11 +47,14 @@ class Ownership:
         else:
             self._others = None
             self._cgroups.clear()
-        stats = {pid: stat for pid in self.pids if (stat := _stat(pid))}
+        stats = {pid: stat for pid in self.pids if (stat := read_process_stat(pid))}
         # KFD lists a process for a while after it has gone. With a stat, its pid is a new one's.
-        gone = (self.pids - stats.keys()) | {pid for pid in self.departed if not _stat(pid)}
+        gone = (self.pids - stats.keys()) | {
+            pid for pid in self.departed if not read_process_stat(pid)
+        }
         self.pids, self.departed = set(stats), gone.intersection(clients)
-        before, self._total = self._total, sum(sum(stat[1:]) for stat in stats.values())
+        before = self._total
+        self._total = sum(stat.ticks + stat.children_ticks for stat in stats.values())
         return self._total - before if self._total >= before else None
 
     def _survey(self, now: float) -> None:
@@ -82,7 +68,7 @@ class Ownership:
     def _adopt(self, candidates: Iterable[int]) -> None:
         # In order, so that parents mostly come before their children.
         for pid in sorted(candidates):
-            if not (stat := _stat(pid)):
+            if not (stat := read_process_stat(pid)):
                 continue
             if stat.parent in self.pids or (self._cgroups and _cgroup(pid) in self._cgroups):
                 self.pids.add(pid)
@@ -90,10 +76,6 @@ class Ownership:
                 self.pids.add(pid)
                 # Without a cgroup of its own, as under some engines, its descendants must do.
                 self._cgroups |= {_cgroup(pid)} - {self._own_cgroup, b"0::/\n", b""}
-
-
-def _stat(pid: int) -> ProcessStat | None:
-    return parse_process_stat(read_bytes(f"/proc/{pid}/stat") or b"")
 
 
 def _cgroup(pid: int) -> bytes:

@@ -1,7 +1,6 @@
 """One attempt at a job, from its offer to its report: its record, and all that may end it early."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections import Counter
@@ -25,7 +24,7 @@ from apufleet_agent.reports import harm, kernel_events, limits
 from apufleet_agent.reports.journal import Journal
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed
-from apufleet_checks.patterns import matches
+from apufleet_agent.timeouts import set_within
 
 log = logging.getLogger(__name__)
 
@@ -156,8 +155,7 @@ class AttemptRun:
         work.add_done_callback(lambda _: self._stopped.set())
         try:
             while not self._stopped.is_set():
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._stopped.wait(), _GUARD_INTERVAL)
+                await set_within(self._stopped, _GUARD_INTERVAL)
                 self._guard()
         finally:
             work.cancel()
@@ -181,8 +179,7 @@ class AttemptRun:
         worth_waiting &= uses_gpu(self.offer) or self.preemption.unattended
         until = time.monotonic() + self._monitor.limits.aftermath * worth_waiting
         while not self._note_harm() and time.monotonic() < until and not self._closing.is_set():
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), _GUARD_INTERVAL)
+            await set_within(self._closing, _GUARD_INTERVAL)
 
     def _note_harm(self) -> bool:
         """Harm outranks every other ending: a job that has caused it is never resumed."""
@@ -234,7 +231,7 @@ class AttemptRun:
     def _add(self, case: CaseResult) -> None:
         case.attempt = self.key.number
         stack = self.journal.report.attempt.fingerprint
-        case = known_issues.apply(case, self.offer.known_issues, stack, matches)
+        case = known_issues.apply(case, self.offer.known_issues, stack)
         if self.journal.report_bytes + case.ByteSize() > limits.DETAIL_BYTES:
             case = limits.brief(
                 case, f"the rest: the report is over {limits.DETAIL_BYTES >> 20} MiB"

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from apufleet import specs
 from apufleet.errors import InvalidInput
 from apufleet.specs import Step
 from apufleet.v1 import job_pb2
-from apufleet.v1.agent_pb2 import AttemptReport
+from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.job_pb2 import Attempt, WorkerEnvironment
 from apufleet.v1.result_pb2 import VERDICT_FAIL, CaseResult
 from apufleet_agent.config.installation import Installation
@@ -16,20 +16,37 @@ from apufleet_agent.doctor import as_cases
 from apufleet_agent.doctor.facts import Host, Stack
 from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.jobs import gtt_leaks, host_info
-from apufleet_agent.jobs.session import WorkerSession, start_limit
+from apufleet_agent.jobs.preemption import Preemption
+from apufleet_agent.jobs.session import CaseRecorder, WorkerSession, start_limit
 from apufleet_agent.jobs.worker_failures import rerun_command, shows_device_unusable, untested
+from apufleet_agent.reports.journal import Journal
 from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
 
-if TYPE_CHECKING:
-    from apufleet_agent.jobs.attempt import AttemptRun
+
+class Recorder(CaseRecorder, Protocol):
+    """All that the executor needs of an attempt."""
+
+    offer: Offer
+    journal: Journal
+    progress: job_pb2.Progress
+    preemption: Preemption
+
+    @property
+    def is_stopped(self) -> bool: ...
+
+    def count_earlier(self, cases: list[CaseResult]) -> None: ...
+
+    def record(self, case: CaseResult) -> None: ...
+
+    def give_up(self, part: str, message: str) -> None: ...
 
 
 class Executor:
     def __init__(
         self,
-        attempt: "AttemptRun",
+        attempt: Recorder,
         runtimes: Mapping[str, Runtime],
         sampler: Sampler,
         installation: Installation,

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from apufleet import specs, verdicts
+from apufleet.policy import job_state
+from apufleet.printing.words import outcome_name
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.job_pb2 import Job, JobSpec
-from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL
+from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_UNSPECIFIED
 from apufleet_agent.config.installation import Installation
 from apufleet_agent.config.runtimes import RuntimeConfig
 from apufleet_agent.idleness.monitor import IdleMonitor
@@ -20,8 +22,6 @@ from apufleet_agent.jobs.attempt import AttemptRun
 from apufleet_agent.reports.journal import Journal
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
-
-_RETRIES = 5
 
 
 class LocalJob:
@@ -57,7 +57,7 @@ class LocalJob:
         try:
             while job.state == job_pb2.JOB_STATE_RUNNING:
                 await self._attempt(show)
-                self._settle()
+                self._update_state()
         finally:
             watching.cancel()
         job.ended_at.GetCurrentTime()
@@ -102,20 +102,24 @@ class LocalJob:
             self._digest = digest
         job.cases.extend(report.cases)
 
-    def _settle(self) -> None:
-        job = self._job
-        last = job.attempts[-1]
-        losses = sum(attempt.outcome == job_pb2.ATTEMPT_OUTCOME_LOST for attempt in job.attempts)
-        lost = last.outcome == job_pb2.ATTEMPT_OUTCOME_LOST
-        too_hot = (
-            last.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED and self._monitor.judgement.too_hot
-        )
-        yielded = last.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED and not too_hot
-        if yielded or (lost and losses <= _RETRIES):
+    def _update_state(self) -> None:
+        job, last = self._job, self._job.attempts[-1]
+        outcome, state = outcome_name(last.outcome), "running"
+        if outcome == "cancelled":
+            state = "cancelled"
+        elif outcome == "yielded" and self._monitor.judgement.too_hot:
+            # A person is waiting, so the job does not wait for the host to cool.
+            state = "finished"
+        attempts = [
+            job_state.Attempted(a.number, outcome_name(a.outcome), a.reason, a.harm.reason or None)
+            for a in job.attempts
+        ]
+        failed = any(case.verdict == VERDICT_FAIL for case in job.cases)
+        before = job_state.Resolution(state, VERDICT_UNSPECIFIED, last.reason)
+        state, verdict, reason = job_state.decide(before, attempts, failed, lambda: job.cases)
+        if state == "queued":
             return
-        cancelled = last.outcome == job_pb2.ATTEMPT_OUTCOME_CANCELLED
-        job.state = job_pb2.JOB_STATE_CANCELLED if cancelled else job_pb2.JOB_STATE_FINISHED
-        job.verdict, job.reason = verdicts.judge(job.cases)
-        if (lost or cancelled or too_hot) and job.verdict != VERDICT_FAIL:
-            job.verdict = VERDICT_ERROR
-            job.reason = f"lost {losses} times; {last.reason}" if lost else last.reason
+        if outcome == "lost" and verdict != VERDICT_FAIL:
+            reason = f"lost {sum(each.outcome == 'lost' for each in attempts)} times; {last.reason}"
+        job.state = job_pb2.JobState.Value(f"JOB_STATE_{state.upper()}")
+        job.verdict, job.reason = verdict, reason

@@ -56,7 +56,9 @@ class Announcement(NamedTuple):
     harmless: bool
 
 
-class Recorder(Protocol):
+class CaseRecorder(Protocol):
+    """Where a worker session reports its cases."""
+
     async def about_to_run(self, case: CaseResult, announced: Announcement) -> bool:
         """Return whether the case may run. If not, it has been given its result."""
 
@@ -74,7 +76,7 @@ class WorkerSession:
         spec: JobSpec,
         runtime: Runtime,
         env: Mapping[str, str],
-        recorder: Recorder,
+        recorder: CaseRecorder,
         installation: Installation = BARE,
     ) -> None:
         self.worker = runtime.new_worker(env)

@@ -16,7 +16,6 @@ there is lost, so that its job runs the missing cases again.
 import asyncio
 import json
 import logging
-import os
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from typing import Any
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 from google.protobuf.message import Message
 
+from apufleet.state_dirs import sync_to_disk
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
 from apufleet.v1.job_pb2 import Attempt
@@ -58,8 +58,8 @@ class Journal:
         if self.path:
             self._queue({"format": FORMAT, "boot_id": boot_id, "report": _plain(self.report)})
             self._write()
-            _sync(self.path)
-            _sync(self.path.parent)
+            sync_to_disk(self.path)
+            sync_to_disk(self.path.parent)
 
     def add(self, part: AttemptReport) -> None:
         self.report.MergeFrom(part)
@@ -82,7 +82,7 @@ class Journal:
     async def flush(self) -> None:
         if self.path:
             try:
-                await asyncio.to_thread(_sync, self.path)
+                await asyncio.to_thread(sync_to_disk, self.path)
             except OSError as error:
                 self._complain(error)
 
@@ -165,11 +165,3 @@ def _distrust(attempt: Attempt) -> None:
 
 def _plain(message: Message) -> dict[str, Any]:
     return MessageToDict(message, preserving_proto_field_name=True)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import msgspec
 
+from apufleet.state_dirs import write_atomically
 from apufleet.v1.agent_pb2 import EventBatch
 from apufleet.v1.event_pb2 import KernelEvent
 from apufleet_agent.telemetry.incidents import PATTERNS, Incident
@@ -171,18 +171,8 @@ class EventQueue:
         return incident.sequence > self._inherited.cursor
 
     def _save(self) -> None:
-        scratch = self._path.with_suffix(".new")
         try:
-            with scratch.open("wb") as file:
-                file.write(msgspec.json.encode(self._state))
-                file.flush()
-                os.fsync(file.fileno())
-            scratch.replace(self._path)
-            directory = os.open(self._path.parent, os.O_RDONLY)
-            try:
-                os.fsync(directory)
-            finally:
-                os.close(directory)
+            write_atomically(self._path, msgspec.json.encode(self._state))
         except OSError as error:
             if not self._failing:
                 log.error("cannot write %s: %s; events wait in memory", self._path, error.strerror)

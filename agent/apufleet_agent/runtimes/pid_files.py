@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apufleet_agent.telemetry.files import read_bytes
+from apufleet_agent.telemetry.processes import read_process_stat
 
 log = logging.getLogger(__name__)
 
@@ -34,12 +35,11 @@ class Process(NamedTuple):
 
 
 def living(pid: int, group: int | None = None) -> Process | None:
-    """The process, from /proc/PID/stat, unless it is a zombie or outside the given group."""
-    fields = (read_bytes(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].split()
-    if len(fields) < 20 or group not in (None, int(fields[2])):
+    """Return the process, unless it is gone, a zombie, or outside the given group."""
+    if not (stat := read_process_stat(pid)) or group not in (None, stat.group):
         return None
     # The first thread shows as a zombie while the others are still there.
-    return Process(pid, int(fields[19])) if fields[0] != b"Z" or int(fields[17]) > 1 else None
+    return Process(pid, stat.start) if not stat.zombie or stat.threads > 1 else None
 
 
 def in_group(group: int) -> set[Process]:

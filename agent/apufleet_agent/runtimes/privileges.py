@@ -9,6 +9,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from apufleet_agent.telemetry.processes import read_process_stat
+
 # The status, and the first words on stderr, of a program that could not be executed.
 _NOT_RUN, _NOT_RUN_WORDS = 127, "cannot run "
 _PR_SET_DUMPABLE = 4
@@ -41,10 +43,10 @@ def withhold(secrets: Sequence[str]) -> None:
     for name, value in list(os.environ.items()):
         if any(secret in value for secret in secrets):
             del os.environ[name]
-    # /proc/PID/cmdline and environ show the memory between the addresses in fields 48 to 51.
-    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
-    bounds = [int(field) for field in fields[45:49]]
-    for start, end in zip(bounds[::2], bounds[1::2], strict=False):
+    # /proc/PID/cmdline and environ show this memory.
+    stat = read_process_stat("self")
+    assert stat, "/proc/self/stat cannot be read"
+    for start, end in (stat.arguments, stat.environment):
         text = ctypes.string_at(start, end - start) if start else b""
         for secret in map(str.encode, secrets):
             text = text.replace(secret, b"x" * len(secret))

@@ -27,6 +27,7 @@ from apufleet_agent.runtimes.pid_files import (
     living,
 )
 from apufleet_agent.runtimes.worker_output import Event, Lines
+from apufleet_agent.timeouts import set_within
 
 log = logging.getLogger(__name__)
 
@@ -157,7 +158,7 @@ class Worker(asyncio.SubprocessProtocol):
             if self._garbled:
                 raise Garbled(self._garbled)
             if self.exited.is_set():
-                await _set_within(self._drained, _DRAIN_SECONDS)
+                await set_within(self._drained, _DRAIN_SECONDS)
                 if self._events or self._garbled:
                     continue
                 if self._engine_failed and self._started:
@@ -173,15 +174,15 @@ class Worker(asyncio.SubprocessProtocol):
             if now >= stalled_at:
                 raise Stalled
             self._changed.clear()
-            await _set_within(self._changed, (stalled_at if can_stall else deadline) - now)
+            await set_within(self._changed, (stalled_at if can_stall else deadline) - now)
         return self._events.popleft()
 
     async def leave(self, seconds: float) -> bool:
         """Ask it to exit as a user's program would, and return whether it did in time."""
         self.send(command="exit")
-        left = await _set_within(self.exited, seconds)
+        left = await set_within(self.exited, seconds)
         if left:
-            await _set_within(self._drained, _DRAIN_SECONDS)
+            await set_within(self._drained, _DRAIN_SECONDS)
         return left
 
     async def kill(self) -> bool:
@@ -206,7 +207,7 @@ class Worker(asyncio.SubprocessProtocol):
         self._pid_files.remove(self._processes - remaining)
         self._pid_files.give_up_on(remaining)
         if self.exited.is_set():
-            await _set_within(self._drained, _DRAIN_SECONDS)
+            await set_within(self._drained, _DRAIN_SECONDS)
             self._transport.close()
         return not remaining
 
@@ -287,10 +288,3 @@ class Worker(asyncio.SubprocessProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._drained.set()
-
-
-async def _set_within(event: asyncio.Event, seconds: float) -> bool:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-    return event.is_set()

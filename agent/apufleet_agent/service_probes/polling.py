@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from apufleet_agent.service_probes.config import LocalUrl, Probe, load_probes
+from apufleet_agent.timeouts import set_within
 
 INTERVAL = 2.0
 # While a job runs, and must give way within a second.
@@ -90,9 +91,7 @@ class Services:
             hurry.clear()
             reading = await ask(probe)
             self._latest[probe.name] = (time.monotonic(), reading)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(EAGER_INTERVAL if self._eager else INTERVAL):
-                    await hurry.wait()
+            await set_within(hurry, EAGER_INTERVAL if self._eager else INTERVAL)
 
 
 def load_services(config: tuple[Path, Mapping[str, Any]] | None) -> Services:

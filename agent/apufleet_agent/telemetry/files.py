@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+# A file at the top of a made-up tree, by which an agent knows to say that it is simulated.
+MARKER = "SIMULATED"
 # A sysfs attribute is at most one page, and must be taken in one read.
 _PAGE = 4096
 _INTEGER = re.compile(r"-?[0-9]{1,20}")
@@ -49,6 +51,10 @@ def exists(path: str | Path) -> bool:
 def read_text(path: str | Path, limit: int = _PAGE) -> str:
     """Stripped, and empty if unreadable."""
     return (read_bytes(path, limit) or b"").decode(errors="replace").replace("\0", "").strip()
+
+
+def read_boot_id(root: Path) -> str:
+    return read_text(root / "proc/sys/kernel/random/boot_id")
 
 
 def read_int(path: str | Path) -> int | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from apufleet_agent.telemetry import kmsg
-from apufleet_agent.telemetry.files import parse_int, read_text
+from apufleet_agent.telemetry.files import parse_int, read_boot_id, read_text
 from apufleet_agent.telemetry.incidents import PATTERNS, Grouper, Incident, is_gpu_record
 
 __all__ = ["KINDS", "Incident", "KernelEvents", "KernelLog", "gpu_records"]
@@ -112,7 +112,7 @@ class KernelLog:
             self._close()
         if not self._stream:
             self._stream = _Stream(self._path)
-            boot_id = read_text(self._root / "proc/sys/kernel/random/boot_id")
+            boot_id = read_boot_id(self._root)
             if boot_id != self._boot_id:
                 self._start(boot_id)
         for record in self._stream.records():

@@ -1,3 +1,4 @@
+import errno
 import time
 
 import pytest
@@ -103,13 +104,17 @@ def test_the_queue_is_bounded(host, caplog):
     assert "dropping" in caplog.text
 
 
-def test_a_damaged_or_unwritable_file_loses_nothing_of_this_boot(host, caplog):
+def test_a_damaged_or_unwritable_file_loses_nothing_of_this_boot(host, caplog, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
     host.add(1, RESET)
     (host.root / "events.json").write_bytes(b'{"waiting": [\xff')
-    (host.root / "events.new").mkdir()
+    monkeypatch.setattr("os.fsync", full)
     host.restart()
     assert host.deliver() == [("reset", 0)]
     assert (caplog.text.count("cannot read"), caplog.text.count("cannot write")) == (1, 1)
+    assert not list(host.root.glob(".*.new"))
 
 
 def test_a_run_gets_what_began_or_went_on_during_it(host):

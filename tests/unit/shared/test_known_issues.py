@@ -4,13 +4,18 @@ from apufleet import known_issues
 from apufleet.v1.host_pb2 import Fingerprint
 from apufleet.v1.known_issue_pb2 import KnownIssue
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
-from apufleet_checks.patterns import matches
 from tests.support.made_up_results import STACK, case, wrong
 
 
 def applied(result, cases=("norm",), **stack):
     issue = KnownIssue(id="ab12", cases=cases, reason="reported", **stack)
-    return known_issues.apply(result, [issue], Fingerprint(**STACK), matches)
+    return known_issues.apply(result, [issue], Fingerprint(**STACK))
+
+
+def test_the_rule_for_patterns_can_still_be_given():
+    stack = Fingerprint(digest="d")
+    issues = [KnownIssue(cases=["other"], fingerprint_digest="d")]
+    assert known_issues.apply(wrong("a"), issues, stack, lambda *_: True).verdict == VERDICT_WARN
 
 
 def test_a_known_failure_warns_and_keeps_its_story():
