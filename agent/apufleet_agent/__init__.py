@@ -1,4 +1,4 @@
-"""The daemon on each host: telemetry, the job runner and the link to the collector."""
+"""The daemon on each host: telemetry, the job runner and the stream to the collector."""
 
 import os
 

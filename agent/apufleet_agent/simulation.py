@@ -110,7 +110,7 @@ class SimulatedHost:
         client_id: int | None = None,
         **engine_seconds: float,
     ) -> None:
-        """A client of the first GPU. Calling this again for the same pid updates it."""
+        """Add a client of the first GPU. Calling this again for the same pid updates it."""
         self.write(f"proc/{pid}/comm", name + b"\n" if isinstance(name, bytes) else name)
         lines = [
             "pos:\t0\nflags:\t02100002\ndrm-driver:\tamdgpu",
@@ -207,7 +207,7 @@ class SimulatedGpu:
         self.write("mem_info_gtt_used", gtt)
 
     def set_load(self, busy: int, celsius: int, watts: int, megahertz: int, **more: int) -> None:
-        """`more` sets the other arguments of gpu_metrics_v3_0, which otherwise follow `busy`."""
+        """Set the sensors. `more` goes to gpu_metrics_v3_0, whose defaults here follow `busy`."""
         rest = {"gfx_milliwatts": busy * 800, "dram_reads": 600 + busy * 450, **more}
         self.write("gpu_metrics", gpu_metrics_v3_0(busy, celsius, watts, megahertz, **rest))
         self.write("gpu_busy_percent", busy)
@@ -232,7 +232,7 @@ def gpu_metrics_v3_0(
     npu_busy: int = 0,
     thermal_ticks: int = 0,
 ) -> bytes:
-    """The kernel's struct, field by field, with Strix Halo's zeros, junk and unfilled fields."""
+    """Pack the kernel's struct, with Strix Halo's zeros, junk and unfilled fields."""
     return b"".join(
         struct.pack(f"<{layout}", *values)
         for layout, *values in (

@@ -17,7 +17,7 @@ Entries = dict[str, dict[int, str]]
 
 
 class StateFile:
-    """A file that cannot be read or written is logged, and never stops a job."""
+    """A file of notes. A failure to read or write it is logged, and never stops a job."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -35,7 +35,7 @@ class StateFile:
 
     @contextlib.contextmanager
     def entry(self, key: str) -> Iterator[dict[int, str]]:
-        """The notes under one key, to be changed in place."""
+        """Lock the file, and give the notes under one key to be changed in place."""
         with contextlib.ExitStack() as stack:
             if self._path:
                 # If this fails, so will the write, which is logged.

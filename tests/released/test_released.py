@@ -19,7 +19,7 @@ from apufleet.tokens import Secret
 from apufleet.v1 import job_pb2, result_pb2
 from apufleet_agent.config.runtimes import load_runtimes
 from apufleet_agent.config.site_checks import load_site_checks
-from apufleet_agent.health import state as standing
+from apufleet_agent.health import state
 from apufleet_agent.holds import files
 from apufleet_agent.idleness.thresholds import load_thresholds
 from apufleet_agent.jobs import failing_seeds, gtt_leaks
@@ -109,8 +109,8 @@ def test_its_database_is_read_whole_and_goes_on_working(sample, database_url, tm
 
 @each_release
 def test_its_agents_files_are_read_whole(sample, tmp_path, caplog):
-    state = shutil.copytree(sample / "agent", tmp_path / "state")
-    journals = Spool(state / "spool", "a later boot").journals
+    state_dir = shutil.copytree(sample / "agent", tmp_path / "state")
+    journals = Spool(state_dir / "spool", "a later boot").journals
     ended, unended = (journals[f"{16 * digit}-1"].report for digit in "ab")
     for found in (ended, unended):
         assert found.cases[0] == case("probe/kernel", "fail", message="wrong")
@@ -121,16 +121,16 @@ def test_its_agents_files_are_read_whole(sample, tmp_path, caplog):
     assert unended.cases[2].verdict == result_pb2.VERDICT_FAIL
 
     [waiting] = kernel_events.EventQueue(
-        KernelLog(tmp_path), state / "events.json", "later"
+        KernelLog(tmp_path), state_dir / "events.json", "later"
     ).waiting
     assert (waiting.incident.kind, waiting.boot_id) == ("reset", "boot-1")
-    assert [(each.check, each.verdict) for each in standing.load(state).checks] == [
+    assert [(each.check, each.verdict) for each in state.load(state_dir).checks] == [
         ("probe", "fail")
     ]
     for file in (failing_seeds.FILE, gtt_leaks.FILE):
-        assert StateFile(state / file).read() == {"default gpu numerics/sum": {1151: "a"}}
-    assert [hold.name for hold in files.active_holds(state)] == ["training"]
-    assert Secret.read(state / "credentials/halo") == histories.CREDENTIAL
+        assert StateFile(state_dir / file).read() == {"default gpu numerics/sum": {1151: "a"}}
+    assert [hold.name for hold in files.active_holds(state_dir)] == ["training"]
+    assert Secret.read(state_dir / "credentials/halo") == histories.CREDENTIAL
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 

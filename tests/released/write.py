@@ -16,7 +16,7 @@ from sqlalchemy import insert
 
 from apufleet import __version__
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
-from apufleet_agent.health import state as standing
+from apufleet_agent.health.state import CheckStatus, SavedState, save
 from apufleet_agent.holds import files
 from apufleet_agent.jobs import failing_seeds, gtt_leaks
 from apufleet_agent.reports import kernel_events
@@ -70,8 +70,8 @@ def write_agent_state(state):
     asyncio.run(write_spool(state / "spool"))
     (state / "agent-id").write_text("0" * 32)
     (state / "credentials/halo").write_text(f"{histories.CREDENTIAL.reveal()}\n")
-    check = standing.CheckStatus("probe", "default", "gpu", "fail", TIME, "a" * 16)
-    standing.save(state, standing.SavedState(checks=(check,)))
+    check = CheckStatus("probe", "default", "gpu", "fail", TIME, "a" * 16)
+    save(state, SavedState(checks=(check,)))
     for file in (failing_seeds.FILE, gtt_leaks.FILE):
         with StateFile(state / file).entry("default gpu numerics/sum") as notes:
             notes[1151] = "a"

@@ -20,13 +20,13 @@ def capture(file: Path | None, output: Path | None, root: Path) -> None:
     once it is unpacked, --root replays it.
     """
     from apufleet.printing.terminal import print_text
-    from apufleet_agent.doctor import capture as captures
+    from apufleet_agent.doctor.capture import TOP, archive, gather
 
-    path = file or output or Path(f"{captures.TOP}.tar.gz")
-    contents, missing = captures.gather(root)
+    path = file or output or Path(f"{TOP}.tar.gz")
+    contents, missing = gather(root)
     try:
         with path.open("xb") as target:
-            target.write(captures.archive(contents, missing))
+            target.write(archive(contents, missing))
     except FileExistsError:
         raise InvalidInput(f"{path} exists already; remove it, or name another file") from None
     except OSError as error:
@@ -34,4 +34,4 @@ def capture(file: Path | None, output: Path | None, root: Path) -> None:
     print_text(f"Wrote {len(contents)} files to {path}. It names the programs that use the GPU.")
     for text in missing:
         print_text(f"Not captured: {text}.")
-    print_text(f"To replay it: tar xf {path} && apufleet-agent status --root {captures.TOP}")
+    print_text(f"To replay it: tar xf {path} && apufleet-agent status --root {TOP}")

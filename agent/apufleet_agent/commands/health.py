@@ -15,7 +15,7 @@ from apufleet_agent.commands import options
 
 @contextmanager
 def _unknown_on_error(ctx: click.Context, as_json: bool) -> Iterator[None]:
-    """Wrong usage would exit with 2, which to Nagios is critical, and so would drain the host."""
+    """Report any error as unknown. Status 2 is critical to Nagios, and would drain the host."""
     try:
         yield
     except click.exceptions.Exit:
@@ -63,9 +63,9 @@ def health(
     from apufleet_agent.health.gathering import gather
 
     evidence = gather(state_dir, root)
-    for name in runtime if (known := evidence.standing.runtimes) else ():
-        if name not in known:
-            raise InvalidInput(unknown("runtime", name, known))
+    known = evidence.saved.runtimes
+    if known and (missing := [name for name in runtime if name not in known]):
+        raise InvalidInput(unknown("runtime", missing[0], known))
     found = assess(evidence, runtime, max_age)
     click.echo(printing.as_json(found) if as_json else printing.as_line(found, time.time()))
     click.get_current_context().exit(found.state)

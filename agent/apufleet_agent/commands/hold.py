@@ -21,7 +21,7 @@ _FORMS = "use `hold NAME --for 2h`, `hold --release NAME` or `hold -- COMMAND`"
 
 
 class _WithCommand(Command):
-    """Click would drop the `--`, which is all that tells a command from a name."""
+    """A command that keeps what follows `--`, which alone tells a command from a name."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if "--" in args:
@@ -113,11 +113,11 @@ def _list(state_dir: Path) -> None:
 
 
 def _become(command: Sequence[str]) -> NoReturn:
-    """The command takes this process's place, and so gets its signals and gives its status."""
+    """Replace this process with the command, which so gets its signals and gives its status."""
     # Python ignores these two, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    # As it was before Python and this package added to it.
+    # The environment as it was before Python and this package added to it.
     entries = (
         each.partition(b"=") for each in Path("/proc/self/environ").read_bytes().split(b"\0")
     )

@@ -77,7 +77,7 @@ def serve(
 ) -> None:
     """Serve metrics, and run the jobs that a collector sends."""
     from apufleet_agent.config.installation import Installation
-    from apufleet_agent.daemon import serve as daemon
+    from apufleet_agent.daemon.serve import run
     from apufleet_agent.daemon.settings import Access, Settings
     from apufleet_agent.idleness.thresholds import load_thresholds
     from apufleet_agent.runtimes import privileges
@@ -114,10 +114,10 @@ def serve(
         reread_runtimes=lambda: reread_runtimes(config, python, device),
     )
     if collectors:
-        # One that another option has overridden is a secret too.
+        # A token that another option has overridden is a secret too.
         given = "\n".join([*sys.argv, *os.environ.values()])
         privileges.withhold(secrets_in(given))
     # Other users can enter the state directory, to hold the host, and should read nothing there.
     os.umask(0o077)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    asyncio.run(daemon.serve(settings))
+    asyncio.run(run(settings))

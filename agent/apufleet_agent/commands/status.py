@@ -11,7 +11,7 @@ import click
 from apufleet.options import Command, config_file
 from apufleet_agent.commands import options
 
-# The firmware filters its values over a second, so looking more often shows nothing new.
+# The firmware filters its values over a second, so sampling more often shows nothing new.
 _WATCH_SECONDS = 1
 _FIRST_SECONDS = 0.25
 
@@ -26,8 +26,7 @@ def status(watch: bool, state_dir: Path, root: Path) -> None:
 
     from apufleet.printing.terminal import Styled, print_line, print_table, safe
     from apufleet.printing.words import state_name
-    from apufleet_agent.health import state as standing
-    from apufleet_agent.health import status_screen
+    from apufleet_agent.health import state, status_screen
     from apufleet_agent.holds.files import active_holds
     from apufleet_agent.idleness.observer import Observer
     from apufleet_agent.idleness.states import Judgement, advance
@@ -41,18 +40,18 @@ def status(watch: bool, state_dir: Path, root: Path) -> None:
     while True:
         judgement = advance(judgement, observer.observe(), limits)
         before, sample = sample, sampler.sample()
-        saved = standing.load(state_dir)
-        # A killed agent could not take its pid back.
+        saved = state.load(state_dir)
+        # A killed agent leaves its pid in the file.
         if saved and not os.path.exists(f"/proc/{saved.pid}"):
             saved = msgspec.structs.replace(saved, pid=0)
         if held := active_holds(state_dir):
-            state = f"held: {held[0].description}"
+            summary = f"held: {held[0].description}"
         elif saved and saved.pid:
-            state = f"{saved.state}: {saved.state_reason}"
+            summary = f"{saved.state}: {saved.state_reason}"
         else:
-            state = f"{state_name(judgement.state)} at this moment: {judgement.reason}"
+            summary = f"{state_name(judgement.state)} at this moment: {judgement.reason}"
         spots = sampler.blind_spots(sample)
-        rows = status_screen.rows(before, sample, spots, saved, state, time.time())
+        rows = status_screen.rows(before, sample, spots, saved, summary, time.time())
         if watch:
             click.clear()
         for is_heading, group in itertools.groupby(rows, lambda row: not row[0]):

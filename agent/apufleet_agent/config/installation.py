@@ -14,7 +14,7 @@ from apufleet_checks.catalogue import CHECKS, Check
 
 @dataclass(frozen=True)
 class Installation:
-    # With none, nothing is remembered from job to job.
+    # With no directory, nothing is remembered from job to job.
     state_dir: Path | None = None
     config: Path | None = None
     site_checks: tuple[SiteCheck, ...] = ()

@@ -41,7 +41,7 @@ def parse_device(text: str) -> str:
 def load_runtimes(
     config: tuple[Path, Mapping[str, Any]] | None, python: Path | None, device: str | None
 ) -> dict[str, RuntimeConfig]:
-    """By name, the default first. `device` serves those that name none."""
+    """Return the runtimes by name, the default first. `device` serves those that name none."""
     runtimes = _from_file(*config) if config else {}
     default = runtimes.pop(DEFAULT_RUNTIME, None)
     if python:
@@ -59,7 +59,7 @@ def load_runtimes(
 def reread_runtimes(
     config: tuple[Path, Mapping[str, Any]] | None, python: Path | None, device: str | None
 ) -> dict[str, RuntimeConfig]:
-    """As load_runtimes, from the file as it is now. A flag or a variable still beats it."""
+    """Load the runtimes from the file as it is now. A flag or a variable still beats it."""
     if not config:
         return load_runtimes(None, python, device)
     path, old = config
@@ -117,12 +117,12 @@ def _program(text: str, config: Path) -> str:
 
 
 def _interpreter(text: str) -> str:
-    """An environment's directory will do. Links are kept: a venv is found through its own."""
+    """Find the interpreter for a file or a venv. Links are kept: a venv is found by its own."""
     if os.path.isdir(text):
         text = os.path.join(text, "bin/python")
     return os.path.abspath(text) if "/" in text else text
 
 
 def _usual_interpreter() -> str:
-    """Our own if it has torch, and otherwise the one that the user's shell would start."""
+    """Choose our own interpreter if it has torch, or else the one that a shell would start."""
     return sys.executable if importlib.util.find_spec("torch") else "python3"

@@ -148,7 +148,7 @@ def _text(default: str | int | list[str | int]) -> str:
 
 
 def _read_source(text: str, config: Path) -> str:
-    """It is parsed but never run here, since it imports torch."""
+    """Read and parse a check's file. It is never run here, since it imports torch."""
     if not text or "\0" in text:
         raise InvalidInput("give the path of a Python file")
     file = anchored(text, config)

@@ -28,7 +28,7 @@ Options = Sequence[tuple[str, Any]]
 class Credentials:
     def __init__(self, access: Access, host: str, state_dir: Path) -> None:
         self._access, self._host = access, host
-        # One for each name, since a credential speaks for only one.
+        # One file for each host name, since a credential is valid for only one.
         self._path = state_dir / "credentials" / host
         self._trusted: dict[Address, tuple[str, trust.Trust]] = {}
         self._pins: list[str] = []
@@ -59,7 +59,7 @@ class Credentials:
         return await self._secure(address, options, self._own)
 
     async def enrol(self, address: Address, options: Options) -> bool:
-        """Make the credential known, if there is a join token. It is already on disk."""
+        """Register the stored credential with the collector. False means there is no join token."""
         if not (self._own and self._access.join_token):
             return False
         request = EnrollRequest(host=self._host, token_id=self._own.id, secret_hash=self._own.hash)

@@ -1,4 +1,4 @@
-"""The agent as a member of a fleet: its runtimes, its desk and its link."""
+"""The agent as a member of a fleet: its runtimes, its job runner and its stream."""
 
 import asyncio
 import contextlib
@@ -22,8 +22,7 @@ from apufleet.v1.agent_pb2 import AttemptReport, FailingChecks, Offer
 from apufleet_agent.config.runtimes import RuntimeConfig
 from apufleet_agent.daemon.settings import Settings
 from apufleet_agent.doctor.hazards import known_to_hang
-from apufleet_agent.health import faults
-from apufleet_agent.health import state as standing
+from apufleet_agent.health import faults, state
 from apufleet_agent.health.state import RuntimeStatus, SavedState
 from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.jobs.runner import JobRunner
@@ -39,7 +38,7 @@ from apufleet_agent.timeouts import set_within
 
 log = logging.getLogger(__name__)
 
-# How soon an upgrade shows. Looking costs a few stat calls, or one question to the engine.
+# How soon an upgrade shows. A refresh costs a few stat calls, or one question to the engine.
 _REFRESH_SECONDS = 60
 # How long the first connection waits for fingerprints, and the last one for a final report.
 _PATIENCE_SECONDS = 5
@@ -48,15 +47,15 @@ _STATE_SECONDS = 1
 
 class FleetAgent:
     def __init__(self, settings: Settings, monitor: IdleMonitor, metrics: Address) -> None:
-        root, state, sampler = settings.root, settings.state_dir, monitor.sampler
+        root, state_dir, sampler = settings.root, settings.state_dir, monitor.sampler
         self._settings = settings
         self._metrics = metrics
-        self._id = _agent_id(state / "agent-id")
+        self._id = _agent_id(state_dir / "agent-id")
         boot_id = read_boot_id(root)
-        self._pid_files = PidFiles(state / "workers", boot_id)
+        self._pid_files = PidFiles(state_dir / "workers", boot_id)
         self._runtimes: dict[str, Runtime] = {}
         self._set_runtimes(settings.runtimes)
-        spool = Spool(state / "spool", boot_id)
+        spool = Spool(state_dir / "spool", boot_id)
         self._runner = JobRunner(
             self._runtimes,
             monitor,
@@ -65,7 +64,7 @@ class FleetAgent:
             settings.installation,
             self._pid_files,
         )
-        self._events = EventQueue(sampler.kernel_log, state / "events.json", boot_id)
+        self._events = EventQueue(sampler.kernel_log, state_dir / "events.json", boot_id)
         self._monitor = monitor
         monitor.listeners.append(self._after_poll)
         self._told = self._runner.status()
@@ -73,7 +72,7 @@ class FleetAgent:
         self._gpus = sampler.sample().gpus
         self._simulated = (root / MARKER).exists()
         self._refreshed = asyncio.Event()
-        saved = standing.load(state) or SavedState()
+        saved = state.load(state_dir) or SavedState()
         self._checks, self._stacks = saved.checks, saved.runtimes
         self._faults = saved.faults if saved.faults.boot_id == boot_id else faults.Faults(boot_id)
         reports = (journal.report for journal in spool.journals.values())
@@ -85,7 +84,7 @@ class FleetAgent:
         from apufleet_agent.daemon.credentials import Credentials
         from apufleet_agent.daemon.stream import CollectorStream
 
-        credentials = Credentials(settings.access, settings.name, state)
+        credentials = Credentials(settings.access, settings.name, state_dir)
         self._stream = CollectorStream(
             settings.collectors,
             credentials,
@@ -98,11 +97,11 @@ class FleetAgent:
         )
 
     @property
-    def standing(self) -> SavedState:
-        """Safe to read from the exporter's threads."""
+    def saved_state(self) -> SavedState:
+        """The agent's present state. Safe to read from the exporter's threads."""
         running, journals = self._runner.running, list(self._runner.spool.journals.values())
         spooled = [journal for journal in journals if journal.ended]
-        state, reason = self._monitor.state()
+        host_state, reason = self._monitor.state()
         return SavedState(
             checks=self._checks,
             runtimes=self._stacks,
@@ -110,7 +109,7 @@ class FleetAgent:
             pid=os.getpid(),
             beat=self._beat,
             log_time=self._log_time,
-            state=state_name(state),
+            state=state_name(host_state),
             state_reason=reason,
             collector=str(self._stream.address),
             connected=self._stream.connected,
@@ -133,7 +132,7 @@ class FleetAgent:
 
     def _set_runtimes(self, configs: Mapping[str, RuntimeConfig]) -> None:
         old, cache = dict(self._runtimes), self._settings.state_dir / "cache"
-        # In place, since the desk shares it.
+        # In place, since the runner shares the mapping.
         self._runtimes.clear()
         for name, config in configs.items():
             unchanged = name in old and old[name].launcher.config == config
@@ -153,20 +152,18 @@ class FleetAgent:
     def _attempt_ended(self, offer: Offer, report: AttemptReport) -> None:
         self._attempts[outcome_name(report.attempt.outcome)] += 1
         installation = self._settings.installation
-        self._checks = standing.after_attempt(
-            self._checks, offer, report, time.time(), installation
-        )
+        self._checks = state.after_attempt(self._checks, offer, report, time.time(), installation)
         self._faults = faults.after_attempt(self._faults, offer, report)
         self._note_stacks()
-        standing.save(self._settings.state_dir, self.standing)
+        state.save(self._settings.state_dir, self.saved_state)
 
-    def _told_of_failures(self, word: FailingChecks) -> None:
-        named = {each.job_id for each in word.checks}
+    def _told_of_failures(self, told: FailingChecks) -> None:
+        named = {each.job_id for each in told.checks}
         for report in self._crashes:
-            self._checks = standing.after_crash(self._checks, report, word, time.time())
+            self._checks = state.after_crash(self._checks, report, told, time.time())
         self._crashes = [report for report in self._crashes if report.key.job_id not in named]
-        self._checks = standing.apply_shared_failures(self._checks, word, self._stacks)
-        standing.save(self._settings.state_dir, self.standing)
+        self._checks = state.apply_shared_failures(self._checks, told, self._stacks)
+        state.save(self._settings.state_dir, self.saved_state)
 
     def _poll_health(self) -> None:
         kernel_log, before = self._monitor.sampler.kernel_log, self._faults
@@ -177,7 +174,7 @@ class FleetAgent:
         elif events is not self._log_seen:
             self._faults = faults.after_log(before, events)
         self._log_seen = events
-        if self._faults != before or time.monotonic() - self._beat >= standing.BEAT_SECONDS:
+        if self._faults != before or time.monotonic() - self._beat >= state.BEAT_SECONDS:
             self._beat, self._log_time = time.monotonic(), kernel_log.now()
 
     def _note_stacks(self) -> None:
@@ -192,14 +189,14 @@ class FleetAgent:
         try:
             while True:
                 self._poll_health()
-                if (current := self.standing) != saved:
-                    standing.save(self._settings.state_dir, saved := current)
+                if (current := self.saved_state) != saved:
+                    state.save(self._settings.state_dir, saved := current)
                 await asyncio.sleep(_STATE_SECONDS)
         finally:
             lasting = SavedState(
                 self._checks, self._stacks, self._faults, attention=self._pid_files.attention
             )
-            standing.save(self._settings.state_dir, lasting)
+            state.save(self._settings.state_dir, lasting)
 
     async def serve(self, stopping: asyncio.Event) -> None:
         stream = self._stream
@@ -263,7 +260,7 @@ class FleetAgent:
 
 
 async def _refresh(runtime: Runtime) -> None:
-    # The last description stands until the next try.
+    # The last description is kept until the next try.
     with contextlib.suppress(Killed):
         await runtime.refresh()
 

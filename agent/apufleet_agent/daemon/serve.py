@@ -1,4 +1,4 @@
-"""`apufleet-agent serve`: the exporter, the watch on the host, and the way into a fleet."""
+"""`apufleet-agent serve`: the exporter, the idle monitor, and the way into a fleet."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from apufleet_agent.telemetry.sampler import Sampler
 log = logging.getLogger(__name__)
 
 
-async def serve(settings: Settings) -> None:
+async def run(settings: Settings) -> None:
     share_heaps()
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -32,7 +32,7 @@ async def serve(settings: Settings) -> None:
     sampler = Sampler(settings.root)
 
     def metrics() -> bytes:
-        own = agent_series(state_name(monitor.state()[0]), agent.standing if agent else None)
+        own = agent_series(state_name(monitor.state()[0]), agent.saved_state if agent else None)
         return render([*host_series(sampler.sample()), *own])
 
     with contextlib.ExitStack() as stack:

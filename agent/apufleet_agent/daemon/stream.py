@@ -93,7 +93,7 @@ class CollectorStream:
         self._describe = describe
         self._runner = runner
         self._events = events
-        # Of the latest connection, if it was welcomed.
+        # The outbox of the latest connection, if it was welcomed.
         self._outbox: _Outbox | None = None
 
     async def run(self) -> None:
@@ -133,7 +133,7 @@ class CollectorStream:
         return code, cause
 
     def _in_hand(self) -> str | None:
-        """The collector takes reports in order, so it was at the first that is unacknowledged."""
+        """Name the report that the collector was handling: the first unacknowledged, as sent."""
         sent = self._outbox.reported if self._outbox else ()
         return next((name for name in self._runner.spool.journals if name in sent), None)
 
@@ -222,7 +222,7 @@ class CollectorStream:
 
 
 class _Outbox:
-    """What this one connection has not yet been told. Nothing queues up behind a slow link."""
+    """What one connection has yet to send. Nothing queues up behind a slow network."""
 
     def __init__(
         self,
@@ -274,9 +274,8 @@ class _Outbox:
         if (progress := self._new_progress()) and time.monotonic() >= self._progress_due:
             self._progress, self._progress_due = progress, time.monotonic() + _PROGRESS_INTERVAL
             yield ConnectRequest(progress=progress)
-        if (
-            status := self._runner.status()
-        ) != self._status or time.monotonic() >= self._status_due:
+        status = self._runner.status()
+        if status != self._status or time.monotonic() >= self._status_due:
             self._status, self._status_due = status, time.monotonic() + self._heartbeat
             yield ConnectRequest(status=status)
 

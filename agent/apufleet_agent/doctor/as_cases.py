@@ -25,7 +25,7 @@ def cases(
     patterns: Sequence[str],
     finished: Sequence[CaseResult],
 ) -> list[CaseResult]:
-    """Those that `patterns` select, less those that an earlier attempt reported."""
+    """Return the doctor's cases that `patterns` select and no earlier attempt reported."""
     parts = evaluation.on_host(host), evaluation.on_runtime(host, stack)
     evaluated = Evaluation(
         parts[0].findings + parts[1].findings, parts[0].unknown | parts[1].unknown

@@ -37,7 +37,7 @@ _NOBODY = 65534
 
 
 def gather(root: Path) -> tuple[dict[str, bytes], list[str]]:
-    """File contents by path below the root, and what could not be read."""
+    """Return the files' contents by path below the root, and what could not be read."""
     sampler = Sampler(root)
     extras = Source(lambda: (read_stat(root), host_components(root)))
     kmsg = Source(lambda: gpu_records(root))
@@ -60,7 +60,7 @@ def gather(root: Path) -> tuple[dict[str, bytes], list[str]]:
 
 
 def anonymous(found: Mapping[str, bytes], names: Collection[str]) -> dict[str, bytes]:
-    """Without host and user names, serial numbers, disk ids or other programs' descriptors."""
+    """Remove host and user names, serial numbers, disk ids and other programs' descriptors."""
     private = _pattern_of(names)
     kept = {}
     for path, original in found.items():
@@ -85,7 +85,7 @@ def anonymous(found: Mapping[str, bytes], names: Collection[str]) -> dict[str, b
 
 
 def _pattern_of(names: Collection[str]) -> re.Pattern[bytes]:
-    """Each name as a word, and its start where a process's or a thread's name is cut off."""
+    """Match each name as a word, and its start where a process's or thread's name is cut off."""
     encoded = sorted((name.encode() for name in names if name), key=len, reverse=True)
     whole = [re.escape(name) + rb"(?![a-z])" for name in encoded]
     cut = [
@@ -97,12 +97,12 @@ def _pattern_of(names: Collection[str]) -> re.Pattern[bytes]:
 
 
 def _without_names(kmsg: bytes, private: re.Pattern[bytes]) -> bytes:
-    """Only in the names of processes, or a host called "gpu" would spoil the driver's own words."""
+    """Redact process names only, or a host called "gpu" would spoil the driver's own words."""
     return _PROCESS.sub(lambda match: match[1] + b" " + private.sub(_REDACTED, match[2]), kmsg)
 
 
 def archive(contents: Mapping[str, bytes], missing: Collection[str]) -> bytes:
-    """A .tar.gz whose members have no owner."""
+    """Pack the files as a .tar.gz whose members have no owner."""
     note = [f"Captured by apufleet {__version__}. Give this directory to --root.", *missing]
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as tar:

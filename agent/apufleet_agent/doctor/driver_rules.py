@@ -65,12 +65,12 @@ def _mes_firmware(facts: Facts) -> str | None:
 
 
 def has_wave_save_fix(facts: Facts) -> bool:
-    """By what KFD reports, since distributions backport the fix."""
+    """Whether the kernel has the fix, going by KFD, since distributions backport it."""
     return facts.gpu.kfd.get("cwsr_size", 0) not in (0, _UNFIXED_CWSR_SIZE)
 
 
 def _release_has_fix(kernel: str) -> bool:
-    """AMD's minimums, with Ubuntu's OEM and HWE kernels."""
+    """Whether a release meets AMD's minimums, which include Ubuntu's OEM and HWE kernels."""
     if oem := re.fullmatch(r"6\.14\.0-(\d{1,9})-oem", kernel):
         return int(oem[1]) >= 1018
     if hwe := re.fullmatch(r"6\.17\.0-(\d{1,9})-generic", kernel):
@@ -83,7 +83,10 @@ def saves_waves(facts: Facts) -> bool:
 
 
 def _wave_save_hangs(facts: Facts) -> bool:
-    """Not with the workaround, nor where a kernel that should have the fix only fails to say so."""
+    """Whether to expect hangs.
+
+    Not with the workaround, nor if a kernel that should have the fix only fails to say so.
+    """
     reported = bool(facts.gpu.kfd.get("cwsr_size"))
     return saves_waves(facts) and (reported or not _release_has_fix(facts.host.kernel))
 
@@ -132,7 +135,7 @@ def _wave_save_off(facts: Facts) -> str | None:
 
 
 def _stuck_at_full_load(facts: Facts) -> tuple[str, int]:
-    """The symptom if it shows, and the number of ROCm processes."""
+    """Return the symptom of a GPU stuck at full load, if any, and the ROCm processes' count."""
     if not facts.halo:
         return "", 0
     sensors = facts.host.sample.sensors.get(facts.gpu.pci)
@@ -183,7 +186,7 @@ def _stalled_queue(facts: Facts) -> str | None:
 
 
 def _clients_with(facts: Facts, variable: str) -> Iterator[tuple[str, str]]:
-    """Each ROCm client's name, and its value of the variable."""
+    """Yield the name of each ROCm client that has the variable, and its value."""
     if not (clients := facts.host.sample.clients):
         raise Unknown("the GPU's clients cannot be listed")
     users = [process for process in clients.processes if process.uses_kfd]
@@ -203,8 +206,9 @@ def _clients_with(facts: Facts, variable: str) -> Iterator[tuple[str, str]]:
     source="https://github.com/ggml-org/llama.cpp/issues/26148",
 )
 def _managed_memory(facts: Facts) -> str | None:
-    for name, _ in _clients_with(facts, "GGML_CUDA_ENABLE_UNIFIED_MEMORY") if facts.halo else ():
-        return f"{name} has GGML_CUDA_ENABLE_UNIFIED_MEMORY, which corrupts some models' output"
+    variable = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
+    if facts.halo and (client := next(_clients_with(facts, variable), None)):
+        return f"{client[0]} has {variable}, which corrupts some models' output"
     return None
 
 
@@ -216,7 +220,9 @@ def _managed_memory(facts: Facts) -> str | None:
     source="https://github.com/unslothai/unsloth/pull/8480",
 )
 def _client_override(facts: Facts) -> str | None:
-    for name, value in _clients_with(facts, "HSA_OVERRIDE_GFX_VERSION") if facts.halo else ():
+    if not facts.halo:
+        return None
+    for name, value in _clients_with(facts, "HSA_OVERRIDE_GFX_VERSION"):
         if value not in ("", "11.5.1"):
             return f"{name} has HSA_OVERRIDE_GFX_VERSION={value} on gfx1151"
     return None

@@ -1,4 +1,4 @@
-"""Puts the facts to the tables of rules."""
+"""Applies the tables of rules to the facts."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ def on_host(host: Host) -> Evaluation:
 
 
 def on_runtime(host: Host, stack: Stack | None) -> Evaluation:
-    """`stack` is None for a runtime in which no worker ran."""
+    """Apply the runtime rules. `stack` is None for a runtime in which no worker ran."""
     evaluated = Evaluation()
     if stack and (host.sample.gpus or not host.drivers):
         subjects = [(gpu.pci, Facts(host, gpu, stack)) for gpu in host.sample.gpus]

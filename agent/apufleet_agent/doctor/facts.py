@@ -56,7 +56,7 @@ class Stack:
         return [c for c in self.results if c.id == case_id and c.verdict == VERDICT_PASS]
 
     def version(self, name: str) -> str:
-        """What the imported torch says, or else what its files do."""
+        """Return a component's version as the imported torch gives it, or else as its files do."""
         said = next((c.details.get(name) for c in self.results if c.id == "probe/versions"), None)
         return said if said and said not in ("none", "unreadable") else self._filed(name)
 
@@ -65,7 +65,7 @@ class Stack:
 
     @property
     def rocm(self) -> str:
-        """Never from torch.version.hip, which is numbered differently."""
+        """The ROCm version. Never from torch.version.hip, which is numbered differently."""
         tag = re.search(r"\+rocm(\d[\w.]*)", self.version("torch"))
         return (
             self._filed("package.rocm-sdk-core")

@@ -11,7 +11,7 @@ from apufleet_agent.telemetry.sampler import Sampler
 
 
 def known_to_hang(sampler: Sampler, components: Mapping[str, str]) -> str:
-    """The evidence, or "" if there is none. `components` are of a runtime's fingerprint."""
+    """Return the evidence that a stack hangs, or "". `components` are of its fingerprint."""
     host = read_host(sampler, environments=False)
     seen = []
     for gpu in host.sample.gpus:

@@ -11,7 +11,7 @@ _GITHUB = "https://github.com/"
 
 
 class Hint(NamedTuple):
-    # Any one of these will do.
+    # Any one of these strings is a match.
     strings: tuple[str, ...]
     advice: str
     source: str

@@ -22,7 +22,7 @@ _AMDVLK = ("etc/vulkan/icd.d/amd_icd64.json", "usr/share/vulkan/icd.d/amd_icd64.
 
 
 def read_host(sampler: Sampler, *, environments: bool = True) -> Host:
-    """To be called while no worker runs, which would count as a client."""
+    """Read the host's facts. No worker may be running, since it would count as a client."""
     root, sample = sampler.root, sampler.sample()
     pids = [process.pid for process in sample.clients.processes] if sample.clients else []
     return Host(
@@ -66,7 +66,10 @@ def _render_node(gpu: Gpu) -> str:
 
 
 def _client_variables(root: Path, pids: list[int]) -> dict[int, dict[str, str] | None]:
-    """In a thread that can be left behind: the read takes a lock that a hung process may hold."""
+    """Read the clients' variables, in a thread that can be left behind.
+
+    The read takes a lock that a hung process may hold.
+    """
     found: dict[int, dict[str, str] | None] = dict.fromkeys(pids)
 
     def read() -> None:

@@ -59,7 +59,7 @@ class Evaluation:
     unknown: dict[str, str] = field(default_factory=dict)
 
     def consult(self, rules: Iterable[Rule[T]], subjects: Sequence[tuple[str, T]]) -> None:
-        """One finding a rule. Evidence is labelled where the subjects differ."""
+        """Apply the rules, for one finding each. Evidence is labelled where subjects differ."""
         for rule in rules:
             seen = {}
             for label, subject in subjects:
@@ -86,7 +86,7 @@ class Evaluation:
         self.findings.sort(key=lambda finding: finding.severity != VERDICT_FAIL)
 
     def soften(self) -> None:
-        """For work on the CPU, which none of this can break."""
+        """Turn every finding into a warning, for work on the CPU, which none can break."""
         for finding in self.findings:
             finding.severity = VERDICT_WARN
 
@@ -98,5 +98,5 @@ class Evaluation:
 
 
 def storable(text: str) -> str:
-    """Paths, variables and process names can hold what protobuf or PostgreSQL refuses."""
+    """Bound a text, and replace what protobuf or PostgreSQL refuses in a path or a name."""
     return text[:4000].encode(errors="replace").decode().replace("\0", "\ufffd")

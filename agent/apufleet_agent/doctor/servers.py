@@ -40,7 +40,10 @@ class Server:
 
 
 def find_servers(root: Path) -> list[Server]:
-    """In a thread that can be left behind: a hung process blocks the reading of its arguments."""
+    """Find model servers, in a thread that can be left behind.
+
+    A hung process blocks the reading of its arguments.
+    """
     found: list[Server] = []
 
     def search() -> None:
@@ -61,7 +64,7 @@ def find_servers(root: Path) -> list[Server]:
 
 
 def advice(servers: Sequence[Server], probes: Sequence[Probe]) -> Iterator[str]:
-    """Lines for people, about the servers that no probe watches."""
+    """Yield lines of advice about the servers that no service probe watches."""
     taken = {probe.name for probe in probes}
     for server in servers:
         if any(_watches(probe, server) for probe in probes):

@@ -12,7 +12,7 @@ from apufleet_agent.telemetry.incidents import Incident
 
 # All in seconds. A reset that works takes a few.
 _RECOVERY = 30
-# One lost message to the SMU passes with no word of a recovery; a hung one goes on complaining.
+# One lost message to the SMU logs no recovery; a hung SMU goes on complaining.
 _SMU_QUIET = 120
 # How long a new failure waits for the collector to say whether the build shares it.
 _ANSWER = 120
@@ -38,9 +38,9 @@ class Problem(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    standing: SavedState
+    saved: SavedState
     faults: Faults
-    # Whether an agent has the state directory, and whether the standing is from this boot.
+    # Whether an agent has the state directory, and whether the saved state is from this boot.
     running: bool
     this_boot: bool
     # The present: since 1970, on the monotonic clock, and on the kernel log's.
@@ -56,20 +56,20 @@ class Health(NamedTuple):
     checks: Sequence[CheckStatus] = ()
 
 
-def is_answering(standing: SavedState, monotonic: float) -> bool:
-    return bool(standing.pid) and monotonic - standing.beat <= _SILENCE
+def is_answering(saved: SavedState, monotonic: float) -> bool:
+    return bool(saved.pid) and monotonic - saved.beat <= _SILENCE
 
 
 def assess(evidence: Evidence, runtimes: Sequence[str], max_age: float) -> Health:
-    """With no `runtimes`, all count. A verdict of one that has been removed never does."""
-    standing = evidence.standing
-    names = runtimes or list(standing.runtimes) or [each.runtime for each in standing.checks]
-    checks = [each for each in standing.checks if each.runtime in names]
+    """Judge the host by these runtimes, or by all. One that has been removed never counts."""
+    saved = evidence.saved
+    names = runtimes or list(saved.runtimes) or [each.runtime for each in saved.checks]
+    checks = [each for each in saved.checks if each.runtime in names]
     problems = [_of_fault(each, evidence.log_now) for each in evidence.faults.unrecovered]
     problems += _of_agent(evidence)
     for check in checks:
         problems += _of_check(check, evidence, max_age)
-    problems += _untested(standing, list(dict.fromkeys(names)), checks)
+    problems += _untested(saved, list(dict.fromkeys(names)), checks)
     problems.sort(key=lambda each: _WORST_FIRST.index(each.state))
     return Health(problems[0].state if problems else State.OK, problems, checks)
 
@@ -86,12 +86,12 @@ def _of_fault(fault: Incident, now: float) -> Problem:
 
 
 def _of_agent(evidence: Evidence) -> Iterator[Problem]:
-    standing = evidence.standing
-    if standing.attention and evidence.this_boot:
-        yield Problem(State.CRITICAL, "stuck_worker", standing.attention)
+    saved = evidence.saved
+    if saved.attention and evidence.this_boot:
+        yield Problem(State.CRITICAL, "stuck_worker", saved.attention)
     if not evidence.running:
         yield Problem(State.UNKNOWN, "agent", "no agent is taking jobs")
-    elif not is_answering(standing, evidence.monotonic):
+    elif not is_answering(saved, evidence.monotonic):
         yield Problem(State.UNKNOWN, "agent", "the agent has stopped writing down how it stands")
     if evidence.faults.blind:
         yield Problem(State.UNKNOWN, "blind", f"faults cannot be seen: {evidence.faults.blind}")
@@ -105,7 +105,7 @@ def _of_check(check: CheckStatus, evidence: Evidence, max_age: float) -> Iterato
         yield Problem(State.WARNING, "quarantined", f"{name} is not tested in {left_out}")
     if check.verdict == "fail":
         what = f"{name} failed {_listed(sorted(check.failing)) or 'its cases'} {_ago(age)}, {job}"
-        asking = evidence.running and evidence.standing.connected and not check.answered
+        asking = evidence.running and evidence.saved.connected and not check.answered
         if check.is_shared:
             yield Problem(State.WARNING, "shared_failure", f"{what}, like most hosts on its build")
         elif asking and 0 <= age < _ANSWER:
@@ -118,7 +118,7 @@ def _of_check(check: CheckStatus, evidence: Evidence, max_age: float) -> Iterato
         yield Problem(State.WARNING, "warned", f"{name} warned, {job}")
     elif check.verdict not in ("pass", "warn", "skip"):
         yield Problem(State.UNKNOWN, "untested", f"{name} could not be tested, {job}")
-    runtime = evidence.standing.runtimes.get(check.runtime)
+    runtime = evidence.saved.runtimes.get(check.runtime)
     if runtime and runtime.build and check.build not in ("", runtime.build):
         yield Problem(State.WARNING, "stale", f"{name} has not run since the stack changed")
     elif max_age and age > max_age:
@@ -126,12 +126,12 @@ def _of_check(check: CheckStatus, evidence: Evidence, max_age: float) -> Iterato
 
 
 def _untested(
-    standing: SavedState, names: Sequence[str], checks: Sequence[CheckStatus]
+    saved: SavedState, names: Sequence[str], checks: Sequence[CheckStatus]
 ) -> Iterator[Problem]:
     if not names:
         yield Problem(State.UNKNOWN, "untested", "nothing has been tested")
     for name in names:
-        runtime = standing.runtimes.get(name)
+        runtime = saved.runtimes.get(name)
         # A pass on the CPU says nothing of the GPU.
         device = runtime.device.partition(":")[0] if runtime else ""
         ran = (each for each in checks if each.runtime == name and device in ("", each.device))

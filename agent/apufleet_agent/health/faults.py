@@ -16,7 +16,7 @@ _KINDS = (*FINAL, "reset", "ring_timeout", "mes", "smu")
 
 
 class Faults(msgspec.Struct, frozen=True):
-    """Kept on disk, since a storm soon pushes its own cause out of the kernel's buffer."""
+    """A boot's faults, kept on disk since a storm soon pushes its cause out of the kernel's log."""
 
     boot_id: str = ""
     unrecovered: tuple[Incident, ...] = ()
@@ -27,7 +27,7 @@ class Faults(msgspec.Struct, frozen=True):
 
 
 def after_log(before: Faults, events: KernelEvents) -> Faults:
-    """One fault for each GPU and kind: its first line and its latest."""
+    """Add the log's faults: one for each GPU and kind, with its first line and its latest."""
     if before.boot_id != events.boot_id:
         before = Faults(events.boot_id)
     found: dict[tuple[str, str], Incident] = {}
@@ -44,7 +44,7 @@ def after_log(before: Faults, events: KernelEvents) -> Faults:
 
 
 def after_attempt(faults: Faults, offer: Offer, report: AttemptReport) -> Faults:
-    """The driver does not announce every recovery, so a clean run on each GPU counts as one."""
+    """Clear the faults after a clean run on each GPU, since not every recovery is logged."""
     verdicts = {case.verdict for case in report.cases if case.device.startswith("gpu")}
     clean = (
         report.attempt.outcome == job_pb2.ATTEMPT_OUTCOME_COMPLETED

@@ -1,4 +1,4 @@
-"""How the agent and its checks stand, kept in the state directory for `status` and `health`."""
+"""The status of the agent and its checks, in the state directory for `status` and `health`."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -46,9 +46,9 @@ class CheckStatus(msgspec.Struct, frozen=True):
     build: str = ""
     # The cases that were left out for a quarantine, likewise by "DEVICE ID".
     quarantined: tuple[str, ...] = ()
-    # The ids of failing cases that, by the collector's word, fail on most hosts of that build.
+    # The ids of failing cases that, as the collector says, fail on most hosts of that build.
     excused: tuple[str, ...] = ()
-    # Whether the collector has had its say since this job.
+    # Whether the collector has said, since this job, which of its failures are shared.
     answered: bool = False
 
     @property
@@ -94,11 +94,11 @@ def load(state_dir: Path) -> SavedState | None:
         return None
 
 
-def save(state_dir: Path, standing: SavedState) -> None:
+def save(state_dir: Path, saved: SavedState) -> None:
     path = state_dir / FILE
     try:
         # Readable so that `status` works for every user, and written too often to sync.
-        write_atomically(path, msgspec.json.encode(standing), mode=0o644, sync=False)
+        write_atomically(path, msgspec.json.encode(saved), mode=0o644, sync=False)
     except OSError as error:
         log.warning("cannot write %s: %s", path, error.strerror)
 
@@ -110,7 +110,7 @@ def after_attempt(
     now: float,
     installation: Installation = BARE,
 ) -> tuple[CheckStatus, ...]:
-    """A pass of a few cases does not hide another case's failure; a whole run replaces all."""
+    """Update the checks from a report. A whole run replaces all; a partial one hides no failure."""
     spec = offer.spec
     # An experiment with variables says nothing of the runtime as it is configured.
     if spec.env or spec.variants:
@@ -123,12 +123,12 @@ def after_attempt(
     earlier = list(offer.finished) if same_stack else []
     # Such as a missing interpreter, which belongs to no check and stops them all.
     general = [case for case in report.cases if not case.device and case.verdict == VERDICT_ERROR]
-    standing = {(check.check, check.runtime, check.device): check for check in checks}
+    statuses = {(check.check, check.runtime, check.device): check for check in checks}
     build, digest = (
         build_of(report.attempt.fingerprint.components),
         report.attempt.fingerprint.digest,
     )
-    barred = {each.case_id for each in offer.quarantined if each.fingerprint_digest == digest}
+    quarantined = {each.case_id for each in offer.quarantined if each.fingerprint_digest == digest}
     for check, device, brief in {(s.check, s.device.partition(":")[0], s.brief) for s in steps}:
         if not (cases := _of(report.cases, check, device) or general):
             continue
@@ -138,24 +138,22 @@ def after_attempt(
             and device in spec.devices
             and not (brief or spec.cases or spec.params or any(c.ended_check for c in cases))
         )
-        last = standing.get((check, spec.runtime, device))
+        last = statuses.get((check, spec.runtime, device))
         before = None if whole else last
-        verdicts = {
-            key: verdict
-            for key, verdict in (before.troubles if before else {}).items()
-            if not is_stage(key)
-        } | {f"{case.device} {case.id}": verdict_name(case.verdict) for case in cases}
+        troubles = before.troubles if before else {}
+        verdicts = {key: verdict for key, verdict in troubles.items() if not is_stage(key)}
+        verdicts |= {f"{case.device} {case.id}": verdict_name(case.verdict) for case in cases}
         ran = {f"{case.device} {case.id}": case for case in cases}
-        left_out = {k for k, c in ran.items() if c.id in barred and c.verdict == VERDICT_WARN}
+        left_out = {k for k, c in ran.items() if c.id in quarantined and c.verdict == VERDICT_WARN}
         # Not running a case mends nothing.
         verdicts |= {key: "fail" for key in left_out if last and last.troubles.get(key) == "fail"}
         left_out |= set(before.quarantined if before else ()) - ran.keys()
         tested = {found for key, found in verdicts.items() if key not in left_out} - {"skip"}
         present = {*verdicts.values(), *(["error"] if left_out and not tested else [])}
-        # An excuse lasts while that case goes on failing on that build, and covers no other.
+        # A failure stays shared while that case goes on failing on that build.
         failing = {key.partition(" ")[2] for key, found in verdicts.items() if found == "fail"}
-        excused = failing & set(last.excused) if last and build in ("", last.build) else set()
-        standing[check, spec.runtime, device] = CheckStatus(
+        shared = failing & set(last.excused) if last and build in ("", last.build) else set()
+        statuses[check, spec.runtime, device] = CheckStatus(
             check=check,
             runtime=spec.runtime,
             device=device,
@@ -165,42 +163,45 @@ def after_attempt(
             troubles={key: found for key, found in verdicts.items() if found in ("fail", "warn")},
             build=build or (last.build if last else ""),
             quarantined=tuple(sorted(left_out)),
-            excused=tuple(sorted(excused)),
+            excused=tuple(sorted(shared)),
         )
-    return tuple(standing[key] for key in sorted(standing))
+    return tuple(statuses[key] for key in sorted(statuses))
 
 
 def after_crash(
-    checks: Sequence[CheckStatus], report: AttemptReport, word: FailingChecks, now: float
+    checks: Sequence[CheckStatus], report: AttemptReport, told: FailingChecks, now: float
 ) -> tuple[CheckStatus, ...]:
-    """For an attempt that took the host down. Its journal lacks the runtime, which the word has."""
-    standing = {(check.check, check.runtime, check.device): check for check in checks}
-    for each in word.checks:
+    """Record the failures of an attempt that took the host down.
+
+    Its journal does not name the runtime, so that is taken from the collector's message.
+    """
+    statuses = {(check.check, check.runtime, check.device): check for check in checks}
+    for each in told.checks:
         place = (each.check, each.runtime, each.device)
         cases = _of(report.cases, each.check, each.device)
         failed = {f"{c.device} {c.id}": "fail" for c in cases if c.verdict == VERDICT_FAIL}
         if failed and each.job_id == report.key.job_id:
-            troubles = (standing[place].troubles if place in standing else {}) | failed
-            standing[place] = CheckStatus(*place, "fail", now, each.job_id, troubles, each.build)
-    return tuple(standing[key] for key in sorted(standing))
+            troubles = (statuses[place].troubles if place in statuses else {}) | failed
+            statuses[place] = CheckStatus(*place, "fail", now, each.job_id, troubles, each.build)
+    return tuple(statuses[key] for key in sorted(statuses))
 
 
 def apply_shared_failures(
-    checks: Sequence[CheckStatus], word: FailingChecks, runtimes: Mapping[str, RuntimeStatus]
+    checks: Sequence[CheckStatus], told: FailingChecks, runtimes: Mapping[str, RuntimeStatus]
 ) -> tuple[CheckStatus, ...]:
-    """Take in what the collector says of this host's failures, where it is about the same ones."""
-    said = {(each.check, each.runtime, each.device): each for each in word.checks}
+    """Mark the failures that the collector calls shared, if it means the same job or build."""
+    said = {(each.check, each.runtime, each.device): each for each in told.checks}
 
     def heard(check: CheckStatus) -> CheckStatus:
         about = said.get((check.check, check.runtime, check.device))
         same_job = about is not None and about.job_id == check.job_id
         applies = about is not None and (same_job or about.build == check.build)
-        excused = check.failing & set(about.shared_cases) if about and applies else set()
+        shared = check.failing & set(about.shared_cases) if about and applies else set()
         # As a bad build is rolled back, the last host to be tested again seems to fail alone.
         if (runtime := runtimes.get(check.runtime)) and runtime.build != check.build:
-            excused = excused or set(check.excused)
+            shared = shared or set(check.excused)
         return msgspec.structs.replace(
-            check, excused=tuple(sorted(excused)), answered=check.answered or same_job
+            check, excused=tuple(sorted(shared)), answered=check.answered or same_job
         )
 
     return tuple(map(heard, checks))

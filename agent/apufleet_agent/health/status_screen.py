@@ -29,7 +29,7 @@ def rows(
     before: Sample,
     sample: Sample,
     blind_spots: Mapping[str, str],
-    standing: SavedState | None,
+    saved: SavedState | None,
     state: str,
     now: float,
 ) -> list[Row]:
@@ -40,7 +40,7 @@ def rows(
         heading = f"{gpu.name} at {gpu.pci}: {_list([*identity, mes and f'MES {mes}'])}"
         found += [("", heading), *_load(before, sample, gpu), *_memory(sample, gpu)]
         found += _clients(before, sample, gpu)
-    found += [("", "This host"), ("state", state), *_kernel(sample), *_agent(standing, now)]
+    found += [("", "This host"), ("state", state), *_kernel(sample), *_agent(saved, now)]
     found += [("not seen", text) for text in blind_spots.values()]
     return [(title, text) for title, text in found if text]
 
@@ -139,17 +139,18 @@ def _kernel(sample: Sample) -> Iterator[Row]:
         yield " ", f"last: {last.message}" + (f" ({last.process})" if last.process else "")
 
 
-def _agent(standing: SavedState | None, now: float) -> Iterator[Row]:
-    if not standing or not standing.pid:
+def _agent(saved: SavedState | None, now: float) -> Iterator[Row]:
+    saved = saved or SavedState()
+    if not saved.pid:
         yield "agent", "none with a collector is running on this state directory"
     else:
-        link = "connected to" if standing.connected else "cannot reach"
-        job = standing.running_job and f"running job {standing.running_job[:8]}"
-        spool = standing.spooled_reports and f"{standing.spooled_reports} reports to send"
-        yield "agent", _list([f"{link} {standing.collector}", job, spool])
-        yield "needs attention", standing.attention
+        link = "connected to" if saved.connected else "cannot reach"
+        job = saved.running_job and f"running job {saved.running_job[:8]}"
+        spool = saved.spooled_reports and f"{saved.spooled_reports} reports to send"
+        yield "agent", _list([f"{link} {saved.collector}", job, spool])
+        yield "needs attention", saved.attention
     groups: dict[str, list[str]] = {}
-    for check in standing.checks if standing else ():
+    for check in saved.checks:
         age = format_duration(max(round(now - check.time), 1))
         groups.setdefault(f"{check.runtime} on {check.device}", []).append(
             f"{check.check} {check.verdict} ({age} ago)"

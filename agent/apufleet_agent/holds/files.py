@@ -32,7 +32,7 @@ WORKER_LOCK = "worker.lock"
 WATCHER_LOCK = "watcher.lock"
 SUFFIX = ".hold"
 MAX_TEXT = 256
-# Bounds the cost of one look at the directory to a few milliseconds.
+# Bounds the cost of one scan of the directory to a few milliseconds.
 MAX_ENTRIES = 512
 _MAX_BYTES = 4096
 # The year 3000, which any platform can print.
@@ -71,7 +71,10 @@ class Hold:
 
 
 class Holds:
-    """The agent's side. Making one opens the state directory to holders, or raises Unavailable."""
+    """The agent's side of holds.
+
+    Making one opens the state directory to holders, or raises Unavailable.
+    """
 
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir
@@ -83,7 +86,7 @@ class Holds:
         self._watching = _lock(state_dir / WATCHER_LOCK)
 
     def active(self) -> list[Hold]:
-        """Never blocks or raises. Holds that cannot be read count as one."""
+        """Return the holds, without blocking or raising. Unreadable holds count as one."""
         if self._watching is None:
             self._watching = _lock(self._state_dir / WATCHER_LOCK)
         return active_holds(self._state_dir)
@@ -110,7 +113,7 @@ class Holds:
 
 
 def active_holds(state_dir: Path) -> list[Hold]:
-    """For anyone who only wants to look."""
+    """Return the holds in force, for the agent or for any other reader."""
     try:
         with opened_directory(state_dir) as directory:
             holds = read_holds(directory)
@@ -118,7 +121,7 @@ def active_holds(state_dir: Path) -> list[Hold]:
         return []
     except OSError as error:
         return [Hold(DIRECTORY, f"the holds in {state_dir} cannot be read: {error.strerror}")]
-    # For a moment, one that is being extended has two files.
+    # For a moment, a hold that is being extended has two files.
     latest = {hold.file if hold.until is None else (hold.uid, hold.name): hold for hold in holds}
     return list(latest.values())
 
@@ -133,7 +136,7 @@ def opened_directory(state_dir: Path) -> Iterator[int]:
 
 
 def read_holds(directory: int) -> list[Hold]:
-    """In order of name and end. The files of those that have ended are removed, if we may."""
+    """Return the holds by name and end, and remove the files of ended ones if we may."""
     holds: dict[str, Hold | None] = {}
     # A file that has vanished may have been replaced by one that the listing missed.
     for _ in range(3):
@@ -191,7 +194,7 @@ def _read(directory: int, file: str) -> Hold | None:
 
 
 def _by_the_clock_now(claim: Claim) -> Claim:
-    """With its end moved by as much as the wall clock has been since it was made."""
+    """Move a claim's end by as much as the wall clock has been set since it was made."""
     if claim.until is None or not claim.boot_id or claim.boot_id != _boot_id():
         return claim
     until = min(time.time() + claim.boot_until - _uptime(), _LAST_TIME)
@@ -215,7 +218,7 @@ def _describe(claim: Claim) -> str:
 
 
 def _has_owner(descriptor: int) -> bool:
-    """Shared, so that two who look at once do not take each other for the owner."""
+    """Whether a file is locked. A shared lock tests it, so no tester passes for the owner."""
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -224,7 +227,7 @@ def _has_owner(descriptor: int) -> bool:
 
 
 def _lock(path: Path) -> int | None:
-    """A descriptor that holds the lock, which every user can test. None if it cannot be had now."""
+    """Take a lock that every user can test. Return its descriptor, or None if it fails."""
     try:
         descriptor = os.open(path, _CAREFULLY | os.O_CREAT, 0o644)
     except OSError:

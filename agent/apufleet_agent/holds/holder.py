@@ -42,7 +42,7 @@ def explained(state_dir: Path) -> Iterator[None]:
 
 
 def hold_for(state_dir: Path, name: str, seconds: float, patience: float) -> Hold | None:
-    """Return once no worker exists, with None if the hold has already run out by then.
+    """Take a timed hold and wait until no worker exists. Return None if it has run out by then.
 
     An earlier hold of that name and user is extended, never shortened. It outlasts a failure.
     """
@@ -57,7 +57,7 @@ def hold_for(state_dir: Path, name: str, seconds: float, patience: float) -> Hol
 
 
 def hold_while_alive(state_dir: Path, name: str, patience: float) -> None:
-    """Return once no worker exists. The hold lasts as long as this process, whatever it becomes.
+    """Hold the host for the life of this process, across exec, and wait until no worker exists.
 
     A second process keeps the lock. A command that inherited it might close it, as ssh and sudo
     would, or hand it on to a daemon that never ends.
@@ -84,7 +84,10 @@ def hold_while_alive(state_dir: Path, name: str, patience: float) -> None:
 
 
 def release(state_dir: Path, name: str) -> bool:
-    """Whether there was such a hold. A user with one of that name ends only their own."""
+    """End a hold, and return whether it existed.
+
+    A user with one of that name ends only their own.
+    """
     try:
         with files.opened_directory(state_dir) as directory:
             named = _named(directory, name)
@@ -103,7 +106,7 @@ def release(state_dir: Path, name: str) -> bool:
 
 
 def label(command: Sequence[str]) -> str:
-    """The program and its first plain words. The whole fleet sees it, and options hold secrets."""
+    """Name a command by its first plain words. The fleet sees this, and options hold secrets."""
     words = [os.path.basename(command[0]) or "a command"]
     for word in command[1:_LABEL_WORDS]:
         if not re.fullmatch(r"\w[\w./-]*", word):
@@ -113,7 +116,7 @@ def label(command: Sequence[str]) -> str:
 
 
 def _named(directory: int, name: str) -> list[Hold]:
-    """The one that ends last comes last."""
+    """Return the timed holds of that name, in the order in which they end."""
     return [h for h in files.read_holds(directory) if h.name == name and h.until is not None]
 
 
@@ -126,7 +129,7 @@ def _user() -> str:
 
 @contextlib.contextmanager
 def _taken(state_dir: Path, claim: Claim, patience: float) -> Iterator[int]:
-    """Gives the locked file, once no worker exists. If anything fails, the hold is withdrawn."""
+    """Add a hold, and give its locked file once no worker exists. A failure withdraws it."""
     if not os.path.lexists(state_dir / files.DIRECTORY):
         make_drop_box(state_dir / files.DIRECTORY)
     # Nobody can guess the name and put something in its way.

@@ -1,1 +1,1 @@
-"""Whether the host is free: observed, judged by pure functions, and watched."""
+"""Whether the host is free: observations, the pure functions that judge them, and the monitor."""

@@ -19,7 +19,7 @@ from apufleet_agent.telemetry.cpu import CpuTimes
 from apufleet_agent.telemetry.sampler import Sample, Sampler
 from apufleet_agent.timeouts import set_within
 
-# Seconds between looks. At rest they are a tenth of the settling time, within these bounds.
+# Seconds between polls. At rest they are a tenth of the settling time, within these bounds.
 _IN_JOB, _SHORTEST, _LONGEST = 0.1, 0.2, 4
 
 
@@ -37,7 +37,7 @@ class IdleMonitor:
         self.judgement = Judgement()
         # Why the host is held or cordoned. Empty if it is not.
         self.hold = self.cordon = ""
-        # Called after each look.
+        # Called after each poll.
         self.listeners: list[Callable[[], None]] = []
         self._observer = Observer(sampler)
         self._services = services
@@ -47,7 +47,7 @@ class IdleMonitor:
 
     @property
     def seen(self) -> tuple[Sample | None, CpuTimes | None]:
-        """The readings of the latest look."""
+        """The readings of the latest poll."""
         return self._observer.seen
 
     def state(self, with_cordon: bool = True) -> tuple[HostState.ValueType, str]:
@@ -57,7 +57,7 @@ class IdleMonitor:
 
     @contextlib.contextmanager
     def job(self, on_gpu: bool, listener: Callable[[], None]) -> Iterator[None]:
-        """While a worker of ours may exist."""
+        """Poll quickly, and call `listener`, for as long as a worker of ours may exist."""
         self._set_job(on_gpu)
         self.listeners.append(listener)
         try:

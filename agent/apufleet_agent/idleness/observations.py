@@ -1,4 +1,4 @@
-"""What one look at the host shows of other people's work. Our own processes are left out."""
+"""What one poll of the host shows of other people's work. Our own processes are left out."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Client:
 
     @property
     def computes(self) -> bool:
-        """A compositor sends the odd copy to the compute engine too, but draws far more."""
+        """Whether it computes. A compositor sends that engine the odd copy, but draws far more."""
         engines = self.engine_seconds
         return self.uses_kfd or engines.get("compute", 0) > engines.get("gfx", 0) / 4
 
@@ -45,7 +45,7 @@ class Observation:
     # On the monotonic clock.
     time: float
     cpu: CpuTimes | None
-    # Of those busy ticks, ours: the agent's and its workers'.
+    # The busy ticks that were ours: the agent's and its workers'.
     own_ticks: int = 0
     # By pid.
     clients: Mapping[int, Client] = field(default_factory=dict)

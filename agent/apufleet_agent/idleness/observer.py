@@ -1,4 +1,4 @@
-"""Makes an observation from a sample of the host and a look at its processes."""
+"""Makes an observation from a sample of the host and the state of its processes."""
 
 import os
 import re
@@ -27,7 +27,7 @@ class Observer:
         self._sampler = sampler
         self._proc = f"{sampler.root}/proc"
         self._ownership = Ownership()
-        # Our CPU time is no part of a built tree's.
+        # A simulated or captured tree does not count our CPU time.
         self._is_real = os.path.exists(f"{self._proc}/self")
         self._confined = _CONFINED if self._is_real and not shares_host_pids() else ""
         self._cpu: CpuTimes | None = None

@@ -13,14 +13,14 @@ from apufleet_agent.runtimes.worker import TOKEN
 from apufleet_agent.telemetry.files import read_bytes
 from apufleet_agent.telemetry.processes import read_process_stat
 
-# A new process may not yet have become what it is going to be.
+# A new process may not yet have called exec, or joined its cgroup.
 _YOUNG_SECONDS = 2
 # The kernel's PROC_PID_INIT_INO.
 _HOST_NAMESPACE = f"pid:[{0xEFFFFFFC}]"
 
 
 def shares_host_pids() -> bool:
-    """KFD gives the host's pids, which mean nothing in another namespace."""
+    """Whether we are in the host's pid namespace, outside which KFD's pids mean nothing."""
     try:
         return os.readlink("/proc/self/ns/pid") == _HOST_NAMESPACE
     except OSError:
@@ -38,7 +38,10 @@ class Ownership:
         self._total = 0
 
     def update(self, in_job: bool, clients: Collection[int]) -> int | None:
-        """The ticks that we have used since the last call, or None if an exit has hidden some."""
+        """Find our processes.
+
+        Return their ticks since the last call, or None if an exit has hidden some.
+        """
         now = time.monotonic()
         if in_job:
             self._survey(now)
@@ -60,7 +63,7 @@ class Ownership:
     def _survey(self, now: float) -> None:
         present = {int(name) for name in os.listdir("/proc") if name.isdigit()} - self.pids
         if self._others is None:
-            # A job's first look comes before its first worker, so none of these is ours.
+            # A job's first poll comes before its first worker, so none of these is ours.
             self._others = dict.fromkeys(present, now - _YOUNG_SECONDS)
         self._others = {pid: self._others.get(pid, now) for pid in present}
         self._adopt(pid for pid, seen in self._others.items() if now - seen < _YOUNG_SECONDS)

@@ -53,7 +53,7 @@ class Inputs:
     """All that the signs go by."""
 
     limits: Thresholds
-    # Over the sustain time, and since the last look.
+    # Over the sustain time, and since the last poll.
     sustained: Span
     latest: Span
     # Recent observations since the host was last busy.
@@ -101,9 +101,11 @@ def _memory_growth(inputs: Inputs) -> str | None:
 
 
 def _gpu_load(inputs: Inputs) -> str | None:
-    """How ROCm work shows, which has no engine time. Idle ROCm processes pin `busy` alone."""
+    """Detect ROCm work, which has no engine time. Idle ROCm processes pin `busy` alone."""
     limits = inputs.limits
-    for gpu in () if inputs.ours_on_gpu else inputs.now.gpus:
+    if inputs.ours_on_gpu:
+        return None
+    for gpu in inputs.now.gpus:
         # A job of ours on the CPU draws on the package and on DRAM, but not on the GPU's own power.
         powered = (gpu.power or 0) > limits.gpu_power
         shared = (gpu.dram_traffic or 0) > limits.dram_traffic or (
@@ -138,7 +140,7 @@ def _engine_time(inputs: Inputs, span: Span) -> str | None:
 
 
 def _client_stirring(inputs: Inputs, span: Span) -> str | None:
-    """All that shows, beside our own load, when a ROCm server gets a request."""
+    """Detect a client's CPU time or I/O, all that shows of a ROCm request beside our load."""
     margins = (inputs.limits.client_cpu, inputs.limits.client_io)
     # Over a span that counts as longer than it was, the usual use is spread out likewise.
     share = (span.now.time - span.before.time) / span.seconds

@@ -88,7 +88,7 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     recent = (each for each in last.history if each.time > now.time - span)
     watched = {service.process for service in now.services if service.requests is not None}
     rocm = {client.name for client in now.clients.values() if client.uses_kfd}
-    # While our own memory is part of the driver's total, the last answer stands.
+    # While our own memory is part of the driver's total, the last answer is kept.
     unseen = _UNSEEN in last.unwatched if inputs.ours_on_gpu else _has_unseen_client(now)
     judgement = Judgement(
         intrusion=intrusion,
@@ -99,7 +99,7 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
         desktop_in_use=now.time < drawn_at + _DESKTOP_SECONDS,
         history=(*[each for each in old_enough[-1:] if each.time <= now.time - span], *recent, now),
         settled=_settle(last.settled, inputs),
-        # Work may have gone on until just before the first look that shows none.
+        # Work may have gone on until just before the first poll that shows none.
         quiet_since=now.time
         if intrusion or last.intrusion or not last.history
         else last.quiet_since,
@@ -115,7 +115,7 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
 
 
 def _baseline(since: Sequence[Observation], now: Observation) -> Observation:
-    """The first of these, with each client that came later as it was first seen."""
+    """Return the first observation, with each later client added as it was first seen."""
     clients = {pid: client for each in reversed(since) for pid, client in each.clients.items()}
     return replace(since[0], clients=clients) if since else now
 
@@ -135,7 +135,7 @@ def _with_state(judgement: Judgement, quiet: bool) -> Judgement:
 
 
 def _blind(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
-    """One failed read is passing. After a longer gap, nothing seen before it can be relied on."""
+    """Judge an unreadable host. One failed read passes; a longer gap voids what came before."""
     if now.time - last.readable_at <= 2 * limits.sustain:
         return replace(last, suspicious_at=now.time)
     return Judgement(
@@ -158,7 +158,7 @@ def _residents(now: Observation, limits: Thresholds) -> tuple[str, ...]:
 
 
 def _has_unseen_client(now: Observation) -> bool:
-    """Such as another user's Vulkan server, whose engine time we may not read."""
+    """Whether a hidden process holds GPU memory, such as another user's Vulkan server."""
     unattributed = now.gpu_memory - sum(each.memory for each in now.clients.values())
     probed = any(service.requests is not None for service in now.services)
     return now.hidden and unattributed >= _UNSEEN_BYTES and not probed
@@ -166,16 +166,16 @@ def _has_unseen_client(now: Observation) -> bool:
 
 def _is_drawing(span: Span) -> bool:
     before = {pid: earlier.engine_seconds.get("gfx", 0) for pid, earlier, _ in span.clients()}
-    first_look = span.before is span.now
+    first_poll = span.before is span.now
     return any(
         not client.computes
-        and client.engine_seconds.get("gfx", 0) > (0 if first_look else before.get(pid, 0))
+        and client.engine_seconds.get("gfx", 0) > (0 if first_poll else before.get(pid, 0))
         for pid, client in span.now.clients.items()
     )
 
 
 def _settle(settled: Mapping[int, Rates], inputs: Inputs) -> dict[int, Rates]:
-    """Each compute client's usual rates: a moving mean, which stands still during our jobs."""
+    """Update each compute client's usual rates: a moving mean, frozen during our jobs."""
     span = inputs.latest
     if span.before is span.now:
         return {}

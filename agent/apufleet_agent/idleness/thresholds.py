@@ -45,7 +45,7 @@ def _setting(default: float, parse: Callable[[str], float]) -> Any:
 
 @dataclass(frozen=True)
 class Thresholds:
-    """Shares are from 0 to 1, and the rest in seconds, bytes, watts, cores and °C."""
+    """The limits of idleness. Shares are 0 to 1; the rest is seconds, bytes, watts, cores, °C."""
 
     # Set by --settle, as well.
     settle: float = _setting(120, parse_duration)

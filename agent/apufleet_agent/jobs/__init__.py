@@ -1,1 +1,1 @@
-"""Running jobs: runtimes, workers, attempts and the spool."""
+"""Running jobs: the runner starts an attempt, whose executor runs steps in worker sessions."""

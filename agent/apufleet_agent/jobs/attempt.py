@@ -74,7 +74,7 @@ class AttemptRun:
         return self._stopped.is_set()
 
     async def run(self, on_worker_gone: Callable[[], None] = lambda: None) -> AttemptReport:
-        """When this returns, the report is on disk and the worker is gone, or else stuck."""
+        """Run the attempt. On return, the report is on disk and the worker is gone, or stuck."""
         self.journal.add(AttemptReport(attempt=Attempt(host_state=self.preemption.state)))
         with self._monitor.job(uses_gpu(self.offer), self._after_poll):
             await self._work_until_stopped()
@@ -89,7 +89,7 @@ class AttemptRun:
         return self.journal.report
 
     def stop(self, outcome: AttemptOutcome.ValueType, reason: str) -> None:
-        """End the attempt early. The first reason stands, and no later result is recorded."""
+        """End the attempt early. The first reason is kept, and no later result is recorded."""
         if not self._stopped.is_set():
             self._ending = Attempt(outcome=outcome, reason=reason)
             self._stopped.set()
@@ -146,7 +146,7 @@ class AttemptRun:
             self._ending = Attempt(outcome=failure.outcome, reason=f"{case.id}: {failure.message}")
 
     def give_up(self, part: str, message: str) -> None:
-        """Recorded as a case, so that what did pass cannot make the job a pass."""
+        """Record an error as a case, so that what did pass cannot make the job a pass."""
         self._add(untested(part, message))
 
     async def _work_until_stopped(self) -> None:
@@ -174,7 +174,7 @@ class AttemptRun:
             self.stop(job_pb2.ATTEMPT_OUTCOME_LOST, f"{place}{error}")
 
     async def _watch_aftermath(self) -> None:
-        """The driver takes seconds to notice a hung queue, even that of a worker which has gone."""
+        """Wait for harm: the driver takes seconds to notice a hung queue, even a dead worker's."""
         worth_waiting = self._log_before is not None and self._case is not None
         worth_waiting &= uses_gpu(self.offer) or self.preemption.unattended
         until = time.monotonic() + self._monitor.limits.aftermath * worth_waiting
@@ -182,7 +182,7 @@ class AttemptRun:
             await set_within(self._closing, _GUARD_INTERVAL)
 
     def _note_harm(self) -> bool:
-        """Harm outranks every other ending: a job that has caused it is never resumed."""
+        """Return whether the log shows harm, which outranks other endings and is never resumed."""
         if self._ending.HasField("harm") or self._case is None:
             return self._ending.HasField("harm")
         if what := harm.logged(self._log_at_first_case, self._monitor.sampler.kernel_log.read()):

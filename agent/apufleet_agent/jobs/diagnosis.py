@@ -25,7 +25,7 @@ from apufleet_agent.telemetry.sampler import Sampler
 
 
 class _Unrecorded:
-    """The results come back in the Stack, and no job keeps them."""
+    """A recorder that keeps nothing, since the results come back in the Stack."""
 
     async def about_to_run(self, case: CaseResult, announced: Announcement) -> bool:
         return True
@@ -35,7 +35,7 @@ class _Unrecorded:
 
 
 async def diagnose(sampler: Sampler, runtimes: Sequence[Runtime], timeout: float) -> Diagnosis:
-    """Raise InvalidInput for a timeout that a job could not have."""
+    """Examine the host and each runtime. Raise InvalidInput for a timeout unfit for a job."""
     host = await asyncio.to_thread(read_host, sampler)
     examination = Examination(summary=map(storable, _describe_host(host)))
     if not (host.kernel or host.sample.host_memory or host.sample.gpus or host.drivers):
@@ -65,7 +65,8 @@ async def _examine(runtime: Runtime, sampler: Sampler, host: Host, timeout: floa
         examination.summary.extend(map(storable, _describe_stack(stack)))
         troubles = [c for c in stack.results if c.verdict in (VERDICT_FAIL, VERDICT_ERROR)]
         # A host that only exports telemetry is none the worse for having no torch.
-        for case in troubles[:1] if stack.version("torch") else ():
+        if troubles and stack.version("torch"):
+            case = troubles[0]
             account = f"{case.id.removeprefix('probe/')} on {case.device}: {case.message}"
             if case.verdict == VERDICT_FAIL and not on_cpu:
                 evaluated.findings.insert(0, _breakdown(case, account))
@@ -94,7 +95,7 @@ async def _probe(runtime: Runtime, sampler: Sampler, host: Host, timeout: float)
 
 
 def _breakdown(case: CaseResult, account: str) -> DoctorFinding:
-    """In a job this is a failed case of the probe, and needs no finding."""
+    """Make a finding of a failed probe case. A job reports the case itself instead."""
     advice = f"Deal with any other finding first. For the details, run: {case.details['rerun']}"
     return DoctorFinding(
         id="first-kernel",

@@ -98,7 +98,7 @@ class Executor:
                 break
             if any(case.ended_check for case in finished):
                 continue
-            # The first check on a device, which is the probe in any suite, speaks for the others.
+            # If the first check on a device finds it unusable, the others are left out.
             first, *others = (
                 s for s in steps if (s.device, s.variant) == (step.device, step.variant)
             )
@@ -121,7 +121,7 @@ class Executor:
         finished: Sequence[CaseResult],
         host: Mapping[str, Any],
     ) -> None:
-        """Where GTT can be measured, the step has a worker to itself."""
+        """Run a step and judge the GTT left behind. Where that can be measured, it runs alone."""
         before = await asyncio.to_thread(self._sampler.sample)
         if not (reason := gtt_leaks.why_unmeasurable(step, before)):
             await self.end_session(politely=True)

@@ -13,7 +13,7 @@ MAX_SEEDS = 4
 
 
 class FailingSeeds:
-    """Those of one runtime and kind of device, for the length of one step."""
+    """The failing seeds of one runtime and kind of device, for the length of one step."""
 
     def __init__(self, state_file: StateFile, runtime: str, device: str, stack: str) -> None:
         """`stack` is the digest of the present fingerprint."""
@@ -28,7 +28,10 @@ class FailingSeeds:
         }
 
     def note(self, case: CaseResult, seed: int, as_configured: bool = True) -> None:
-        """`seed` ran last. A pass under a job's own variables is no proof of the runtime."""
+        """Keep or release seeds after a result, of which `seed` ran last.
+
+        A pass under a job's own variables is no proof of the runtime.
+        """
         if case.verdict == VERDICT_FAIL:
             with self._state_file.entry(self._prefix + case.id) as failed_on:
                 if seed in failed_on or len(failed_on) < MAX_SEEDS:

@@ -42,7 +42,7 @@ def why_unmeasurable(step: Step, before: Sample) -> str:
 
 
 def used_gpu(cases: Sequence[CaseResult]) -> bool:
-    """A crash counts, since that is when memory is likeliest to be left behind."""
+    """Whether a case ran on a GPU. A crash counts, being the likeliest to leave memory."""
     tested = (VERDICT_PASS, VERDICT_WARN, VERDICT_FAIL)
     return any(case.verdict in tested and case.device.startswith("gpu:") for case in cases)
 
@@ -58,7 +58,7 @@ async def judge(
     key: str,
     patience: float = _DEFERRED_SECONDS,
 ) -> CaseResult:
-    """Both `before` and this call must be at a time when no worker runs."""
+    """Judge the GTT left since `before`. No worker may run at that time or at this one."""
     deadline = time.monotonic() + patience
     while True:
         after = await asyncio.to_thread(sampler.sample)

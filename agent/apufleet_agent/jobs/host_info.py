@@ -13,7 +13,7 @@ _CPU_WINDOW = 0.2
 
 
 def hardware(sampler: Sampler) -> dict[str, Any]:
-    """What a benchmark needs to give its shares of the peak and of the pool."""
+    """Read what a benchmark needs to give its shares of the peak and of the memory pool."""
     sample = sampler.sample()
     chips = {}
     for gpu in sample.gpus:
@@ -34,7 +34,7 @@ def hardware(sampler: Sampler) -> dict[str, Any]:
 
 
 def at_rest(sampler: Sampler) -> dict[str, Any]:
-    """Telemetry for the probe, to be taken while no worker runs."""
+    """Read the sensors for a check that examines the host. No worker may be running."""
     before = read_stat(sampler.root)
     time.sleep(_CPU_WINDOW)
     cpu_busy = busy_share(before, read_stat(sampler.root))

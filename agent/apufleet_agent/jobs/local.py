@@ -45,12 +45,12 @@ class LocalJob:
         spec = specs.resolve(spec, self._installation.catalogue(), described)
         self._job = Job(id=job_id, host=host, spec=spec, state=job_pb2.JOB_STATE_RUNNING, now=True)
         self._job.created_at.GetCurrentTime()
-        # It yields to nobody, but its timings are marked, and it stops for heat.
+        # A local job yields to nobody, but its timings are marked, and it stops for heat.
         self._monitor = IdleMonitor(Sampler(root), load_thresholds(config, settle=0))
         self._digest = ""
 
     async def run(self, show: Callable[[Job], None]) -> Job:
-        """An interrupt cancels the job, and what it found so far is still returned."""
+        """Run the job to its end. An interrupt cancels it, and keeps the results so far."""
         job = self._job
         await self._monitor.poll()
         watching = asyncio.create_task(self._monitor.run())

@@ -1,4 +1,4 @@
-"""What one attempt owes to the host's users: when to give way, and what to leave out."""
+"""When an attempt gives way to the host's users, and which cases it leaves out for them."""
 
 import time
 from typing import Any
@@ -16,7 +16,7 @@ def uses_gpu(offer: Offer) -> bool:
 
 
 def heeds_cordon(offer: Offer) -> bool:
-    """A cordon holds the jobs that no person submitted."""
+    """Whether a cordon stops the job, as it does those that no person submitted."""
     return bool(offer.schedule) or offer.rerun
 
 
@@ -46,7 +46,7 @@ class Preemption:
         return monitor.judgement.intrusion if self.unattended else ""
 
     def begin_case(self, made_progress: bool) -> str:
-        """Why not, if the attempt should pause first to see whether a ROCm client is at work."""
+        """Note a case's start. Return a reason to pause first and check on a ROCm client."""
         self._case = time.monotonic()
         unwatched = self.monitor.judgement.unwatched if self.unattended else ()
         if self._first_result is None:
@@ -85,7 +85,7 @@ class Preemption:
         }
 
     async def conditions(self) -> Conditions.ValueType:
-        """For the case that has just ended. A fresh look sees what began since the last one."""
+        """Rate the case that has just ended, after a poll for work that began since the last."""
         await self.monitor.poll()
         judgement = self.monitor.judgement
         if self.state == host_pb2.HOST_STATE_BUSY or judgement.suspicious_at >= self._case:

@@ -35,7 +35,7 @@ class Meter:
         self._used = NO_GPU
 
     def note(self) -> None:
-        """Take what the watch has last seen."""
+        """Add the idle monitor's latest sample to the trace."""
         sample, cpu = self._monitor.seen
         if sample and sample.time >= self._started:
             self._gpus = sample.gpus or self._gpus
@@ -60,12 +60,12 @@ class Meter:
                 case.measurements.append(found)
 
     def whole(self) -> Telemetry | None:
-        """Of the GPU that the attempt used, or else of the one in the CPU's package."""
+        """Sum up the attempt's telemetry, from the GPU that it used or else the integrated one."""
         return self._trace.whole(self._used or _package(self._gpus))
 
 
 def gpu_of(device: str, reported: object, gpus: Sequence[Gpu], on_rocm: bool) -> str:
-    """Whose sensors speak for a case. Torch's numbering need not be that of the PCI bus."""
+    """Return the PCI address of a case's GPU. Torch's numbering need not be the bus's."""
     if device == "cpu":
         return _package(gpus)
     if isinstance(reported, str) and reported:
@@ -81,7 +81,7 @@ def _package(gpus: Sequence[Gpu]) -> str:
 
 
 def stretch(bounds: object, span: tuple[float, float]) -> tuple[float, float]:
-    """The worker's bounds, unless they lie outside the case's span, as in a time namespace."""
+    """Return the worker's bounds, or the span if they lie outside it, as in a time namespace."""
     match bounds:
         case [int() | float() as start, int() | float() as end]:
             if span[0] <= start <= end <= span[1]:
@@ -90,7 +90,7 @@ def stretch(bounds: object, span: tuple[float, float]) -> tuple[float, float]:
 
 
 def efficiency(case: CaseResult) -> Measurement | None:
-    """Work for each joule. Power is a mean, so the rate is that of the median time."""
+    """Compute the work for each joule. Power is a mean, so the rate is the median time's."""
     found = {each.name: each for each in case.measurements}
     if "efficiency" in found or not {"throughput", "best_time", "median_time"} <= found.keys():
         return None

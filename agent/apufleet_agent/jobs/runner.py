@@ -1,6 +1,6 @@
-"""Takes offers one at a time, and keeps what the collector has yet to hear.
+"""The job runner: it takes offers one at a time, and spools their reports for the collector.
 
-It knows nothing of connections: a job runs to its end whether or not the link is up.
+It knows nothing of connections: a job runs to its end whether or not the stream is up.
 """
 
 import asyncio
@@ -53,7 +53,7 @@ class JobRunner:
         self.changed = asyncio.Event()
         self._runtimes = runtimes
         self.monitor = monitor
-        # By runtime: what the doctor knows to hang with it.
+        # By runtime: the doctor's evidence that its stack hangs the GPU.
         self.hangs: Mapping[str, str] = {}
         self._task: asyncio.Task[None] | None = None
         self._problem = ""
@@ -61,7 +61,7 @@ class JobRunner:
         self._acknowledged: deque[str] = deque(maxlen=_REMEMBERED)
 
     def status(self) -> AgentStatus:
-        self.pid_files.look()
+        self.pid_files.poll()
         if self.pid_files.lingering and self.monitor.holds:
             # Whoever waits to hold the host must wait for that worker too.
             self.monitor.holds.begin_work()
@@ -81,6 +81,7 @@ class JobRunner:
         else:
             reason = self._problem or self.spool.overflow
         state, state_reason = self.monitor.state(with_cordon=False)
+        hangs = self.hangs if judgement.is_shared else {}
         return AgentStatus(
             ready=not reason,
             reason=reason,
@@ -90,7 +91,7 @@ class JobRunner:
             wait_reason=self.monitor.wait_reason(),
             withheld_runtimes={
                 name: f"its stack is known to hang, and someone uses the GPU: {evidence}"
-                for name, evidence in (self.hangs.items() if judgement.is_shared else ())
+                for name, evidence in hangs.items()
             },
         )
 
@@ -132,7 +133,7 @@ class JobRunner:
         return cordon or status.wait_reason or withheld
 
     def _end_work(self) -> None:
-        """Let go whoever is waiting to hold the host, unless a worker is still there."""
+        """Unblock whoever is waiting to hold the host, unless a worker is still there."""
         if self.monitor.holds and not self.pid_files.lingering:
             self.monitor.holds.end_work()
 

@@ -118,7 +118,7 @@ class WorkerSession:
         root: Path,
         dependents: Sequence[str] = (),
     ) -> tuple[bool, Stack]:
-        """Run a step of the probe, and also return what the doctor's rules need of it.
+        """Run a step that examines the host, and also return what the doctor's rules need.
 
         All that needs no torch is gathered first, so that a crash cannot take it away.
         """
@@ -240,7 +240,7 @@ class WorkerSession:
         return not event["tainted"]
 
     async def leave(self) -> None:
-        """A stack that hangs or crashes at exit does so to its users too, which earns a warning."""
+        """Ask the worker to exit. A hang or crash then earns a warning, as users meet it too."""
         seconds = min(max(self._stall_limit, _MIN_EXIT), _MAX_EXIT)
         left = await self.worker.leave(seconds)
         if (last := self._last_tested) is None or self.worker.status == 0 or self.worker.killed:
@@ -279,7 +279,7 @@ class WorkerSession:
             case.details.update({"hint": hint.advice, "source": hint.source})
         if self._for_doctor is not None:
             self._for_doctor.append(case)
-            # It ran only for the doctor's sake.
+            # The job did not select this case; it ran only for the doctor's rules.
             if not troubled and not matches(case.id, self._spec.cases):
                 return
         if case.verdict in (VERDICT_PASS, VERDICT_WARN, VERDICT_FAIL):

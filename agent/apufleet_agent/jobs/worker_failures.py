@@ -32,7 +32,7 @@ class WorkerFailure:
 def explain(
     error: Exception, worker: Worker, stall_limit: float, time_limit: float
 ) -> WorkerFailure:
-    """Call this before killing the worker, which would change how it ended."""
+    """Say how the worker failed. Call this before killing it, which would change its end."""
     details = {"stderr": worker.stderr} if worker.stderr else {}
     if isinstance(error, Stalled):
         message = f"hung: no progress for {format_duration(stall_limit)}, so it was killed"
@@ -68,7 +68,7 @@ def rerun_command(
     installation: Installation,
     whole_check: bool,
 ) -> str:
-    """What to type on the host to run this case again, with the same inputs."""
+    """Return the command that runs this case again on the host, with the same inputs."""
     command = ["apufleet-agent", "run", step.check, "--device", case.device]
     config = runtime.launcher.config
     configured = runtime.name != DEFAULT_RUNTIME or config.image or config.env
@@ -91,7 +91,7 @@ def rerun_command(
 
 
 def untested(check: str, message: str) -> CaseResult:
-    """For a check, or a part of the job such as its runtime, that could not even start."""
+    """Make the error for a check, or a part of the job such as its runtime, that cannot start."""
     return CaseResult(
         check=check, id=f"{check}/start", verdict=VERDICT_ERROR, message=message, ended_check=True
     )

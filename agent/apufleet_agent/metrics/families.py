@@ -123,7 +123,7 @@ def kind_of(name: str) -> str:
 
 
 def render(series: Iterable[Series]) -> bytes:
-    """In Prometheus's text format."""
+    """Encode the series in Prometheus's text format."""
     families: dict[str, list[Series]] = {name: [] for name in FAMILIES}
     for each in series:
         if each[2] is not None:

@@ -65,7 +65,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     def log_message(self, format: str, *args: object) -> None:
-        """Scrapes are not news."""
+        """Log nothing, since scrapes are routine."""
 
 
 @contextmanager

@@ -15,7 +15,7 @@ _HARMFUL = {
 
 
 def logged(before: KernelEvents | None, now: KernelEvents | None) -> str:
-    """What has begun between two reads of the kernel log. A storm that was under way has not."""
+    """Name the harm that began between two reads of the kernel log, leaving out older storms."""
     if before is None or now is None or now is before:
         return ""
     known = {incident.sequence for incident in before.recent}
@@ -24,7 +24,7 @@ def logged(before: KernelEvents | None, now: KernelEvents | None) -> str:
 
 
 def ending(what: str, case: CaseResult, has_result: bool) -> AttemptReport:
-    """`case` was running, or else was the last to run and `has_result` already."""
+    """End an attempt for harm. `case` was running, or else ran last and `has_result`."""
     when = f"just after {case.id}" if has_result else f"during {case.id}"
     failed = CaseResult()
     failed.CopyFrom(case)

@@ -36,14 +36,14 @@ FORMAT = 1
 
 
 class Journal:
-    """With no path, it is kept in memory alone."""
+    """One attempt's report and its file. With no path, it is kept in memory alone."""
 
     def __init__(self, key: AttemptKey, path: Path | None = None) -> None:
         self.report = AttemptReport(key=key, attempt=Attempt(number=key.number))
         self.path = path
         # Bytes, with those that are not yet written.
         self.size = 0
-        # Of the parts that have been added, as they are sent.
+        # Bytes of the report's parts so far, in the form in which they are sent.
         self.report_bytes = 0
         self._unwritten: deque[bytes] = deque()
         self._failing = False
@@ -71,7 +71,7 @@ class Journal:
     async def about_to_run(
         self, case: CaseResult, seconds: float, telemetry: Telemetry | None = None
     ) -> None:
-        """Once this returns, a power cut leaves all earlier results and the name of this case."""
+        """Record and sync the next case, so that a power cut leaves its name and all results."""
         record = {"running": _plain(case), "seconds": seconds}
         if telemetry and telemetry.samples > self._samples:
             record["telemetry"], self._samples = _plain(telemetry), telemetry.samples
@@ -87,7 +87,7 @@ class Journal:
                 self._complain(error)
 
     def catch_up(self) -> None:
-        """On a full disk, records wait their turn in memory, from where the report is sent."""
+        """Write the queued records. On a full disk they wait in memory, and are still sent."""
         try:
             self._write()
         except OSError as error:
@@ -157,7 +157,7 @@ def recover(key: AttemptKey, path: Path, boot_id: str) -> Journal:
 
 
 def _distrust(attempt: Attempt) -> None:
-    """Harm stands, since it ends the job whatever else was found."""
+    """Mark a damaged attempt as lost, unless it did harm, which ends the job in any case."""
     if not attempt.HasField("harm"):
         attempt.outcome = job_pb2.ATTEMPT_OUTCOME_LOST
         attempt.reason = "its file in the spool was damaged"

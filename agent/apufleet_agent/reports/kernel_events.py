@@ -85,7 +85,7 @@ class EventQueue:
 
     @property
     def waiting(self) -> Sequence[Waiting]:
-        """Oldest first."""
+        """The incidents that the collector has not acknowledged, oldest first."""
         return tuple(self._state.waiting)
 
     async def run(self, wake: Callable[[], object]) -> None:
@@ -115,7 +115,7 @@ class EventQueue:
         return news
 
     def batch(self, waiting: Sequence[Waiting]) -> EventBatch:
-        """With ages, so that a host whose clock is wrong still gets the right times."""
+        """Build a batch that gives ages, so that a wrong clock still yields the right times."""
         batch, boot_time, wall_time = EventBatch(), _boot_time(), time.time()
         for each in waiting:
             this_boot = each.boot_id == self._boot_id
@@ -158,7 +158,7 @@ class EventQueue:
         self._unsaved |= msgspec.structs.astuple(state) != before
 
     def _is_news(self, incident: Incident, events: KernelEvents) -> bool:
-        """Whether it is new, or has been given a culprit since it was sent."""
+        """Whether an incident is new, or has been given a culprit since it was sent."""
         if incident.sequence in self._known:
             is_tail = incident.sequence in self._tails
             return incident.pid != self._known[incident.sequence] and not is_tail

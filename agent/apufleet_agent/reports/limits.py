@@ -33,7 +33,7 @@ def mend(case: CaseResult) -> None:
 
 
 def brief(case: CaseResult, why: str) -> CaseResult:
-    """What a job needs of the case to be judged and resumed."""
+    """Cut a result down to what a job needs to be judged and resumed."""
     return CaseResult(
         check=case.check,
         id=case.id,
@@ -51,7 +51,7 @@ def brief(case: CaseResult, why: str) -> CaseResult:
 
 
 def brief_report(report: AttemptReport) -> AttemptReport:
-    """For a collector that fails on the whole of it."""
+    """Cut a report down to its verdicts, for a collector that fails on the whole of it."""
     told = report.attempt
     attempt = Attempt(
         number=told.number,

@@ -24,7 +24,7 @@ MAX_BYTES = 128 << 20
 _PROBE_BYTES = 64 << 10
 # Times that a collector says that the report is at fault, before the next smaller form is tried.
 _REJECTIONS = 3
-# Connections in a row that end with it unacknowledged for any reason: about two minutes' worth.
+# Connections in a row that end with the report unacknowledged: about two minutes' worth.
 _FAILURES = 10
 _REST_SECONDS = 3600
 # With the rests, that is a week: enough for someone to mend a database or free its disk.
@@ -78,13 +78,13 @@ class Spool:
         return True
 
     def due(self) -> dict[str, Journal]:
-        """Those that the collector should be told of now."""
+        """Return the journals that are not waiting to be retried later."""
         now = time.monotonic()
         resting = {name for name, each in self._deliveries.items() if each.rests_until > now}
         return {name: each for name, each in self.journals.items() if name not in resting}
 
     def report(self, name: str) -> AttemptReport:
-        """In the form in which to send it."""
+        """Return a report to send: whole, or only its verdicts after repeated rejections."""
         whole, delivery = self.journals[name].report, self._deliveries.get(name, Delivery())
         return limits.brief_report(whole) if delivery.verdicts_only else whole
 
@@ -92,7 +92,7 @@ class Spool:
         return name in self._deliveries
 
     def note_failure(self, name: str, cause: str, rejected: bool) -> None:
-        """The stream ended while the collector had this report in hand."""
+        """Count a stream that ended while the collector was handling this report."""
         now = time.monotonic()
         delivery = self._deliveries.get(name, Delivery()).after_failure(rejected, now)
         self._deliveries[name] = delivery
@@ -102,7 +102,7 @@ class Spool:
             log.error("the collector keeps failing on report %s (%s); it rests", name, cause)
 
     def begin(self, key: AttemptKey) -> Journal:
-        """Raise OSError unless the start is safely on disk."""
+        """Start an attempt's journal. Raise OSError unless its first line is safely on disk."""
         if not _FILE.fullmatch(file := f"{name_of(key)}.jsonl"):
             raise OSError(0, "the job's id cannot name a file")
         journal = Journal(key, self._directory / file)
@@ -141,7 +141,7 @@ class Spool:
 class Delivery:
     failures: int = 0
     rejections: int = 0
-    # On the monotonic clock. Until then it is neither listed nor sent, and the host takes work.
+    # On the monotonic clock. Until then the report is not listed or sent, and the host takes work.
     rests_until: float = 0
 
     def after_failure(self, rejected: bool, now: float) -> "Delivery":

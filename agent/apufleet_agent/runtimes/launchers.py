@@ -17,7 +17,7 @@ from apufleet_checks import variables
 # Besides the variables that matter to the stack, a worker inherits only these. PYTHONPATH would
 # expose the agent's packages, and the rest may hold credentials.
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TMPDIR", "LD_LIBRARY_PATH")
-# Its options, and what systemd hands to it alone.
+# The agent's options, and what systemd hands to the agent alone.
 _THE_AGENTS = ("APUFLEET_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "LISTEN_")
 _OWNER_LABEL = "apufleet.agent"
 _CACHE_IN_CONTAINER = "/var/cache/apufleet"
@@ -51,14 +51,14 @@ class Interpreter:
         return Launch(command, _without_empty(merged), str(cache or ""))
 
     async def stop(self, launch: Launch) -> None:
-        """Killing the process group is enough."""
+        """Do nothing, since killing the process group is enough."""
 
     async def remove_leftovers(self) -> None:
-        """An earlier agent's workers ended with it."""
+        """Do nothing, since an earlier agent's workers ended with it."""
 
 
 class Container:
-    """Speaks the command line that Docker and Podman share."""
+    """Starts workers in containers, with the command line that Docker and Podman share."""
 
     kind = RUNTIME_KIND_CONTAINER
 
@@ -79,7 +79,7 @@ class Container:
         return Launch(command, _engine_env(), _CACHE_IN_CONTAINER if cache else "", name)
 
     async def stop(self, launch: Launch) -> None:
-        """The worker is the engine's child, and outlives the client that started it."""
+        """Remove the container, whose worker is the engine's child and outlives its client."""
         await self._remove([launch.container])
 
     async def remove_leftovers(self) -> None:
@@ -88,7 +88,7 @@ class Container:
             await self._remove(containers)
 
     async def image_id(self, pull_seconds: float | None) -> str:
-        """Pull a missing image only if given the time to."""
+        """Return the image's id. A missing image is pulled only if given `pull_seconds`."""
         image = self.config.image
         inspect = ("image", "inspect", "--format", "{{.Id}}", image)
         result = await self._engine(*inspect)
@@ -144,5 +144,5 @@ def _without_empty(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _engine_env() -> dict[str, str]:
-    """The engine's client needs its own settings, none of which enter the container."""
+    """Return the environment of the engine's client, none of which enters the container."""
     return {name: value for name, value in os.environ.items() if not name.startswith(_THE_AGENTS)}

@@ -51,7 +51,7 @@ def in_group(group: int) -> set[Process]:
 
 
 def carrying(mark: str) -> set[Process]:
-    """Those with `mark` in their command line."""
+    """Return the processes that have `mark` in their command line."""
     marked = (
         pid for pid in _pids() if mark.encode() in (read_bytes(f"/proc/{pid}/cmdline") or b"")
     )
@@ -63,7 +63,7 @@ def _pids() -> Iterator[int]:
 
 
 class PidFiles:
-    """With no directory, it is in memory alone. Making one kills what an earlier agent left."""
+    """The workers' processes, on disk if given a directory. Making one kills leftovers."""
 
     def __init__(self, directory: Path | None = None, boot_id: str = "") -> None:
         self._directory = directory
@@ -82,17 +82,19 @@ class PidFiles:
             self._write(process, "")
 
     def remove(self, processes: Iterable[Process]) -> None:
-        for process in processes if self._directory else ():
+        if not self._directory:
+            return
+        for process in processes:
             for suffix in ("", ".stuck"):
                 with contextlib.suppress(OSError):
                     self._path(process, suffix).unlink()
 
     def give_up_on(self, processes: Iterable[Process]) -> None:
-        """They have outlived SIGKILL."""
+        """Count these processes as stuck, since they have outlived SIGKILL."""
         self._lingering |= dict.fromkeys(processes, 0)
-        self.look()
+        self.poll()
 
-    def look(self) -> None:
+    def poll(self) -> None:
         for process, stuck_at in list(self._lingering.items()):
             if not process.alive:
                 if process in self._stuck:
@@ -107,7 +109,7 @@ class PidFiles:
 
     @property
     def lingering(self) -> bool:
-        """Whether a killed worker was still there at the last look."""
+        """Whether a killed worker was still there at the last poll."""
         return bool(self._lingering)
 
     @property

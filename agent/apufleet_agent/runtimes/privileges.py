@@ -35,7 +35,7 @@ _prefix: list[str] = []
 
 
 def withhold(secrets: Sequence[str]) -> None:
-    """Call this once, before any thread starts."""
+    """Hide the secrets and arrange to drop capabilities. Call it once, before any thread."""
     import ctypes
 
     if 0 in os.getresuid() or _has_capabilities():
@@ -60,7 +60,7 @@ def unprivileged(command: Sequence[str]) -> list[str]:
 
 
 def was_not_run(status: int | None, stderr: str) -> bool:
-    """Whether such a command failed before its exec. If so, `stderr` says why."""
+    """Whether an `unprivileged` command failed before its exec. If so, `stderr` says why."""
     return status == _NOT_RUN and stderr.startswith(_NOT_RUN_WORDS)
 
 

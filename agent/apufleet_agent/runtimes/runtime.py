@@ -59,7 +59,7 @@ class Runtime:
         )
 
     def explain(self, error: CannotStart) -> str:
-        """Add what blocks the way to an interpreter, which is often someone's home directory."""
+        """Describe the error, and what blocks the way to an interpreter: often a home directory."""
         python = self.launcher.config.python
         denied = isinstance(self.launcher, Interpreter) and os.strerror(errno.EACCES) in str(error)
         if denied and "/" in python and (blocked := obstacle(python, os.X_OK)):

@@ -65,7 +65,7 @@ class OutOfTime(Exception):
 
 @functools.cache
 def _sources() -> dict[str, str]:
-    """Read once, so that upgrading apufleet under a running agent cannot mix two versions."""
+    """Read the checks' sources, once, so that an upgrade under an agent cannot mix versions."""
     package = Path(apufleet_checks.__file__).parent
     return {
         ".".join(path.relative_to(package.parent).with_suffix("").parts).removesuffix(
@@ -98,7 +98,7 @@ class Worker(asyncio.SubprocessProtocol):
     async def start(
         self, seconds: float, journal: Path | None = None, background: bool = False
     ) -> dict[str, str]:
-        """Start it in a process group of its own, and return the variables that it got."""
+        """Start the worker in a process group of its own, and return the variables that it got."""
         program = self._launch.command[0]
         command = privileges.unprivileged(self._launch.command)
         try:
@@ -126,7 +126,7 @@ class Worker(asyncio.SubprocessProtocol):
         return variables
 
     async def answer(self, name: str, seconds: float) -> Event:
-        """An event that needs no torch, so that its absence is the runtime's fault."""
+        """Wait for an event that needs no torch, so that its absence is the runtime's fault."""
         program = self._launch.command[0]
         try:
             deadline = time.monotonic() + seconds
@@ -153,7 +153,7 @@ class Worker(asyncio.SubprocessProtocol):
                 stdin.write(json.dumps(command).encode() + b"\n")
 
     async def receive(self, deadline: float, stall_limit: float = math.inf) -> Event:
-        """The next event other than a beat. `deadline` is on the monotonic clock."""
+        """Return the next event other than a beat. `deadline` is on the monotonic clock."""
         while not self._events:
             if self._garbled:
                 raise Garbled(self._garbled)
@@ -178,7 +178,7 @@ class Worker(asyncio.SubprocessProtocol):
         return self._events.popleft()
 
     async def leave(self, seconds: float) -> bool:
-        """Ask it to exit as a user's program would, and return whether it did in time."""
+        """Ask the worker to exit as a user's program would, and return whether it did in time."""
         self.send(command="exit")
         left = await set_within(self.exited, seconds)
         if left:
@@ -186,7 +186,7 @@ class Worker(asyncio.SubprocessProtocol):
         return left
 
     async def kill(self) -> bool:
-        """End it and all that it started. False means that it is stuck in the kernel."""
+        """End the worker and all that it started. False means that it is stuck in the kernel."""
         if not self._transport:
             return True
         left_cleanly = self.status == 0
@@ -234,7 +234,7 @@ class Worker(asyncio.SubprocessProtocol):
 
     @property
     def signal(self) -> signal.Signals | None:
-        """What ended it. The worker's parent, a shell or an engine reports signal N as 128 + N."""
+        """The signal that ended the worker. A parent, shell or engine reports N as 128 + N."""
         status = self.status or 0
         number = -status if status < 0 else status - 128
         return signal.Signals(number) if number in set(signal.Signals) else None
@@ -270,7 +270,9 @@ class Worker(asyncio.SubprocessProtocol):
         if fd == 2:
             self._lines.take_stderr(data)
             return
-        for event in () if self._garbled else self._lines.take_stdout(data):
+        if self._garbled:
+            return
+        for event in self._lines.take_stdout(data):
             if event is None:
                 self._garble("sent an event that is not valid JSON of at most 1 MiB")
             elif len(self._events) >= _MAX_PENDING_EVENTS:

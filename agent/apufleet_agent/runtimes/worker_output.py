@@ -24,7 +24,7 @@ class Lines:
         self._stderr = (self._stderr + data[-_STDERR_TAIL:])[-_STDERR_TAIL:]
 
     def take_stdout(self, data: bytes) -> Iterator[Event | None]:
-        """None stands for a line that is marked as an event, and cannot be read as one."""
+        """Yield the events in the data, with None for a marked line that cannot be read."""
         whole, newline, rest = data.rpartition(b"\n")
         if newline:
             whole, self._partial = bytes(self._partial) + whole, bytearray()
@@ -48,7 +48,7 @@ def _parse(line: bytes) -> Event | None:
 
 
 def _storable(value: Any) -> Any:
-    """Without what protobuf (lone surrogates) or PostgreSQL (NUL) refuses."""
+    """Replace what protobuf (lone surrogates) or PostgreSQL (NUL) refuses."""
     if isinstance(value, str):
         return value.encode(errors="replace").decode().replace("\0", "\ufffd")
     if isinstance(value, dict):

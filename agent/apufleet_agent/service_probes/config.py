@@ -51,7 +51,7 @@ RECIPES = {
 
 @dataclass(frozen=True)
 class LocalUrl:
-    # Tried in turn.
+    # The IP addresses to try, in turn.
     addresses: tuple[str, ...]
     port: int
     authority: str
@@ -80,7 +80,7 @@ class _Table(msgspec.Struct):
 
 
 def load_probes(path: Path, tables: Mapping[str, Any], *, tokens: bool = True) -> list[Probe]:
-    """Without `tokens`, their files are left unread."""
+    """Read the service probes from the config. Without `tokens`, token files are left unread."""
     declared = tables.get("probes", {})
     if not isinstance(declared, dict) or not all(isinstance(t, dict) for t in declared.values()):
         raise InvalidInput(f"{path}: probes: give each probe a table, as in [probes.llama]")
@@ -127,7 +127,7 @@ def _probe(name: str, table: _Table, token: str) -> Probe:
 
 
 def _parse_url(text: str) -> LocalUrl:
-    """Errors do not repeat the text, which may hold a password."""
+    """Read a URL on this host. Errors do not repeat the text, which may hold a password."""
     if not re.fullmatch(r"[!-~]+", text):
         raise InvalidInput("has a space or a character that must be percent-encoded")
     try:

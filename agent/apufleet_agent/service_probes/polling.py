@@ -30,15 +30,15 @@ _THREADS = ThreadPoolExecutor(64, "service probe")
 
 
 class BadAnswer(Exception):
-    """The text repeats nothing that the server sent but its status, so it stays the same."""
+    """A poll gave no count. Of the answer, the text has only the status, so it stays the same."""
 
 
 @dataclass(frozen=True)
 class Reading:
     name: str
-    # The GPU client that it speaks for, named as the kernel names it.
+    # The server's GPU client, named as the kernel names it.
     process: str
-    # Running and waiting. None if that is not known, and then `problem` says why.
+    # Requests running and waiting. None if that is not known, and then `problem` says why.
     requests: float | None
     # Follows the probe's name in a sentence: "does not answer in time".
     problem: str = ""
@@ -49,7 +49,7 @@ class Services:
         self.probes = tuple(probes)
         self._eager = False
         self._hurry = {probe.name: asyncio.Event() for probe in probes}
-        # With the time of each, on the monotonic clock.
+        # By probe: the latest reading, after its time on the monotonic clock.
         self._latest: dict[str, tuple[float, Reading]] = {}
 
     @property
@@ -58,7 +58,7 @@ class Services:
 
     @eager.setter
     def eager(self, eager: bool) -> None:
-        """To be set in the loop's own thread. Turning it on ends the present pause."""
+        """Poll quickly or not, from the loop's own thread. Turning it on ends the pause."""
         if eager and not self._eager:
             for event in self._hurry.values():
                 event.set()
@@ -79,7 +79,7 @@ class Services:
         return readings
 
     async def run(self) -> None:
-        """Until cancelled. A slow server holds up no other."""
+        """Poll each server until cancelled. A slow server holds up no other."""
         async with asyncio.TaskGroup() as group:
             for probe in self.probes:
                 group.create_task(self._poll(probe))
@@ -176,7 +176,7 @@ def _get(connected: socket.socket, probe: Probe) -> bytes:
 
 
 def sum_gauges(body: bytes, gauges: Sequence[str]) -> float:
-    """Over all labels. Only these lines are parsed, since vLLM sends thousands of others."""
+    """Add up these gauges over all labels, skipping the thousands of others that vLLM sends."""
     text, total = b"\n" + body, 0.0
     for gauge in gauges:
         line = rb"\n" + re.escape(gauge.encode()) + rb"(?:[ \t]*\{[^\n]*\}[ \t]*|[ \t]+)(\S+)"

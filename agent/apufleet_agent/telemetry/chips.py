@@ -17,7 +17,7 @@ _LEVEL = re.compile(r"(?mi)^[0-9]{1,2}: +([0-9]{1,5}) ?mhz\b")
 
 @dataclass(frozen=True)
 class Chip:
-    """None has never been read."""
+    """A GPU's capabilities. A field is None if it has never been read."""
 
     compute_units: int | None
     max_clock_megahertz: int | None
@@ -28,7 +28,7 @@ class Chip:
 
 
 def _highest_level(gpu: Gpu, clock: str) -> int | None:
-    """In MHz. This read goes to the GPU's power controller, and may block."""
+    """Read a clock's top level in MHz. This goes to the GPU's power controller, and may block."""
     text = read_text(gpu.directory / f"pp_dpm_{clock}")
     return max(map(int, _LEVEL.findall(text)), default=0) or None
 
@@ -60,7 +60,7 @@ _lock = threading.Lock()
 
 
 def read_chip(gpu: Gpu) -> Chip:
-    """The last that could be read, within a deadline.
+    """Return the latest figures that could be read, within a deadline.
 
     A sick GPU blocks or fails here, and that does not make it another chip.
     """

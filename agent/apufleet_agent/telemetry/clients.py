@@ -44,7 +44,7 @@ class Clients:
     engine_seconds: Mapping[tuple[str, str, str], float]
 
     def memory_by_name(self, pci: str) -> dict[str, int]:
-        """The largest first, and at most MAX_NAMES before OTHERS."""
+        """Return bytes by process name: the largest first, and at most MAX_NAMES before OTHERS."""
         held: Counter[str] = Counter()
         for process in self.processes:
             for (where, _), size in process.memory.items():
@@ -112,7 +112,7 @@ class ClientReader:
 
 
 def _rocm_domain(gpu: Gpu) -> str:
-    """KFD calls it all VRAM, but a bank larger than the carve-out can only be GTT."""
+    """Name the domain of ROCm's memory. KFD says VRAM, but a bank above the carve-out is GTT."""
     carve_out = read_int(f"{gpu.directory}/mem_info_vram_total") or 0
     return "gtt" if gpu.integrated and gpu.node.bank.get("size_in_bytes", 0) > carve_out else "vram"
 

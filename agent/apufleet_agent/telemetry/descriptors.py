@@ -30,7 +30,7 @@ class DescriptorIndex:
         # By pid, the descriptors that may be DRM clients.
         self.descriptors: dict[int, list[str]] = {}
         self._proc = f"{root}/proc"
-        # By pid: how its fd directory looked, when to walk it again, and the wait before that.
+        # By pid: a mark of its fd directory, when to walk it again, and the wait before that.
         self._seen: dict[int, tuple[int, float, float]] = {}
         self._denied: set[int] = set()
         self._pending: dict[int, int] = {}
@@ -45,7 +45,10 @@ class DescriptorIndex:
         return len(self._denied) + unwalked + self._unlisted
 
     def update(self, suspects: Collection[int] = (), eager: bool = False) -> bool:
-        """`suspects` are looked at even between listings. Returns whether /proc can be read."""
+        """Update the index, and return whether /proc can be read.
+
+        `suspects` are checked even between listings.
+        """
         now = time.monotonic()
         interval = self._listing_cost / (_EAGER_CPU_SHARE if eager else _CPU_SHARE)
         if now >= self._listed_at + min(interval, _LONGEST_INTERVAL):
@@ -54,7 +57,7 @@ class DescriptorIndex:
                 return False
             self._listed_at, self._listing_cost = now, time.thread_time() - cpu_before
         for pid in suspects:
-            self._look(pid, now)
+            self._check(pid, now)
             if pid in self._pending:
                 self._walk(pid, self._pending.pop(pid), now)
         while self._pending and time.monotonic() < now + _SLICE:
@@ -76,10 +79,10 @@ class DescriptorIndex:
             self.descriptors.pop(pid, None)
         self._denied &= pids
         for pid in pids:
-            self._look(pid, now)
+            self._check(pid, now)
         return True
 
-    def _look(self, pid: int, now: float) -> None:
+    def _check(self, pid: int, now: float) -> None:
         for name in ("fd", "fdinfo"):
             try:
                 status = os.stat(f"{self._proc}/{pid}/{name}")

@@ -27,7 +27,7 @@ class DrmClient:
 
 
 def parse_fdinfo(text: str) -> DrmClient | None:
-    """None unless it describes a client of amdgpu."""
+    """Parse a descriptor's fdinfo. Return None unless it describes a client of amdgpu."""
     fields = dict(_FIELD.findall(text))
     identity = fields.get("drm-client-id") or fields.get("pasid")
     if fields.get("drm-driver") != "amdgpu" or "drm-pdev" not in fields or not identity:

@@ -49,7 +49,7 @@ def exists(path: str | Path) -> bool:
 
 
 def read_text(path: str | Path, limit: int = _PAGE) -> str:
-    """Stripped, and empty if unreadable."""
+    """Return a file's text, stripped, or "" if it cannot be read."""
     return (read_bytes(path, limit) or b"").decode(errors="replace").replace("\0", "").strip()
 
 
@@ -73,5 +73,5 @@ def list_dir(path: str | Path) -> list[str]:
 
 
 def parse_table(text: str) -> dict[str, int]:
-    """Lines of `key number`, as in KFD's properties, or of `Key: number kB`, as in meminfo."""
+    """Parse lines of `key number`, as in KFD's properties, or `Key: number kB`, as in meminfo."""
     return {key: int(value) for key, value in _TABLE_LINE.findall(text)}

@@ -66,7 +66,7 @@ class Gpu:
 
 
 class GpuFinder:
-    """Looks for cards each time, but reads their identities only when they have changed."""
+    """Lists the cards each time, but reads their identities only when they have changed."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -79,7 +79,7 @@ class GpuFinder:
         if cards != self._cards or time.monotonic() >= self._stale_at:
             nodes = _kfd_nodes(self._root)
             self._gpus = [_identify(pci, Path(cards[pci]), nodes) for pci in sorted(cards)]
-            # A device that is still appearing gets a second look soon.
+            # A device that is still appearing is read again soon.
             whole = all(gpu.device_id and gpu.kfd and gpu.firmware for gpu in self._gpus)
             self._cards = cards
             self._stale_at = time.monotonic() + (_IDENTITY_SECONDS if whole else 1)
@@ -107,7 +107,7 @@ def display_devices(root: Path) -> list[str]:
 
 
 def _cards(root: Path) -> dict[str, str]:
-    """Device directories by PCI address."""
+    """Return amdgpu's device directories by PCI address."""
     drm = f"{root}/sys/class/drm"
     found = {}
     for card in filter(_CARD.fullmatch, list_dir(drm)):
@@ -139,7 +139,7 @@ def _identify(pci: str, directory: Path, nodes: Mapping[str, KfdNode]) -> Gpu:
 
 
 def _kfd_nodes(root: Path) -> dict[str, KfdNode]:
-    """By PCI address. See /sys/class/kfd/kfd/topology/nodes/N/properties."""
+    """Return KFD's GPUs by PCI address. See /sys/class/kfd/kfd/topology/nodes/N/properties."""
     topology = root / "sys/class/kfd/kfd/topology/nodes"
     nodes = {}
     for name in list_dir(topology):

@@ -39,7 +39,7 @@ class Hwmon:
 
 
 def read_hwmon(gpu: Gpu) -> Hwmon | None:
-    """These reads go to the GPU's power controller, and may block."""
+    """Read the sensor files. These reads go to the GPU's power controller, and may block."""
     device = str(gpu.directory)
     places = [(f"{device}/hwmon/{name}", _IN_HWMON) for name in list_dir(f"{device}/hwmon")[:1]]
     readings: Readings = {}

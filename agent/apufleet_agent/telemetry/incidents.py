@@ -105,11 +105,11 @@ class Incident:
     kind: str
     # Empty if the log does not say which GPU.
     pci: str
-    # Of its first line, as are the two fields that follow.
+    # These three fields describe its first line.
     message: str
     sequence: int
     seconds_since_boot: float
-    # Of its latest line so far.
+    # These two describe its latest line so far.
     last_sequence: int
     last_seconds: float
     # Empty and 0 unless the log names a culprit.
@@ -123,7 +123,7 @@ def is_gpu_record(record: Record) -> bool:
 
 
 class Grouper:
-    """Takes records in order. How they are divided among reads makes no difference."""
+    """Groups records, given in order, into incidents, however they are divided among reads."""
 
     def __init__(self) -> None:
         self.counts: Counter[tuple[str, str]] = Counter()

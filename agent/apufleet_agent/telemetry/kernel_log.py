@@ -19,7 +19,7 @@ __all__ = ["KINDS", "Incident", "KernelEvents", "KernelLog", "gpu_records"]
 KINDS: Mapping[str, str] = {name: kind.description for name, kind in PATTERNS.items()}
 
 _CHUNK = 2 * kmsg.MAX_RECORD
-# One look takes at most this many bytes, where a read counts as at least _LEAST. The next look
+# One pass takes at most this many bytes, where a read counts as at least _LEAST. The next pass
 # goes on from there. A kernel's whole buffer is usually 256 KiB.
 _BUDGET = 2 << 20
 _LEAST = 64
@@ -27,7 +27,7 @@ _LEAST = 64
 _REFUSED_RETRY_SECONDS = 5
 # How many records of a file are recognised if they come again in its replacement.
 _REMEMBERED = 4096
-_ARCHIVED_LOOKS = 16
+_ARCHIVED_PASSES = 16
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class KernelLog:
                 self._events = None
 
     def _is_new(self, record: kmsg.Record) -> bool:
-        """A log that is opened again starts with its oldest record."""
+        """Whether a record is unseen. A log that is opened again starts with its oldest."""
         mark = hash((record.sequence, record.seconds, record.text))
         if mark in self._seen or record.sequence < self._forgotten:
             return False
@@ -137,7 +137,7 @@ def gpu_records(root: Path) -> bytes:
     """The GPU driver's records as the kernel gave them. Empty if the log cannot be read."""
     found: list[bytes] = []
     with contextlib.suppress(OSError), contextlib.closing(_Stream(str(root / "dev/kmsg"))) as log:
-        for _ in range(_ARCHIVED_LOOKS):
+        for _ in range(_ARCHIVED_PASSES):
             found += (record.raw for record in log.records() if is_gpu_record(record))
     return b"".join(found)
 

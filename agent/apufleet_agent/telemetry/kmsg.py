@@ -26,7 +26,7 @@ class Record(NamedTuple):
 
 
 def parse(data: bytes) -> Iterator[Record]:
-    """The kernel's own records. Any program can write to the log, but not with facility 0."""
+    """Yield the kernel's own records. Any program can write to the log, but not as facility 0."""
     for match in _RECORD.finditer(data):
         if int(match[1]) < 8 and len(match[0]) <= MAX_RECORD:
             text = _ESCAPE.sub(lambda escape: bytes([int(escape[1], 16)]), match[4])
@@ -41,7 +41,7 @@ def parse(data: bytes) -> Iterator[Record]:
 
 
 def split(data: bytes, *, more: bool) -> tuple[bytes, bytes]:
-    """What can be parsed now, and a bounded rest to put in front of the next bytes.
+    """Split the data into what can be parsed now, and a bounded rest to precede the next bytes.
 
     With `more`, the last record waits too, since its fields may be among the bytes to come.
     """

@@ -97,7 +97,7 @@ def pool_total(host: HostMemory, gpu: GpuMemory) -> int:
 
 
 def pool_used(host: HostMemory, gpu: GpuMemory) -> int:
-    """GTT is not added: its pages are already missing from MemAvailable."""
+    """Return the pool's bytes in use. GTT is not added: MemAvailable already lacks its pages."""
     return host.total - host.available + gpu.vram_used
 
 
@@ -113,7 +113,7 @@ def headroom(host: HostMemory, gpu: GpuMemory) -> int:
 
 
 def job_budget(host: HostMemory | None, gpus: Sequence[GpuMemory]) -> Budget:
-    """What fits without pushing anyone's model out, on the fullest GPU."""
+    """Work out what fits on the fullest GPU without pushing anyone's model out."""
     on_host = None
     if host:
         # Mapped files count as available, but may be a model that is in use.

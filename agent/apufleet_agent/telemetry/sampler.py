@@ -42,12 +42,12 @@ SOURCES = {
 
 @dataclass(frozen=True)
 class Sample:
-    """What could not be read is None, or absent from its mapping."""
+    """All that was read at one moment. What could not be is None, or absent from its mapping."""
 
     # On the monotonic clock.
     time: float
     gpus: Sequence[Gpu]
-    # By the names in SOURCES. One that there is for each GPU is up only if all of them are.
+    # By the names in SOURCES. A source that each GPU has is up only if it is for all of them.
     up: Mapping[str, bool]
     host_memory: HostMemory | None
     ttm: Ttm | None
@@ -72,7 +72,10 @@ class _GpuSources:
         self.memory = Source(lambda: read_mem_info(self.gpu))
 
     def _sleeps(self) -> bool:
-        """An idle discrete card powers down. Its sensors then fail, or on Linux 6.12 wake it."""
+        """Whether a discrete card has powered down.
+
+        Its sensors then fail, or on Linux 6.12 wake it.
+        """
         status = f"{self.gpu.directory}/power/runtime_status"
         self.asleep = not self.gpu.integrated and read_text(status) == "suspended"
         return self.asleep
@@ -106,7 +109,7 @@ class Sampler:
         self._told: set[str] = set()
 
     def sample(self) -> Sample:
-        """Takes under a second, whatever blocks. Callers who overlap share one sample."""
+        """Take a sample, in under a second whatever blocks. Callers who overlap share one."""
         asked = time.monotonic()
         with self._lock:
             if not self._latest or self._latest.time < asked:
@@ -176,9 +179,10 @@ class Sampler:
             "hwmon": sample.performance_levels,
             "gpu_memory": sample.memory,
         }
-        for name in found.keys() & of_gpus.keys() if len(sample.gpus) > 1 else ():
+        for name in found.keys() & of_gpus.keys():
             lacking = [gpu.pci for gpu in sample.gpus if gpu.pci not in of_gpus[name]]
-            found[name] += f" for {', '.join(lacking)}" if lacking else ""
+            if lacking and len(sample.gpus) > 1:
+                found[name] += f" for {', '.join(lacking)}"
         if not sample.gpus:
             found["amdgpu"] = "no amdgpu device is present, so there are no GPU metrics"
         if "kmsg" in found and self.kernel_log.problem:

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 
 class Quantity(StrEnum):
-    """Each is in its base unit: a ratio, °C, W, Hz, bytes a second, or ticks."""
+    """What a sensor measures, in its base unit: a ratio, °C, W, Hz, bytes a second, or ticks."""
 
     ACTIVITY = "activity"
     TEMPERATURE = "temperature"

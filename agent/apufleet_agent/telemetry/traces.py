@@ -72,7 +72,7 @@ class _Summary:
 
 
 class Trace:
-    """GPUs are named by PCI address, and times are on the monotonic clock."""
+    """A run's readings. GPUs are named by PCI address, and times are on the monotonic clock."""
 
     def __init__(self) -> None:
         self._whole: defaultdict[str, _Summary] = defaultdict(_Summary)
@@ -82,7 +82,7 @@ class Trace:
         self._due = -math.inf
 
     def add(self, sample: Sample, cpu: CpuTimes | None) -> None:
-        """Of samples that come faster, one in each PERIOD is kept."""
+        """Add a sample. Of those that come faster, one in each PERIOD is kept."""
         if sample.time < self._due or sample is self._last:
             return
         # On a grid, or else the rate would fall to a fraction of the caller's.
@@ -97,11 +97,11 @@ class Trace:
         self._last, self._last_cpu = sample, cpu
 
     def whole(self, pci: str) -> Telemetry | None:
-        """None if nothing could be read."""
+        """Sum up the whole run, or return None if nothing could be read."""
         return self._whole[pci if pci in self._whole else NO_GPU].message()
 
     def between(self, start: float, end: float, pci: str) -> Telemetry | None:
-        """None if nothing was read in that time."""
+        """Sum up a stretch of time, or return None if nothing was read in it."""
         summary = _Summary()
         for time, readings in self._recent:
             if start <= time <= end:
@@ -109,7 +109,7 @@ class Trace:
         return summary.message()
 
     def forget_stretches(self) -> None:
-        """Nobody will ask for a stretch that began before now."""
+        """Drop the single readings, since nobody will ask for a stretch that began before now."""
         self._recent.clear()
 
 

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select
 
-from apufleet import case_fields, known_issues
-from apufleet import case_ids as ids
+from apufleet import case_fields, case_ids, known_issues
 from apufleet.v1.result_pb2 import (
     CASE_ROLE_BACKEND_LIST,
     CASE_ROLE_FIRST_USE,
@@ -113,7 +112,7 @@ def _advance(
     run, key = report.run, _key(place)
     _follow(db, run, key, card, cases, report.finding_updates)
     verdicts = {case_id: VERDICTS.word(case.verdict) or "" for case_id, case in cases.items()}
-    stages = [case_id for case_id, case in cases.items() if ids.is_stage(case.id)]
+    stages = [case_id for case_id, case in cases.items() if case_ids.is_stage(case.id)]
     worked = [case_id for case_id, case in cases.items() if _worked(case)]
     card.record(run.attempt_id, run.ref.fingerprint_id, verdicts, worked, stages)
     ended = card.troubles and report.finished
@@ -159,7 +158,7 @@ def _follow(
             )
         elif _is_broken(case) and not card.fails(case_id):
             # A stage never passes by name, so any earlier pass shows that it used to work.
-            stage = ids.is_stage(case.id) and card.passes
+            stage = case_ids.is_stage(case.id) and card.passes
             good = card.passes[-1] if stage else card.last_pass(case_id)
             if good and not finding_updates.following(subject):
                 message = case.message.partition("\n")[0][:_MESSAGE_LENGTH]
@@ -173,9 +172,9 @@ def _follow(
                     "message": case.message.partition("\n")[0][:_MESSAGE_LENGTH],
                 }
                 add("backend_gone", case, attempt_id, None, **columns)
-    if not any(ids.is_stage(case.id) for case in cases.values()):
+    if not any(case_ids.is_stage(case.id) for case in cases.values()):
         for rows in list(finding_updates.followed.values()):
-            stages = [row for row in rows if row.standing == key and ids.is_stage(row.name)]
+            stages = [row for row in rows if row.standing == key and case_ids.is_stage(row.name)]
             finding_updates.recover(stages, "it runs again")
 
 
@@ -183,13 +182,13 @@ def _worked(case: CaseResult) -> bool:
     if case.verdict != VERDICT_WARN:
         return case.verdict == VERDICT_PASS
     known = known_issues.DETAIL in case.details
-    return not (known or case_fields.of(case).withheld or ids.is_stage(case.id))
+    return not (known or case_fields.of(case).withheld or case_ids.is_stage(case.id))
 
 
 def _is_broken(case: CaseResult) -> bool:
     """Whether a case failed, or found the stack unusable: a torch that is gone or sees no GPU."""
     if case.verdict == VERDICT_ERROR:
-        return ids.is_stage(case.id) and case_fields.of(case).role == CASE_ROLE_FIRST_USE
+        return case_ids.is_stage(case.id) and case_fields.of(case).role == CASE_ROLE_FIRST_USE
     return case.verdict == VERDICT_FAIL
 
 

@@ -17,7 +17,7 @@ FAILED, PASSED = (CaseResult(id="a/b", verdict=each) for each in (VERDICT_FAIL, 
 
 @pytest.fixture
 def state_file(tmp_path):
-    return StateFile(tmp_path / "ledger.json")
+    return StateFile(tmp_path / "notes.json")
 
 
 def draws(state_file, stack="old", runtime="rocm", device="gpu"):
@@ -45,7 +45,7 @@ def test_only_a_pass_on_another_stack_releases_a_seed(state_file):
 
 @pytest.mark.parametrize("damage", [b"", b'{"rocm gpu a/b": {"1', b"[1]", b'{"\xff": 1}'])
 def test_a_damaged_file_is_replaced(tmp_path, state_file, damage):
-    (tmp_path / "ledger.json").write_bytes(damage)
+    (tmp_path / "notes.json").write_bytes(damage)
     draws(state_file).note(FAILED, 4)
     assert draws(state_file).seeds == {"a/b": [4]}
 

@@ -46,14 +46,14 @@ def ran(checks, results, **options):
 
 
 def told(checks, *shared, job="j1", build=OLD, present=OLD):
-    word = FailingCheck(runtime="r", check="transfer", device="gpu", job_id=job, build=build)
-    word.shared_cases.extend(f"transfer/{name}" for name in shared)
+    told = FailingCheck(runtime="r", check="transfer", device="gpu", job_id=job, build=build)
+    told.shared_cases.extend(f"transfer/{name}" for name in shared)
     runtimes = {"r": RuntimeStatus("gpu", present)}
-    return apply_shared_failures(checks, FailingChecks(checks=[word]), runtimes)
+    return apply_shared_failures(checks, FailingChecks(checks=[told]), runtimes)
 
 
-def health(checks, build=OLD, standing=None, **changes):
-    fields = {"runtimes": {"r": RuntimeStatus("gpu", build)}, "pid": 1, **(standing or {})}
+def health(checks, build=OLD, saved=None, **changes):
+    fields = {"runtimes": {"r": RuntimeStatus("gpu", build)}, "pid": 1, **(saved or {})}
     evidence = Evidence(SavedState(checks, **fields), Faults(), True, True, NOW, 0, 0)
     return assess(dataclasses.replace(evidence, **changes), (), 8 * DAY)
 
@@ -88,7 +88,7 @@ def test_a_quarantined_case_is_not_tested_and_mends_nothing():
 
 
 def test_a_new_failure_waits_only_briefly_for_the_collector():
-    connected = {"standing": {"connected": True}}
+    connected = {"saved": {"connected": True}}
     assert judged(FAILED) == OWN
     assert judged(FAILED, **connected) == ("WARNING", "new_failure")
     assert judged(FAILED, **connected, now=NOW + 121) == judged(told(FAILED), **connected) == OWN
@@ -110,7 +110,7 @@ def test_the_last_host_of_a_rollback_keeps_its_excuse():
 
 
 def test_a_stuck_worker_is_critical_until_a_reboot_and_a_removed_runtime_is_not():
-    stuck = {"standing": {"attention": "stuck"}}
+    stuck = {"saved": {"attention": "stuck"}}
     assert judged(PASSED, **stuck) == ("CRITICAL", "stuck_worker")
     assert judged(PASSED, **stuck, running=False, this_boot=False) == ("UNKNOWN", "agent")
     assert judged((*PASSED, msgspec.structs.replace(FAILED[0], runtime="gone"))) == ("OK",)
@@ -152,7 +152,7 @@ def test_a_fault_outlasts_the_kernels_buffer_but_not_a_clean_run_or_a_reboot(tmp
 
 
 def test_the_line_stays_one_short_line_with_one_bar():
-    line = printing.as_line(health(PASSED, standing={"attention": "a|b\n\x1b[2J" + "é" * 999}), NOW)
+    line = printing.as_line(health(PASSED, saved={"attention": "a|b\n\x1b[2J" + "é" * 999}), NOW)
     assert line.isprintable()
     assert len(line.encode()) < 1024
     _, data = line.split("|")
