@@ -41,7 +41,7 @@ def doctor(
 ) -> None:
     """Say what is wrong with this host and its runtimes, and how to fix it.
 
-    Exits with 0 for no findings or only warnings, 1 for a failure, 2 for wrong usage and 3 if it
+    Exits with 0 for no problems or only warnings, 1 for a failure, 2 for wrong usage and 3 if it
     could not examine.
     """
     from apufleet.printing.json_form import dumps

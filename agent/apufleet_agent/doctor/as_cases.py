@@ -48,9 +48,9 @@ def cases(
         # Someone who asks for a rule by name gets its answer, whatever that is.
         for rule in _RULES:
             reason = evaluated.unknown.get(rule, no_gpu)
-            add(rule, VERDICT_SKIP if reason else VERDICT_PASS, reason or "no finding")
+            add(rule, VERDICT_SKIP if reason else VERDICT_PASS, reason or "no problem")
     elif stack and not found and reported <= {_PREFIX + _NOT_EXAMINED}:
-        add(_NO_FINDINGS, VERDICT_PASS, no_gpu or "no finding in what could be examined")
+        add(_NO_FINDINGS, VERDICT_PASS, no_gpu or "no problem in what could be examined")
     if evaluated.unknown:
         add(_NOT_EXAMINED, VERDICT_SKIP, "\n".join(evaluated.gaps()))
     return [c for c in found.values() if matches(c.id, patterns) and c.id not in reported]

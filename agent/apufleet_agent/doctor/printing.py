@@ -12,7 +12,7 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
         _print_examination(f"Runtime {runtime.name}, on {runtime.device}", runtime)
     parts = (diagnosis.host, *diagnosis.runtimes)
     count = sum(len(part.findings) for part in parts)
-    outcome = words.counted(count, "finding") if count else "no findings"
+    outcome = words.counted(count, "problem") if count else "no problems"
     if any(part.problem or part.not_examined for part in parts):
         outcome += ", and not everything could be examined"
     print_line(_shout(diagnosis.verdict), f": {outcome}")

@@ -73,7 +73,7 @@ def advice(servers: Sequence[Server], probes: Sequence[Probe]) -> Iterator[str]:
         taken.add(name)
         only_ipv6 = server.addresses and all(each.version == 6 for each in server.addresses)
         yield (
-            f"{server.recipe} (pid {server.pid}) has no probe. To let the agent see its requests, "
+            f"{server.recipe} (pid {server.pid}) is not polled. To let the agent see its requests, "
             "add this to the config:"
         )
         yield f"  [probes.{name}]"
@@ -99,7 +99,7 @@ def _cautions(server: Server) -> Iterator[str]:
     if not server.addresses:
         yield f"No listener is seen on {server.port}. For a container, use its published port."
     elif not any(each.is_loopback or each.is_unspecified for each in server.addresses):
-        yield f"It listens only on {server.addresses[0]}, and a probe needs it on loopback too."
+        yield f"It listens only on {server.addresses[0]}, and polling needs it on loopback too."
 
 
 def _server(root: Path, pid: int, listeners: _Listeners) -> Server | None:

@@ -96,7 +96,7 @@ async def _probe(runtime: Runtime, sampler: Sampler, host: Host, timeout: float)
 
 def _breakdown(case: CaseResult, account: str) -> DoctorFinding:
     """Make a finding of a failed probe case. A job reports the case itself instead."""
-    advice = f"Deal with any other finding first. For the details, run: {case.details['rerun']}"
+    advice = f"Deal with any other problem first. For the details, run: {case.details['rerun']}"
     return DoctorFinding(
         id="first-kernel",
         severity=VERDICT_FAIL,

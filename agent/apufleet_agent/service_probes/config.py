@@ -83,13 +83,13 @@ def load_probes(path: Path, tables: Mapping[str, Any], *, tokens: bool = True) -
     """Read the service probes from the config. Without `tokens`, token files are left unread."""
     declared = tables.get("probes", {})
     if not isinstance(declared, dict) or not all(isinstance(t, dict) for t in declared.values()):
-        raise InvalidInput(f"{path}: probes: give each probe a table, as in [probes.llama]")
+        raise InvalidInput(f"{path}: probes: give each server a table, as in [probes.llama]")
     probes = []
     for name, written in declared.items():
         table = convert(written, _Table, path, f"probes.{name}")
         try:
             token = _token(anchored(table.token_file, path)) if table.token_file and tokens else ""
-            probes.append(_probe(check_name("probe", name), table, token))
+            probes.append(_probe(check_name("server", name), table, token))
         except InvalidInput as error:
             raise InvalidInput(f"{path}: probes.{name}: {error}") from None
     return probes

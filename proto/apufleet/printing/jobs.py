@@ -16,7 +16,7 @@ _EVENTS_SHOWN = 10
 
 
 def print_job(job: Job, *, verbose: bool = False) -> None:
-    """Print to stdout. `verbose` adds every case, all details and the whole fingerprint."""
+    """Print to stdout. `verbose` adds every case, all details and the whole stack."""
     _print_header(job)
     usual = (job_pb2.ATTEMPT_OUTCOME_COMPLETED, job_pb2.ATTEMPT_OUTCOME_UNSPECIFIED)
     if len(job.attempts) > 1 or any(each.outcome not in usual for each in job.attempts):

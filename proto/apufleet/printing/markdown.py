@@ -83,7 +83,7 @@ def _context(job: Job, verbose: bool) -> Iterator[str]:
         yield _table(["attempt", "outcome", "time", "reason"], attempts.rows(job, verbose=verbose))
     stack = words.fingerprint(job)
     if stack.digest:
-        yield "## Fingerprint"
+        yield "## Stack"
         yield _table(
             ["component", "value"], [("digest", stack.digest), *sorted(stack.components.items())]
         )
