@@ -5,6 +5,7 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import grpc
+import pytest
 
 from apufleet.v1 import agent_pb2, job_pb2, result_pb2
 from apufleet.v1.finding_pb2 import ListFindingsRequest
@@ -65,23 +66,32 @@ def test_absurd_reports_are_stored_and_everything_can_still_be_read(fleet, scrip
     assert "Traceback" not in collector.log
 
 
-def test_invalid_utf8_and_failures_to_analyse_or_store(fleet, script):
+def test_a_message_that_does_not_parse_is_refused_with_its_cause(fleet, script):
     collector = fleet.collector()
     operator, agent = script.operator(collector), script.agent(collector, "halo")
     key = start(agent, operator)
     agent.sync()
     agent.close()
-    garbled = report(key, case("probe/a", message="<####>", details={"<####>": "<####>"}))
-    requests = [{"hello": hello("halo", attempts=[key])}, {"report": garbled}]
-    wire = [agent_pb2.ConnectRequest(**each).SerializeToString() for each in requests]
-    with grpc.insecure_channel(collector.address) as channel:
-        connect = channel.stream_stream("/apufleet.v1.AgentService/Connect")
-        answers = list(connect((each.replace(b"####", b"\xffok\xfe") for each in wire), timeout=60))
-    assert agent_pb2.ConnectResponse.FromString(answers[-1]).report_ack.key == key
-    [stored], mended = operator.job(key.job_id).cases, "<\ufffdok\ufffd>"
-    assert (stored.message, stored.details) == (mended, {mended: mended})
+    greeting = {"hello": hello("halo", attempts=[key])}
+    garbled = {"report": report(key, case("probe/a", message="####"))}
+    for requests in ([{"hello": hello("####")}], [greeting, garbled]):
+        wire = [agent_pb2.ConnectRequest(**each).SerializeToString() for each in requests]
+        with grpc.insecure_channel(collector.address) as channel:
+            connect = channel.stream_stream("/apufleet.v1.AgentService/Connect")
+            with pytest.raises(grpc.RpcError, match=r"does not parse: .*UTF-8") as refusal:
+                list(connect((each.replace(b"####", b"\xffok\xfe") for each in wire), timeout=60))
+        assert refusal.value.code() == grpc.StatusCode.INVALID_ARGUMENT
 
-    agent = script.agent(collector, "halo")
+    agent = script.agent(collector, "halo", attempts=[key])
+    assert not agent.report(key, case("probe/a")).refusal
+    assert operator.job(key.job_id).verdict == result_pb2.VERDICT_PASS
+    assert "Traceback" not in collector.log
+
+
+def test_failures_to_analyse_or_store(fleet, script):
+    collector = fleet.collector()
+    operator, agent = script.operator(collector), script.agent(collector, "halo")
+    assert not agent.report(start(agent, operator), case("probe/a")).refusal
     with closing(sqlite3.connect(collector.state_dir / "collector.db")) as outside:
         outside.executescript("UPDATE standings SET scorecard = x'00'")
         key = start(agent, operator)

@@ -19,7 +19,7 @@ from apufleet_collector.dispatch.offers import Admission
 from apufleet_collector.hosts.connections import JUST_CONNECTED, Heartbeat, HostEpoch, Replaced
 from apufleet_collector.rpc import validation
 from apufleet_collector.rpc.agents.group_commit import Groups
-from apufleet_collector.rpc.agents.stream import HEARTBEAT, AgentStream
+from apufleet_collector.rpc.agents.stream import HEARTBEAT, AgentStream, read_request
 from apufleet_collector.rpc.interceptor import caller
 from apufleet_collector.rpc.signals import Signals
 from apufleet_collector.rpc.status_codes import Context, reported
@@ -121,10 +121,10 @@ class AgentService(AgentServiceServicer):
 async def _read_hello(context: Context) -> Hello:
     try:
         async with asyncio.timeout(2 * HEARTBEAT):
-            first = await context.read()
+            first = await read_request(context)
     except TimeoutError:
         first = None
-    if not isinstance(first, ConnectRequest) or not first.HasField("hello"):
+    if first is None or not first.HasField("hello"):
         raise InvalidInput("a stream must open with Hello")
     validation.check_hello(first.hello)
     return first.hello

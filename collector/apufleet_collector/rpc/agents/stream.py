@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-import grpc
+from google.protobuf.message import DecodeError
 
 from apufleet.errors import ApufleetError, InvalidInput
 from apufleet.v1.agent_pb2 import (
@@ -136,7 +136,7 @@ class AgentStream:
                 raise ending
 
     async def _listen(self) -> None:
-        while (request := await self._context.read()) is not grpc.aio.EOF:
+        while (request := await read_request(self._context)) is not None:
             self.heard, self._heard_at = time.monotonic(), datetime.now(UTC)
             async with self._turn:
                 await self._handle(request)
@@ -267,6 +267,15 @@ class AgentStream:
                 self._cordon = self._cordon_sent = None
                 await self._context.write(ConnectResponse(cordon=Cordon()))
             await self._context.write(ConnectResponse(offer=offer))
+
+
+async def read_request(context: Context) -> ConnectRequest | None:
+    """Read the agent's next message, or return None at the end of its stream."""
+    try:
+        request = await context.read()
+    except DecodeError as error:
+        raise InvalidInput(f"the agent sent a message that does not parse: {error}") from None
+    return request if isinstance(request, ConnectRequest) else None
 
 
 def _failing(notices: Sequence[SharedFailure]) -> ConnectResponse:
