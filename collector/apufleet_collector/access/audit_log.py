@@ -34,13 +34,10 @@ def record(db: Connection, who: Caller, request: Message, now: datetime) -> None
 
 
 def page(db: Connection, request: ListChangesRequest) -> ListChangesResponse:
-    size = pagination.CHANGES.size(request.page_size)
-    query = select(changes).order_by(changes.c.id.desc()).limit(size + 1)
+    query = select(changes)
     if request.actor:
         query = query.where(changes.c.actor == request.actor)
-    if request.page_token:
-        query = query.where(changes.c.id < int(pagination.CHANGES.key(request.page_token)))
-    rows, token = pagination.CHANGES.cut(db.execute(query).all(), size)
+    rows, token = pagination.CHANGES.fetch(db, query, request)
     found = (
         Change(
             time=r.made_at, actor=r.actor, token_id=r.token_id, method=r.method, request=r.request

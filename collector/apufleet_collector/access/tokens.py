@@ -105,17 +105,14 @@ def enroll(db: Connection, request: EnrollRequest, by: str, now: datetime) -> No
 
 
 def page(db: Connection, request: api.ListTokensRequest, now: datetime) -> api.ListTokensResponse:
-    size = pagination.TOKENS.size(request.page_size)
-    query = select(tokens).order_by(tokens.c.id).limit(size + 1)
+    query = select(tokens)
     if not request.agents:
         query = query.where(tokens.c.role != "agent")
     if not request.ended:
         query = query.where(
             ~tokens.c.revoked, or_(tokens.c.ends_at.is_(None), tokens.c.ends_at > now)
         )
-    if request.page_token:
-        query = query.where(tokens.c.id > int(pagination.TOKENS.key(request.page_token)))
-    rows, token = pagination.TOKENS.cut(db.execute(query).all(), size)
+    rows, token = pagination.TOKENS.fetch(db, query, request)
     return api.ListTokensResponse(tokens=map(_message, rows), next_page_token=token)
 
 

@@ -7,10 +7,12 @@ import base64
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, Protocol
 
-from sqlalchemy import Connection, Table, select
+from sqlalchemy import Column, Connection, Select, Table, select, tuple_
 
 from apufleet.errors import InvalidInput, NotFound, quoted
+from apufleet_collector.db import schema
 from apufleet_collector.db.schema import AnyRow
 
 DEFAULT_SIZE = 100
@@ -18,42 +20,76 @@ MAX_SIZE = 1000
 _MATCHES_SHOWN = 5
 
 
-@dataclass(frozen=True)
+class ListRequest(Protocol):
+    page_size: int
+    page_token: str
+
+
+@dataclass(frozen=True, eq=False)
 class Pages:
+    """One list of the API: its name in tokens, and the order of its rows."""
+
     kind: str
-    column: str
-    key_pattern: str
+    # A unique id or name.
+    key: Column[Any]
+    descending: bool = False
+    # Sorts before the key, for rows that are not stored in the order in which they are listed.
+    time: Column[Any] | None = None
 
-    def size(self, asked: int) -> int:
-        return min(asked or DEFAULT_SIZE, MAX_SIZE)
+    def fetch(
+        self,
+        db: Connection,
+        query: Select[*tuple[Any, ...]],
+        request: ListRequest,
+        most: int = MAX_SIZE,
+    ) -> tuple[Sequence[AnyRow], str]:
+        """Return the requested page of an unordered query, and the token of the next page."""
+        size = min(request.page_size or DEFAULT_SIZE, MAX_SIZE, most)
+        if request.page_token:
+            position: Any = self.key
+            last: Any = self.last_key(request.page_token)
+            if self.time is not None:
+                time = select(self.time).where(self.key == last).correlate(None).scalar_subquery()
+                position, last = tuple_(self.time, self.key), tuple_(time, last)
+            query = query.where(position < last if self.descending else position > last)
+        columns = [self.key] if self.time is None else [self.time, self.key]
+        query = query.order_by(*(each.desc() if self.descending else each for each in columns))
+        rows = db.execute(query.limit(size + 1)).all()
+        return rows[:size], self.next_token(rows, size)
 
-    def key(self, token: str) -> str:
+    def last_key(self, token: str) -> int | str:
+        """Return the key of the last row on the page that gave out this token."""
         try:
             text = base64.b64decode(token, b"-_", validate=True).decode()
         except ValueError:
             text = ""
-        if match := re.fullmatch(f"{self.kind}:({self.key_pattern})", text):
-            return match[1]
+        numeric = self.key.name == "id"
+        pattern = "[0-9]{1,18}" if numeric else "[A-Za-z0-9._-]{1,253}"
+        if match := re.fullmatch(f"{self.kind}:({pattern})", text):
+            return int(match[1]) if numeric else match[1]
         raise InvalidInput(f"page_token is not a next_page_token from a list of {self.kind}")
 
-    def cut(self, rows: Sequence[AnyRow], size: int) -> tuple[Sequence[AnyRow], str]:
-        """The page and the next token, from a query for one row more than `size`."""
-        if len(rows) <= size:
-            return rows, ""
-        text = f"{self.kind}:{getattr(rows[size - 1], self.column)}"
-        return rows[:size], base64.urlsafe_b64encode(text.encode()).decode()
+    def next_token(self, rows: Sequence[AnyRow], shown: int) -> str:
+        """Return the token for what follows the first `shown` rows, or "" if nothing does."""
+        if len(rows) <= shown:
+            return ""
+        text = f"{self.kind}:{getattr(rows[shown - 1], self.key.name)}"
+        return base64.urlsafe_b64encode(text.encode()).decode()
 
 
-HOSTS = Pages("hosts", "name", r"[A-Za-z0-9._-]{1,253}")
-JOBS = Pages("jobs", "id", r"[0-9]{1,18}")
-EVENTS = Pages("events", "id", r"[0-9]{1,18}")
-KNOWN_ISSUES = Pages("known issues", "id", r"[0-9]{1,18}")
-SCHEDULES = Pages("schedules", "name", r"[A-Za-z0-9._-]{1,253}")
-QUARANTINES = Pages("quarantines", "id", r"[0-9]{1,18}")
-FINDINGS = Pages("findings", "id", r"[0-9]{1,18}")
-SERIES = Pages("series", "id", r"[0-9]{1,18}")
-TOKENS = Pages("tokens", "id", r"[0-9]{1,18}")
-CHANGES = Pages("changes", "id", r"[0-9]{1,18}")
+HOSTS = Pages("hosts", schema.hosts.c.name)
+SCHEDULES = Pages("schedules", schema.schedules.c.name)
+KNOWN_ISSUES = Pages("known issues", schema.known_issues.c.id)
+RESULTS = Pages("results", schema.attempts.c.id)
+SERIES = Pages("series", schema.series.c.id)
+TOKENS = Pages("tokens", schema.tokens.c.id)
+CHANGES = Pages("changes", schema.changes.c.id, descending=True)
+FINDINGS = Pages("findings", schema.findings.c.id, descending=True)
+JOBS = Pages("jobs", schema.jobs.c.id, descending=True)
+QUARANTINES = Pages("quarantines", schema.quarantines.c.id, descending=True)
+EVENTS = Pages(
+    "events", schema.kernel_events.c.id, descending=True, time=schema.kernel_events.c.occurred_at
+)
 
 
 def find_by_prefix(db: Connection, table: Table, noun: str, prefix: str) -> AnyRow:

@@ -76,18 +76,13 @@ def _unpack(packed: bytes) -> tuple[float, ...]:
 
 def page(db: Connection, request: ListSeriesRequest) -> ListSeriesResponse:
     points = min(request.points or DEFAULT_POINTS, MAX_POINTS)
-    size = min(pagination.SERIES.size(request.page_size), _PAGE_POINTS // points)
     query = select(series, hosts.c.name.label("host"), *workloads.c[tuple(workloads.c.keys()[2:])])
     query = query.select_from(series.join(workloads).join(hosts))
     if request.host:
         query = query.where(series.c.host_id == inventory.find(db, request.host).id)
     if request.cases or request.runtime or request.device:
         query = query.where(series.c.workload_id.in_(_workloads(db, request)))
-    if request.page_token:
-        query = query.where(series.c.id > int(pagination.SERIES.key(request.page_token)))
-    rows, token = pagination.SERIES.cut(
-        db.execute(query.order_by(series.c.id).limit(size + 1)).all(), size
-    )
+    rows, token = pagination.SERIES.fetch(db, query, request, most=_PAGE_POINTS // points)
     return ListSeriesResponse(series=_messages(db, rows, points), next_page_token=token)
 
 

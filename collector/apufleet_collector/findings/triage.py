@@ -34,7 +34,6 @@ _WORST_FIRST = (
 def page(
     db: Connection, request: api.ListFindingsRequest, now: datetime
 ) -> api.ListFindingsResponse:
-    size = pagination.FINDINGS.size(request.page_size)
     host_id = inventory.find(db, request.host).id if request.host else None
     states = FINDING_STATES.chosen("state of a finding", request.states) or UNENDED
     query = _WITH_HOST.where(findings.c.state.in_(states))
@@ -43,10 +42,7 @@ def page(
     if request.kinds:
         kinds = FINDING_KINDS.chosen("kind of finding", request.kinds)
         query = query.where(findings.c.kind.in_(kinds))
-    if request.page_token:
-        query = query.where(findings.c.id < int(pagination.FINDINGS.key(request.page_token)))
-    query = query.order_by(findings.c.id.desc()).limit(size + 1)
-    rows, token = pagination.FINDINGS.cut(db.execute(query).all(), size)
+    rows, token = pagination.FINDINGS.fetch(db, query, request)
     return api.ListFindingsResponse(
         findings=_messages(db, rows, now, _CASES_LISTED),
         next_page_token=token,

@@ -66,13 +66,8 @@ def get(db: Connection, name: str, now: datetime) -> Host:
 
 
 def page(db: Connection, request: ListHostsRequest, now: datetime) -> ListHostsResponse:
-    size = pagination.HOSTS.size(request.page_size)
     query = _with_presence(now).where(*_having(request.labels))
-    if request.page_token:
-        query = query.where(hosts.c.name > pagination.HOSTS.key(request.page_token))
-    rows, token = pagination.HOSTS.cut(
-        db.execute(query.order_by(hosts.c.name).limit(size + 1)).all(), size
-    )
+    rows, token = pagination.HOSTS.fetch(db, query, request)
     response = ListHostsResponse(next_page_token=token)
     _messages(db, rows, response.hosts.add)
     return response

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import Connection, bindparam, select, tuple_, update
+from sqlalchemy import Connection, bindparam, select, update
 
 from apufleet.errors import InvalidInput, unknown
 from apufleet.v1.agent_pb2 import AgedEvent
@@ -49,7 +49,7 @@ def store(db: Connection, host_id: int, events: Sequence[AgedEvent], now: dateti
 
 
 def page(db: Connection, request: ListEventsRequest) -> ListEventsResponse:
-    size, columns = pagination.EVENTS.size(request.page_size), kernel_events.c
+    columns = kernel_events.c
     query = select(kernel_events, hosts.c.name).join_from(kernel_events, hosts)
     if request.host:
         query = query.where(columns.host_id == inventory.find(db, request.host).id)
@@ -60,13 +60,7 @@ def page(db: Connection, request: ListEventsRequest) -> ListEventsResponse:
             query = query.where(columns.occurred_at >= request.since.ToDatetime(UTC))
         except (ValueError, OverflowError):
             raise InvalidInput("since is not a time in the years 1 to 9999") from None
-    if request.page_token:
-        last = kernel_events.alias("last_shown")
-        key = int(pagination.EVENTS.key(request.page_token))
-        time = select(last.c.occurred_at).where(last.c.id == key).scalar_subquery()
-        query = query.where(tuple_(columns.occurred_at, columns.id) < tuple_(time, key))
-    query = query.order_by(columns.occurred_at.desc(), columns.id.desc()).limit(size + 1)
-    rows, token = pagination.EVENTS.cut(db.execute(query).all(), size)
+    rows, token = pagination.EVENTS.fetch(db, query, request)
     found = [
         KernelEvent(
             host=row.name, time=row.occurred_at, **{name: getattr(row, name) for name in _FIELDS}

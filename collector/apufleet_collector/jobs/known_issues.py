@@ -57,13 +57,7 @@ def create(db: Connection, request: CreateKnownIssueRequest, now: datetime) -> K
 
 
 def page(db: Connection, request: ListKnownIssuesRequest) -> ListKnownIssuesResponse:
-    size = pagination.KNOWN_ISSUES.size(request.page_size)
-    query = _ALL.limit(size + 1)
-    if request.page_token:
-        query = query.where(
-            known_issues.c.id > int(pagination.KNOWN_ISSUES.key(request.page_token))
-        )
-    rows, token = pagination.KNOWN_ISSUES.cut(db.execute(query).all(), size)
+    rows, token = pagination.KNOWN_ISSUES.fetch(db, select(known_issues), request)
     return ListKnownIssuesResponse(known_issues=_with_hosts(db, rows), next_page_token=token)
 
 

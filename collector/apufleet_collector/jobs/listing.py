@@ -55,8 +55,7 @@ def summaries(db: Connection, job_ids: Iterable[int], now: datetime) -> list[Job
 
 
 def page(db: Connection, request: ListJobsRequest, now: datetime) -> ListJobsResponse:
-    size = pagination.JOBS.size(request.page_size)
-    query = select(jobs.c.id).order_by(jobs.c.id.desc()).limit(size + 1)
+    query = select(jobs.c.id)
     if request.host:
         query = query.where(jobs.c.host_id == inventory.find(db, request.host).id)
     if request.schedule:
@@ -65,9 +64,7 @@ def page(db: Connection, request: ListJobsRequest, now: datetime) -> ListJobsRes
         query = query.where(jobs.c.state.in_(STATES.chosen("state of a job", request.states)))
     if request.verdicts:
         query = query.where(jobs.c.verdict.in_(VERDICTS.chosen("verdict", request.verdicts)))
-    if request.page_token:
-        query = query.where(jobs.c.id < int(pagination.JOBS.key(request.page_token)))
-    rows, token = pagination.JOBS.cut(db.execute(query).all(), size)
+    rows, token = pagination.JOBS.fetch(db, query, request)
     found = summaries(db, [row.id for row in rows], now)
     return ListJobsResponse(jobs=reversed(found), next_page_token=token)
 

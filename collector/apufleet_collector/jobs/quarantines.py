@@ -50,11 +50,7 @@ def for_offer(db: Connection) -> list[QuarantinedCase]:
 
 
 def page(db: Connection, request: ListQuarantinesRequest) -> ListQuarantinesResponse:
-    size = pagination.QUARANTINES.size(request.page_size)
-    query = _ALL.limit(size + 1)
-    if request.page_token:
-        query = query.where(quarantines.c.id < int(pagination.QUARANTINES.key(request.page_token)))
-    rows, token = pagination.QUARANTINES.cut(db.execute(query).all(), size)
+    rows, token = pagination.QUARANTINES.fetch(db, select(quarantines), request)
     return ListQuarantinesResponse(quarantines=map(_message, rows), next_page_token=token)
 
 

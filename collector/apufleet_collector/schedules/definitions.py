@@ -32,11 +32,7 @@ def find(db: Connection, name: str) -> AnyRow:
 def page(
     db: Connection, request: api.ListSchedulesRequest, now: datetime
 ) -> api.ListSchedulesResponse:
-    size = pagination.SCHEDULES.size(request.page_size)
-    query = select(schedules).order_by(schedules.c.name).limit(size + 1)
-    if request.page_token:
-        query = query.where(schedules.c.name > pagination.SCHEDULES.key(request.page_token))
-    rows, token = pagination.SCHEDULES.cut(db.execute(query).all(), size)
+    rows, token = pagination.SCHEDULES.fetch(db, select(schedules), request)
     found = [_shown(db, _stored(row), row, now) for row in rows]
     return api.ListSchedulesResponse(schedules=found, next_page_token=token)
 

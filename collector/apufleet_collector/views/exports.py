@@ -24,8 +24,6 @@ MAX_ATTEMPTS = 200
 MAX_CASES_READ = 10_000
 MAX_BYTES = 3 << 20
 
-_PAGES = pagination.Pages("results", "id", r"[0-9]{1,18}")
-
 
 def page(db: Connection, request: ListResultsRequest) -> ListResultsResponse:
     """Results from before a job started again are included: each has its own stack."""
@@ -52,7 +50,7 @@ def page(db: Connection, request: ListResultsRequest) -> ListResultsResponse:
         taken += 1
         if len(response.results) >= size or read >= MAX_CASES_READ or weight >= MAX_BYTES:
             break
-    response.next_page_token = _PAGES.cut(rows, taken)[1]
+    response.next_page_token = pagination.RESULTS.next_token(rows, taken)
     return response
 
 
@@ -76,7 +74,7 @@ def _attempts(db: Connection, request: ListResultsRequest) -> Select[*tuple[Any,
         except (ValueError, OverflowError):
             raise InvalidInput("since is not a time in the years 1 to 9999") from None
     if request.page_token:
-        query = query.where(attempts.c.id > int(_PAGES.key(request.page_token)))
+        query = query.where(attempts.c.id > pagination.RESULTS.last_key(request.page_token))
     return query
 
 
