@@ -6,16 +6,14 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from apufleet.errors import InvalidInput, Unauthenticated, Unavailable
-from apufleet.state_dirs import write_private
 from apufleet.tokens import Secret
 from apufleet.v1.access_pb2 import CreateTokenRequest
-from apufleet_collector.access import certificates, tokens
+from apufleet_collector.access import certificates, setup, tokens
 from apufleet_collector.db.columns import ROLES
 from apufleet_collector.db.database import Database
-from apufleet_collector.db.schema import authority
 
 NOT_STARTED = "this database has no CA yet; start a collector on it first, without --insecure"
 _TOKEN, _CA = "token", "ca.crt"
@@ -33,10 +31,10 @@ def into_directory(database: Database, request: CreateTokenRequest, directory: P
     with database.writing() as db:
         ca = _certificate(db)
         # Before the commit, so that no token is left that nobody holds.
-        _write(directory / _CA, ca)
+        setup.write_file(directory / _CA, ca)
         if _serves(db, directory / _TOKEN, request):
             return False
-        _write(directory / _TOKEN, _token(db, request, ca))
+        setup.write_file(directory / _TOKEN, _token(db, request, ca))
     return True
 
 
@@ -51,10 +49,9 @@ def as_kubernetes_secret(database: Database, request: CreateTokenRequest, name: 
 
 
 def _certificate(db: Connection) -> bytes:
-    text: str | None = db.scalar(select(authority.c.certificate))
-    if not text:
+    if not (authority := setup.stored_authority(db)):
         raise Unavailable(NOT_STARTED)
-    return text.encode()
+    return authority.chain
 
 
 def _token(db: Connection, request: CreateTokenRequest, ca: bytes) -> bytes:
@@ -68,10 +65,3 @@ def _serves(db: Connection, path: Path, request: CreateTokenRequest) -> bool:
         holder = tokens.identify(db, Secret.read(path), datetime.now(UTC))
         return (holder.name, holder.role) == (request.name, ROLES.word(request.role))
     return False
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        write_private(path, content)
-    except OSError as error:
-        raise Unavailable(f"cannot write {path}: {error.strerror}") from None

@@ -35,7 +35,7 @@ def prepare(database: Database, settings: Settings) -> Tls:
     given = settings.certificate and certificates.load(*settings.certificate, now)
     with database.writing() as db:
         own = _authority(db, directory, now)
-    _write(directory / "ca.crt", own.chain)
+    write_file(directory / "ca.crt", own.chain)
     _find_admin_token(directory, certificates.pin(own.chain, own=True))
     if given:
         # The admin token, and tokens from before, pin the collectors' own CA.
@@ -49,21 +49,35 @@ def new_admin_token(database: Database, directory: Path) -> Secret:
     """For whoever can open the database and has lost the first."""
     now = datetime.now(UTC)
     with database.writing() as db:
-        first = not db.scalar(select(authority.c.id))
+        first = not stored_authority(db)
         own = _authority(db, directory, now)
         return Secret.read(directory / ADMIN_FILE) if first else _admin_token(db, own, now)
 
 
+def stored_authority(db: Connection) -> Pair | None:
+    """Return the collectors' own CA, or None before the first start with TLS."""
+    row = db.execute(select(authority)).first()
+    return row and Pair(row.private_key.encode(), row.certificate.encode())
+
+
+def write_file(path: Path, content: bytes) -> None:
+    try:
+        write_private(path, content)
+    except OSError as error:
+        raise Unavailable(f"cannot write {path}: {error.strerror}") from None
+
+
 def _authority(db: Connection, directory: Path, now: datetime) -> Pair:
+    """Return the CA. If there is none, make it and the first admin token."""
     locks.hold(db, locks.Lock.MIGRATION)
-    if row := db.execute(select(authority)).first():
-        return Pair(row.private_key.encode(), row.certificate.encode())
+    if own := stored_authority(db):
+        return own
     own = certificates.make_authority(now)
     texts = {"certificate": own.chain.decode(), "private_key": own.key.decode()}
     db.execute(insert(authority), {"id": 1, **texts})
     _set_aside(directory / ADMIN_FILE)
     # Before the commit, so that no crash leaves a fleet whose only admin token was never seen.
-    _write(directory / ADMIN_FILE, f"{_admin_token(db, own, now).reveal()}\n".encode())
+    write_file(directory / ADMIN_FILE, f"{_admin_token(db, own, now).reveal()}\n".encode())
     log.info("made a CA, and an admin token in %s", directory / ADMIN_FILE)
     return own
 
@@ -93,10 +107,3 @@ def _admin_token(db: Connection, own: Pair, now: datetime) -> Secret:
     secret = Secret.make(certificates.pin(own.chain, own=True))
     tokens.add(db, secret.id, secret.hash, name="admin", role="admin", by="collector", now=now)
     return secret
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        write_private(path, content)
-    except OSError as error:
-        raise Unavailable(f"cannot write {path}: {error.strerror}") from None

@@ -10,6 +10,11 @@ from typing import Self
 
 import msgspec
 
+from apufleet.verdicts import WORST_FIRST, verdict_name
+
+# The verdicts that a scorecard keeps by case, the worst first.
+_TROUBLES = [name for name in map(verdict_name, WORST_FIRST) if name not in ("pass", "skip")]
+
 
 class Passes(msgspec.Struct, array_like=True):
     """The cases whose latest pass was in one attempt, and that have not failed since."""
@@ -55,7 +60,7 @@ class Scorecard(msgspec.Struct):
 
     @property
     def verdict(self) -> str:
-        worst = (verdict for verdict in ("fail", "error", "warn") if verdict in self.troubles)
+        worst = (verdict for verdict in _TROUBLES if verdict in self.troubles)
         return next(worst, "pass" if self.passes else "skip")
 
     def record(
@@ -70,7 +75,7 @@ class Scorecard(msgspec.Struct):
         passed = _set(worked)
         sets = {
             wanted: _set(case for case, verdict in verdicts.items() if verdict == wanted)
-            for wanted in ("fail", "error", "warn")
+            for wanted in _TROUBLES
         }
         self.passes = [
             Passes(each.attempt_id, each.fingerprint_id, _bytes(left))

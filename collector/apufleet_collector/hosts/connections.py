@@ -15,7 +15,7 @@ from apufleet_collector.db.columns import RUNTIME_KINDS
 from apufleet_collector.db.database import batches, insert_missing
 from apufleet_collector.db.schema import hosts, labels, runtimes
 from apufleet_collector.hosts import stack_changes
-from apufleet_collector.hosts.inventory import STALE_AFTER
+from apufleet_collector.hosts.inventory import ONLINE, online_params
 from apufleet_collector.policy.eligibility import AgentState
 
 JUST_CONNECTED = AgentState("its agent has only just connected")
@@ -34,7 +34,7 @@ _LOCK_FREE = (
     .with_for_update(key_share=True, skip_locked=True)
 )
 _BY_NAME = (
-    select(*hosts.c["id", "epoch", "agent_id", "address", "connected", "last_seen_at", "digest"])
+    select(*hosts.c["id", "epoch", "agent_id", "address", "digest"], ONLINE.label("online"))
     .where(hosts.c.name == bindparam("host"))
     .with_for_update(key_share=True)
 )
@@ -101,12 +101,12 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> HostEpoc
         "address": address,
         "catalogue_id": interning.catalogue_id(db, hello.catalogue),
     }
-    if not (row := db.execute(_BY_NAME, {"host": name}).first()):
+    asked = {"host": name, **online_params(now)}
+    if not (row := db.execute(_BY_NAME, asked).first()):
         first = {"name": name, "epoch": 0, "first_seen_at": now, "stacks": {}}
         db.execute(insert_missing(db, hosts), values | first | _description(hello.host))
-        row = db.execute(_BY_NAME, {"host": name}).one()
-    online = row.connected and row.last_seen_at > now - STALE_AFTER
-    if online and row.agent_id != hello.agent_id:
+        row = db.execute(_BY_NAME, asked).one()
+    if row.online and row.agent_id != hello.agent_id:
         raise Conflict(
             f"another agent, at {row.address}, is connected as {name}; "
             "give this one a --name of its own"

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, or_, select
 
 from apufleet_collector.db import locks
 from apufleet_collector.db.schema import AnyRow, attempts, hosts, jobs
-from apufleet_collector.hosts.inventory import STALE_AFTER
+from apufleet_collector.hosts.inventory import ONLINE, online_params
 from apufleet_collector.jobs import schedule_limits
 from apufleet_collector.policy.eligibility import (
     AgentState,
@@ -19,7 +19,6 @@ from apufleet_collector.policy.eligibility import (
 )
 
 _OPEN = attempts.c.outcome.is_(None)
-_ONLINE = hosts.c.connected & (hosts.c.last_seen_at > bindparam("seen"))
 _IN_TIME = or_(jobs.c.deadline.is_(None), jobs.c.deadline > bindparam("now"))
 _QUEUED = (
     select(
@@ -34,7 +33,7 @@ _QUEUED = (
 _OF_HOST = _QUEUED.where(jobs.c.host_id == bindparam("host"), _IN_TIME)
 # Narrows the fleet's queue cheaply; readiness.obstacles has the last word.
 _ON_FREE_HOSTS = _QUEUED.where(
-    _ONLINE,
+    ONLINE,
     _IN_TIME,
     hosts.c.not_ready_reason.is_(None),
     jobs.c.run_now | (hosts.c.wait_reason == ""),
@@ -53,7 +52,7 @@ _OCCUPANT = (
     .where(attempts.c.host_id == hosts.c.id, _OPEN)
     .scalar_subquery()
 )
-_EXPLAINED = _QUEUED.add_columns(_ONLINE.label("online"), _OCCUPANT.label("occupant")).where(
+_EXPLAINED = _QUEUED.add_columns(ONLINE.label("online"), _OCCUPANT.label("occupant")).where(
     jobs.c.host_id.in_(bindparam("hosts", expanding=True))
 )
 _SERVED_AT = select(jobs.c.served_at).where(jobs.c.id == bindparam("job")).scalar_subquery()
@@ -95,7 +94,7 @@ def reasons(db: Connection, host_ids: Collection[int], now: datetime) -> dict[in
     """By job: why each queued job of these hosts waits. It changes too often to be stored."""
     if not host_ids:
         return {}
-    rows = db.execute(_EXPLAINED, {"hosts": list(host_ids), "seen": now - STALE_AFTER}).all()
+    rows = db.execute(_EXPLAINED, {"hosts": list(host_ids), **online_params(now)}).all()
     by_id = schedule_limits.read(db, {row.schedule_id for row in rows} - {None}, now)
     found = {}
     heads: dict[int, str] = {}
@@ -139,7 +138,7 @@ def _rivals(
 
 
 def _times(now: datetime) -> dict[str, datetime]:
-    return {"now": now, "seen": now - STALE_AFTER}
+    return {"now": now, **online_params(now)}
 
 
 def _candidate(

@@ -45,8 +45,7 @@ _READY_TRIGGERS = (
     select(triggers)
     .join_from(triggers, hosts)
     .join(schedules, schedules.c.id == triggers.c.schedule_id)
-    .where(hosts.c.connected, hosts.c.last_seen_at > bindparam("seen"))
-    .where(~schedules.c.paused, ~_RUNNING)
+    .where(inventory.ONLINE, ~schedules.c.paused, ~_RUNNING)
 )
 _DUE = (
     select(schedules.c.id)
@@ -60,7 +59,7 @@ _DROP = delete(triggers).where(
 
 def due(db: Connection, now: datetime) -> Sequence[int]:
     """The schedules that have something to fire."""
-    return db.scalars(_DUE, {"now": now, "seen": now - inventory.STALE_AFTER}).all()
+    return db.scalars(_DUE, {"now": now, **inventory.online_params(now)}).all()
 
 
 def fire(db: Connection, schedule_id: int, now: datetime) -> None:
@@ -149,7 +148,7 @@ def _stalled(db: Connection, job: AnyRow, since: datetime) -> bool:
 def _fire_triggers(db: Connection, stored: AnyRow, now: datetime) -> None:
     """Give a job to each host that is owed one and can now have it."""
     ripe = _READY_TRIGGERS.where(triggers.c.schedule_id == stored.id)
-    seen = {"seen": now - inventory.STALE_AFTER}
+    seen = inventory.online_params(now)
     locked = {trigger.host_id for trigger in db.execute(ripe, seen)}
     connections.lock_many(db, locked)
     # Read again, since a job may have started before its host was locked.

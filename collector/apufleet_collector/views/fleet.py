@@ -10,8 +10,10 @@ from sqlalchemy import Connection, func, select
 
 from apufleet import case_ids
 from apufleet.stacks import build_of
+from apufleet.verdicts import WORST_FIRST
 from apufleet_collector.analysis import baselines
 from apufleet_collector.analysis.scorecards import Scorecard
+from apufleet_collector.db.columns import VERDICTS
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import (
     AnyRow,
@@ -33,7 +35,6 @@ _COLUMNS = hosts.c[
     "id", "name", "state", "state_reason", "cordon_reason", "attention", "last_seen_at",
     "address", "metrics_address",
 ]  # fmt: skip
-_WORST_FIRST = ("fail", "error", "warn", "pass", "skip")
 # Host, runtime, check and device.
 Place = tuple[str, str, str, str]
 
@@ -92,6 +93,15 @@ class CheckVerdict(NamedTuple):
     job: str
     fingerprint_id: int | None
 
+    @property
+    def place(self) -> Place:
+        return self.host, self.runtime, self.check, self.device
+
+    @property
+    def rank(self) -> int:
+        """A sort key that puts the worst verdict first."""
+        return WORST_FIRST.index(VERDICTS.value(self.verdict))
+
 
 class Headline(NamedTuple):
     host: str
@@ -116,17 +126,17 @@ def verdicts(db: Connection, host_ids: Sequence[int] | None = None) -> list[Chec
     )
     if host_ids is not None:
         query = query.where(standings.c.host_id.in_(host_ids))
-    found: dict[tuple[str, ...], CheckVerdict] = {}
+    found: dict[Place, CheckVerdict] = {}
     for row in map(CheckVerdict._make, db.execute(query).all()):
-        other = found.setdefault(row[:4], row)
+        other = found.setdefault(row.place, row)
         if other is row:
             continue
         older, newer = sorted((row, other), key=lambda each: each.checked_at)
         # A variant that no schedule runs any more must not fail the check for ever.
         if newer.checked_at - older.checked_at > RECENT:
-            found[row[:4]] = newer
+            found[row.place] = newer
         else:
-            found[row[:4]] = min(newer, older, key=lambda each: _WORST_FIRST.index(each.verdict))
+            found[row.place] = min(newer, older, key=lambda each: each.rank)
     return list(found.values())
 
 

@@ -11,7 +11,6 @@ from apufleet_collector.views.fleet import CheckVerdict, HostSummary
 PAGE_SIZE = 100
 # A weekly schedule, and a day for the host to fall idle.
 STALE_AFTER = timedelta(days=8)
-_WORST_FIRST = ("fail", "error", "warn", "pass", "skip")
 # By the value of ?show=, in the order in which hosts are sorted.
 GROUPS = {
     "failing": "failing",
@@ -66,7 +65,7 @@ def build(
             own[each.host].append(each)
     troubled = {each.host for each in findings if each.kind != FINDING_KIND_IMPROVEMENT}
     for name, row in rows.items():
-        for each in sorted(own[name], key=lambda each: _WORST_FIRST.index(each.verdict)):
+        for each in sorted(own[name], key=lambda each: each.rank):
             row.cells.setdefault(each.check, each)
             if finding := slowed.get((name, each.runtime, each.check)):
                 row.slower[each.check] = finding

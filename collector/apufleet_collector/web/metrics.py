@@ -118,7 +118,7 @@ def _verdicts(db: Connection, now: datetime) -> Iterator[Series]:
     failures = {(each.host, each.runtime, each.check, each.device): each for each in ordered}
     acknowledged = fleet.acknowledged(db)
     for each in fleet.verdicts(db):
-        place = (each.host, each.runtime, each.check, each.device)
+        place = each.place
         yield "apufleet_verdict", (*place, each.verdict), 1
         yield "apufleet_verdict_timestamp_seconds", place, int(each.checked_at.timestamp())
         if each.verdict == "fail" and (failure := failures.get(place)):
