@@ -57,7 +57,7 @@ def new_admin_token(database: Database, directory: Path) -> Secret:
 def stored_authority(db: Connection) -> Pair | None:
     """Return the collectors' own CA, or None before the first start with TLS."""
     row = db.execute(select(authority)).first()
-    return row and Pair(row.private_key.encode(), row.certificate.encode())
+    return Pair(row.private_key.encode(), row.certificate.encode()) if row else None
 
 
 def write_file(path: Path, content: bytes) -> None:

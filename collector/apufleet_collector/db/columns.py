@@ -34,8 +34,8 @@ class EnumColumn:
 
     def chosen(self, kind: str, values: Iterable[int]) -> list[str]:
         """The words for a request's filter."""
-        for value in set(values) - self._words.keys():
-            raise InvalidInput(f"{value} is not a {kind}")
+        if unknown := set(values) - self._words.keys():
+            raise InvalidInput(f"{min(unknown)} is not a {kind}")
         return [self._words[value] for value in set(values)]
 
 

@@ -1,15 +1,13 @@
 """Attempts' results, stored and analysed in the transaction that acknowledges them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
 from apufleet.errors import quoted
-from apufleet.v1.agent_pb2 import (
-    AttemptReport,
-)
+from apufleet.v1.agent_pb2 import AttemptReport
 from apufleet.v1.job_pb2 import Attempt, JobSpec
 from apufleet.v1.result_pb2 import CaseResult
 from apufleet_collector.db import bulk, columns, interning, quotas
@@ -59,9 +57,9 @@ def store_reports(
         if attempt and not attempt.reported:
             fresh.append((attempt, report))
     stacks = interning.fingerprint_ids(db, (report.attempt.fingerprint for _, report in fresh))
-    closed = [_closing(attempt, report.attempt, stacks, now) for attempt, report in fresh]
+    closed = [_closing_columns(attempt, report.attempt, stacks, now) for attempt, report in fresh]
     bulk.update(db, attempts, ("id",), closed)
-    taken, reported = [], []
+    with_cases, reported = [], []
     for (attempt, report), closing in zip(fresh, closed, strict=True):
         quarantines.record(db, attempt.host_id, attempt.public_id, report.attempt, now)
         if not report.cases:
@@ -77,46 +75,42 @@ def store_reports(
             host_state=closing["host_state"],
             ref=RunRef(attempt.public_id, closing["fingerprint_id"], now),
         )
-        taken.append((run, list(report.cases)))
+        with_cases.append((run, list(report.cases)))
         reported.append(transitions.Reported(run.job_id, attempt.state, attempt.offers, report))
-    if taken:
-        _store_and_analyse(
-            db, taken, lambda: transitions.update_reported(db, reported, now), analyse=analyse
-        )
+    if with_cases:
+        _store_and_analyse(db, with_cases, reported, now, analyse=analyse)
     return refusals
 
 
-def _closing(
-    attempt: AnyRow, told: Attempt, stacks: Mapping[str, int], now: datetime
+def _closing_columns(
+    attempt: AnyRow, sent: Attempt, stacks: Mapping[str, int], now: datetime
 ) -> dict[str, Any]:
     return {
         "id": attempt.id,
-        "outcome": OUTCOMES.word(told.outcome),
-        "reason": told.reason,
+        "outcome": OUTCOMES.word(sent.outcome),
+        "reason": sent.reason,
         "accepted": True,
         "reported": True,
         "ended_at": now,
-        "seconds": told.seconds,
-        "fingerprint_id": stacks.get(told.fingerprint.digest),
-        "environments": [columns.dump(each) for each in told.environments] or None,
-        "kernel_events": [columns.dump(each) for each in told.kernel_events] or None,
-        "host_state": HOST_STATES.word(told.host_state) or attempt.host_state,
-        "harm": columns.dump(told.harm) if told.HasField("harm") else None,
-        "telemetry": told.telemetry.SerializeToString() or None,
+        "seconds": sent.seconds,
+        "fingerprint_id": stacks.get(sent.fingerprint.digest),
+        "environments": [columns.dump(each) for each in sent.environments] or None,
+        "kernel_events": [columns.dump(each) for each in sent.kernel_events] or None,
+        "host_state": HOST_STATES.word(sent.host_state) or attempt.host_state,
+        "harm": columns.dump(sent.harm) if sent.HasField("harm") else None,
+        "telemetry": sent.telemetry.SerializeToString() or None,
     }
 
 
 def _store_and_analyse(
     db: Connection,
     reports: Sequence[tuple[ReportContext, Sequence[CaseResult]]],
-    settle: Callable[[], Sequence[str]],
+    reported: Sequence[transitions.Reported],
+    now: datetime,
     *,
-    analyse: bool = True,
+    analyse: bool,
 ) -> None:
-    """Reports of different hosts, which must be locked. Their attempts are already closed.
-
-    `settle` is called once the results are stored, and gives the state of each one's job.
-    """
+    """Store the results of closed attempts on distinct, locked hosts; update jobs and findings."""
     runs = [run for run, _ in reports]
     timed = speed.assign(db, reports) if analyse else [{} for _ in reports]
     case_ids = results.store(
@@ -126,7 +120,7 @@ def _store_and_analyse(
             for (run, cases), own in zip(reports, timed, strict=True)
         ],
     )
-    states = settle()
+    states = transitions.update_reported(db, reported, now)
     if not analyse:
         return
     all_updates = updates.of_runs(db, runs)

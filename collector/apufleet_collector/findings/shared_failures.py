@@ -39,8 +39,10 @@ class Failure(NamedTuple):
     cases: frozenset[int]
 
 
-# A failure, and the ids of its cases if the build shares it.
-SharedFailure = tuple[Failure, tuple[str, ...]]
+class SharedFailure(NamedTuple):
+    failure: Failure
+    # The ids of the failing cases if the build shares the failure. Otherwise empty.
+    shared_cases: tuple[str, ...]
 
 
 def failures(db: Connection, now: datetime) -> list[Failure]:
@@ -54,54 +56,10 @@ def failures(db: Connection, now: datetime) -> list[Failure]:
     for row, card in zip(rows, cards, strict=True):
         groups[row.digest, builds[row.fingerprint_id]].append((row, card))
     return [
-        failure for (_, build), group in groups.items() for failure in _of(group, build, builds)
+        failure
+        for (_, build), group in groups.items()
+        for failure in _failures_of_build(group, build, builds)
     ]
-
-
-def _of(
-    group: list[tuple[AnyRow, Scorecard]], build: str, builds: Mapping[int | None, str]
-) -> list[Failure]:
-    """Of one check, on the hosts of one build."""
-    witnesses = [card for row, card in group if row.recent]
-    failing = functools.cache(lambda bits: frozenset(Scorecard(troubles={"fail": bits}).failing()))
-    fails = Counter[int]()
-    for bits, count in Counter(card.troubles.get("fail", b"") for card in witnesses).items():
-        fails.update(dict.fromkeys(failing(bits), count))
-    # A stage never passes by name: whoever ran the check and did not fail there has passed it.
-    stages = {
-        key for card in witnesses if card.stages for key in card.failing() if card.is_stage(key)
-    }
-
-    @functools.cache
-    def is_common(case_id: int) -> bool:
-        if not build or fails[case_id] < 2:
-            return False
-        if case_id in stages:
-            return fails[case_id] - 1 > len(witnesses) - fails[case_id]
-        passes = (card.last_pass(case_id) for card in witnesses)
-        return fails[case_id] - 1 > sum(builds[p.fingerprint_id] == build for p in passes if p)
-
-    shared = functools.cache(lambda bits: all(map(is_common, failing(bits))))
-    return [
-        Failure(
-            row.name,
-            row.runtime,
-            row.check_name,
-            row.device,
-            row.job,
-            build,
-            shared(card.troubles["fail"]),
-            row.variant,
-            failing(card.troubles["fail"]),
-        )
-        for row, card in group
-        if row.verdict == "fail" and row.routine
-    ]
-
-
-def revision(db: Connection) -> tuple[object, ...]:
-    """Changes with each result, unless another collector has committed a later one first."""
-    return tuple(db.execute(select(func.count(), func.max(standings.c.checked_at))).one())
 
 
 def by_host(db: Connection, now: datetime) -> dict[str, list[SharedFailure]]:
@@ -120,6 +78,52 @@ def by_host(db: Connection, now: datetime) -> dict[str, list[SharedFailure]]:
         return tuple(sorted({names[key] for key in keys if key in names}))
 
     found = defaultdict(list)
-    for each in sorted(plain, key=lambda each: each[:4]):
-        found[each.host].append((each, named(each.cases) if each.shared else ()))
+    for each in sorted(plain, key=lambda each: (each.host, each.runtime, each.check, each.device)):
+        found[each.host].append(SharedFailure(each, named(each.cases) if each.shared else ()))
     return dict(found)
+
+
+def revision(db: Connection) -> tuple[object, ...]:
+    """Changes with each result, unless another collector has committed a later one first."""
+    return tuple(db.execute(select(func.count(), func.max(standings.c.checked_at))).one())
+
+
+def _failures_of_build(
+    group: list[tuple[AnyRow, Scorecard]], build: str, builds: Mapping[int | None, str]
+) -> list[Failure]:
+    """Of one check, on the hosts of one build."""
+    recent_cards = [card for row, card in group if row.recent]
+    failing = functools.cache(lambda bits: frozenset(Scorecard(troubles={"fail": bits}).failing()))
+    fails = Counter[int]()
+    for bits, count in Counter(card.troubles.get("fail", b"") for card in recent_cards).items():
+        fails.update(dict.fromkeys(failing(bits), count))
+    # A stage never passes by name: whoever ran the check and did not fail there has passed it.
+    stages = {
+        key for card in recent_cards if card.stages for key in card.failing() if card.is_stage(key)
+    }
+
+    @functools.cache
+    def is_common(case_id: int) -> bool:
+        if not build or fails[case_id] < 2:
+            return False
+        if case_id in stages:
+            return fails[case_id] - 1 > len(recent_cards) - fails[case_id]
+        passes = (card.last_pass(case_id) for card in recent_cards)
+        return fails[case_id] - 1 > sum(builds[p.fingerprint_id] == build for p in passes if p)
+
+    shared = functools.cache(lambda bits: all(map(is_common, failing(bits))))
+    return [
+        Failure(
+            row.name,
+            row.runtime,
+            row.check_name,
+            row.device,
+            row.job,
+            build,
+            shared(card.troubles["fail"]),
+            row.variant,
+            failing(card.troubles["fail"]),
+        )
+        for row, card in group
+        if row.verdict == "fail" and row.routine
+    ]

@@ -48,7 +48,7 @@ _JOB = select(jobs.c.public_id).where(jobs.c.id == attempts.c.job_id)
 _DIGEST = select(fingerprints.c.digest).where(fingerprints.c.id == attempts.c.fingerprint_id)
 _POINTS = (
     select(_RUNS.c.conditions, *attempts.c["ended_at", "fingerprint_id"])
-    .add_columns(*(each.scalar_subquery() for each in (_VALUE, _JOB, _DIGEST)))
+    .add_columns(_VALUE.label("value"), _JOB.label("job"), _DIGEST.label("digest"))
     .join_from(_RUNS, attempts, attempts.c.id == _RUNS.c.attempt_id)
     .order_by(_RUNS.c.attempt_id)
 )
@@ -70,10 +70,6 @@ def track_columns(track: Track) -> dict[str, Any]:
     }
 
 
-def _unpack(packed: bytes) -> tuple[float, ...]:
-    return struct.unpack(f"<{len(packed) // 4}f", packed)
-
-
 def page(db: Connection, request: ListSeriesRequest) -> ListSeriesResponse:
     points = min(request.points or DEFAULT_POINTS, MAX_POINTS)
     query = select(series, hosts.c.name.label("host"), *workloads.c[tuple(workloads.c.keys()[2:])])
@@ -84,6 +80,10 @@ def page(db: Connection, request: ListSeriesRequest) -> ListSeriesResponse:
         query = query.where(series.c.workload_id.in_(_workloads(db, request)))
     rows, token = pagination.SERIES.fetch(db, query, request, most=_PAGE_POINTS // points)
     return ListSeriesResponse(series=_messages(db, rows, points), next_page_token=token)
+
+
+def _unpack(packed: bytes) -> tuple[float, ...]:
+    return struct.unpack(f"<{len(packed) // 4}f", packed)
 
 
 def _workloads(db: Connection, request: ListSeriesRequest) -> list[int]:
@@ -100,7 +100,7 @@ def _workloads(db: Connection, request: ListSeriesRequest) -> list[int]:
 
 def _messages(db: Connection, rows: Sequence[AnyRow], count: int) -> list[Series]:
     points = [db.execute(_POINTS, {"series": row.id, "points": count}).all() for row in rows]
-    components = context.stacks(db, (point[2] for own in points for point in own))
+    components = context.stacks(db, (point.fingerprint_id for own in points for point in own))
     found = [_series(row) for row in rows]
     for message, own in zip(found, points, strict=True):
         stack = None
@@ -142,7 +142,7 @@ def _series(row: AnyRow) -> Series:
     return message
 
 
-def _summary(track: baselines.Track) -> str:
+def _summary(track: Track) -> str:
     if track.baseline is None:
         return f"too little history: {track.runs} of {baselines.RUNS_NEEDED} clean runs"
     if track.status == "suspected":

@@ -15,7 +15,7 @@ from apufleet_collector.db.columns import RUNTIME_KINDS
 from apufleet_collector.db.database import batches, insert_missing
 from apufleet_collector.db.schema import hosts, labels, runtimes
 from apufleet_collector.hosts import stack_changes
-from apufleet_collector.hosts.inventory import ONLINE, online_params
+from apufleet_collector.hosts.inventory import online, online_params
 from apufleet_collector.policy.eligibility import AgentState
 
 JUST_CONNECTED = AgentState("its agent has only just connected")
@@ -34,7 +34,7 @@ _LOCK_FREE = (
     .with_for_update(key_share=True, skip_locked=True)
 )
 _BY_NAME = (
-    select(*hosts.c["id", "epoch", "agent_id", "address", "digest"], ONLINE.label("online"))
+    select(*hosts.c["id", "epoch", "agent_id", "address", "digest"], online().label("online"))
     .where(hosts.c.name == bindparam("host"))
     .with_for_update(key_share=True)
 )

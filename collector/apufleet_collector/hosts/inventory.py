@@ -29,8 +29,6 @@ from apufleet_collector.policy.eligibility import cordon_text
 # A collector that was killed could not mark its hosts as gone. A live one refreshes
 # last_seen_at at least twice within this time.
 STALE_AFTER = timedelta(seconds=60)
-# For statements that are built once. Execute them with `online_params`.
-ONLINE = hosts.c.connected & (hosts.c.last_seen_at > bindparam("seen"))
 _NO_HOSTS = "no agent has connected yet"
 _RUNTIMES = (
     select(*runtimes.c["host_id", "name", "kind", "source", "device", "problem", "fingerprint_id"])
@@ -50,12 +48,14 @@ _SHOWN = hosts.c[
 ]
 
 
+def online(now: datetime | None = None) -> ColumnElement[bool]:
+    """Return the condition that a host is online. Without `now`, it takes `online_params`."""
+    seen = now - STALE_AFTER if now else bindparam("seen")
+    return hosts.c.connected & (hosts.c.last_seen_at > seen)
+
+
 def online_params(now: datetime) -> dict[str, datetime]:
     return {"seen": now - STALE_AFTER}
-
-
-def online(now: datetime) -> ColumnElement[bool]:
-    return ONLINE.params(online_params(now))
 
 
 def find(db: Connection, name: str) -> AnyRow:

@@ -28,12 +28,34 @@ class Step(NamedTuple):
     changes: Sequence[StackChange] | None
 
 
-def record(db: Connection, host_id: int, digests: Mapping[str, str], now: datetime) -> None:
-    """By runtime. The fingerprints must be stored already."""
-    for runtime, digest in digests.items():
-        stack = select(fingerprints.c.id).where(fingerprints.c.digest == digest).scalar_subquery()
-        row = {"host_id": host_id, "runtime": runtime, "seen_at": now, "fingerprint_id": stack}
-        db.execute(insert(stack_history).values(row))
+def notice(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:
+    """Compare a locked host with the last stack on which each of its runtimes worked."""
+    this = hosts.c.id == host_id
+    before = db.execute(select(hosts.c.stacks).where(this)).scalar_one()
+    digests = _digests(host)
+    new = {name: digest for name, digest in digests.items() if before.get(name) != digest}
+    if new:
+        db.execute(update(hosts).where(this), {"stacks": before | new})
+    for name in filter(None, new):
+        stack = select(fingerprints.c.id).where(fingerprints.c.digest == new[name])
+        entry = {"host_id": host_id, "runtime": name, "seen_at": now}
+        db.execute(insert(stack_history).values(**entry, fingerprint_id=stack.scalar_subquery()))
+    changed = new.keys() & before.keys()
+    if not joined and not changed:
+        return
+    for row in db.execute(select(schedules).where(~schedules.c.paused)).all():
+        schedule = Schedule.FromString(row.body)
+        if any(host.labels.get(key) != value for key, value in schedule.labels.items()):
+            continue
+        if joined and schedule.on_join:
+            add_trigger(db, row.id, host_id, JOIN, now)
+        if schedule.on_stack_change and schedule.spec.runtime in changed:
+            add_trigger(db, row.id, host_id, STACK, now)
+
+
+def add_trigger(db: Connection, schedule_id: int, host_id: int, cause: str, now: datetime) -> None:
+    row = {"schedule_id": schedule_id, "host_id": host_id, "cause": cause, "created_at": now}
+    db.execute(insert_missing(db, triggers), row)
 
 
 def of_host(db: Connection, host_id: int, most: int) -> list[Step]:
@@ -61,36 +83,7 @@ def of_host(db: Connection, host_id: int, most: int) -> list[Step]:
     ]
 
 
-def notice(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:
-    """Compare a locked host with the last stack on which each of its runtimes worked."""
-    this = hosts.c.id == host_id
-    before = db.execute(select(hosts.c.stacks).where(this)).scalar_one()
-    stacks = _stacks(host)
-    if before | stacks != before:
-        db.execute(update(hosts).where(this), {"stacks": before | stacks})
-        new = {
-            name: digest for name, digest in stacks.items() if name and before.get(name) != digest
-        }
-        record(db, host_id, new, now)
-    changed = {name for name, digest in stacks.items() if before.get(name, digest) != digest}
-    if not joined and not changed:
-        return
-    for row in db.execute(select(schedules).where(~schedules.c.paused)).all():
-        schedule = Schedule.FromString(row.body)
-        if any(host.labels.get(key) != value for key, value in schedule.labels.items()):
-            continue
-        if joined and schedule.on_join:
-            add_trigger(db, row.id, host_id, JOIN, now)
-        if schedule.on_stack_change and schedule.spec.runtime in changed:
-            add_trigger(db, row.id, host_id, STACK, now)
-
-
-def add_trigger(db: Connection, schedule_id: int, host_id: int, cause: str, now: datetime) -> None:
-    row = {"schedule_id": schedule_id, "host_id": host_id, "cause": cause, "created_at": now}
-    db.execute(insert_missing(db, triggers), row)
-
-
-def _stacks(host: Host) -> dict[str, str]:
+def _digests(host: Host) -> dict[str, str]:
     """Digests by runtime. As in a spec, the empty name stands for the default."""
     named = [(each.name, each) for each in host.runtimes] + [("", r) for r in host.runtimes[:1]]
     return {

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, bindparam, or_, select
 
 from apufleet_collector.db import locks
 from apufleet_collector.db.schema import AnyRow, attempts, hosts, jobs
-from apufleet_collector.hosts.inventory import ONLINE, online_params
+from apufleet_collector.hosts.inventory import online, online_params
 from apufleet_collector.jobs import schedule_limits
 from apufleet_collector.policy.eligibility import (
     AgentState,
@@ -33,7 +33,7 @@ _QUEUED = (
 _OF_HOST = _QUEUED.where(jobs.c.host_id == bindparam("host"), _IN_TIME)
 # Narrows the fleet's queue cheaply; readiness.obstacles has the last word.
 _ON_FREE_HOSTS = _QUEUED.where(
-    ONLINE,
+    online(),
     _IN_TIME,
     hosts.c.not_ready_reason.is_(None),
     jobs.c.run_now | (hosts.c.wait_reason == ""),
@@ -52,7 +52,7 @@ _OCCUPANT = (
     .where(attempts.c.host_id == hosts.c.id, _OPEN)
     .scalar_subquery()
 )
-_EXPLAINED = _QUEUED.add_columns(ONLINE.label("online"), _OCCUPANT.label("occupant")).where(
+_EXPLAINED = _QUEUED.add_columns(online().label("online"), _OCCUPANT.label("occupant")).where(
     jobs.c.host_id.in_(bindparam("hosts", expanding=True))
 )
 _SERVED_AT = select(jobs.c.served_at).where(jobs.c.id == bindparam("job")).scalar_subquery()

@@ -21,51 +21,8 @@ from apufleet_collector.jobs import listing
 
 # Twice the most that case patterns can take. A spec is stored once for each host.
 MAX_SPEC_BYTES = 128 * 1024
-_HOSTS_SHOWN = 5
 MAX_REQUEST_ID = 128
-
-
-def check_size(spec: JobSpec) -> None:
-    if spec.ByteSize() > MAX_SPEC_BYTES:
-        raise InvalidInput(f"a job's spec can take at most {MAX_SPEC_BYTES // 1024} KiB")
-
-
-def resolve_for_hosts(
-    db: Connection, spec: JobSpec, targets: Sequence[AnyRow]
-) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
-    """By host id: the columns of a job for those that can run it, and why the others cannot."""
-    catalogue = functools.cache(functools.partial(inventory.catalogue, db))
-    runtimes = inventory.runtimes_of(db, [host.id for host in targets])
-    fitted, refused = {}, {}
-    for host in targets:
-        try:
-            resolved = specs.resolve(spec, catalogue(host.catalogue_id), runtimes[host.id])
-            limit = specs.time_limit(resolved, catalogue(host.catalogue_id))
-        except InvalidInput as error:
-            refused[host.id] = str(error)
-            continue
-        # Seconds and nanoseconds of opposite signs have no JSON form.
-        resolved.timeout.FromNanoseconds(resolved.timeout.ToNanoseconds())
-        fitted[host.id] = {
-            "spec": columns.dump(resolved),
-            "limit_seconds": limit,
-            "gpu_runtime": resolved.runtime if set(resolved.devices) - {"cpu"} else None,
-        }
-    return fitted, refused
-
-
-def summarise(refused: Mapping[int, str], targets: Sequence[AnyRow]) -> list[str]:
-    """One line for each cause, naming its hosts unless it is all of them."""
-    by_cause: dict[str, list[str]] = defaultdict(list)
-    for host in targets:
-        if host.id in refused:
-            by_cause[refused[host.id]].append(host.name)
-    lines = []
-    for cause, names in by_cause.items():
-        more = f" and {len(names) - _HOSTS_SHOWN} more" if len(names) > _HOSTS_SHOWN else ""
-        where = f"on {', '.join(names[:_HOSTS_SHOWN])}{more}: "
-        lines.append(cause if len(names) == len(targets) else where + cause)
-    return lines
+_HOSTS_SHOWN = 5
 
 
 def submit(db: Connection, request: SubmitJobsRequest, now: datetime, by: str = "") -> list[Job]:
@@ -92,12 +49,55 @@ def earlier(db: Connection, request_id: str, digest: str) -> AnyRow | None:
     return row
 
 
+def check_size(spec: JobSpec) -> None:
+    if spec.ByteSize() > MAX_SPEC_BYTES:
+        raise InvalidInput(f"a job's spec can take at most {MAX_SPEC_BYTES // 1024} KiB")
+
+
+def resolve_for_hosts(
+    db: Connection, spec: JobSpec, targets: Sequence[AnyRow]
+) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
+    """By host id: the columns of a job for those that can run it, and why the others cannot."""
+    catalogue = functools.cache(functools.partial(inventory.catalogue, db))
+    runtimes = inventory.runtimes_of(db, [host.id for host in targets])
+    runnable, refused = {}, {}
+    for host in targets:
+        try:
+            resolved = specs.resolve(spec, catalogue(host.catalogue_id), runtimes[host.id])
+            limit = specs.time_limit(resolved, catalogue(host.catalogue_id))
+        except InvalidInput as error:
+            refused[host.id] = str(error)
+            continue
+        # Seconds and nanoseconds of opposite signs have no JSON form.
+        resolved.timeout.FromNanoseconds(resolved.timeout.ToNanoseconds())
+        runnable[host.id] = {
+            "spec": columns.dump(resolved),
+            "limit_seconds": limit,
+            "gpu_runtime": resolved.runtime if set(resolved.devices) - {"cpu"} else None,
+        }
+    return runnable, refused
+
+
+def summarise(refused: Mapping[int, str], targets: Sequence[AnyRow]) -> list[str]:
+    """One line for each cause, naming its hosts unless it is all of them."""
+    by_cause: dict[str, list[str]] = defaultdict(list)
+    for host in targets:
+        if host.id in refused:
+            by_cause[refused[host.id]].append(host.name)
+    lines = []
+    for cause, names in by_cause.items():
+        more = f" and {len(names) - _HOSTS_SHOWN} more" if len(names) > _HOSTS_SHOWN else ""
+        where = f"on {', '.join(names[:_HOSTS_SHOWN])}{more}: "
+        lines.append(cause if len(names) == len(targets) else where + cause)
+    return lines
+
+
 def new_job_id() -> str:
     return secrets.token_hex(8)
 
 
 def _queue(db: Connection, request: SubmitJobsRequest, digest: str, now: datetime, by: str) -> int:
-    shared = {
+    shared: dict[str, Any] = {
         "state": "queued",
         "run_now": request.now,
         "created_at": now,
@@ -106,12 +106,16 @@ def _queue(db: Connection, request: SubmitJobsRequest, digest: str, now: datetim
     }
     targets = inventory.selected(db, request.hosts)
     quotas.check_queues(db, targets)
-    rows = _resolve(db, request.spec, targets)
+    runnable, refused = resolve_for_hosts(db, request.spec, targets)
+    if refused:
+        raise InvalidInput(summarise(refused, targets)[0])
     submission_id: int = db.execute(
         insert(submissions).returning(submissions.c.id),
         {"request_id": request.request_id or None, "request_digest": digest, "created_at": now},
     ).scalar_one()
-    db.execute(insert(jobs), [row | shared | {"submission_id": submission_id} for row in rows])
+    shared["submission_id"] = submission_id
+    rows = [{"public_id": new_job_id(), "host_id": key, **own} for key, own in runnable.items()]
+    db.execute(insert(jobs), [row | shared for row in rows])
     return submission_id
 
 
@@ -122,13 +126,3 @@ def _deadline(request: SubmitJobsRequest, now: datetime) -> datetime | None:
     if not 0 < seconds <= MAX_SECONDS:
         raise InvalidInput("the deadline must be more than 0 s and at most ten years")
     return now + timedelta(seconds=seconds)
-
-
-def _resolve(db: Connection, spec: JobSpec, targets: Sequence[AnyRow]) -> list[dict[str, Any]]:
-    fitted, refused = resolve_for_hosts(db, spec, targets)
-    for refusal in summarise(refused, targets):
-        raise InvalidInput(refusal)
-    return [
-        {"public_id": new_job_id(), "host_id": host_id, **columns}
-        for host_id, columns in fitted.items()
-    ]

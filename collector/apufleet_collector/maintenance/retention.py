@@ -54,8 +54,9 @@ _UNSET = datetime(2025, 1, 1, tzinfo=UTC)
 _PIECE = 100
 _PIECE_WEIGHT = 1000
 
-JOB_WEIGHT = 1 + jobs.c.passed + jobs.c.warned + jobs.c.failed + jobs.c.skipped + jobs.c.errored
-_PLENTIFUL = ((jobs, JOB_WEIGHT), (kernel_events, literal(1)), (findings, literal(1)))
+_JOB_WEIGHT = 1 + jobs.c.passed + jobs.c.warned + jobs.c.failed + jobs.c.skipped + jobs.c.errored
+# Where a host has too many rows for one cascading delete, with the weight of a row.
+_LARGE_TABLES = ((jobs, _JOB_WEIGHT), (kernel_events, literal(1)), (findings, literal(1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,71 +68,6 @@ class Rule:
     # Given the hosts of a piece: which of its rows nothing needs.
     unneeded: Callable[[Connection, set[int]], ColumnElement[bool]] = lambda db, hosts: true()
     weight: ColumnElement[int] = literal(1)  # noqa: RUF009
-
-
-def advance_clock(db: Connection, now: datetime, ran: timedelta) -> datetime:
-    """The time by which to judge age. It follows `now`, but only as the collector really runs."""
-    if now < _UNSET:
-        return now
-    db.execute(insert_missing(db, retention_clock), {"id": 1, "reached": now})
-    reached: datetime = db.execute(select(retention_clock.c.reached).with_for_update()).scalar_one()
-    trusted = min(now, reached + CATCH_UP * ran)
-    if trusted > reached:
-        db.execute(update(retention_clock), {"reached": trusted})
-    return trusted
-
-
-def last_old(db: Connection, rule: Rule, cutoff: datetime, now: datetime) -> int:
-    """The highest key that may go. What follows a recent row is recent, whatever its own time."""
-    key = rule.table.c.id
-    query = select(key).order_by(key.desc()).limit(1)
-    if rule.made is not None:
-        recent = select(key).where(rule.made.between(cutoff, now)).order_by(key).limit(1)
-        if first_recent := db.scalar(recent):
-            query = query.where(key < first_recent)
-        query = query.where(rule.made.between(_UNSET, cutoff))
-    return db.scalar(query) or 0
-
-
-def next_piece(
-    db: Connection, rule: Rule, cutoff: datetime, after: int, last: int
-) -> tuple[list[int], int]:
-    """Keys that may go, and the key from which to look further."""
-    key = rule.table.c.id
-    rows = piece(db, rule.table, rule.weight, key > after, key <= last, rule.ended < cutoff)
-    if not rows:
-        return [], last
-    hosts = {row.host_id for row in rows}
-    chosen = key.in_([row.id for row in rows])
-    return list(db.scalars(select(key).where(chosen, rule.unneeded(db, hosts)))), rows[-1].id
-
-
-def remove(db: Connection, rule: Rule, keys: Sequence[int]) -> int:
-    """Returns how many went."""
-    chosen, hosts = rule.table.c.id.in_(keys), set()
-    if "host_id" in rule.table.c:
-        hosts = set(db.scalars(select(rule.table.c.host_id).where(chosen)))
-        connections.lock_many(db, hosts)
-    # Locked in order, or two collectors could each wait for the other's rows.
-    query = select(rule.table.c.id).where(chosen, rule.unneeded(db, hosts))
-    going = db.scalars(query.order_by(rule.table.c.id).with_for_update()).all()
-    return db.execute(delete(rule.table).where(rule.table.c.id.in_(going))).rowcount
-
-
-def piece(
-    db: Connection, table: Table, weight: ColumnElement[int], *conditions: ColumnElement[bool]
-) -> list[AnyRow]:
-    """The first few rows that fit: as many as are quick to delete, and at least one."""
-    host = table.c.get("host_id", literal(0))
-    query = select(table.c.id, host.label("host_id"), weight.label("weight")).where(*conditions)
-    rows: list[AnyRow] = []
-    total = 0
-    for row in db.execute(query.order_by(table.c.id).limit(_PIECE)).all():
-        total += row.weight
-        if rows and total > _PIECE_WEIGHT:
-            break
-        rows.append(row)
-    return rows
 
 
 def _unneeded_jobs(db: Connection, hosts: set[int]) -> ColumnElement[bool]:
@@ -177,7 +113,7 @@ def _unneeded_series(db: Connection, hosts: set[int]) -> ColumnElement[bool]:
 # In an order in which each frees what comes after it.
 RULES = (
     Rule(findings, findings.c.opened_at, findings.c.ended_at),
-    Rule(jobs, jobs.c.created_at, jobs.c.ended_at, _unneeded_jobs, JOB_WEIGHT),
+    Rule(jobs, jobs.c.created_at, jobs.c.ended_at, _unneeded_jobs, _JOB_WEIGHT),
     Rule(series, None, series.c.updated_at, _unneeded_series),
     Rule(
         submissions,
@@ -192,6 +128,55 @@ RULES = (
 )
 
 
+def advance_clock(db: Connection, now: datetime, ran: timedelta) -> datetime:
+    """The time by which to judge age. It follows `now`, but only as the collector really runs."""
+    if now < _UNSET:
+        return now
+    db.execute(insert_missing(db, retention_clock), {"id": 1, "reached": now})
+    reached: datetime = db.execute(select(retention_clock.c.reached).with_for_update()).scalar_one()
+    trusted = min(now, reached + CATCH_UP * ran)
+    if trusted > reached:
+        db.execute(update(retention_clock), {"reached": trusted})
+    return trusted
+
+
+def last_old(db: Connection, rule: Rule, cutoff: datetime, now: datetime) -> int:
+    """The highest key that may go. What follows a recent row is recent, whatever its own time."""
+    key = rule.table.c.id
+    query = select(key).order_by(key.desc()).limit(1)
+    if rule.made is not None:
+        recent = select(key).where(rule.made.between(cutoff, now)).order_by(key).limit(1)
+        if first_recent := db.scalar(recent):
+            query = query.where(key < first_recent)
+        query = query.where(rule.made.between(_UNSET, cutoff))
+    return db.scalar(query) or 0
+
+
+def next_piece(
+    db: Connection, rule: Rule, cutoff: datetime, after: int, last: int
+) -> tuple[list[int], int]:
+    """Keys that may go, and the key from which to look further."""
+    key = rule.table.c.id
+    rows = _piece(db, rule.table, rule.weight, key > after, key <= last, rule.ended < cutoff)
+    if not rows:
+        return [], last
+    hosts = {row.host_id for row in rows}
+    chosen = key.in_([row.id for row in rows])
+    return list(db.scalars(select(key).where(chosen, rule.unneeded(db, hosts)))), rows[-1].id
+
+
+def remove(db: Connection, rule: Rule, keys: Sequence[int]) -> int:
+    """Returns how many went."""
+    chosen, hosts = rule.table.c.id.in_(keys), set()
+    if "host_id" in rule.table.c:
+        hosts = set(db.scalars(select(rule.table.c.host_id).where(chosen)))
+        connections.lock_many(db, hosts)
+    # Locked in order, or two collectors could each wait for the other's rows.
+    query = select(rule.table.c.id).where(chosen, rule.unneeded(db, hosts))
+    going = db.scalars(query.order_by(rule.table.c.id).with_for_update()).all()
+    return db.execute(delete(rule.table).where(rule.table.c.id.in_(going))).rowcount
+
+
 def begin_retirement(db: Connection, name: str, now: datetime) -> None:
     """Revoke its credential first, so that it cannot come back to half a history."""
     _lock_offline(db, name, now)
@@ -201,8 +186,8 @@ def begin_retirement(db: Connection, name: str, now: datetime) -> None:
 def remove_some(db: Connection, name: str, now: datetime) -> bool:
     """Returns whether that was the last of it."""
     host_id = _lock_offline(db, name, now)
-    for table, weight in _PLENTIFUL:
-        if rows := piece(db, table, weight, table.c.host_id == host_id):
+    for table, weight in _LARGE_TABLES:
+        if rows := _piece(db, table, weight, table.c.host_id == host_id):
             db.execute(delete(table).where(table.c.id.in_([row.id for row in rows])))
             return False
     db.execute(delete(hosts).where(hosts.c.id == host_id))
@@ -216,3 +201,19 @@ def _lock_offline(db: Connection, name: str, now: datetime) -> int:
     if inventory.get(db, name, now).online:
         raise Conflict(f"{name} is online; stop its agent first")
     return host_id
+
+
+def _piece(
+    db: Connection, table: Table, weight: ColumnElement[int], *conditions: ColumnElement[bool]
+) -> list[AnyRow]:
+    """The first few rows that fit: as many as are quick to delete, and at least one."""
+    host = table.c.get("host_id", literal(0))
+    query = select(table.c.id, host.label("host_id"), weight.label("weight")).where(*conditions)
+    rows: list[AnyRow] = []
+    total = 0
+    for row in db.execute(query.order_by(table.c.id).limit(_PIECE)).all():
+        total += row.weight
+        if rows and total > _PIECE_WEIGHT:
+            break
+        rows.append(row)
+    return rows

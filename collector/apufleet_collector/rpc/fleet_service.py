@@ -104,6 +104,29 @@ class FleetService(FleetServiceServicer):
         return api.ListChecksResponse(catalogue=catalogue)
 
     @_call()
+    async def ListEvents(
+        self, request: api.ListEventsRequest, context: Context
+    ) -> api.ListEventsResponse:
+        return await self._database.read(truncated(kernel_events.page), request)
+
+    @_call()
+    async def CordonHosts(
+        self, request: api.CordonHostsRequest, context: Context
+    ) -> api.CordonHostsResponse:
+        changed = await self._change(request, cordons.change, request, datetime.now(UTC))
+        self._signals.urgent.set()
+        return api.CordonHostsResponse(hosts=changed)
+
+    @_call(conflict=StatusCode.FAILED_PRECONDITION)
+    async def DeleteHost(
+        self, request: access_pb2.DeleteHostRequest, context: Context
+    ) -> access_pb2.DeleteHostResponse:
+        await self._change(request, retention.begin_retirement, request.name, datetime.now(UTC))
+        # It goes on if the client's deadline passes.
+        await asyncio.shield(pruning.retire(self._database, request.name))
+        return access_pb2.DeleteHostResponse()
+
+    @_call()
     async def SubmitJobs(
         self, request: api.SubmitJobsRequest, context: Context
     ) -> api.SubmitJobsResponse:
@@ -161,12 +184,6 @@ class FleetService(FleetServiceServicer):
         return api.CancelJobResponse(job=job)
 
     @_call()
-    async def ListEvents(
-        self, request: api.ListEventsRequest, context: Context
-    ) -> api.ListEventsResponse:
-        return await self._database.read(truncated(kernel_events.page), request)
-
-    @_call()
     async def CreateKnownIssue(
         self, request: api.CreateKnownIssueRequest, context: Context
     ) -> api.CreateKnownIssueResponse:
@@ -187,12 +204,17 @@ class FleetService(FleetServiceServicer):
         return api.DeleteKnownIssueResponse(known_issue=issue)
 
     @_call()
-    async def CordonHosts(
-        self, request: api.CordonHostsRequest, context: Context
-    ) -> api.CordonHostsResponse:
-        changed = await self._change(request, cordons.change, request, datetime.now(UTC))
-        self._signals.urgent.set()
-        return api.CordonHostsResponse(hosts=changed)
+    async def ListQuarantines(
+        self, request: api.ListQuarantinesRequest, context: Context
+    ) -> api.ListQuarantinesResponse:
+        return await self._database.read(quarantines.page, request)
+
+    @_call()
+    async def ClearQuarantine(
+        self, request: api.ClearQuarantineRequest, context: Context
+    ) -> api.ClearQuarantineResponse:
+        cleared = await self._change(request, quarantines.clear, request.id)
+        return api.ClearQuarantineResponse(quarantine=cleared)
 
     @_call()
     async def ApplySchedules(
@@ -233,19 +255,6 @@ class FleetService(FleetServiceServicer):
         schedule = await self._change(request, definitions.remove, request.name, datetime.now(UTC))
         self._signals.urgent.set()
         return api.DeleteScheduleResponse(schedule=schedule)
-
-    @_call()
-    async def ListQuarantines(
-        self, request: api.ListQuarantinesRequest, context: Context
-    ) -> api.ListQuarantinesResponse:
-        return await self._database.read(quarantines.page, request)
-
-    @_call()
-    async def ClearQuarantine(
-        self, request: api.ClearQuarantineRequest, context: Context
-    ) -> api.ClearQuarantineResponse:
-        cleared = await self._change(request, quarantines.clear, request.id)
-        return api.ClearQuarantineResponse(quarantine=cleared)
 
     @_call()
     async def ListFindings(
@@ -330,12 +339,3 @@ class FleetService(FleetServiceServicer):
         self, request: access_pb2.ListChangesRequest, context: Context
     ) -> access_pb2.ListChangesResponse:
         return await self._database.read(audit_log.page, request)
-
-    @_call(conflict=StatusCode.FAILED_PRECONDITION)
-    async def DeleteHost(
-        self, request: access_pb2.DeleteHostRequest, context: Context
-    ) -> access_pb2.DeleteHostResponse:
-        await self._change(request, retention.begin_retirement, request.name, datetime.now(UTC))
-        # It goes on if the client's deadline passes.
-        await asyncio.shield(pruning.retire(self._database, request.name))
-        return access_pb2.DeleteHostResponse()

@@ -13,7 +13,12 @@ from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult
 from apufleet.verdicts import WORST_FIRST
 
+P = ParamSpec("P")
+M = TypeVar("M", bound=Message)
+
 MAX_MESSAGE_BYTES = 64 << 20
+# Leaves room for the response around a reply.
+_MOST_BYTES = MAX_MESSAGE_BYTES - 4096
 # A quarter, so that a job with a few such attempts can still be read whole.
 MAX_REPORT_BYTES = 16 << 20
 MAX_CASES = 50_000
@@ -22,11 +27,6 @@ MAX_MEASUREMENTS = 200_000
 _EVER_SHORTER = (1 << 20, 1 << 16, 1 << 13, 1 << 11, 1 << 9)
 # For the case that says what was left out.
 _NOTE_BYTES = 4096
-P = ParamSpec("P")
-M = TypeVar("M", bound=Message)
-
-# Leaves room for the response around it.
-_MOST_BYTES = MAX_MESSAGE_BYTES - 4096
 
 
 def fit_report(report: AttemptReport) -> None:
@@ -34,9 +34,9 @@ def fit_report(report: AttemptReport) -> None:
     count, check = len(report.cases), report.cases[0].check[:256] if report.cases else ""
     if count > MAX_CASES or sum(len(case.measurements) for case in report.cases) > MAX_MEASUREMENTS:
         _keep_worst(report, room=None)
-    if not shorten(report, MAX_REPORT_BYTES - _NOTE_BYTES):
+    if not _shorten(report, MAX_REPORT_BYTES - _NOTE_BYTES):
         for case in report.cases:
-            drop_samples(case)
+            _drop_samples(case)
         rest = report.attempt.ByteSize()
         if rest > MAX_REPORT_BYTES // 2:
             for field in ("kernel_events", "environments", "telemetry", "fingerprint"):
@@ -57,23 +57,22 @@ def fit_report(report: AttemptReport) -> None:
             report.attempt.outcome = job_pb2.ATTEMPT_OUTCOME_COMPLETED
 
 
-def shorten(message: Message, most_bytes: int) -> bool:
-    """Cut its longest texts until it fits. Returns whether it does."""
-    if message.ByteSize() <= most_bytes:
-        return True
-    message.DiscardUnknownFields()
-    for length in _EVER_SHORTER:
-        map_text(message, lambda text, length=length: cut(text, length))  # type: ignore[misc]
-        if message.ByteSize() <= most_bytes:
-            return True
-    return False
+def truncated(read: Callable[P, M]) -> Callable[P, M]:
+    """For Database.read, so that the cutting too is done away from the event loop."""
 
+    def read_and_fit(*args: P.args, **kwargs: P.kwargs) -> M:
+        reply = read(*args, **kwargs)
+        if _shorten(reply, _MOST_BYTES):
+            return reply
+        if not isinstance(reply, Job):
+            raise InvalidInput(
+                f"the reply would take more than {MAX_MESSAGE_BYTES >> 20} MiB; "
+                "ask for less, or for a smaller page_size"
+            )
+        _abridge(reply)
+        return reply
 
-def drop_samples(case: CaseResult) -> None:
-    for number in case.measurements:
-        if number.samples:
-            case.details["left_out.samples"] = "all"
-            del number.samples[:]
+    return read_and_fit
 
 
 def cut(text: str, length: int) -> str:
@@ -101,6 +100,25 @@ def map_text(message: Message, change: Callable[[str], str]) -> None:
             value.update(entries)
 
 
+def _shorten(message: Message, most_bytes: int) -> bool:
+    """Cut its longest texts until it fits. Returns whether it does."""
+    if message.ByteSize() <= most_bytes:
+        return True
+    message.DiscardUnknownFields()
+    for length in _EVER_SHORTER:
+        map_text(message, lambda text, length=length: cut(text, length))  # type: ignore[misc]
+        if message.ByteSize() <= most_bytes:
+            return True
+    return False
+
+
+def _drop_samples(case: CaseResult) -> None:
+    for number in case.measurements:
+        if number.samples:
+            case.details["left_out.samples"] = "all"
+            del number.samples[:]
+
+
 def _keep_worst(report: AttemptReport, room: int | None) -> None:
     """As many cases as the limits allow, in their order. `room` is in bytes."""
     rank = {verdict: place for place, verdict in enumerate(WORST_FIRST)}
@@ -118,28 +136,10 @@ def _keep_worst(report: AttemptReport, room: int | None) -> None:
     report.cases.extend(fewer.cases)
 
 
-def truncated(read: Callable[P, M]) -> Callable[P, M]:
-    """For Database.read, so that the cutting too is done away from the event loop."""
-
-    def read_and_fit(*args: P.args, **kwargs: P.kwargs) -> M:
-        reply = read(*args, **kwargs)
-        if shorten(reply, _MOST_BYTES):
-            return reply
-        if not isinstance(reply, Job):
-            raise InvalidInput(
-                f"the reply would take more than {MAX_MESSAGE_BYTES >> 20} MiB; "
-                "ask for less, or for a smaller page_size"
-            )
-        _abridge(reply)
-        return reply
-
-    return read_and_fit
-
-
 def _abridge(job: Job) -> None:
     job.reason = "; ".join(filter(None, [job.reason, "it is too large to be shown whole"]))
     for case in (*job.cases, *job.superseded_cases):
-        drop_samples(case)
+        _drop_samples(case)
     for parts in (job.superseded_cases, job.cases, job.attempts):
         while parts and job.ByteSize() > _MOST_BYTES:
             del parts[len(parts) * 3 // 4 :]

@@ -19,8 +19,8 @@ from apufleet_collector.schedules import scheduled_jobs, validation
 # Each round of upkeep looks at all of them.
 MAX_SCHEDULES = 1000
 NEXT_TIMES = 3
-_TIMING = frozenset(("cron", "every", "time_zone", "paused"))
 NO_JOB = "no job yet"
+_TIMING = frozenset(("cron", "every", "time_zone", "paused"))
 
 
 def find(db: Connection, name: str) -> AnyRow:
@@ -35,6 +35,20 @@ def page(
     rows, token = pagination.SCHEDULES.fetch(db, select(schedules), request)
     found = [_shown(db, _stored(row), row, now) for row in rows]
     return api.ListSchedulesResponse(schedules=found, next_page_token=token)
+
+
+def by_outcome(db: Connection, schedule: Schedule, now: datetime) -> dict[str, list[str]]:
+    """The names of its hosts, by the verdict of their latest job or else by its state."""
+    targets = inventory.labelled(db, schedule.labels, now)
+    latest = scheduled_jobs.latest(db, find(db, schedule.name).id, [host.id for host in targets])
+    outcomes = {
+        host_id: job.verdict if job.state == "finished" else job.state
+        for host_id, job in latest.items()
+    }
+    found = defaultdict(list)
+    for host in targets:
+        found[outcomes.get(host.id, NO_JOB)].append(host.name)
+    return found
 
 
 def apply(
@@ -188,20 +202,3 @@ def _body(schedule: Schedule) -> bytes:
 def _differences(old: Schedule, new: Schedule) -> list[str]:
     names = [field.name for field in Schedule.DESCRIPTOR.fields]
     return [name for name in names if getattr(old, name) != getattr(new, name)]
-
-
-def by_outcome(db: Connection, schedule: Schedule, now: datetime) -> dict[str, list[str]]:
-    """The names of its hosts, by the verdict of their latest job or else by its state."""
-    own = jobs.alias("own")
-    of_schedule = own.c.schedule_id == find(db, schedule.name).id
-    newest = select(own.c.id).where(of_schedule, own.c.host_id == hosts.c.id)
-    newest = newest.order_by(own.c.id.desc()).limit(1).correlate(hosts)
-    query = select(*jobs.c["host_id", "state", "verdict"])
-    latest = {
-        job.host_id: job.verdict if job.state == "finished" else job.state
-        for job in db.execute(query.join_from(hosts, jobs, jobs.c.id == newest.scalar_subquery()))
-    }
-    found = defaultdict(list)
-    for host in inventory.labelled(db, schedule.labels, now):
-        found[latest.get(host.id, NO_JOB)].append(host.name)
-    return found

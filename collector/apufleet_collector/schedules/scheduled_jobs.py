@@ -18,7 +18,7 @@ from apufleet_collector.jobs.submission import new_job_id
 
 _NEVER = datetime(1970, 1, 1, tzinfo=UTC)
 _COLUMNS = jobs.c[
-    "id", "host_id", "state", "created_at", "deadline", "ended_at", "served_at", "lapses", "offers"
+    "id", "host_id", "state", "verdict", "created_at", "deadline", "ended_at", "served_at", "lapses"
 ]
 _TALLY = jobs.c["passed", "warned", "failed", "skipped", "errored"]
 

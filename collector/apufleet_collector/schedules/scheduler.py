@@ -45,7 +45,7 @@ _READY_TRIGGERS = (
     select(triggers)
     .join_from(triggers, hosts)
     .join(schedules, schedules.c.id == triggers.c.schedule_id)
-    .where(inventory.ONLINE, ~schedules.c.paused, ~_RUNNING)
+    .where(inventory.online(), ~schedules.c.paused, ~_RUNNING)
 )
 _DUE = (
     select(schedules.c.id)

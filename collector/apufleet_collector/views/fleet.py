@@ -51,38 +51,6 @@ class HostSummary(NamedTuple):
     metrics_address: str
 
 
-def read(db: Connection, now: datetime) -> list[HostSummary]:
-    """In order of name."""
-    by_host: defaultdict[int, dict[str, str]] = defaultdict(dict)
-    for row in db.execute(select(*labels.c["host_id", "name", "value"])).all():
-        by_host[row[0]][row[1]] = row[2]
-    query = select(*_COLUMNS, inventory.online(now).label("online")).order_by(hosts.c.name)
-    return [
-        HostSummary(
-            row.name,
-            by_host[row.id],
-            row.online,
-            *inventory.state_of(row),
-            row.attention,
-            row.last_seen_at,
-            row.address,
-            row.metrics_address,
-        )
-        for row in db.execute(query).all()
-    ]
-
-
-def slowed(db: Connection) -> dict[tuple[str, str, str], str]:
-    """By host, runtime and benchmark: a finding that says that it is slow there."""
-    query = (
-        select(hosts.c.name, findings.c.runtime, workloads.c.check_name, findings.c.public_id)
-        .select_from(findings.join(hosts).join(finding_cases).join(workloads))
-        .where(findings.c.ended_at.is_(None), findings.c.kind != "improvement")
-        .where(~finding_cases.c.recovered)
-    )
-    return {(row[0], row[1], row[2]): row[3] for row in db.execute(query.distinct())}
-
-
 class CheckVerdict(NamedTuple):
     host: str
     runtime: str
@@ -113,6 +81,57 @@ class Headline(NamedTuple):
     peer_ratio: float | None
 
 
+class Stack(NamedTuple):
+    build: str
+    components: Mapping[str, str]
+    # None while it is the first on record.
+    changed_at: datetime | None
+
+
+def read(db: Connection, now: datetime) -> list[HostSummary]:
+    """In order of name."""
+    by_host: defaultdict[int, dict[str, str]] = defaultdict(dict)
+    for host_id, name, value in db.execute(select(*labels.c["host_id", "name", "value"])).all():
+        by_host[host_id][name] = value
+    query = select(*_COLUMNS, inventory.online(now).label("online")).order_by(hosts.c.name)
+    return [
+        HostSummary(
+            row.name,
+            by_host[row.id],
+            row.online,
+            *inventory.state_of(row),
+            row.attention,
+            row.last_seen_at,
+            row.address,
+            row.metrics_address,
+        )
+        for row in db.execute(query).all()
+    ]
+
+
+def joined(db: Connection) -> dict[str, datetime]:
+    return dict(db.execute(select(hosts.c.name, hosts.c.first_seen_at)).all())
+
+
+def stacks(db: Connection) -> dict[tuple[str, str], Stack]:
+    """By host and runtime, for those whose stack has been read."""
+    own = stack_history.c["host_id", "runtime"]
+    latest = select(*own, func.max(stack_history.c.seen_at).label("changed_at"))
+    latest = latest.group_by(*own).having(func.count() > 1)
+    changed = {(row.host_id, row.runtime): row.changed_at for row in db.execute(latest).all()}
+    rows = db.execute(
+        select(hosts.c.id, hosts.c.name, runtimes.c.name, runtimes.c.fingerprint_id)
+        .join_from(runtimes, hosts)
+        .where(runtimes.c.fingerprint_id.is_not(None))
+    ).all()
+    found = context.stacks(db, (row.fingerprint_id for row in rows))
+    builds = {key: build_of(stack) for key, stack in found.items()}
+    return {
+        (host, runtime): Stack(builds[key], found[key], changed.get((host_id, runtime)))
+        for host_id, host, runtime, key in rows
+    }
+
+
 def verdicts(db: Connection, host_ids: Sequence[int] | None = None) -> list[CheckVerdict]:
     """For each check, the worst among the variants that are routine, in runtimes that exist."""
     query = (
@@ -140,79 +159,6 @@ def verdicts(db: Connection, host_ids: Sequence[int] | None = None) -> list[Chec
     return list(found.values())
 
 
-def headlines(
-    db: Connection, patterns: Sequence[str], most: int, now: datetime
-) -> Iterator[Headline]:
-    """At most `most` for each host: of idle runs of matching cases, the latest first."""
-    chosen = {
-        row.id: row
-        for row in db.execute(select(workloads).where(workloads.c.host_state == "idle"))
-        if case_ids.matches(row.name, patterns)
-    }
-    places = {key: (w.runtime, w.device, w.name, w.variant) for key, w in chosen.items()}
-    query = select(series.c.job_id, hosts.c.name, *series.c["workload_id", "level", "baseline"])
-    query = query.add_columns(series.c.peer_level).join_from(series, hosts)
-    query = query.where(series.c.level.is_not(None), series.c.updated_at > now - RECENT)
-    rows = [
-        tuple(row)
-        for batch in batches(list(chosen))
-        for row in db.execute(query.where(series.c.workload_id.in_(batch))).all()
-    ]
-    rows.sort(key=lambda row: (-row[0], row[2]))
-    seen, taken = set(), Counter[str]()
-    for _, host, key, level, baseline, peers in rows:
-        # Other parameters make another series under the same labels.
-        if taken[host] < most and (host, places[key]) not in seen:
-            seen.add((host, places[key]))
-            taken[host] += 1
-            yield Headline(
-                host,
-                chosen[key],
-                baselines.value_of(level, chosen[key].better == "higher"),
-                None if baseline is None else math.exp(level - baseline),
-                None if peers is None else math.exp(level - peers),
-            )
-
-
-class Stack(NamedTuple):
-    build: str
-    components: Mapping[str, str]
-    # None while it is the first on record.
-    changed_at: datetime | None
-
-
-def joined(db: Connection) -> dict[str, datetime]:
-    return {row[0]: row[1] for row in db.execute(select(hosts.c.name, hosts.c.first_seen_at))}
-
-
-def stacks(db: Connection) -> dict[tuple[str, str], Stack]:
-    """By host and runtime, for those whose stack has been read."""
-    own = stack_history.c["host_id", "runtime"]
-    latest = select(*own, func.max(stack_history.c.seen_at)).group_by(*own).having(func.count() > 1)
-    changed = {(row[0], row[1]): row[2] for row in db.execute(latest).all()}
-    rows = db.execute(
-        select(hosts.c.id, hosts.c.name, runtimes.c.name, runtimes.c.fingerprint_id)
-        .join_from(runtimes, hosts)
-        .where(runtimes.c.fingerprint_id.is_not(None))
-    ).all()
-    found = context.stacks(db, (row[3] for row in rows))
-    builds = {key: build_of(stack) for key, stack in found.items()}
-    return {
-        (host, runtime): Stack(builds[key], found[key], changed.get((host_id, runtime)))
-        for host_id, host, runtime, key in rows
-    }
-
-
-def builds_of_findings(db: Connection) -> dict[str, str]:
-    """By the id of a finding that has not ended: the build on which it began."""
-    query = select(findings.c.public_id, findings.c.bad_fingerprint_id)
-    rows = db.execute(query.where(findings.c.ended_at.is_(None))).all()
-    builds = {
-        key: build_of(stack) for key, stack in context.stacks(db, (r[1] for r in rows)).items()
-    }
-    return {public_id: builds[key] for public_id, key in rows}
-
-
 def acknowledged(db: Connection) -> set[Place]:
     """The failing checks in which every failing case belongs to an acknowledged finding."""
     answered = (findings.c.state == "acknowledged") & (findings.c.kind == "new_failure")
@@ -236,3 +182,58 @@ def acknowledged(db: Connection) -> set[Place]:
         failing = set(Scorecard.unpack(row.scorecard).failing())
         covered[place] = covered.get(place, True) and failing <= known[row.host_id, row.digest]
     return {place for place, whole in covered.items() if whole}
+
+
+def slowed(db: Connection) -> dict[tuple[str, str, str], str]:
+    """By host, runtime and benchmark: a finding that says that it is slow there."""
+    query = (
+        select(hosts.c.name, findings.c.runtime, workloads.c.check_name, findings.c.public_id)
+        .select_from(findings.join(hosts).join(finding_cases).join(workloads))
+        .where(findings.c.ended_at.is_(None), findings.c.kind != "improvement")
+        .where(~finding_cases.c.recovered)
+    )
+    rows = db.execute(query.distinct())
+    return {(host, runtime, check): finding for host, runtime, check, finding in rows}
+
+
+def builds_of_findings(db: Connection) -> dict[str, str]:
+    """By the id of a finding that has not ended: the build on which it began."""
+    query = select(findings.c.public_id, findings.c.bad_fingerprint_id)
+    rows = db.execute(query.where(findings.c.ended_at.is_(None))).all()
+    found = context.stacks(db, (row.bad_fingerprint_id for row in rows))
+    builds = {key: build_of(stack) for key, stack in found.items()}
+    return {public_id: builds[key] for public_id, key in rows}
+
+
+def headlines(
+    db: Connection, patterns: Sequence[str], most: int, now: datetime
+) -> Iterator[Headline]:
+    """At most `most` for each host: of idle runs of matching cases, the latest first."""
+    chosen = {
+        row.id: row
+        for row in db.execute(select(workloads).where(workloads.c.host_state == "idle"))
+        if case_ids.matches(row.name, patterns)
+    }
+    places = {key: (w.runtime, w.device, w.name, w.variant) for key, w in chosen.items()}
+    query = select(hosts.c.name, *series.c["workload_id", "level", "baseline", "peer_level"])
+    query = query.add_columns(series.c.job_id).join_from(series, hosts)
+    query = query.where(series.c.level.is_not(None), series.c.updated_at > now - RECENT)
+    rows = [
+        row
+        for batch in batches(list(chosen))
+        for row in db.execute(query.where(series.c.workload_id.in_(batch))).all()
+    ]
+    rows.sort(key=lambda row: (-row.job_id, row.workload_id))
+    seen, taken = set(), Counter[str]()
+    for host, key, level, baseline, peers, _ in map(tuple, rows):
+        # Other parameters make another series under the same labels.
+        if taken[host] < most and (host, places[key]) not in seen:
+            seen.add((host, places[key]))
+            taken[host] += 1
+            yield Headline(
+                host,
+                chosen[key],
+                baselines.value_of(level, chosen[key].better == "higher"),
+                None if baseline is None else math.exp(level - baseline),
+                None if peers is None else math.exp(level - peers),
+            )
