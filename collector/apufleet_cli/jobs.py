@@ -108,12 +108,12 @@ def watch(client: "Client", ids: Sequence[str], verbose: bool, form: str | None)
     print_line("Watching every job. Ctrl-C stops.", err=True)
     said: dict[str, tuple[Cell, str]] = {}
     for job in client.watch():
-        news = (words.standing(job), words.activity(job))
+        state, activity = words.standing(job), words.activity(job)
         if form == "json":
             click.echo(json_form.dumps(job, indent=None))
-        elif said.get(job.id) != news:
-            print_line(f"{time.strftime('%T')}  {job.id}  {job.host}  ", news[0], f"  {news[1]}")
-        said[job.id] = news
+        elif said.get(job.id) != (state, activity):
+            print_line(f"{time.strftime('%T')}  {job.id}  {job.host}  ", state, f"  {activity}")
+        said[job.id] = state, activity
         if job.state in FINAL_STATES:
             del said[job.id]
 

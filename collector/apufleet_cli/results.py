@@ -89,7 +89,7 @@ def print_results(jobs: Sequence[Job], *, verbose: bool = False) -> None:
 def print_failures(jobs: Sequence[Job]) -> None:
     bad = (VERDICT_FAIL, VERDICT_ERROR)
     failed = [job for job in jobs if any(case.verdict in bad for case in job.cases)]
-    for job in sorted(failed, key=lambda job: bad[0] != job.verdict)[:_FAILED_JOBS_SHOWN]:
+    for job in sorted(failed, key=lambda job: job.verdict != VERDICT_FAIL)[:_FAILED_JOBS_SHOWN]:
         cases = [case for verdict in bad for case in job.cases if case.verdict == verdict]
         print_line(Styled(f"Job {job.id} on {job.host}", "bold"), f": {words.tally(job.tally)}")
         for case in cases[:_FAILURES_SHOWN]:

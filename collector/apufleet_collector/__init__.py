@@ -1,1 +1,1 @@
-"""The central service: API, dispatch and store."""
+"""The central service: the API, the dispatch of jobs, the database and the analysis of results."""

@@ -128,7 +128,7 @@ async def _run(
 
 
 def _raise_file_limit() -> None:
-    """Each agent takes a descriptor, and the usual soft limit is 1,024."""
+    """Allow as many open files as possible: each agent takes one, and 1,024 is usual."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
@@ -159,7 +159,7 @@ def _bind(server: grpc.aio.Server, address: Address, tls: Tls | None) -> Address
 
 
 def _why_not(address: Address) -> str:
-    """gRPC does not say why it could not bind, so ask the kernel again."""
+    """Ask the kernel why the address cannot be bound, since gRPC does not say."""
     family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
     try:
         with socket.socket(family) as probe:

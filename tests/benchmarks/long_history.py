@@ -6,9 +6,8 @@ from sqlalchemy import Text, cast, func, insert, select, update
 
 from apufleet_collector.analysis.baselines import CONFIRMING_RUNS, RUNS_NEEDED
 from apufleet_collector.db.schema import attempts, case_results, jobs, measurements
-from apufleet_collector.dispatch import offers as dispatch
-from apufleet_collector.dispatch import reports as dispatch_reports
-from apufleet_collector.jobs import submission as submissions
+from apufleet_collector.dispatch import offers, reports
+from apufleet_collector.jobs.submission import submit
 from apufleet_collector.policy.eligibility import AgentState
 from tests.benchmarks import simulated_hosts
 from tests.support.scripted_agent import submission
@@ -25,26 +24,24 @@ def begin(database):
     timings, now = simulated_hosts.Timings(8), datetime.now(UTC) - timedelta(days=_NIGHTS)
     with database.writing() as db:
         hellos = map(simulated_hosts.hello, range(HOSTS))
-        host_epochs = [dispatch.connect(db, hello, "127.0.0.1", now).host_epoch for hello in hellos]
+        host_epochs = [offers.connect(db, hello, "127.0.0.1", now).host_epoch for hello in hellos]
     for night in range(_NIGHTS):
         now += timedelta(days=1)
         with database.writing() as db:
-            submissions.submit(db, submission(spec={"checks": ["benchmark"]}), now)
-            offers = dispatch.offers(
+            submit(db, submission(spec={"checks": ["benchmark"]}), now)
+            made = offers.offers(
                 db, [(host_epoch, AgentState()) for host_epoch in host_epochs], now
             )
-        reports = [
+        sent = [
             (
                 host_epoch.host_id,
                 timings.report(n, offer.key, slow=night >= RUNS_NEEDED and not n % SLOW),
             )
-            for n, (host_epoch, offer) in enumerate(zip(host_epochs, offers, strict=True))
+            for n, (host_epoch, offer) in enumerate(zip(host_epochs, made, strict=True))
         ]
         for start in range(0, HOSTS, _GROUP):
             with database.writing() as db:
-                assert not any(
-                    dispatch_reports.store_reports(db, reports[start : start + _GROUP], now)
-                )
+                assert not any(reports.store_reports(db, sent[start : start + _GROUP], now))
 
 
 def lengthen(database, wanted):

@@ -11,7 +11,7 @@ from apufleet_collector.db import urls
 from apufleet_collector.db.database import opened
 from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.jobs import listing
-from apufleet_collector.jobs import submission as submissions
+from apufleet_collector.jobs.submission import submit
 from apufleet_collector.policy.eligibility import AgentState
 from tests.benchmarks import engines, simulated_hosts
 from tests.support import fleet as commands
@@ -45,7 +45,7 @@ def bytes_each(url, job):
         for count in (1, RESULTS):
             for _ in range(count):
                 with database.writing() as db:
-                    submissions.submit(db, submission(spec={"checks": ["correctness"]}), now)
+                    submit(db, submission(spec={"checks": ["correctness"]}), now)
                     key = offers.offer(db, host_epoch, AgentState(), now).key
                     sent = AttemptReport(key=key, attempt=job.attempts[0], cases=job.cases)
                     assert not reports.store_report(db, host_epoch.host_id, sent, now)

@@ -59,17 +59,17 @@ def start_fleet(daemons: Daemons, python: str) -> Fleet:
         COLLECTOR_HTTP_PORT,
     )
     address = parse_address(collector.wait_for(r"serving gRPC on (\S+)")[1], COLLECTOR_PORT)
-    link = ("--collector", address, "--python", python, "--settle", SETTLE)
+    common = ("--collector", address, "--python", python, "--settle", SETTLE)
     agents = {}
     for name, builder in builders.items():
         _finish(builder)
         labels = {"simulated": "true", **(SHARED_LABELS if name == SHARED_HOST else {})}
         made_up = ["--root", directory / "roots" / name]
         made_up += [f"--label={key}={value}" for key, value in labels.items()]
-        options = (*link, *made_up, "--name", name, "--device", "cpu", "--listen", _ANY_PORT)
+        options = (*common, *made_up, "--name", name, "--device", "cpu", "--listen", _ANY_PORT)
         agents[name] = serve(name, "apufleet_agent", *options)
     own = _on_default_ports(
-        lambda http: serve("agent", "apufleet_agent", *link, "--listen", http), AGENT_METRICS_PORT
+        lambda http: serve("agent", "apufleet_agent", *common, "--listen", http), AGENT_METRICS_PORT
     )
     for agent in (own, *agents.values()):
         agent.wait_for("connected to")

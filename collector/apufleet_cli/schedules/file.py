@@ -27,7 +27,8 @@ class ScheduleFile:
         self.unpause: list[str] = []
         document = parse_lines(self._lines, path)
         tables = document.pop("schedules", {})
-        for key in document:
+        if document:
+            key = next(iter(document))
             raise self._refusal("unknown key; put each schedule under [schedules.NAME]", key)
         if not isinstance(tables, dict):
             raise self._refusal("give each schedule a table [schedules.NAME]", "schedules")

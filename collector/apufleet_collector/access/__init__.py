@@ -1,1 +1,1 @@
-"""Who may do what: certificates, tokens, and the rule for each call."""
+"""Who may use the collector: certificates, tokens and the audit log."""

@@ -1,4 +1,4 @@
-"""The record of who changed what. Each entry is committed with its change."""
+"""The audit log: who changed what. Each entry is committed with its change."""
 
 from datetime import datetime
 

@@ -32,7 +32,7 @@ _USES = (
 
 
 class Pair(NamedTuple):
-    """Both in PEM."""
+    """A private key and its chain of certificates, both in PEM."""
 
     key: bytes
     chain: bytes
@@ -53,7 +53,7 @@ def make_authority(now: datetime) -> Pair:
 
 
 def issue(authority: Pair, names: Iterable[str], now: datetime) -> Pair:
-    """A server's certificate. Its chain ends with the CA, which is how a pin finds that."""
+    """Issue a server's certificate. Its chain ends with the CA, so that a pin can find the CA."""
     signer = serialization.load_pem_private_key(authority.key, None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     issuer = x509.load_pem_x509_certificate(authority.chain).subject
@@ -71,7 +71,7 @@ def issue(authority: Pair, names: Iterable[str], now: datetime) -> Pair:
 
 
 def local_names(listening: Iterable[str]) -> list[str]:
-    """What browsers and Prometheus may call this machine. None of it asks a name server."""
+    """Return what browsers and Prometheus may call this machine, without asking a name server."""
     names = ["localhost", "127.0.0.1", "::1", socket.gethostname(), *listening]
     found = []
     for name in names:
@@ -89,7 +89,7 @@ def pin(certificate: bytes, *, own: bool) -> str:
 def load(
     chain_file: Path, key_file: Path, root_file: Path | None, now: datetime
 ) -> tuple[Pair, str]:
-    """The operator's certificate, and the pin of their CA if they name one."""
+    """Load the operator's certificate. Returns it with the pin of their CA, if they name one."""
     chain = _certificates(chain_file)
     try:
         key = serialization.load_pem_private_key(_read(key_file), None)

@@ -27,12 +27,12 @@ def token_request(role: str, name: str, lifetime: float | None) -> CreateTokenRe
 
 
 def into_directory(database: Database, request: CreateTokenRequest, directory: Path) -> bool:
-    """Whether a token was made. One that is there and still serves is kept."""
+    """Write the CA's certificate, and a token unless a valid one is there. Returns whether new."""
     with database.writing() as db:
         ca = _certificate(db)
         # Before the commit, so that no token is left that nobody holds.
         setup.write_file(directory / _CA, ca)
-        if _serves(db, directory / _TOKEN, request):
+        if _is_valid(db, directory / _TOKEN, request):
             return False
         setup.write_file(directory / _TOKEN, _token(db, request, ca))
     return True
@@ -55,12 +55,12 @@ def _certificate(db: Connection) -> bytes:
 
 
 def _token(db: Connection, request: CreateTokenRequest, ca: bytes) -> bytes:
-    """With no newline, which would end up in a header or a variable."""
+    """Create a token. It has no newline, which would end up in a header or a variable."""
     pin = certificates.pin(ca, own=True)
     return tokens.create(db, request, pin, "collector", datetime.now(UTC)).secret.encode()
 
 
-def _serves(db: Connection, path: Path, request: CreateTokenRequest) -> bool:
+def _is_valid(db: Connection, path: Path, request: CreateTokenRequest) -> bool:
     with suppress(InvalidInput, Unauthenticated):
         holder = tokens.identify(db, Secret.read(path), datetime.now(UTC))
         return (holder.name, holder.role) == (request.name, ROLES.word(request.role))

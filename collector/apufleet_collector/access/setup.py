@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Tls:
-    # The first is the default, and a client that names another gets that.
+    # The first is the default. A client that asks for the name in another is served that one.
     pairs: Sequence[Pair]
     # What new tokens pin.
     pin: str
@@ -36,7 +36,7 @@ def prepare(database: Database, settings: Settings) -> Tls:
     with database.writing() as db:
         own = _authority(db, directory, now)
     write_file(directory / "ca.crt", own.chain)
-    _find_admin_token(directory, certificates.pin(own.chain, own=True))
+    _restore_admin_token(directory, certificates.pin(own.chain, own=True))
     if given:
         # The admin token, and tokens from before, pin the collectors' own CA.
         return Tls([given[0], certificates.issue(own, [OWN_NAME], now)], given[1])
@@ -46,7 +46,7 @@ def prepare(database: Database, settings: Settings) -> Tls:
 
 
 def new_admin_token(database: Database, directory: Path) -> Secret:
-    """For whoever can open the database and has lost the first."""
+    """Make an admin token for someone who can open the database and has lost the first."""
     now = datetime.now(UTC)
     with database.writing() as db:
         first = not stored_authority(db)
@@ -83,14 +83,14 @@ def _authority(db: Connection, directory: Path, now: datetime) -> Pair:
 
 
 def _set_aside(path: Path) -> None:
-    """It is another database's, and a wrong --db must not cost the only admin token."""
+    """Rename another database's admin token, since a wrong --db must not destroy the only one."""
     with contextlib.suppress(InvalidInput, OSError):
         kept = path.rename(path.with_name(f"{path.name}.{Secret.read(path).id}"))
         log.warning("%s was for another database, and is kept as %s", path, kept.name)
 
 
-def _find_admin_token(directory: Path, pin: str) -> None:
-    """Put back this database's own, if another took its place."""
+def _restore_admin_token(directory: Path, pin: str) -> None:
+    """Put back this database's admin token, if another took its place."""
     path = directory / ADMIN_FILE
     with contextlib.suppress(InvalidInput, OSError):
         if Secret.read(path).pin == pin:

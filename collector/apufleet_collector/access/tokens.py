@@ -37,7 +37,7 @@ ANONYMOUS = Caller("anonymous", "admin")
 
 
 class Spent(Conflict):
-    """A credential from before its host was readmitted. The agent answers by making another."""
+    """The credential predates its host's readmission. The agent answers by making another."""
 
 
 def identify(db: Connection, secret: Secret, now: datetime) -> Caller:
@@ -126,26 +126,26 @@ def revoke(db: Connection, request: api.RevokeTokenRequest, now: datetime) -> ap
         if request.id
         else _of_host(db, request.host)
     )
-    _end(db, row, now)
+    _revoke(db, row, now)
     return _message(db.execute(_BY_ID, {"token": row.public_id}).one())
 
 
 def readmit(db: Connection, host: str, now: datetime) -> None:
-    """Harmless for a known host whose name is already free."""
+    """Free a host's name for a new credential. A known host whose name is free is no error."""
     known = db.scalar(select(hosts.c.id).where(hosts.c.name == host))
     if not known or db.scalar(select(tokens.c.id).where(tokens.c.host == host)):
         row = _of_host(db, host)
-        _end(db, row, now)
+        _revoke(db, row, now)
         db.execute(update(tokens).where(tokens.c.id == row.id), {"host": None})
 
 
-def end_of_host(db: Connection, host: str, now: datetime) -> None:
-    """Revoke its credential, if it has one. A join token left on it cannot bring it back."""
+def revoke_host(db: Connection, host: str, now: datetime) -> None:
+    """Revoke a host's credential, if any, so that a join token left on it cannot bring it back."""
     for row in db.execute(select(tokens).where(tokens.c.host == host)).all():
-        _end(db, row, now)
+        _revoke(db, row, now)
 
 
-def _end(db: Connection, row: AnyRow, now: datetime) -> None:
+def _revoke(db: Connection, row: AnyRow, now: datetime) -> None:
     if not row.revoked:
         ending = {"revoked": True, "ends_at": min(row.ends_at or now, now)}
         db.execute(update(tokens).where(tokens.c.id == row.id), ending)

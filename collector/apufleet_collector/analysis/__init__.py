@@ -1,1 +1,1 @@
-"""From results to findings. Pure functions, which the store calls as reports arrive."""
+"""The statistics and rules behind findings and comparisons, as pure functions."""

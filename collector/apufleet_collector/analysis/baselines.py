@@ -84,7 +84,7 @@ def judge(track: Track, run: float) -> Judgement:
 
 
 def adopt(track: Track) -> Track:
-    """Start again from the runs since the change, with no gap in which nothing is judged."""
+    """Restart the baseline from the runs since the change, so that no run goes unjudged."""
     if not track.changed or track.baseline is None:
         return track
     # A few older runs, moved to the new level, stand in for the spread.
@@ -94,7 +94,7 @@ def adopt(track: Track) -> Track:
 
 
 def minimum_effect(runs: Sequence[float]) -> float:
-    """The smallest step that counts after these runs."""
+    """Return the smallest step that counts as a change after these runs."""
     return MINIMUM_EFFECT + _STEP_SPREADS * max(_spread(runs) - _QUIET_SPREAD, 0)
 
 
@@ -138,8 +138,8 @@ def _while_changed(track: Track, baseline: float, run: float) -> Judgement:
     effect = minimum_effect(track.usual)
     sign = -1 if track.status == "slower" else 1
     gaps = [sign * (each - baseline) for each in runs]
-    # Back means nearer to the baseline than to where it was. A small change takes more runs to
-    # tell, or noise would end it and begin it again.
+    # A run is back if it is nearer the baseline than the new level. A small change takes more runs
+    # to tell, or noise would end it and begin it again.
     size = max(median(gaps[: max(len(gaps) // 2, CONFIRMING_RUNS)]), MINIMUM_EFFECT)
     line = min(0.4 * size, 0.6 * effect)
     needed = min(max(math.ceil((8 * _spread(track.usual) / size) ** 2), CONFIRMING_RUNS), _TAIL - 5)
@@ -163,7 +163,7 @@ def _while_changed(track: Track, baseline: float, run: float) -> Judgement:
 
 
 def _replayed(track: Track, runs: Sequence[float], ending: Ending) -> Judgement:
-    """The runs that end one change may be the start of another."""
+    """Judge the last runs again, since the runs that end one change may start another."""
     judgement = Judgement(track)
     for each in runs[-CONFIRMING_RUNS:]:
         judgement = judge(judgement.track, each)
@@ -171,12 +171,12 @@ def _replayed(track: Track, runs: Sequence[float], ending: Ending) -> Judgement:
 
 
 def _streak(gaps: Sequence[float], least: float) -> int:
-    """How many of the last gaps in a row are above `least`."""
+    """Count the consecutive gaps at the end that are above `least`."""
     return next((count for count, gap in enumerate(reversed(gaps)) if gap <= least), len(gaps))
 
 
 def _is_step(gaps: Sequence[float], effect: float) -> bool:
-    """Runs at a new level agree with each other. Spikes do not, and count only if all are far."""
+    """Tell a step from spikes. Runs at a new level agree; others count only if all are far."""
     agree = max(gaps) - min(gaps) < 1.5 * effect
     return min(gaps) > effect or (agree and sum(gaps) / len(gaps) > effect)
 
@@ -198,7 +198,7 @@ def _has_drifted(gaps: Sequence[float], lead: float, count: int, sign: float) ->
 
 
 def _spread(runs: Sequence[float]) -> float:
-    """A standard deviation that ignores spikes, and errs high while there are few runs."""
+    """Return a standard deviation that ignores spikes, and errs high while there are few runs."""
     centre = median(runs)
     gaps = [abs(each - centre) for each in runs]
     # The median gap alone would do, but from 30 runs it is off by a fifth.

@@ -16,7 +16,7 @@ _LOWER_CLOCK = 0.97
 
 
 class Peers(NamedTuple):
-    """Other hosts that have run a case, and have the same answer to both questions."""
+    """A count of other hosts that have run a case, alike in build and in being affected."""
 
     same_build: bool
     affected: bool
@@ -29,7 +29,7 @@ def explain(
     good_sensors: Telemetry | None = None,
     bad_sensors: Telemetry | None = None,
 ) -> Cause:
-    """From the stacks and the sensors. An empty stack is one that was not read."""
+    """Describe how the stacks and sensors of two runs differ. An empty stack was not read."""
     cause = Cause(changes=stacks.differences(good, bad) if good and bad else [])
     said = [stacks.describe(cause.changes)]
     if bad_sensors is not None:
@@ -51,7 +51,7 @@ def explain(
 
 
 def usual_stack(peers: Sequence[Mapping[str, str]]) -> dict[str, str]:
-    """For each component, what most of these stacks have."""
+    """Return the most common value of each component among these stacks."""
     names = {name for stack in peers for name in stack}
     common = {name: Counter(stack.get(name, "") for stack in peers) for name in names}
     return {name: value for name in names if (value := common[name].most_common(1)[0][0])}

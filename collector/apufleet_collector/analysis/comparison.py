@@ -24,7 +24,7 @@ _MESSAGE_LENGTH = 1000
 
 
 def latest(runs: Iterable[Sequence[CaseResult]]) -> list[CaseResult]:
-    """The latest result of each case, from runs that come newest first.
+    """Return the latest result of each case, from runs that come newest first.
 
     An older timing stands in for a contended one, but never for a failure or a different verdict.
     """
@@ -42,7 +42,7 @@ def latest(runs: Iterable[Sequence[CaseResult]]) -> list[CaseResult]:
 
 
 def compare(before: Sequence[CaseResult], after: Sequence[CaseResult]) -> CompareResponse:
-    """Fills in `cases` and `unchanged`."""
+    """Pair up two sets of results, and fill in the response's `cases` and `unchanged`."""
     listed, unchanged = [], []
     for old, new in _pairs(before, after):
         if old and new and _is_the_same(old, new):
@@ -58,7 +58,7 @@ def _is_the_same(old: CaseResult, new: CaseResult) -> bool:
 
 
 def _fused(case: CaseResult) -> str:
-    """The attention back ends that work. One can go with no change of verdict."""
+    """Return the attention back ends that work. One can be lost with no change of verdict."""
     return case.details.get("fused", "")[:_MESSAGE_LENGTH]
 
 
@@ -72,7 +72,7 @@ def _variant(case: CaseResult) -> str:
 
 
 def _is_timed(case: CaseResult) -> bool:
-    """A wrong answer has no speed worth comparing."""
+    """Whether the case has a timing. The speed of a wrong answer is not worth comparing."""
     right = case.verdict in (VERDICT_PASS, VERDICT_WARN)
     return bool(right and case.definition and case.measurements and case.measurements[0].value > 0)
 

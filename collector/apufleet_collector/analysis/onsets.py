@@ -19,7 +19,7 @@ class Onset(NamedTuple):
 
 
 def locate(runs: Sequence[float], shortest: int, longest: int) -> Onset:
-    """By the least absolute error, which a spike cannot drag along."""
+    """Fit a step or a ramp to the runs, by least absolute error so that a spike cannot skew it."""
     spans = range(shortest, max(longest, shortest) + 1)
     steps = {span: _error(runs[:-span]) + _error(runs[-span:]) for span in spans}
     ramps = {span: _ramp_error(runs, span) for span in spans if span >= _SHORTEST_RAMP}
@@ -28,8 +28,8 @@ def locate(runs: Sequence[float], shortest: int, longest: int) -> Onset:
     # A step has a cause that can be named, so it gets the benefit of a little doubt.
     if ramps and min(ramps.values()) < best - noise:
         return Onset(True, (min(ramps, key=ramps.__getitem__),))
-    fitting = (span for span in spans if steps[span] <= best + _DOUBT * noise)
-    return Onset(False, tuple(sorted(fitting, key=steps.__getitem__)))
+    plausible = (span for span in spans if steps[span] <= best + _DOUBT * noise)
+    return Onset(False, tuple(sorted(plausible, key=steps.__getitem__)))
 
 
 def _error(runs: Sequence[float]) -> float:
@@ -38,7 +38,7 @@ def _error(runs: Sequence[float]) -> float:
 
 
 def _ramp_error(runs: Sequence[float], span: int) -> float:
-    """Level, and then a straight line over the last `span` runs."""
+    """Return the error of a fit that is level, then a straight line over the last `span` runs."""
     level = median(runs[:-span])
     rises = list(enumerate((each - level for each in runs[-span:]), start=1))
     slope = median(rise / at for at, rise in rises[span // 3 :])

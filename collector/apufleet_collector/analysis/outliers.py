@@ -23,7 +23,7 @@ class Norm(NamedTuple):
 
 
 def cohort(components: Mapping[str, str]) -> tuple[str, ...] | None:
-    """What hosts must share to be compared. One that does not name its board has no peers."""
+    """Return what hosts must share to be compared. A host that names no board has no peers."""
     return tuple(components.get(name, "") for name in _BUILD) if components.get("board") else None
 
 
@@ -38,7 +38,7 @@ def norm(levels: Sequence[float]) -> Norm | None:
 def judge(
     latest: Sequence[float], usual: Norm, accepted: float | None = None
 ) -> Literal["outlier", "suspected", "borderline", "normal"]:
-    """By the host's last three runs. Only slowness counts, and not at an accepted level."""
+    """Judge a host's last three runs against its peers. Only slowness counts, unless accepted."""
     line = usual.level - usual.margin
     if accepted is not None:
         line = min(line, accepted - usual.margin / 2)

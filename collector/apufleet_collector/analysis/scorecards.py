@@ -29,11 +29,11 @@ class Scorecard(msgspec.Struct):
     passes: list[Passes] = []
     # By verdict: the cases whose latest one it is, other than a pass or a skip.
     troubles: dict[str, bytes] = {}
-    # The stages among those.
+    # Which of those cases are stages.
     stages: bytes = b""
     # By "DEVICE NAME": the last attempt in which a fused attention back end worked.
     backends: dict[str, int] = {}
-    # Those that have stopped working.
+    # The back ends that have stopped working.
     lost_backends: set[str] = set()
 
     @classmethod
@@ -47,7 +47,7 @@ class Scorecard(msgspec.Struct):
         return next((each for each in self.passes if _has(each.cases, case_id)), None)
 
     def fails(self, case_id: int) -> bool:
-        """A stage that could not be passed counts too."""
+        """Whether the case's latest verdict is a failure or, for a stage, an error."""
         stage = _has(self.stages, case_id) and _has(self.troubles.get("error", b""), case_id)
         return stage or _has(self.troubles.get("fail", b""), case_id)
 
@@ -71,7 +71,7 @@ class Scorecard(msgspec.Struct):
         worked: Iterable[int],
         stages: Iterable[int],
     ) -> None:
-        """Take in one attempt's verdicts, by case. Those that `worked` passed, or only advised."""
+        """Take in one attempt's verdicts, by case. Cases in `worked` passed, or only advised."""
         passed = _set(worked)
         sets = {
             wanted: _set(case for case, verdict in verdicts.items() if verdict == wanted)
@@ -93,7 +93,7 @@ class Scorecard(msgspec.Struct):
         self.stages = _bytes(_set(stages))
 
     def keep_troubles_of(self, case_ids: Iterable[int]) -> None:
-        """After a whole run of the check, any other case no longer exists."""
+        """Forget the bad verdicts of all other cases, which a whole run has shown to be gone."""
         kept = _set(case_ids)
         left = {verdict: _int(cases) & kept for verdict, cases in self.troubles.items()}
         self.troubles = {verdict: _bytes(cases) for verdict, cases in left.items() if cases}

@@ -64,5 +64,5 @@ def move(state_dir: Path, db: str | None, to: str) -> None:
 
 
 def _tidy_up_on_sigterm() -> None:
-    """An unfinished copy is large, and holds the CA's key."""
+    """Make SIGTERM unwind the stack, since an unfinished copy is large and holds the CA's key."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

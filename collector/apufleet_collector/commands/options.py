@@ -37,7 +37,7 @@ db = click.option(
 
 
 def act_as_the_service() -> None:
-    """For the service's own user, default to its files, as its unit does."""
+    """Default to the service's files, as its unit does, when run as the service's user."""
     with suppress(OSError):
         if os.geteuid() and SERVICE_COLLECTOR.stat().st_uid == os.geteuid():
             os.environ.setdefault("APUFLEET_STATE_DIR", str(SERVICE_COLLECTOR))
@@ -47,7 +47,7 @@ def act_as_the_service() -> None:
 
 @contextmanager
 def extra() -> Iterator[None]:
-    """For the imports that need the collector's extra."""
+    """Set up logging, and explain an import in the block that needs the collector's extra."""
     # gRPC reads this on import. Its own log only repeats the errors that are reported here.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

@@ -16,7 +16,7 @@ _JOIN_FROM = 8
 
 
 def insert(db: Connection, table: Table, columns: tuple[str, ...], rows: Iterable[Values]) -> None:
-    """No column gets its default."""
+    """Insert rows of values for `columns`. Other columns do not get their defaults."""
     if not (ready := _for_driver(db.dialect, table, columns, rows)):
         return
     target = f"{table.name} ({', '.join(_quoted(db, columns))})"
@@ -36,7 +36,7 @@ def insert(db: Connection, table: Table, columns: tuple[str, ...], rows: Iterabl
 def update(
     db: Connection, table: Table, keys: Sequence[str], rows: Sequence[dict[str, Any]]
 ) -> None:
-    """Each row names the same columns. Those in `keys` find it, and the others are set."""
+    """Update rows by the columns in `keys`, setting the others. All rows name the same columns."""
     if not rows:
         return
     changed = [name for name in rows[0] if name not in keys]
@@ -44,11 +44,11 @@ def update(
         _update_by_join(db, table, keys, changed, rows)
         return
     columns = (*changed, *keys)
-    mark = "%s" if db.dialect.name == "postgresql" else "?"
-    setting = ", ".join(f"{name} = {mark}" for name in _quoted(db, changed))
-    finding = " AND ".join(f"{name} = {mark}" for name in _quoted(db, keys))
+    placeholder = "%s" if db.dialect.name == "postgresql" else "?"
+    setting = ", ".join(f"{name} = {placeholder}" for name in _quoted(db, changed))
+    matching = " AND ".join(f"{name} = {placeholder}" for name in _quoted(db, keys))
     db.exec_driver_sql(
-        f"UPDATE {table.name} SET {setting} WHERE {finding}",
+        f"UPDATE {table.name} SET {setting} WHERE {matching}",
         _for_driver(db.dialect, table, columns, ([row[name] for name in columns] for row in rows)),
     )
 
@@ -60,17 +60,17 @@ def _update_by_join(
     changed: Sequence[str],
     rows: Sequence[dict[str, Any]],
 ) -> None:
-    """The rows travel as one JSON array, which the server reads as the table's own types."""
+    """Update from one JSON array of rows, which the server reads as the table's own types."""
     if binary := [name for name in changed if isinstance(table.c[name].type, LargeBinary)]:
         rows = [
             row | {name: f"\\x{row[name].hex()}" for name in binary if row[name] is not None}
             for row in rows
         ]
     setting = ", ".join(f"{name} = given.{name}" for name in _quoted(db, changed))
-    finding = " AND ".join(f"{table.name}.{name} = given.{name}" for name in _quoted(db, keys))
+    matching = " AND ".join(f"{table.name}.{name} = given.{name}" for name in _quoted(db, keys))
     db.exec_driver_sql(
         f"UPDATE {table.name} SET {setting} "
-        f"FROM json_populate_recordset(NULL::{table.name}, %s::json) AS given WHERE {finding}",
+        f"FROM json_populate_recordset(NULL::{table.name}, %s::json) AS given WHERE {matching}",
         (msgspec.json.encode(rows).decode(),),
     )
 
@@ -97,7 +97,7 @@ def _for_driver(
 def _converters(
     dialect: Dialect, table: Table, columns: tuple[str, ...]
 ) -> list[tuple[int, Callable[[Any], Any]]]:
-    """By position. Both drivers take the other types as they are."""
+    """List by position the columns to convert. Both drivers take the other types as they are."""
     found: list[tuple[int, Callable[[Any], Any]]] = []
     for index, name in enumerate(columns):
         kind = table.c[name].type

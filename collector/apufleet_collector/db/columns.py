@@ -18,7 +18,7 @@ M = TypeVar("M", bound=Message)
 
 
 class EnumColumn:
-    """JOB_STATE_QUEUED is "queued". An unspecified or unknown value is NULL."""
+    """An enum stored as text: JOB_STATE_QUEUED is "queued", and unspecified or unknown is NULL."""
 
     def __init__(self, enum: Any, prefix: str) -> None:
         self._words = {
@@ -33,7 +33,7 @@ class EnumColumn:
         return self._values.get(word or "", 0)
 
     def chosen(self, kind: str, values: Iterable[int]) -> list[str]:
-        """The words for a request's filter."""
+        """Return the stored forms of the values in a request's filter, refusing an unknown one."""
         if unknown := set(values) - self._words.keys():
             raise InvalidInput(f"{min(unknown)} is not a {kind}")
         return [self._words[value] for value in set(values)]

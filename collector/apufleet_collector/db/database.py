@@ -21,7 +21,7 @@ T = TypeVar("T")
 _READERS = 4
 _POSTGRESQL_WRITERS = 4
 # Seconds to wait for a server, or for an outside program that has locked the SQLite file.
-_PATIENCE = 10
+_TIMEOUT = 10
 # Well within both engines' limits on the parameters of one statement.
 _BATCH = 5000
 
@@ -32,18 +32,18 @@ class Database:
         # Whether other collectors may be using it too.
         self.shared = url.drivername != "sqlite"
         self.engine = _postgresql_engine(url) if self.shared else _sqlite_engine(url)
-        self._memos = cache.empty()
-        event.listen(self.engine, "connect", self._forget)
+        self._cache = cache.empty()
+        event.listen(self.engine, "connect", self._reset_cache)
         self._readers = ThreadPoolExecutor(_READERS, "read")
         self._writers = ThreadPoolExecutor(_POSTGRESQL_WRITERS if self.shared else 1, "write")
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """A transaction that sees one snapshot."""
+        """Open a transaction that sees one snapshot."""
         with (
             self._failures(),
             self.engine.connect() as connection,
-            cache.attached(self._memos) as info,
+            cache.attached(self._cache) as info,
         ):
             connection.info.update(info)
             if self.shared:
@@ -54,11 +54,11 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
-        """A transaction that is on disk when the block ends."""
+        """Open a transaction that is on disk when the block ends."""
         with (
             self._failures(),
             self.engine.connect() as connection,
-            cache.attached(self._memos) as info,
+            cache.attached(self._cache) as info,
             connection.begin(),
         ):
             connection.info.update(info)
@@ -96,9 +96,9 @@ class Database:
         except exc.DBAPIError as error:
             raise self._unavailable(error) from None
 
-    def _forget(self, *_: object) -> None:
-        """A new connection may be to a restored database or a replica, where ids differ."""
-        self._memos = cache.empty()
+    def _reset_cache(self, *_: object) -> None:
+        """Empty the cache: a new connection may be to a restored copy or replica with other ids."""
+        self._cache = cache.empty()
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
@@ -117,7 +117,7 @@ class Database:
 
 @contextmanager
 def opened(url: URL) -> Iterator[Database]:
-    """The database, migrated, and held against a second collector if it is a file."""
+    """Open and migrate the database. A SQLite file is locked against a second collector."""
     with ExitStack() as stack:
         if url.drivername == "sqlite":
             stack.enter_context(state_dirs.exclusive(Path(f"{url.database}.lock"), "collector"))
@@ -133,14 +133,14 @@ def opened(url: URL) -> Iterator[Database]:
 
 
 def insert_missing(db: Connection, table: Table) -> Insert:
-    """An INSERT that passes over rows which are already there."""
+    """Return an INSERT that skips rows which are already there."""
     if db.dialect.name == "postgresql":
         return postgresql.insert(table).on_conflict_do_nothing()
     return sqlite.insert(table).on_conflict_do_nothing()
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """Slices that each fit in one IN clause."""
+    """Split the items into slices that each fit in one IN clause."""
     return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
 
 
@@ -157,7 +157,7 @@ async def _run(
 
 
 def _sqlite_engine(url: URL) -> Engine:
-    engine = create_engine(url, pool_size=_READERS + 2, connect_args={"timeout": _PATIENCE})
+    engine = create_engine(url, pool_size=_READERS + 2, connect_args={"timeout": _TIMEOUT})
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
@@ -174,9 +174,9 @@ def _postgresql_engine(url: URL) -> Engine:
     defaults = {
         "application_name": "apufleet-collector",
         "client_encoding": "utf8",
-        "connect_timeout": _PATIENCE,
-        "keepalives_idle": _PATIENCE,
-        "tcp_user_timeout": 3 * _PATIENCE * 1000,
+        "connect_timeout": _TIMEOUT,
+        "keepalives_idle": _TIMEOUT,
+        "tcp_user_timeout": 3 * _TIMEOUT * 1000,
     }
     try:
         engine = create_engine(
@@ -196,7 +196,7 @@ def _postgresql_engine(url: URL) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         # A collector that is frozen in a transaction would hold its locks against the others.
-        connection.execute(f"SET idle_in_transaction_session_timeout = '{6 * _PATIENCE}s'")
+        connection.execute(f"SET idle_in_transaction_session_timeout = '{6 * _TIMEOUT}s'")
         connection.commit()
 
     return engine

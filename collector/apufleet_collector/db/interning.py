@@ -21,7 +21,7 @@ def digest(content: bytes) -> str:
 def row_ids(
     db: Connection, table: Table, columns: Sequence[str], rows: Sequence[tuple[str | None, ...]]
 ) -> list[int]:
-    """The id of each row of text. A digest is the key, since an index limits the text's length."""
+    """Intern rows of text and return their ids. An index limits text, so the key is a digest."""
     known = cache.get(db, table.name)
     found = {row: known[row] for row in set(rows) if row in known}
     digests = {row: digest(json.dumps(row).encode()) for row in set(rows) - found.keys()}
@@ -35,7 +35,7 @@ def row_ids(
 
 
 def fingerprint_ids(db: Connection, stacks: Iterable[Fingerprint]) -> dict[str, int]:
-    """By digest. One without a digest is no fingerprint."""
+    """Intern the fingerprints that have a digest, and return their ids by digest."""
     known = cache.get(db, fingerprints.name)
     by_digest = {stack.digest: stack for stack in stacks if stack.digest}
     ids = {key: known[key] for key in by_digest if key in known}

@@ -93,6 +93,7 @@ EVENTS = Pages(
 
 
 def find_by_prefix(db: Connection, table: Table, noun: str, prefix: str) -> AnyRow:
+    """Return the one row whose public id starts with `prefix`. Errors call it a `noun`."""
     start = prefix.strip().lower()
     if not start:
         raise InvalidInput(f"give a {noun}'s id, or the start of it")

@@ -30,7 +30,7 @@ _ANALYSED = (
 
 
 def check_queues(db: Connection, targets: Sequence[AnyRow]) -> None:
-    """Before each of these hosts gets another job. Hold the submission lock."""
+    """Refuse another job for each of these hosts if a queue is full. Hold the submission lock."""
     queued = db.execute(_QUEUED).scalar_one()
     if queued + len(targets) > MAX_QUEUED:
         raise InvalidInput(
@@ -39,7 +39,7 @@ def check_queues(db: Connection, targets: Sequence[AnyRow]) -> None:
         )
     if queued >= MAX_QUEUED_A_HOST:
         full = set(db.scalars(_FULL.having(func.count() >= MAX_QUEUED_A_HOST)))
-        for host in (host for host in targets if host.id in full):
+        if host := next((host for host in targets if host.id in full), None):
             raise InvalidInput(
                 f"{host.name} has reached the limit of {MAX_QUEUED_A_HOST:,} queued jobs; "
                 "wait, or cancel some"
@@ -54,11 +54,11 @@ def check_tokens(db: Connection, now: datetime) -> None:
 
 
 def check_analysis(db: Connection, host_ids: Sequence[int]) -> None:
-    """After the analysis of these hosts' reports, whose transaction this undoes."""
-    for timed, judged in db.execute(_ANALYSED, {"hosts": host_ids}).all():
-        if timed > MAX_SERIES_A_HOST:
+    """Raise, and so undo the transaction, if analysis left one of these hosts too many rows."""
+    for series_count, standings_count in db.execute(_ANALYSED, {"hosts": host_ids}).all():
+        if series_count > MAX_SERIES_A_HOST:
             raise InvalidInput(f"a host can have at most {MAX_SERIES_A_HOST:,} series of timings")
-        if judged > MAX_STANDINGS_A_HOST:
+        if standings_count > MAX_STANDINGS_A_HOST:
             raise InvalidInput(
                 f"a host can have at most {MAX_STANDINGS_A_HOST:,} standing verdicts"
             )

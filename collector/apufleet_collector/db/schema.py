@@ -63,12 +63,12 @@ def _required(name: str, *arguments: Any, **options: Any) -> Column[Any]:
 
 
 def _owner(name: str, target: str, **options: Any) -> Column[Any]:
-    """A reference to the row that this one is part of, and is deleted with."""
+    """Return a column that refers to the row which this one is part of, and is deleted with."""
     return _required(name, ForeignKey(target, ondelete="CASCADE"), **options)
 
 
 def _interned(name: str, *columns: Column[Any]) -> Table:
-    """A table of values that many rows share, each stored once under its digest."""
+    """Define a table of values that many rows share, each stored once under its digest."""
     return Table(
         name,
         metadata,
@@ -135,7 +135,7 @@ hosts = Table(
     _required("agent_version", Text),
     _required("simulated", Boolean),
     _required("gpus", Json),
-    # Of the description that its agent last gave, which is stored again only if it differs.
+    # The digest of its agent's last description, which is stored again only if it differs.
     Column("digest", Text),
     _required("catalogue_id", ForeignKey("catalogues.id")),
 )
@@ -220,7 +220,7 @@ jobs = Table(
     Column("schedule", Name),
     # NULL if a change or an operator fired the schedule.
     Column("tick", Time),
-    # Whether an operator did, so that neither a pause nor a window holds it.
+    # Whether an operator fired the schedule, so that neither a pause nor a window holds it.
     _required("forced", Boolean, default=False),
     # Whether the next tick expires it, if it has no deadline and nothing of it is done.
     _required("lapses", Boolean, default=False),
@@ -287,7 +287,7 @@ attempts = Table(
     # Whether the stack changed afterwards, so that its cases no longer count.
     _required("superseded", Boolean, default=False),
     _required("started_at", Time),
-    # When silence makes it lost.
+    # When it counts as lost, if it has not been reported.
     _required("due_at", Time),
     Column("ended_at", Time),
     Column("seconds", Double),
@@ -299,7 +299,7 @@ attempts = Table(
     # In protobuf's binary form.
     Column("telemetry", LargeBinary),
     UniqueConstraint("job_id", "number"),
-    # Or deleting a host would read every attempt of the fleet, to check the foreign key.
+    # Without this, deleting a host would read every attempt, to check the foreign key.
     Index(None, "host_id"),
     _unique_where("one_open_attempt_a_host", "host_id", condition="outcome IS NULL"),
 )
@@ -383,7 +383,7 @@ quarantines = Table(
     metadata,
     Column("id", Serial, primary_key=True),
     _required("public_id", Name, unique=True),
-    # Of the case and the stack, since an index limits the length of text.
+    # The digest of the case and the stack, since an index limits the length of text.
     _required("digest", Name, unique=True),
     _required("case_name", Text),
     _required("fingerprint_digest", Text),
@@ -431,12 +431,12 @@ reruns = Table(
     _required("host_id", Integer),
 )
 
-# How each check last stood on each host.
+# The latest status of each check on each host.
 standings = Table(
     "standings",
     metadata,
     _owner("host_id", "hosts.id", primary_key=True),
-    # Of the next four, since an index limits the length of text.
+    # The digest of the next four columns, since an index limits the length of text.
     Column("digest", Name, primary_key=True),
     _required("runtime", Text),
     _required("check_name", Name),
@@ -490,7 +490,7 @@ finding_cases = Table(
     Column("value", Double),
     _required("unit", Text),
     Column("change", Double),
-    # For a failure or a back end: the key of its standing.
+    # For a failure or a back end: the digest of its row in `standings`.
     Column("standing", Name),
     Column("case_id", ForeignKey("cases.id")),
     _required("message", Text),

@@ -10,26 +10,26 @@ from apufleet_collector.db import migrations
 
 
 def revision(path: Path) -> str | None:
-    """That of its schema, or None if it has none. One from a newer release is refused."""
-    with _looking(path, f"cannot use the database {path}") as db:
+    """Return the revision of the file's schema, or None. One from a newer release is refused."""
+    with _opened_unchanged(path, f"cannot use the database {path}") as db:
         query = "SELECT 1 FROM sqlite_master WHERE name = ?"
         if not db.execute(query, [migrations.VERSION_TABLE]).fetchall():
             return None
         found = db.execute(f"SELECT version_num FROM {migrations.VERSION_TABLE}").fetchall()
-    return migrations.known([row[0] for row in found], str(path))
+    return migrations.known([version for (version,) in found], str(path))
 
 
 def snapshot(path: Path, empty: Path) -> None:
-    """One moment of it, compacted and checked. A collector goes on writing meanwhile."""
-    with _looking(path, f"cannot copy the database {path} to {empty.parent}") as db:
+    """Copy one moment of the database into `empty`, and check it. A collector may go on writing."""
+    with _opened_unchanged(path, f"cannot copy the database {path} to {empty.parent}") as db:
         db.execute("VACUUM INTO ?", [str(empty)])
-    with _looking(empty, f"cannot read the copy of {path}") as db:
+    with _opened_unchanged(empty, f"cannot read the copy of {path}") as db:
         if (problem := db.execute("PRAGMA quick_check(1)").fetchall()[0][0]) != "ok":
             raise Unavailable(f"the database {path} is damaged: {problem}")
 
 
 @contextmanager
-def _looking(path: Path, failure: str) -> Iterator[sqlite3.Connection]:
+def _opened_unchanged(path: Path, failure: str) -> Iterator[sqlite3.Connection]:
     # On closing, "rw" would fold a log into the file, and "ro" would leave a new log behind.
     mode = "ro" if Path(f"{path}-wal").exists() else "rw"
     try:

@@ -34,7 +34,7 @@ def sqlite(path: Path) -> URL:
 
 
 def describe(url: URL) -> str:
-    """The database, for people."""
+    """Return the database's name for messages, without its password."""
     if url.drivername == "sqlite":
         return str(url.database)
     return str(URL.create("postgresql", url.username, None, url.host, url.port, url.database))

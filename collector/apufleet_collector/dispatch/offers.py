@@ -65,7 +65,7 @@ _LATE = (
 
 @dataclass(frozen=True)
 class Due:
-    """What needs doing, by host id, whichever collector caused it."""
+    """The work that the reconciler has to do, by host id, whichever collector caused it."""
 
     offers: Sequence[int]
     cancels: Mapping[int, AttemptKey]
@@ -76,7 +76,7 @@ class Due:
 
 class Admission(NamedTuple):
     host_epoch: HostEpoch
-    # Those of the agent's attempts that it should stop.
+    # The attempts that the agent has and should stop.
     unwanted: Sequence[AttemptKey]
     cordon_reason: str | None
 
@@ -102,7 +102,7 @@ def connect(db: Connection, hello: Hello, address: str, now: datetime) -> Admiss
 def offers(
     db: Connection, asking: Sequence[tuple[HostEpoch, AgentState]], now: datetime
 ) -> list[Offer | None]:
-    """As `offer` for each. Most have no job waiting, which one query shows for them all."""
+    """Do as `offer` for several hosts. One query finds the few that have a job waiting."""
     host_ids = [host_epoch.host_id for host_epoch, _ in asking]
     epochs = connections.lock_many(db, host_ids)
     if any(epochs.get(host_epoch.host_id) != host_epoch.epoch for host_epoch, _ in asking):
@@ -117,7 +117,7 @@ def offers(
 def offer(db: Connection, host_epoch: HostEpoch, status: AgentState, now: datetime) -> Offer | None:
     """Open an attempt at the host's next job, if it has one and is free.
 
-    The status is the link's own, which may be a round of upkeep newer than the stored one.
+    The status comes from the stream, and may be a reconciler round newer than the stored one.
     """
     return offers(db, [(host_epoch, status)], now)[0]
 
@@ -173,10 +173,10 @@ def answer(db: Connection, host_epoch: HostEpoch, reply: OfferReply, now: dateti
         _withdraw(db, attempt, f"the host declined it: {reply.reason or 'no reason given'}", now)
 
 
-def note_progress(db: Connection, news: Mapping[int, AttemptProgress]) -> None:
-    """Store a batch, by host id."""
-    # Or it could deadlock on the jobs' rows with a group of reports.
-    connections.lock_many(db, news)
+def note_progress(db: Connection, by_host: Mapping[int, AttemptProgress]) -> None:
+    """Store the latest progress of running attempts, given by host id."""
+    # Without this, it could deadlock on the jobs' rows with a group of reports.
+    connections.lock_many(db, by_host)
     db.execute(
         update(jobs)
         .where(jobs.c.public_id == bindparam("job"), jobs.c.host_id == bindparam("host"))
@@ -189,13 +189,13 @@ def note_progress(db: Connection, news: Mapping[int, AttemptProgress]) -> None:
                 "number": item.key.number,
                 "progress": columns.dump(item.progress),
             }
-            for host_id, item in sorted(news.items())
+            for host_id, item in sorted(by_host.items())
         ],
     )
 
 
 def due(db: Connection, now: datetime) -> Due:
-    """One look at the whole fleet. Its cost follows the unfinished jobs, not the history."""
+    """Find what needs doing in the fleet. The cost follows the unfinished jobs, not the history."""
     return Due(
         offers=queue.hosts_with_work(db, now),
         cancels={

@@ -31,7 +31,7 @@ _OF_JOBS = (
 def store_report(
     db: Connection, host_id: int, report: AttemptReport, now: datetime, *, analyse: bool = True
 ) -> str:
-    """Store a report once, from a stream of any epoch. Returns why not, if it never can be."""
+    """Store a report once, from a stream of any epoch. Returns why it is refused, or ""."""
     return store_reports(db, [(host_id, report)], now, analyse=analyse)[0]
 
 
@@ -42,7 +42,7 @@ def store_reports(
     *,
     analyse: bool = True,
 ) -> list[str]:
-    """As `store_report` for different hosts, in about as many statements as for one."""
+    """Do as `store_report` for distinct hosts, in about as many statements as for one."""
     connections.lock_many(db, [host_id for host_id, _ in reports])
     asked = {
         "jobs": [report.key.job_id for _, report in reports],

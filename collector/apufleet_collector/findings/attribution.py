@@ -18,7 +18,7 @@ _TRAITS = (
     *series.c["fingerprint_id", "first_fingerprint_id", "status"],
     (series.c.peer_level - series.c.level > outliers.MINIMUM_EFFECT).label("behind"),
 )
-# A fleet has few kinds of witness, and a row for each host would take ten times as long to read.
+# A fleet has few kinds of peer result, and a row for each host takes ten times as long to read.
 _ALIKE = (
     select(*_TRAITS, func.aggregate_strings(cast(series.c.host_id, Text), " "))
     .where(series.c.workload_id == bindparam("workload"), series.c.level.is_not(None))
@@ -27,7 +27,7 @@ _ALIKE = (
 )
 
 
-class _Witness(NamedTuple):
+class _PeerResult(NamedTuple):
     stack: int | None
     # The stack that its baseline is from. None where a verdict needs no baseline.
     first_stack: int | None
@@ -35,11 +35,11 @@ class _Witness(NamedTuple):
 
 
 class PeerEvidence:
-    """Reads the fleet once for each case, however many findings there are about it."""
+    """Attributes findings to build or machine. It reads the fleet once for each case."""
 
     def __init__(self, db: Connection, now: datetime) -> None:
         self._db, self._since = db, now - RECENT
-        self._read: dict[object, tuple[dict[int, _Witness], Counter[_Witness]]] = {}
+        self._read: dict[object, tuple[dict[int, _PeerResult], Counter[_PeerResult]]] = {}
         self._cards: dict[str, list[tuple[AnyRow, Scorecard]]] = {}
         self._answers: dict[object, Attribution] = {}
 
@@ -57,12 +57,12 @@ class PeerEvidence:
             # A host that has since accepted the change, or undone it, did show it.
             for host_id in self._past(finding, case, cause):
                 others -= Counter([by_host[host_id]] if host_id in by_host else [])
-                others[_Witness(finding.bad_fingerprint_id, None, True)] += 1
+                others[_PeerResult(finding.bad_fingerprint_id, None, True)] += 1
             self._answers[question] = causes.attribute(cause, self._groups(finding, cause, others))
         return self._answers[question]
 
     def _past(self, finding: AnyRow, case: AnyRow, cause: Cause) -> set[int]:
-        """The other hosts whose finding about this case, after the same change, has ended."""
+        """Return the other hosts whose finding on this case, after the same change, has ended."""
         if not cause.changes:
             return set()
         column = "workload_id" if case.workload_id else "subject"
@@ -82,42 +82,42 @@ class PeerEvidence:
         }
 
     def _groups(
-        self, finding: AnyRow, cause: Cause, others: Counter[_Witness]
+        self, finding: AnyRow, cause: Cause, others: Counter[_PeerResult]
     ) -> list[causes.Peers]:
         ids = [key for each in others for key in (each.stack, each.first_stack)]
         stacks = context.stacks(self._db, [finding.bad_fingerprint_id, *ids])
         bad = stacks[finding.bad_fingerprint_id]
         groups = []
-        for witness, hosts in others.items():
-            stack = stacks[witness.stack]
+        for result, hosts in others.items():
+            stack = stacks[result.stack]
             if finding.kind == "outlier" and outliers.cohort(stack) != outliers.cohort(bad):
                 continue
             same = causes.took(cause, bad, stack)
             # A host whose baseline began on the new build could not have seen the change.
-            born_there = bool(cause.changes) and causes.took(
-                cause, bad, stacks[witness.first_stack]
+            began_there = bool(cause.changes) and causes.took(
+                cause, bad, stacks[result.first_stack]
             )
-            if witness.affected or not (same and witness.first_stack and born_there):
-                groups.append(causes.Peers(same, witness.affected, hosts))
+            if result.affected or not (same and result.first_stack and began_there):
+                groups.append(causes.Peers(same, result.affected, hosts))
         return groups
 
-    def _of_speed(self, kind: str, case: AnyRow) -> dict[int, _Witness]:
+    def _of_speed(self, kind: str, case: AnyRow) -> dict[int, _PeerResult]:
         asked = {"workload": case.workload_id, "since": self._since}
         changed = "faster" if kind == "improvement" else "slower"
-        found: dict[int, _Witness] = {}
+        found: dict[int, _PeerResult] = {}
         for row in self._db.execute(_ALIKE, asked).all():
             stack, first, status, behind, hosts = tuple(row)
             if kind == "outlier":
-                witness = _Witness(stack, None, bool(behind))
+                result = _PeerResult(stack, None, bool(behind))
             elif status in ("learning", "suspected"):
-                # These have no verdict yet.
+                # Such a series has no verdict yet.
                 continue
             else:
-                witness = _Witness(stack, first, status == changed)
-            found |= dict.fromkeys(map(int, str(hosts).split()), witness)
+                result = _PeerResult(stack, first, status == changed)
+            found |= dict.fromkeys(map(int, str(hosts).split()), result)
         return found
 
-    def _of_verdict(self, kind: str, case: AnyRow) -> dict[int, _Witness]:
+    def _of_verdict(self, kind: str, case: AnyRow) -> dict[int, _PeerResult]:
         if case.standing not in self._cards:
             query = select(*standings.c["host_id", "fingerprint_id", "scorecard"]).where(
                 standings.c.digest == case.standing, standings.c.checked_at > self._since
@@ -133,9 +133,9 @@ class PeerEvidence:
                 if kind == "backend_gone"
                 else card.fails(case.case_id)
             ):
-                found[row.host_id] = _Witness(row.fingerprint_id, None, True)
+                found[row.host_id] = _PeerResult(row.fingerprint_id, None, True)
             elif backend in card.backends if kind == "backend_gone" else stage and card.passes:
-                found[row.host_id] = _Witness(row.fingerprint_id, None, False)
+                found[row.host_id] = _PeerResult(row.fingerprint_id, None, False)
             elif case.case_id and (passed := card.last_pass(case.case_id)):
-                found[row.host_id] = _Witness(passed.fingerprint_id, None, False)
+                found[row.host_id] = _PeerResult(passed.fingerprint_id, None, False)
         return found

@@ -12,7 +12,7 @@ from apufleet_collector.db import cache
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, jobs
 
-_MARK = (
+_RUN = (
     select(jobs.c.public_id, attempts.c.fingerprint_id, attempts.c.ended_at)
     .join_from(attempts, jobs)
     .where(attempts.c.id == bindparam("attempt"))
@@ -20,7 +20,7 @@ _MARK = (
 
 
 class RunRef(NamedTuple):
-    """One run of a case."""
+    """A reference to one run of a case."""
 
     job: str
     fingerprint_id: int | None
@@ -29,7 +29,7 @@ class RunRef(NamedTuple):
 
 
 class ReportContext(NamedTuple):
-    """An attempt that is being reported."""
+    """The attempt that is being reported, with its job and host."""
 
     host_id: int
     attempt_id: int
@@ -41,7 +41,7 @@ class ReportContext(NamedTuple):
     ref: RunRef
 
     def variant(self, case: CaseResult) -> str:
-        """All the variables that the job set for the case, however it was asked to."""
+        """Return all the variables that the job set for the case, by --env or by --variant."""
         if not self.spec.env and not case.variant:
             return ""
         env = dict(self.spec.env)
@@ -55,8 +55,8 @@ class ReportContext(NamedTuple):
 
 
 def mark_of(db: Connection, attempt_id: int) -> RunRef | None:
-    """None if retention has removed the attempt."""
-    row = db.execute(_MARK, {"attempt": attempt_id}).first()
+    """Return a reference to an attempt, or None if retention has removed it."""
+    row = db.execute(_RUN, {"attempt": attempt_id}).first()
     return row and ref(row)
 
 
@@ -66,12 +66,12 @@ def ref(row: AnyRow, telemetry: bytes | None = None) -> RunRef:
 
 
 def stacks(db: Connection, ids: Iterable[int | None]) -> dict[int | None, dict[str, str]]:
-    """The components of these fingerprints. None, a stack that was not read, has none."""
+    """Return the components of these fingerprints, by id. None, a stack not read, has none."""
     known = cache.get(db, "stacks")
     found = {key: known.get(key, {}) for key in set(ids)}
     query = select(fingerprints.c.id, fingerprints.c.components)
     for batch in batches([key for key, stack in found.items() if key and not stack]):
-        read = {row[0]: row[1] for row in db.execute(query.where(fingerprints.c.id.in_(batch)))}
+        read = dict(db.execute(query.where(fingerprints.c.id.in_(batch))).all())
         cache.put(db, "stacks", read)
         found |= read
     return found

@@ -17,7 +17,7 @@ from apufleet_collector.findings.context import ReportContext
 
 # A host that has not run a case for this long is no longer evidence about it.
 RECENT = timedelta(days=30)
-# The median of so many moves slowly enough to be reused for a while.
+# The median of this many peers moves slowly enough to be cached for a while.
 _MANY = 16
 _REUSE = timedelta(minutes=10)
 
@@ -41,21 +41,22 @@ _LEVELS = select(*series.c[_Peer._fields]).where(
 class Survey(NamedTuple):
     # By workload.
     norms: dict[int, outliers.Norm]
-    # Other hosts' series, as (id, host id), that reported before there was a norm to miss.
+    # Other hosts' slow series, as (id, host id), that were reported before there was a norm.
     suspects: list[tuple[int, int]]
 
 
 def survey(
     db: Connection, run: ReportContext, levels: dict[int, float], before_reading: Callable[[], None]
 ) -> Survey:
-    """`levels` are the host's own, by workload."""
+    """Find the peers' norm for each workload in `levels`, which are this host's own speeds."""
     found, now = Survey({}, []), run.ref.time
     if (cohort := _cohort(db, run)) is None:
         return found
     known = cache.get(db, "norms")
     for key in levels:
-        if (entry := known.get((cohort, key))) and abs(now - entry[0]) < _REUSE:
-            found.norms[key] = entry[1]
+        cached_at, norm = known.get((cohort, key), (now, None))
+        if norm and abs(now - cached_at) < _REUSE:
+            found.norms[key] = norm
     if not (unknown := levels.keys() - found.norms.keys()):
         return found
     before_reading()

@@ -23,12 +23,12 @@ _DUE = select(reruns.c.host_id).where(~_BUSY).distinct()
 
 
 def due(db: Connection) -> list[int]:
-    """The hosts that have a suspicion, and no rerun waiting."""
+    """Return the hosts that have a suspected series, and no rerun waiting."""
     return list(db.scalars(_DUE))
 
 
 def queue(db: Connection, host_id: int, now: datetime) -> None:
-    """One job, for the suspicions from one earlier job. Any others have their turn after it."""
+    """Queue one rerun for the host's suspected series from one job. Any others wait for it."""
     locks.hold(db, locks.Lock.SUBMISSION)
     connections.lock(db, host_id)
     rows = db.execute(
@@ -46,22 +46,22 @@ def queue(db: Connection, host_id: int, now: datetime) -> None:
     if not (origin := db.execute(select(jobs).where(jobs.c.id == rows[0].job_id)).first()):
         return
     host = db.execute(select(*hosts.c["id", "catalogue_id"]).where(hosts.c.id == host_id)).one()
-    fitted, _ = submission.resolve_for_hosts(db, _narrowed(origin, rows), [host])
+    runnable, _ = submission.resolve_for_hosts(db, _narrowed(origin, rows), [host])
     # Otherwise the runtime or the check has gone, and the suspicion with it.
-    if fitted:
-        gate = select(schedules.c.id).where(
+    if runnable:
+        schedule = select(schedules.c.id).where(
             schedules.c.id == (origin.schedule_id or origin.rerun_schedule_id)
         )
         db.execute(
             insert(jobs),
             {
-                **fitted[host_id],
+                **runnable[host_id],
                 "public_id": new_job_id(),
                 "host_id": host_id,
                 "state": "queued",
                 "run_now": False,
                 "rerun": True,
-                "rerun_schedule_id": db.scalar(gate),
+                "rerun_schedule_id": db.scalar(schedule),
                 "forced": origin.forced,
                 "served_at": now,
                 "created_at": now,
@@ -71,7 +71,7 @@ def queue(db: Connection, host_id: int, now: datetime) -> None:
 
 
 def _narrowed(origin: AnyRow, suspects: list[AnyRow]) -> JobSpec:
-    """The same checks, parameters and variables, on only the suspected cases and devices."""
+    """Return the job's spec, narrowed to the suspected cases and devices."""
     spec = columns.load(origin.spec, JobSpec())
     spec.devices[:] = sorted({row.device for row in suspects})
     patterns = sorted({case_ids.pattern_for(row.name) for row in suspects})

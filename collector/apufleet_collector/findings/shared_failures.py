@@ -35,7 +35,7 @@ class Failure(NamedTuple):
     # Whether each failing case also fails on most other hosts that have run it on this build.
     shared: bool
     variant: str
-    # The failing ones, by their keys in `cases`.
+    # The failing cases, by their keys in `cases`.
     cases: frozenset[int]
 
 
@@ -46,7 +46,7 @@ class SharedFailure(NamedTuple):
 
 
 def failures(db: Connection, now: datetime) -> list[Failure]:
-    """The checks that fail now. One that fails under several variants is listed for each."""
+    """List the checks that fail now. One that fails under several variants is listed for each."""
     recent = standings.c.checked_at > now - RECENT
     rows = db.execute(_ALIKE.add_columns(recent.label("recent"))).all()
     cards = [Scorecard.unpack(row.scorecard) for row in rows]
@@ -63,7 +63,7 @@ def failures(db: Connection, now: datetime) -> list[Failure]:
 
 
 def by_host(db: Connection, now: datetime) -> dict[str, list[SharedFailure]]:
-    """What each host is told of its failures, so that its health command can weigh them."""
+    """Return what to tell each host of its failures, so that its health command can weigh them."""
     # An agent's own verdicts leave variants out.
     plain = [each for each in failures(db, now) if not each.variant]
     wanted = set[int]().union(*{each.cases for each in plain if each.shared})
@@ -84,14 +84,14 @@ def by_host(db: Connection, now: datetime) -> dict[str, list[SharedFailure]]:
 
 
 def revision(db: Connection) -> tuple[object, ...]:
-    """Changes with each result, unless another collector has committed a later one first."""
+    """Return a value that changes with each result, unless another collector's was later."""
     return tuple(db.execute(select(func.count(), func.max(standings.c.checked_at))).one())
 
 
 def _failures_of_build(
     group: list[tuple[AnyRow, Scorecard]], build: str, builds: Mapping[int | None, str]
 ) -> list[Failure]:
-    """Of one check, on the hosts of one build."""
+    """List the failures of one check on the hosts of one build."""
     recent_cards = [card for row, card in group if row.recent]
     failing = functools.cache(lambda bits: frozenset(Scorecard(troubles={"fail": bits}).failing()))
     fails = Counter[int]()

@@ -38,7 +38,7 @@ _LATEST_RUNS = (
 
 
 class _Series(NamedTuple):
-    """Columns of `series`. A name costs a tenth as much to read here as in SQLAlchemy's row."""
+    """A row of `series`. A field costs a tenth as much to read here as in SQLAlchemy's row."""
 
     id: int
     host_id: int
@@ -70,7 +70,7 @@ class Timing(NamedTuple):
 def assign(
     db: Connection, reports: Sequence[tuple[ReportContext, Sequence[CaseResult]]]
 ) -> list[dict[int, Timing]]:
-    """The timings in each report, by position. A series is made for each that has none."""
+    """Return each report's timings by position, with their series. Missing series are created."""
     timed = [
         (run, {position: case for position, case in enumerate(results) if _is_timing(case)})
         for run, results in reports
@@ -93,7 +93,7 @@ def assign(
 def judge(
     db: Connection, reports: Iterable[tuple[ReportContext, Mapping[int, Timing], FindingUpdates]]
 ) -> None:
-    """Call this once the results are stored, since a finding looks them up."""
+    """Update series, findings and reruns. Store the results first, since a finding reads them."""
     changes: list[dict[str, Any]] = []
     doubts: set[tuple[int, int]] = set()
 
@@ -101,13 +101,13 @@ def judge(
         bulk.update(db, series, ("id",), changes)
         changes.clear()
 
-    for run, timings, finding_updates in reports:
+    for run, timings, updates in reports:
         counting = {t.row.id: t for t in timings.values() if t.case.conditions in _COUNTING}
         spoilt = (t for t in timings.values() if t.row.id not in counting)
         doubts.update((t.row.id, run.host_id) for t in spoilt if _wants_another_try(db, t))
         if not counting:
             continue
-        _end_abandoned(db, run, counting.keys(), finding_updates)
+        _end_abandoned(db, run, counting.keys(), updates)
         judged = [(timing, _judgement(timing)) for timing in counting.values()]
         levels = {t.row.workload_id: j.track.level for t, j in judged}
         # The hosts before this one are among its peers.
@@ -115,13 +115,11 @@ def judge(
         doubts.update(survey.suspects)
         for timing, judgement in judged:
             row, track = timing.row, judgement.track
-            _follow_own(db, run, timing, judgement, finding_updates)
+            _follow_own(db, run, timing, judgement, updates)
             norm = survey.norms.get(row.workload_id)
             if norm is None and run.ref.fingerprint_id:
-                finding_updates.recover(
-                    finding_updates.following(peer_subject(row.id)), "it no longer has peers"
-                )
-            odd = norm is not None and _follow_peers(db, run, timing, track, norm, finding_updates)
+                updates.recover(updates.following(peer_subject(row.id)), "it no longer has peers")
+            odd = norm is not None and _follow_peers(db, run, timing, track, norm, updates)
             if judgement.wants_rerun or odd:
                 doubts.add((row.id, run.host_id))
             began = not row.runs or judgement.ending == "adopted"
@@ -152,7 +150,7 @@ def peer_subject(series_id: int) -> str:
 
 
 def _wants_another_try(db: Connection, timing: Timing) -> bool:
-    """Whether contention spoilt a suspicion's rerun, and has not done so every time."""
+    """Whether contention spoilt the rerun of a suspected series, and has not done so every time."""
     if timing.row.status != "suspected":
         return False
     query = select(case_results.c.conditions).where(case_results.c.series_id == timing.row.id)
@@ -161,20 +159,16 @@ def _wants_another_try(db: Connection, timing: Timing) -> bool:
 
 
 def _end_abandoned(
-    db: Connection, run: ReportContext, measured: Collection[int], finding_updates: FindingUpdates
+    db: Connection, run: ReportContext, measured: Collection[int], updates: FindingUpdates
 ) -> None:
-    """A series that is no longer run, as after a change of parameters, can never recover."""
-    followed = (subject.split() for subject in finding_updates.followed)
-    others = {int(key[1]) for key in followed if key[0] in ("series", "peers")} - set(measured)
+    """End findings on series that are no longer run, as with old parameters, and cannot recover."""
+    followed = (subject.split(maxsplit=1) for subject in updates.followed)
+    others = {int(key) for kind, key in followed if kind in ("series", "peers")} - set(measured)
     old = select(series.c.id).where(series.c.updated_at < run.ref.time - peers.RECENT)
     for batch in batches(list(others)):
         for key in db.scalars(old.where(series.c.id.in_(batch))).all():
-            rows = finding_updates.following(own_subject(key)) + finding_updates.following(
-                peer_subject(key)
-            )
-            finding_updates.recover(
-                rows, f"it has not been run in this way for {peers.RECENT.days} days"
-            )
+            rows = updates.following(own_subject(key)) + updates.following(peer_subject(key))
+            updates.recover(rows, f"it has not been run in this way for {peers.RECENT.days} days")
             # If it is run again, it starts afresh.
             db.execute(update(series).where(series.c.id == key), time_series.track_columns(Track()))
 
@@ -196,7 +190,7 @@ def _workload(run: ReportContext, case: CaseResult) -> tuple[str | None, ...]:
 
 
 def _series(db: Connection, keys: set[tuple[int, int]]) -> dict[tuple[int, int], _Series]:
-    """By host and workload: these, and perhaps some others."""
+    """Read these series, and perhaps some others, by host and workload."""
     hosts = list({host_id for host_id, _ in keys})
     return {
         (row.host_id, row.workload_id): row
@@ -215,24 +209,24 @@ def _follow_own(
     run: ReportContext,
     timing: Timing,
     judgement: Judgement,
-    finding_updates: FindingUpdates,
+    updates: FindingUpdates,
 ) -> None:
     track, subject = judgement.track, own_subject(timing.row.id)
-    for row in finding_updates.following(subject):
+    for row in updates.following(subject):
         expected = baselines.speed(row.expected, timing.higher)
         # While a recovery awaits its reruns, the finding keeps its last figures.
         gain = track.level - expected
         if (gain if timing.row.status == "faster" else -gain) > baselines.MINIMUM_EFFECT / 2:
-            finding_updates.update(row, **_standing(timing, track.level, expected))
+            updates.update(row, **_figures(timing, track.level, expected))
         if judgement.ending:
-            finding_updates.recover([row], _ENDINGS[judgement.ending])
+            updates.recover([row], _ENDINGS[judgement.ending])
         elif _is_back_at(track, expected):
-            finding_updates.recover([row], "back at the level before it")
+            updates.recover([row], "back at the level before it")
     if not judgement.change or not judgement.onset or judgement.left is None:
         return
     good, bad = _boundary(db, timing.row.id, judgement.onset)
     columns = _columns(run, timing, subject, track.level, judgement.left)
-    finding_updates.add(Detection(judgement.change, timing.case.device, good, bad, columns))
+    updates.add(Detection(judgement.change, timing.case.device, good, bad, columns))
 
 
 def _is_back_at(track: Track, level: float) -> bool:
@@ -247,29 +241,29 @@ def _follow_peers(
     timing: Timing,
     track: Track,
     norm: outliers.Norm,
-    finding_updates: FindingUpdates,
+    updates: FindingUpdates,
 ) -> bool:
-    """Returns whether a rerun would settle a doubt."""
+    """Open, update or end the outlier finding. Returns whether a rerun would settle a doubt."""
     row, subject = timing.row, peer_subject(timing.row.id)
-    standing = outliers.judge(track.latest, norm, row.accepted_level)
-    if followed := finding_updates.following(subject):
-        finding_updates.update(followed[0], **_standing(timing, track.level, norm.level))
-        if standing == "normal":
-            finding_updates.recover(followed, "back among its peers")
+    verdict = outliers.judge(track.latest, norm, row.accepted_level)
+    if followed := updates.following(subject):
+        updates.update(followed[0], **_figures(timing, track.level, norm.level))
+        if verdict == "normal":
+            updates.recover(followed, "back among its peers")
         return False
     # A finding against the host's own history says the same, and says since when.
     if track.status == "slower":
         return False
-    if standing == "outlier":
+    if verdict == "outlier":
         columns = _columns(run, timing, subject, track.level, norm.level)
         bad = _latest_runs(db, row.id, baselines.CONFIRMING_RUNS)[0]
         bad = bad._replace(fingerprint_id=run.ref.fingerprint_id)
         usual = peers.usual_stack(db, run, row.workload_id)
-        finding_updates.add(Detection("outlier", timing.case.device, None, bad, columns, usual))
-    return standing == "suspected"
+        updates.add(Detection("outlier", timing.case.device, None, bad, columns, usual))
+    return verdict == "suspected"
 
 
-def _standing(timing: Timing, level: float, expected: float) -> dict[str, float]:
+def _figures(timing: Timing, level: float, expected: float) -> dict[str, float]:
     return {
         "value": baselines.value_of(level, timing.higher),
         "change": math.expm1(level - expected),
@@ -286,12 +280,12 @@ def _columns(
         "workload_id": timing.row.workload_id,
         "expected": baselines.value_of(expected, timing.higher),
         "unit": timing.case.measurements[0].unit,
-        **_standing(timing, level, expected),
+        **_figures(timing, level, expected),
     }
 
 
 def _boundary(db: Connection, series_id: int, onset: Onset) -> tuple[RunRef | None, RunRef]:
-    """The last good run and the first bad one."""
+    """Return the last good run and the first bad one."""
     refs = _latest_runs(db, series_id, max(onset.spans) + 1)
     pairs = [(refs[-span - 1], refs[-span]) for span in onset.spans if span < len(refs)]
     if not pairs:
@@ -300,10 +294,10 @@ def _boundary(db: Connection, series_id: int, onset: Onset) -> tuple[RunRef | No
         # A drift has no first bad run, so all that changed along the way is a candidate.
         return refs[0], refs[-1]._replace(time=refs[1].time)
     # Noise can move the best guess a run or two off an upgrade.
-    return next((p for p in pairs if p[0].fingerprint_id != p[1].fingerprint_id), pairs[0])
+    return next(((a, b) for a, b in pairs if a.fingerprint_id != b.fingerprint_id), pairs[0])
 
 
 def _latest_runs(db: Connection, series_id: int, count: int) -> list[RunRef]:
-    """Oldest first."""
+    """Return the series' latest runs that count, oldest first."""
     rows = db.execute(_LATEST_RUNS, {"series": series_id, "runs": count}).all()
     return [context.ref(row, row.telemetry) for row in reversed(rows)]

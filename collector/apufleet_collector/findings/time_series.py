@@ -55,7 +55,7 @@ _POINTS = (
 
 
 def load_track(row: Any) -> Track:
-    """From anything that has the columns as attributes."""
+    """Read a track from anything that has the columns of `series` as attributes."""
     return Track(row.status, row.runs, row.baseline, _unpack(row.usual), _unpack(row.changed))
 
 

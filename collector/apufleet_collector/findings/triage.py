@@ -51,7 +51,7 @@ def page(
 
 
 def unended(db: Connection, now: datetime) -> list[Finding]:
-    """Newest first, each with its worst case alone."""
+    """List the open and acknowledged findings, newest first, each with its worst case alone."""
     query = _WITH_HOST.where(findings.c.state.in_(UNENDED)).order_by(findings.c.id.desc())
     return _messages(db, db.execute(query).all(), now, 1)
 
@@ -64,7 +64,7 @@ def coverage(db: Connection, host_id: int | None = None) -> Coverage:
     query = select(series.c.status, func.count()).group_by(series.c.status)
     if host_id:
         query = query.where(series.c.host_id == host_id)
-    counts = {row[0]: row[1] for row in db.execute(query)}
+    counts = dict(db.execute(query).all())
     learning = counts.pop("learning", 0)
     return Coverage(
         judged=sum(counts.values()),
@@ -105,10 +105,10 @@ def _locked(db: Connection, prefix: str, note: str) -> AnyRow:
 
 def _adopt(db: Connection, finding: AnyRow, now: datetime) -> None:
     """Start the finding's series again from their present level."""
-    finding_updates = FindingUpdates(db, finding.host_id, now)
+    updates = FindingUpdates(db, finding.host_id, now)
     for row in db.execute(select(series).where(series.c.host_id == finding.host_id)).all():
-        own = finding_updates.following(speed.own_subject(row.id))
-        odd = finding_updates.following(speed.peer_subject(row.id))
+        own = updates.following(speed.own_subject(row.id))
+        odd = updates.following(speed.peer_subject(row.id))
         if all(case.finding_id != finding.id for case in own + odd):
             continue
         values = {"accepted_level": row.level}
@@ -116,9 +116,9 @@ def _adopt(db: Connection, finding: AnyRow, now: datetime) -> None:
             values |= time_series.track_columns(baselines.adopt(time_series.load_track(row)))
             values["first_fingerprint_id"] = row.fingerprint_id
             others = [case for case in own if case.finding_id != finding.id]
-            finding_updates.recover(others, f"accepted with finding {finding.public_id}")
+            updates.recover(others, f"accepted with finding {finding.public_id}")
         db.execute(update(series).where(series.c.id == row.id), values)
-    finding_updates.close()
+    updates.close()
 
 
 def _whole(db: Connection, finding_id: int, now: datetime) -> Finding:
@@ -129,7 +129,7 @@ def _whole(db: Connection, finding_id: int, now: datetime) -> Finding:
 def _messages(
     db: Connection, rows: Sequence[AnyRow], now: datetime, listed: int | None
 ) -> list[Finding]:
-    cases, witnesses = _cases(db, [row.id for row in rows], listed), PeerEvidence(db, now)
+    cases, evidence = _cases(db, [row.id for row in rows], listed), PeerEvidence(db, now)
     found = []
     for row in rows:
         lead = cases[row.id][0]
@@ -150,7 +150,7 @@ def _messages(
         )
         columns.load(row.cause, finding.cause)
         if row.state in UNENDED:
-            finding.attribution.CopyFrom(witnesses.attribute(row, lead, finding.cause))
+            finding.attribution.CopyFrom(evidence.attribute(row, lead, finding.cause))
         found.append(finding)
     return found
 

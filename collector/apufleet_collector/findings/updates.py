@@ -41,7 +41,7 @@ class Detection(NamedTuple):
     # None for an outlier, and if the good run is no longer stored.
     good: RunRef | None
     bad: RunRef
-    # Of `finding_cases`.
+    # The values for its row in `finding_cases`.
     columns: Mapping[str, Any]
     # For an outlier: what its peers run.
     usual_stack: Mapping[str, str] | None = None
@@ -57,7 +57,7 @@ class FindingUpdates:
         self.followed: defaultdict[str, list[AnyRow]] = defaultdict(list)
         for row in db.execute(_FOLLOWED, {"hosts": [host_id]}) if followed is None else followed:
             self.followed[row.subject].append(row)
-        self._troubles: list[Detection] = []
+        self._detections: list[Detection] = []
         self._values: list[dict[str, Any]] = []
         self._recovered: list[dict[str, Any]] = []
         self._notes: dict[int, str] = {}
@@ -65,8 +65,8 @@ class FindingUpdates:
     def following(self, subject: str) -> list[AnyRow]:
         return self.followed.get(subject, [])
 
-    def add(self, trouble: Detection) -> None:
-        self._troubles.append(trouble)
+    def add(self, detection: Detection) -> None:
+        self._detections.append(detection)
 
     def update(self, row: AnyRow, value: float, change: float) -> None:
         self._values.append({**_key(row), "value": value, "change": change})
@@ -86,19 +86,21 @@ class FindingUpdates:
                 {"state": "resolved", "ended_at": self._now, "note": note},
             )
         events = defaultdict(list)
-        for trouble in sorted(self._troubles, key=_worst_first):
-            good = trouble.good and trouble.good.fingerprint_id
-            events[trouble.kind, trouble.device, good, trouble.bad.fingerprint_id].append(trouble)
-        for (kind, device, good, bad), troubles in events.items():
+        for detection in sorted(self._detections, key=_worst_first):
+            good = detection.good and detection.good.fingerprint_id
+            events[detection.kind, detection.device, good, detection.bad.fingerprint_id].append(
+                detection
+            )
+        for (kind, device, good, bad), detections in events.items():
             assert run is not None
             identity = {"kind": kind, "runtime": run.spec.runtime, "device": device}
             self._file(
-                identity | {"good_fingerprint_id": good, "bad_fingerprint_id": bad}, troubles
+                identity | {"good_fingerprint_id": good, "bad_fingerprint_id": bad}, detections
             )
 
-    def _file(self, identity: Mapping[str, Any], troubles: list[Detection]) -> None:
-        lead = troubles[0]
-        followed = (self.following(each.columns["subject"]) for each in troubles)
+    def _file(self, identity: Mapping[str, Any], detections: list[Detection]) -> None:
+        lead = detections[0]
+        followed = (self.following(each.columns["subject"]) for each in detections)
         about_them = {row.finding_id for rows in followed for row in rows}
         same = (findings.c[name] == value for name, value in identity.items())
         for row in self._db.execute(
@@ -112,12 +114,12 @@ class FindingUpdates:
                 finding_id = row.id
                 self._db.execute(
                     delete(finding_cases).where(*_ONE),
-                    [{"finding": row.id, "which": each.columns["subject"]} for each in troubles],
+                    [{"finding": row.id, "which": each.columns["subject"]} for each in detections],
                 )
                 break
         else:
             finding_id = self._open(identity, lead)
-        rows = {each.columns["subject"]: _BLANK | dict(each.columns) for each in troubles}
+        rows = {each.columns["subject"]: _BLANK | dict(each.columns) for each in detections}
         self._db.execute(
             insert(finding_cases), [row | {"finding_id": finding_id} for row in rows.values()]
         )
@@ -150,7 +152,7 @@ class FindingUpdates:
 
 
 def of_runs(db: Connection, reported: Sequence[ReportContext]) -> list[FindingUpdates]:
-    """One for each, from one query. Their hosts differ."""
+    """Return a FindingUpdates for each report, in one query. No two reports may share a host."""
     followed = defaultdict(list)
     for row in db.execute(_FOLLOWED, {"hosts": [run.host_id for run in reported]}):
         followed[row.host_id].append(row)
@@ -163,5 +165,5 @@ def _key(row: AnyRow) -> dict[str, Any]:
     return {"finding": row.finding_id, "which": row.subject}
 
 
-def _worst_first(trouble: Detection) -> float:
-    return -abs(float(trouble.columns.get("change", 0)))
+def _worst_first(detection: Detection) -> float:
+    return -abs(float(detection.columns.get("change", 0)))

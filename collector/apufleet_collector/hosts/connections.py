@@ -42,7 +42,7 @@ _UPDATE = update(hosts).where(hosts.c.id == bindparam("host"))
 
 
 class Replaced(ApufleetError):
-    """The host has connected again, so this stream speaks for it no longer."""
+    """The host has connected again, so this stream no longer speaks for it."""
 
     def __init__(self) -> None:
         super().__init__("a newer stream from this host has replaced this one")
@@ -70,16 +70,16 @@ def lock(db: Connection, host_id: int) -> int:
 
 
 def lock_many(db: Connection, host_ids: Iterable[int]) -> dict[int, int]:
-    """Rows are locked in one order everywhere, so call this once. Returns their epochs."""
+    """Lock hosts' rows and return their epochs. Call it once: all rows are locked in one order."""
     return {
-        row[0]: row[1]
+        host_id: epoch
         for batch in batches(sorted(host_ids))
-        for row in db.execute(_LOCK_MANY, {"hosts": batch}).all()
+        for host_id, epoch in db.execute(_LOCK_MANY, {"hosts": batch}).all()
     }
 
 
 def lock_free(db: Connection, names: Collection[str]) -> set[str]:
-    """Lock those of the hosts that can be had without waiting. On SQLite that is all."""
+    """Lock the hosts that need no waiting, and return their names. On SQLite that is all."""
     if db.dialect.name != "postgresql":
         return set(names)
     return set(db.scalars(_LOCK_FREE, {"names": list(names)}))
@@ -112,7 +112,7 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> HostEpoc
             "give this one a --name of its own"
         )
     bulk.update(db, hosts, ("id",), [values | {"id": row.id, "epoch": row.epoch + 1}])
-    # A fleet that returns after a restart has nothing new to say.
+    # Skipping an unchanged description saves most writes when a whole fleet reconnects.
     if row.digest != _digest(hello.host):
         _describe(db, row.id, hello.host, now, joined=row.epoch == 0)
     return HostEpoch(row.id, row.epoch + 1)
@@ -124,29 +124,21 @@ def describe(db: Connection, host_epoch: HostEpoch, host: Host, now: datetime) -
 
 
 def record(db: Connection, heartbeats: dict[HostEpoch, Heartbeat]) -> set[HostEpoch]:
-    """Store a batch of heartbeats and departures. Returns the seats that have been replaced."""
+    """Store a batch of heartbeats and departures. Returns the epochs that have been replaced."""
     epochs = lock_many(db, {host_epoch.host_id for host_epoch in heartbeats})
-    replaced = {
-        host_epoch
-        for host_epoch in heartbeats
-        if epochs.get(host_epoch.host_id) != host_epoch.epoch
-    }
+    replaced = {each for each in heartbeats if epochs.get(each.host_id) != each.epoch}
     rows = [
-        {
-            "id": host_epoch.host_id,
-            "last_seen_at": at.at,
-            "connected": at.connected,
-            **vars(at.status),
-        }
-        for host_epoch, at in heartbeats.items()
-        if host_epoch not in replaced
+        {"id": each.host_id, "last_seen_at": beat.at, "connected": beat.connected}
+        | vars(beat.status)
+        for each, beat in heartbeats.items()
+        if each not in replaced
     ]
     bulk.update(db, hosts, ("id",), rows)
     return replaced
 
 
 def disconnect_all(db: Connection) -> None:
-    """For a collector that starts and knows that it is the only one."""
+    """Set every host offline. This is for a collector that starts and is the only one."""
     db.execute(update(hosts).where(hosts.c.connected).values(connected=False))
 
 

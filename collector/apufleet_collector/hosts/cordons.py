@@ -29,7 +29,7 @@ def change(db: Connection, request: CordonHostsRequest, now: datetime) -> list[H
 
 
 def reasons(db: Connection) -> dict[int, str]:
-    """By id, for the hosts that are cordoned."""
+    """Return the reason of each cordoned host, by host id."""
     return {row.id: row.cordon_reason for row in db.execute(_ALL)}
 
 

@@ -26,7 +26,7 @@ from apufleet_collector.db.schema import (
 )
 from apufleet_collector.policy.eligibility import cordon_text
 
-# A collector that was killed could not mark its hosts as gone. A live one refreshes
+# A collector that was killed could not set its hosts offline. A live one refreshes
 # last_seen_at at least twice within this time.
 STALE_AFTER = timedelta(seconds=60)
 _NO_HOSTS = "no agent has connected yet"
@@ -50,7 +50,7 @@ _SHOWN = hosts.c[
 
 def online(now: datetime | None = None) -> ColumnElement[bool]:
     """Return the condition that a host is online. Without `now`, it takes `online_params`."""
-    seen = now - STALE_AFTER if now else bindparam("seen")
+    seen = now - STALE_AFTER if now else bindparam("seen", type_=hosts.c.last_seen_at.type)
     return hosts.c.connected & (hosts.c.last_seen_at > seen)
 
 
@@ -65,14 +65,14 @@ def find(db: Connection, name: str) -> AnyRow:
 
 
 def get(db: Connection, name: str, now: datetime) -> Host:
-    rows = db.execute(_with_presence(now).where(hosts.c.name == name)).all()
+    rows = db.execute(_shown_hosts(now).where(hosts.c.name == name)).all()
     if not rows:
         raise _unknown_host(db, name)
     return _messages(db, rows)[0]
 
 
 def page(db: Connection, request: ListHostsRequest, now: datetime) -> ListHostsResponse:
-    query = _with_presence(now).where(*_having(request.labels))
+    query = _shown_hosts(now).where(*_having(request.labels))
     rows, token = pagination.HOSTS.fetch(db, query, request)
     response = ListHostsResponse(next_page_token=token)
     _messages(db, rows, response.hosts.add)
@@ -80,26 +80,24 @@ def page(db: Connection, request: ListHostsRequest, now: datetime) -> ListHostsR
 
 
 def several(db: Connection, host_ids: Sequence[int], now: datetime) -> list[Host]:
-    """In order of name."""
+    """Return these hosts, in order of name."""
     found = [
         host
         for batch in batches(host_ids)
-        for host in _messages(
-            db, db.execute(_with_presence(now).where(hosts.c.id.in_(batch))).all()
-        )
+        for host in _messages(db, db.execute(_shown_hosts(now).where(hosts.c.id.in_(batch))).all())
     ]
     return sorted(found, key=lambda host: host.name)
 
 
 def labelled(db: Connection, wanted: Mapping[str, str], now: datetime) -> Sequence[AnyRow]:
-    """The hosts that have all of these labels, if any do, in order of name."""
+    """Return the hosts that have all of these labels, in order of name. There may be none."""
     query = select(*hosts.c["id", "name", "catalogue_id", "last_seen_at"])
     query = query.add_columns(online(now).label("online"))
     return db.execute(query.where(*_having(wanted)).order_by(hosts.c.name)).all()
 
 
 def count(db: Connection, now: datetime) -> tuple[int, int]:
-    """How many hosts are online, and how many offline."""
+    """Count the hosts that are online, and those that are offline."""
     up, total = db.execute(
         select(func.count().filter(online(now)), func.count()).select_from(hosts)
     ).one()
@@ -107,7 +105,7 @@ def count(db: Connection, now: datetime) -> tuple[int, int]:
 
 
 def selected(db: Connection, selector: HostSelector) -> Sequence[AnyRow]:
-    """At least one host, in order of name."""
+    """Return the selected hosts in order of name, or raise if there are none."""
     if [bool(selector.names), bool(selector.labels), selector.all].count(True) != 1:
         raise InvalidInput("select hosts by exactly one of names, labels and all")
     query = select(hosts.c.id, hosts.c.name, hosts.c.catalogue_id).order_by(hosts.c.name)
@@ -118,8 +116,8 @@ def selected(db: Connection, selector: HostSelector) -> Sequence[AnyRow]:
             for batch in batches(names)
             for row in db.execute(query.where(hosts.c.name.in_(batch)))
         ]
-        for name in sorted(set(names) - {row.name for row in rows}):
-            raise _unknown_host(db, name)
+        if missing := set(names) - {row.name for row in rows}:
+            raise _unknown_host(db, min(missing))
         return rows
     if found := db.execute(query.where(*_having(selector.labels))).all():
         return found
@@ -132,7 +130,7 @@ def catalogue(db: Connection, catalogue_id: int) -> Catalogue:
 
 
 def checks(db: Connection, name: str) -> Catalogue:
-    """One host's catalogue, or all hosts' together, where the newest describes a shared name."""
+    """Return one host's catalogue, or else all merged, with the newest entry for each name."""
     if name:
         return catalogue(db, find(db, name).catalogue_id)
     merged = Catalogue()
@@ -147,21 +145,19 @@ def checks(db: Connection, name: str) -> Catalogue:
 
 
 def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Runtime]]:
-    """Hosts with equal runtimes share one message, so do not change it."""
+    """Return the runtimes by host id. Equal runtimes share one message, so do not change it."""
     rows = [
-        tuple(row)
-        for batch in batches(host_ids)
-        for row in db.execute(_RUNTIMES, {"hosts": batch}).all()
+        row for batch in batches(host_ids) for row in db.execute(_RUNTIMES, {"hosts": batch}).all()
     ]
     stacks = {
         row.id: Fingerprint(digest=row.digest, components=row.components)
-        for batch in batches(list({row[-1] for row in rows} - {None}))
+        for batch in batches(list({row.fingerprint_id for row in rows} - {None}))
         for row in db.execute(_STACKS, {"stacks": batch})
     }
     found: dict[int, list[Runtime]] = defaultdict(list)
     built: dict[tuple[Any, ...], Runtime] = {}
-    for row in rows:
-        if (alike := row[1:]) not in built:
+    for host_id, *values in map(tuple, rows):
+        if (alike := tuple(values)) not in built:
             name, kind, source, device, problem, stack = alike
             built[alike] = Runtime(
                 name=name,
@@ -171,11 +167,11 @@ def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Ru
                 fingerprint=stacks.get(stack),
                 problem=problem,
             )
-        found[row[0]].append(built[alike])
+        found[host_id].append(built[alike])
     return found
 
 
-def _with_presence(now: datetime) -> Select[*tuple[Any, ...]]:
+def _shown_hosts(now: datetime) -> Select[*tuple[Any, ...]]:
     return select(*_SHOWN, online(now).label("online"))
 
 
@@ -216,8 +212,8 @@ def _messages(
         seen = row.last_seen_at
         host.last_seen_at.seconds = int(seen.timestamp())
         host.last_seen_at.nanos = seen.microsecond * 1000
-    for label in db.execute(_LABELS, {"hosts": ids}).all():
-        found[label[0]].labels[label[1]] = label[2]
+    for host_id, name, value in map(tuple, db.execute(_LABELS, {"hosts": ids}).all()):
+        found[host_id].labels[name] = value
     for host_id, state, number, public_id in db.execute(_WORK, {"hosts": ids}).all():
         if state == "running":
             found[host_id].running_job_id = public_id

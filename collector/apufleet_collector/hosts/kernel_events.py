@@ -19,7 +19,7 @@ _FIELDS = ("boot_id", "sequence", "seconds_since_boot", "kind", "pci", "message"
 
 
 def store(db: Connection, host_id: int, events: Sequence[AgedEvent], now: datetime) -> None:
-    """An event that is already there changes only by gaining a culprit."""
+    """Store a host's events. One that is already there changes only by gaining a culprit."""
     if not events:
         return
     db.execute(
@@ -71,11 +71,11 @@ def page(db: Connection, request: ListEventsRequest) -> ListEventsResponse:
 
 
 def _checked_kinds(db: Connection, wanted: set[str]) -> set[str]:
-    """A misspelt kind would otherwise look like one that has never happened."""
+    """Refuse an unknown kind, since a misspelt one would look like one that never happened."""
     known = {kind.name for kind in inventory.checks(db, "").event_kinds}
     if not wanted <= known:
         known.update(db.scalars(select(kernel_events.c.kind).distinct()))
-    for kind in sorted(wanted - known):
+    if misspelt := wanted - known:
         why = "" if known else "; no agent has said yet which kinds there are"
-        raise InvalidInput(unknown("kind", kind, known) + why)
+        raise InvalidInput(unknown("kind", min(misspelt), known) + why)
     return wanted

@@ -29,7 +29,10 @@ class Step(NamedTuple):
 
 
 def notice(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:
-    """Compare a locked host with the last stack on which each of its runtimes worked."""
+    """Record the stacks that are new on a locked host, and leave triggers for schedules.
+
+    Each runtime is compared with the last stack on which it worked.
+    """
     this = hosts.c.id == host_id
     before = db.execute(select(hosts.c.stacks).where(this)).scalar_one()
     digests = _digests(host)
@@ -59,7 +62,7 @@ def add_trigger(db: Connection, schedule_id: int, host_id: int, cause: str, now:
 
 
 def of_host(db: Connection, host_id: int, most: int) -> list[Step]:
-    """Newest first."""
+    """Return the latest steps in a host's history of stacks, newest first."""
     own = stack_history.alias("own")
     earlier = select(fingerprints.c.components).join_from(own, fingerprints)
     earlier = earlier.where(own.c.host_id == host_id, own.c.runtime == stack_history.c.runtime)
@@ -84,7 +87,7 @@ def of_host(db: Connection, host_id: int, most: int) -> list[Step]:
 
 
 def _digests(host: Host) -> dict[str, str]:
-    """Digests by runtime. As in a spec, the empty name stands for the default."""
+    """Return the digests of working runtimes, by name. As in a spec, "" names the default."""
     named = [(each.name, each) for each in host.runtimes] + [("", r) for r in host.runtimes[:1]]
     return {
         name: runtime.fingerprint.digest

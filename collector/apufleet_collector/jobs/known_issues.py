@@ -1,4 +1,4 @@
-"""Known issues: marking, listing and removing them, and counting the hosts that they cover."""
+"""Known issues: creating, listing and removing them, and counting the hosts that they cover."""
 
 import secrets
 from collections import defaultdict
@@ -36,14 +36,14 @@ def create(db: Connection, request: CreateKnownIssueRequest, now: datetime) -> K
     check_patterns(request.cases)
     reason = _one_line("the reason", request.reason.strip())
     stack = _named_stack(db, request)
-    mark = {
+    identity = {
         "cases": sorted(set(request.cases)),
         "stack": dict(stack.components),
         "fingerprint_digest": stack.digest,
     }
     locks.hold(db, locks.Lock.KNOWN_ISSUES)
     rows = db.execute(_ALL).all()
-    same = [row for row in rows if all(getattr(row, key) == mark[key] for key in mark)]
+    same = [row for row in rows if all(getattr(row, key) == identity[key] for key in identity)]
     public_id = same[0].public_id if same else secrets.token_hex(4)
     this = known_issues.c.public_id == public_id
     if same:
@@ -52,7 +52,7 @@ def create(db: Connection, request: CreateKnownIssueRequest, now: datetime) -> K
         raise InvalidInput(f"there are already {MAX_ISSUES} known issues; remove some first")
     else:
         new = {"public_id": public_id, "reason": reason, "created_at": now}
-        db.execute(insert(known_issues), {**mark, **new})
+        db.execute(insert(known_issues), {**identity, **new})
     return _with_hosts(db, db.execute(_ALL.where(this)).all())[0]
 
 
@@ -68,7 +68,7 @@ def remove(db: Connection, prefix: str) -> KnownIssue:
 
 
 def for_offer(db: Connection) -> list[KnownIssue]:
-    """All of them, since the host's stack may have changed since it last said."""
+    """Return every known issue, since the host's stack may have changed since it last said."""
     issues = [_message(row) for row in db.execute(_ALL)]
     for issue in issues:
         if issue.fingerprint_digest:
@@ -77,7 +77,7 @@ def for_offer(db: Connection) -> list[KnownIssue]:
 
 
 def _named_stack(db: Connection, request: CreateKnownIssueRequest) -> Fingerprint:
-    """Without a digest if it is named by components."""
+    """Return the stack that the request names. One named by components has no digest."""
     if sum(map(bool, (request.job_id, request.host, request.stack))) != 1:
         raise InvalidInput("name the stack by exactly one of a job, a host and its components")
     if request.runtime and not request.host:
@@ -109,7 +109,7 @@ def _stack_of_job(db: Connection, prefix: str) -> Fingerprint:
 
 
 def _check_components(db: Connection, stack: Mapping[str, str]) -> None:
-    """A misspelt name would otherwise make a mark that never applies."""
+    """Refuse an unknown component, since a misspelt name makes an issue that never applies."""
     known = {name for found in db.scalars(select(fingerprints.c.components)) for name in found}
     for name, value in sorted(stack.items()):
         if name not in known:

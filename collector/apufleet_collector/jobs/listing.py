@@ -24,7 +24,7 @@ ATTEMPTS_LISTED = 20
 
 @dataclass(frozen=True)
 class Watch:
-    """How far a watcher has come."""
+    """The jobs that a client watches, and what it has been sent of each."""
 
     # By job: its revision and reason when last sent, or None before that.
     sent: Mapping[int, tuple[int, str] | None]
@@ -37,7 +37,7 @@ class Watch:
 
 
 def find(db: Connection, prefix: str) -> int:
-    """The key of the one job whose id starts with `prefix`."""
+    """Return the key of the one job whose id starts with `prefix`."""
     return int(pagination.find_by_prefix(db, jobs, "job", prefix).id)
 
 
@@ -50,7 +50,7 @@ def get(db: Connection, prefix: str, now: datetime) -> Job:
 
 
 def summaries(db: Connection, job_ids: Iterable[int], now: datetime) -> list[Job]:
-    """Jobs without their cases, oldest first."""
+    """Return jobs without their cases, oldest first."""
     return [job for batch in batches(sorted(job_ids)) for job in _messages(db, batch, now)]
 
 
@@ -70,7 +70,7 @@ def page(db: Connection, request: ListJobsRequest, now: datetime) -> ListJobsRes
 
 
 def reasons_of(db: Connection, job_ids: Sequence[int], now: datetime) -> dict[int, str]:
-    """Job.reason alone, by job."""
+    """Return Job.reason alone, by job."""
     query = select(*jobs.c["id", "host_id", "state", "reason"])
     found: dict[int, str] = {}
     for batch in batches(job_ids):
@@ -79,14 +79,14 @@ def reasons_of(db: Connection, job_ids: Sequence[int], now: datetime) -> dict[in
 
 
 def untouched(job: AnyRow) -> bool:
-    """Whether it is waiting with no case done."""
+    """Whether the job is queued with no case done."""
     done = any(getattr(job, field.name) for field in Tally.DESCRIPTOR.fields)
     return job.state == "queued" and not done
 
 
 def count_unfinished(db: Connection) -> dict[str, int]:
     query = select(jobs.c.state, func.count()).where(jobs.c.state.in_(UNFINISHED))
-    counts = {row[0]: row[1] for row in db.execute(query.group_by(jobs.c.state))}
+    counts = dict(db.execute(query.group_by(jobs.c.state)).all())
     return {state: counts.get(state, 0) for state in UNFINISHED}
 
 
@@ -98,7 +98,7 @@ def start_watch(db: Connection, typed: Sequence[str]) -> Watch:
 
 
 def changes(db: Connection, watch: Watch, now: datetime) -> tuple[list[Job], Watch]:
-    """The jobs to send, and the watch once they are sent. A job that has ended leaves it."""
+    """Return the jobs to send, and the watch once they are sent. A job that has ended leaves it."""
     job_ids, newest = list(watch.sent), watch.newest
     if newest is not None:
         job_ids += db.scalars(select(jobs.c.id).where(jobs.c.id > newest))
@@ -155,11 +155,13 @@ def _messages(
         if row.digest:
             attempt.fingerprint.digest = row.digest
             attempt.fingerprint.components.update(row.components if in_full else {})
-        if in_full and row.telemetry is not None:
+        if not in_full:
+            continue
+        if row.telemetry is not None:
             attempt.telemetry.MergeFromString(row.telemetry)
-        for environment in (in_full and row.environments) or ():
+        for environment in row.environments or ():
             columns.load(environment, attempt.environments.add())
-        for event in (in_full and row.kernel_events) or ():
+        for event in row.kernel_events or ():
             columns.load(event, attempt.kernel_events.add())
     return list(found.values())
 
@@ -187,6 +189,6 @@ def _job(row: AnyRow, reason: str) -> Job:
 
 
 def _reasons(db: Connection, rows: Sequence[AnyRow], now: datetime) -> dict[int, str]:
-    """By job. A queued one's stored reason is only the news of its last attempt."""
+    """Return each job's reason. A queued job's stored one tells only of its last attempt."""
     waits = queue.reasons(db, {row.host_id for row in rows if row.state == "queued"}, now)
     return {row.id: "; ".join(filter(None, [waits.get(row.id), row.reason])) for row in rows}

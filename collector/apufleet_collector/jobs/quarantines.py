@@ -38,7 +38,7 @@ def record(db: Connection, host_id: int, job_id: str, attempt: Attempt, now: dat
 
 
 def for_offer(db: Connection) -> list[QuarantinedCase]:
-    """All of them, since the host's stack may have changed since it last said."""
+    """Return every quarantine, since the host's stack may have changed since it last said."""
     return [
         QuarantinedCase(
             case_id=row.case_name,

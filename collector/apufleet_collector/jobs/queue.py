@@ -31,7 +31,7 @@ _QUEUED = (
     .where(jobs.c.state == "queued")
 )
 _OF_HOST = _QUEUED.where(jobs.c.host_id == bindparam("host"), _IN_TIME)
-# Narrows the fleet's queue cheaply; readiness.obstacles has the last word.
+# Narrows the fleet's queue cheaply; eligibility.obstacles decides.
 _ON_FREE_HOSTS = _QUEUED.where(
     online(),
     _IN_TIME,
@@ -63,7 +63,7 @@ _RIVALS = _AHEAD.where(
 
 
 def next_job(db: Connection, host_id: int, status: AgentState, now: datetime) -> Candidate | None:
-    """For a locked host that runs nothing. A slot is the host's until the transaction ends."""
+    """Choose the next job of a locked, free host. Its slot is held until the transaction ends."""
     rows = db.execute(_OF_HOST, {"host": host_id, "now": now}).all()
     by_id = schedule_limits.read(db, {row.schedule_id for row in rows} - {None}, now)
     for job in sorted((_candidate(row, by_id, status) for row in rows), key=precedence):
@@ -73,14 +73,14 @@ def next_job(db: Connection, host_id: int, status: AgentState, now: datetime) ->
 
 
 def hosts_with_work(db: Connection, now: datetime) -> list[int]:
-    """The hosts to which a job could be offered. A free slot goes to the longest unserved."""
+    """Return the hosts that could be offered a job. A free slot goes to the longest unserved."""
     by_id = schedule_limits.read(db, None, now)
-    passable = [
+    startable = [
         key for key, limits in by_id.items() if not (limits.paused or limits.shut or limits.full)
     ]
     taken: Counter[int | None] = Counter()
     found = {}
-    for row in db.execute(_STARTABLE, {"open": passable, **_times(now)}).all():
+    for row in db.execute(_STARTABLE, {"open": startable, **_times(now)}).all():
         limits = by_id.get(row.schedule_id)
         if limits and 0 < limits.max_hosts <= limits.running + taken[row.schedule_id]:
             continue
@@ -91,7 +91,7 @@ def hosts_with_work(db: Connection, now: datetime) -> list[int]:
 
 
 def reasons(db: Connection, host_ids: Collection[int], now: datetime) -> dict[int, str]:
-    """By job: why each queued job of these hosts waits. It changes too often to be stored."""
+    """Explain, by job, why each queued job of these hosts waits. It changes too often to store."""
     if not host_ids:
         return {}
     rows = db.execute(_EXPLAINED, {"hosts": list(host_ids), **online_params(now)}).all()

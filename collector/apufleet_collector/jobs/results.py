@@ -41,7 +41,7 @@ Attempted: TypeAlias = tuple[int, Sequence[CaseResult], Mapping[int, int]]
 
 
 def store(db: Connection, reports: Sequence[Attempted]) -> list[list[int]]:
-    """Returns, for each attempt, the key in `cases` of each result."""
+    """Store the results of attempts. Returns, for each attempt, each result's key in `cases`."""
     placed = [
         (attempt_id, position, case, series_ids.get(position))
         for attempt_id, results, series_ids in reports
@@ -79,7 +79,7 @@ def store(db: Connection, reports: Sequence[Attempted]) -> list[list[int]]:
 def load(
     db: Connection, job_id: int, *, superseded: bool = False, measured: bool = True
 ) -> list[CaseResult]:
-    """A job's results in the order in which they ran: those that count, or the others."""
+    """Return a job's results in the order in which they ran: the current or the superseded."""
     rows = db.execute(
         select(attempts.c.number, case_results, cases)
         .select_from(attempts.join(case_results).join(cases, _CASE))
@@ -127,8 +127,8 @@ def load(
 
 
 def tally(db: Connection, job_id: int) -> Tally:
-    """The verdicts that count, without reading the cases."""
-    count = {row[0]: row[1] for row in db.execute(_TALLY, {"job": job_id})}
+    """Count the verdicts of a job's current results, without reading the cases."""
+    count = dict(db.execute(_TALLY, {"job": job_id}).all())
     return Tally(
         passed=count.get("pass", 0),
         warned=count.get("warn", 0),
@@ -139,7 +139,7 @@ def tally(db: Connection, job_id: int) -> Tally:
 
 
 def finished(db: Connection, job_id: int) -> list[CaseResult]:
-    """As much of the results that count as an agent needs in order to resume."""
+    """Return as much of a job's current results as an agent needs in order to resume."""
     found = [
         CaseResult(
             check=row.check_name,

@@ -29,7 +29,7 @@ def timetable(body: bytes) -> Timetable:
 
 
 def read(db: Connection, ids: Collection[int] | None, now: datetime) -> dict[int, ScheduleLimits]:
-    """By id, for these schedules or else for all."""
+    """Return the limits of these schedules, or of all for None, by id."""
     if ids is not None and not ids:
         return {}
     rows = db.execute(_ALL) if ids is None else db.execute(_SOME, {"ids": list(ids)})
@@ -48,11 +48,11 @@ def _limits(row: AnyRow, now: datetime) -> ScheduleLimits:
     except InvalidInput as error:
         # Such as a zone that another collector knew. It must not stop other schedules.
         shut, window = f"this collector cannot read schedule {schedule.name}: {error}", None
-    if window and window[0] > now:
-        opens = f"{window[0].astimezone(UTC):%a %Y-%m-%d %H:%M} UTC"
+    if window and window.start > now:
+        opens = f"{window.start.astimezone(UTC):%a %Y-%m-%d %H:%M} UTC"
         shut = f"outside the window of schedule {schedule.name}, which opens {opens}"
     elif window:
-        closes_at = window[1]
+        closes_at = window.end
     return ScheduleLimits(
         schedule.name, schedule.priority, row.paused, shut, closes_at, schedule.max_hosts, 0
     )

@@ -26,7 +26,7 @@ _HOSTS_SHOWN = 5
 
 
 def submit(db: Connection, request: SubmitJobsRequest, now: datetime, by: str = "") -> list[Job]:
-    """The new jobs, or those of an earlier request with this id, in order of host name."""
+    """Queue and return a job for each host, by name. A repeated request gets the first's jobs."""
     check_size(request.spec)
     # One at a time: a repeat finds the first request, and jobs appear in the order of their keys.
     locks.hold(db, locks.Lock.SUBMISSION)
@@ -38,7 +38,7 @@ def submit(db: Connection, request: SubmitJobsRequest, now: datetime, by: str = 
 
 
 def earlier(db: Connection, request_id: str, digest: str) -> AnyRow | None:
-    """The submission that this request repeats, if any."""
+    """Return the submission that this request repeats, if any."""
     if len(request_id) > MAX_REQUEST_ID:
         raise InvalidInput(f"request_id can have at most {MAX_REQUEST_ID} characters")
     query = select(submissions).where(submissions.c.request_id == request_id)
@@ -57,7 +57,7 @@ def check_size(spec: JobSpec) -> None:
 def resolve_for_hosts(
     db: Connection, spec: JobSpec, targets: Sequence[AnyRow]
 ) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
-    """By host id: the columns of a job for those that can run it, and why the others cannot."""
+    """Return, by host id, a job's columns where the spec can run, and why it cannot elsewhere."""
     catalogue = functools.cache(functools.partial(inventory.catalogue, db))
     runtimes = inventory.runtimes_of(db, [host.id for host in targets])
     runnable, refused = {}, {}
@@ -79,7 +79,7 @@ def resolve_for_hosts(
 
 
 def summarise(refused: Mapping[int, str], targets: Sequence[AnyRow]) -> list[str]:
-    """One line for each cause, naming its hosts unless it is all of them."""
+    """Return one line for each cause of refusal, naming its hosts unless it is all of them."""
     by_cause: dict[str, list[str]] = defaultdict(list)
     for host in targets:
         if host.id in refused:

@@ -28,7 +28,7 @@ _TRIED = (
 
 
 class Reported(NamedTuple):
-    """A job as it was before this report, which has now been stored."""
+    """A report that has just been stored, with its job's state from before it."""
 
     job_id: int
     state: str
@@ -41,7 +41,7 @@ def change(db: Connection, job_id: int, **values: Any) -> None:
 
 
 def update_state(db: Connection, job_id: int, now: datetime, waiting_note: str = "") -> str:
-    """Work out the job's verdict, tally and state afresh, and return the last. Lock its host."""
+    """Recompute a job's verdict, tally and state, and return the state. Lock its host first."""
     job = row(db, job_id)
     tried = db.execute(_TRIED, {"job": job_id}).all()
     first = job_state.first_counting([attempt.fingerprint_id for attempt in tried])
@@ -73,17 +73,17 @@ def update_state(db: Connection, job_id: int, now: datetime, waiting_note: str =
 
 
 def update_reported(db: Connection, reported: Sequence[Reported], now: datetime) -> list[str]:
-    """As `settle` for each. A running job's only report says it all, so nothing is read for it."""
+    """Do as `update_state` for each job, but with no reads if the report is the job's only one."""
     states, changes = [], []
     for job_id, state, offers, report in reported:
-        told, cases = report.attempt, report.cases
-        if state != "running" or offers != 1 or told.reason or told.HasField("harm"):
+        attempt, cases = report.attempt, report.cases
+        if state != "running" or offers != 1 or attempt.reason or attempt.HasField("harm"):
             states.append(update_state(db, job_id, now))
             continue
         tally = verdicts.tally(case.verdict for case in cases)
         after = job_state.decide(
             job_state.Resolution(state, VERDICTS.value(None), ""),
-            [job_state.Attempted(1, OUTCOMES.word(told.outcome), "", None)],
+            [job_state.Attempted(1, OUTCOMES.word(attempt.outcome), "", None)],
             bool(tally.failed),
             functools.partial(list, cases),
         )
@@ -153,6 +153,6 @@ def _harm(attempt: AnyRow) -> str | None:
 
 
 def give_up_turn(db: Connection, attempt: AnyRow, now: datetime) -> None:
-    """A host keeps its place in line for max_hosts only while it gets cases done."""
+    """Send a scheduled job to the back of the line for max_hosts, as its attempt did no case."""
     if attempt.schedule_id is not None:
         change(db, attempt.job_id, served_at=now)

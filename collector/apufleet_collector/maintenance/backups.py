@@ -19,7 +19,7 @@ _COMPANIONS = ("-wal", "-shm", "-journal")
 
 
 def revision(url: URL) -> str | None:
-    """That of the schema, found without writing. One from a newer release is refused."""
+    """Return the schema's revision without writing. One from a newer release is refused."""
     if url.drivername == "sqlite":
         if not (path := Path(str(url.database))).is_file():
             raise InvalidInput(
@@ -32,7 +32,7 @@ def revision(url: URL) -> str | None:
 
 
 def refuse_older(url: URL, found: str | None) -> None:
-    """For a command that must not migrate, since the collectors may be older than it is."""
+    """Refuse an older schema. A command must not migrate under collectors that may be older."""
     if found not in (None, migrations.head()):
         raise Unavailable(
             f"the database {urls.describe(url)} has schema {found}, from an older release; "
@@ -48,7 +48,7 @@ def back_up(url: URL, path: Path, *, overwrite: bool = False) -> None:
         raise InvalidInput(f"{path} belongs to a collector's database; choose another file")
     if not overwrite and os.path.lexists(path):
         raise Conflict(f"{path} already exists; choose another file, or give --overwrite")
-    with _appearing(path, overwrite) as fresh:
+    with _atomic_file(path, overwrite) as fresh:
         if url.drivername == "sqlite":
             sqlite_files.snapshot(Path(str(url.database)), fresh)
             return
@@ -65,7 +65,7 @@ def back_up(url: URL, path: Path, *, overwrite: bool = False) -> None:
 
 
 def restore(backup: Path, url: URL) -> None:
-    """Into a database that is empty or, for SQLite, a file that is not there."""
+    """Restore a backup into an empty database or, for SQLite, a file that is not there."""
     source = urls.sqlite(backup)
     _existing(source)
     if url.drivername != "sqlite":
@@ -74,14 +74,15 @@ def restore(backup: Path, url: URL) -> None:
     path = Path(str(url.database))
     with state_dirs.exclusive(Path(f"{path}.lock"), "collector"):
         # SQLite would replay a log that was left behind into the restored file.
-        for there in filter(os.path.lexists, [f"{path}{end}" for end in ("", *_COMPANIONS)]):
+        files = (f"{path}{end}" for end in ("", *_COMPANIONS))
+        if there := next(filter(os.path.lexists, files), None):
             raise Conflict(f"{there} already exists; move {path.name}* aside first")
-        with _appearing(path, overwrite=False) as fresh:
+        with _atomic_file(path, overwrite=False) as fresh:
             sqlite_files.snapshot(Path(str(source.database)), fresh)
 
 
 def move(source: URL, target: URL) -> dict[str, int]:
-    """Returns the rows by table. The source stays, as the way back."""
+    """Copy SQLite to PostgreSQL, and count the rows by table. The source stays, as a way back."""
     if source.drivername != "sqlite" or target.drivername == "sqlite":
         raise InvalidInput("a move is from SQLite to PostgreSQL; otherwise use backup and restore")
     _existing(source)
@@ -118,7 +119,7 @@ def _into_postgresql(source: URL, url: URL) -> dict[str, int]:
 
 @contextmanager
 def _up_to_date(url: URL) -> Iterator[Database]:
-    """The file itself or, if its schema is older, a copy that has been migrated."""
+    """Open the file itself or, if its schema is older, a copy that has been migrated."""
     if revision(url) == migrations.head():
         with closing(Database(url)) as database:
             yield database
@@ -131,8 +132,8 @@ def _up_to_date(url: URL) -> Iterator[Database]:
 
 
 @contextmanager
-def _appearing(path: Path, overwrite: bool) -> Iterator[Path]:
-    """An empty file of mode 0600, which takes its name only when it is whole and on disk."""
+def _atomic_file(path: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield an empty file of mode 0600, which takes its name only when it is whole and on disk."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".unfinished-") as scratch:
             (fresh := Path(scratch, path.name)).touch(0o600)
@@ -154,7 +155,7 @@ def _name_if_free(fresh: Path, path: Path) -> None:
         # Unlike a rename, this fails if the name has been taken meanwhile.
         os.link(fresh, path)
     except OSError:
-        # Or the file system has no hard links, as on a memory stick.
+        # Either the name is taken, or there are no hard links, as on a memory stick.
         if os.path.lexists(path):
             raise FileExistsError from None
         os.rename(fresh, path)

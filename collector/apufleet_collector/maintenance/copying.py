@@ -1,4 +1,4 @@
-"""Every row of one database into another that is empty, on any pair of engines."""
+"""Copying every row of one database into an empty one, on any pair of engines."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ def require_empty(db: Connection, name: str) -> None:
 
 
 def copy(source: Connection, target: Connection, target_name: str) -> dict[str, int]:
-    """Both must have the present schema. Reads all of it back, and returns the rows by table."""
+    """Copy and verify all rows, and count them by table. Both sides need the present schema."""
     if target.dialect.name == "postgresql":
         tables = ", ".join(map(target.dialect.identifier_preparer.quote, metadata.tables))
         target.execute(text(f"LOCK TABLE {tables} IN EXCLUSIVE MODE"))
@@ -44,19 +44,19 @@ def _rows(db: Connection, table: Table) -> Iterator[Sequence[AnyRow]]:
         query = select(table).execution_options(yield_per=_ROWS_AT_ONCE)
         yield from db.execute(query).partitions()
     except (exc.DBAPIError, ValueError) as error:
-        # Or it would be blamed on the database that is being written.
+        # Otherwise it would be blamed on the database that is being written.
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
         raise Unavailable(f"cannot read table {table.name} on {db.dialect.name}: {cause}") from None
 
 
 def _checksum(rows: Sequence[AnyRow]) -> int:
-    """A sum, since the engines return rows in orders of their own."""
+    """Return the sum of the rows' hashes, since the engines return rows in orders of their own."""
     texts = (repr([_plain(value) for value in row]).encode() for row in rows)
     return sum(int.from_bytes(hashlib.sha256(each).digest()) for each in texts)
 
 
 def _plain(value: Any, in_json: bool = False) -> Any:
-    """Without what an engine may change: a time's zone, the order of keys, a number's spelling."""
+    """Drop what an engine may change: a time's zone, the order of keys, a number's spelling."""
     if isinstance(value, datetime):
         return value.astimezone(UTC)
     if isinstance(value, dict):
@@ -69,7 +69,7 @@ def _plain(value: Any, in_json: bool = False) -> Any:
 
 
 def _last_key(db: Connection, table: Table) -> int:
-    """The highest that was ever given out, which may belong to a row that has gone."""
+    """Return the highest key that was ever given out, which may belong to a deleted row."""
     highest = db.scalar(select(func.max(table.autoincrement_column)))
     given = None
     if db.dialect.name == "postgresql":

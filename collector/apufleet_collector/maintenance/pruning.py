@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 async def run(database: Database, age: timedelta | None) -> None:
-    """With no age, only the retention clock is kept, for the day on which one is given."""
+    """Prune hourly. With no age, only advance the retention clock, in case one is set later."""
     since, period, warned = time.monotonic(), _FIRST_PERIOD, False
     while True:
         began, now = time.monotonic(), datetime.now(UTC)
@@ -58,6 +58,6 @@ async def prune(database: Database, cutoff: datetime, now: datetime) -> Counter[
 
 
 async def retire(database: Database, host: str) -> None:
-    """An operator is waiting, so there are no rests: other writes take turns with the pieces."""
+    """Delete a host, with no rests since an operator waits. Other writes run between the pieces."""
     while not await database.write(retention.remove_some, host, datetime.now(UTC)):
         pass

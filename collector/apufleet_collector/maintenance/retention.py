@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 
 from apufleet.errors import Conflict
-from apufleet_collector.access.tokens import end_of_host
+from apufleet_collector.access.tokens import revoke_host
 from apufleet_collector.db import locks
 from apufleet_collector.db.database import insert_missing
 from apufleet_collector.db.schema import (
@@ -82,7 +82,7 @@ def _unneeded_jobs(db: Connection, hosts: set[int]) -> ColumnElement[bool]:
     later = jobs.alias("later")
     newer = exists().where(later.c.host_id == jobs.c.host_id, later.c.id > jobs.c.id)
     of_host = exists().where(standings.c.host_id == jobs.c.host_id)
-    # A standing names the check's latest job, which need not be the one in which a case failed.
+    # `standings` names a check's latest job, which need not be the one in which a case failed.
     explains_a_failure = (
         (func.coalesce(jobs.c.verdict, "") == "fail")
         & of_host.where(standings.c.verdict == "fail")
@@ -129,7 +129,7 @@ RULES = (
 
 
 def advance_clock(db: Connection, now: datetime, ran: timedelta) -> datetime:
-    """The time by which to judge age. It follows `now`, but only as the collector really runs."""
+    """Return the time by which to judge age. It nears `now` only while a collector really runs."""
     if now < _UNSET:
         return now
     db.execute(insert_missing(db, retention_clock), {"id": 1, "reached": now})
@@ -141,7 +141,7 @@ def advance_clock(db: Connection, now: datetime, ran: timedelta) -> datetime:
 
 
 def last_old(db: Connection, rule: Rule, cutoff: datetime, now: datetime) -> int:
-    """The highest key that may go. What follows a recent row is recent, whatever its own time."""
+    """Return the highest key that may go. Rows after a recent row are recent, whatever they say."""
     key = rule.table.c.id
     query = select(key).order_by(key.desc()).limit(1)
     if rule.made is not None:
@@ -155,7 +155,7 @@ def last_old(db: Connection, rule: Rule, cutoff: datetime, now: datetime) -> int
 def next_piece(
     db: Connection, rule: Rule, cutoff: datetime, after: int, last: int
 ) -> tuple[list[int], int]:
-    """Keys that may go, and the key from which to look further."""
+    """Return the next few keys that may go, and the key from which to look further."""
     key = rule.table.c.id
     rows = _piece(db, rule.table, rule.weight, key > after, key <= last, rule.ended < cutoff)
     if not rows:
@@ -166,7 +166,7 @@ def next_piece(
 
 
 def remove(db: Connection, rule: Rule, keys: Sequence[int]) -> int:
-    """Returns how many went."""
+    """Delete those of the rows that are still unneeded, and return how many went."""
     chosen, hosts = rule.table.c.id.in_(keys), set()
     if "host_id" in rule.table.c:
         hosts = set(db.scalars(select(rule.table.c.host_id).where(chosen)))
@@ -178,13 +178,13 @@ def remove(db: Connection, rule: Rule, keys: Sequence[int]) -> int:
 
 
 def begin_retirement(db: Connection, name: str, now: datetime) -> None:
-    """Revoke its credential first, so that it cannot come back to half a history."""
+    """Revoke an offline host's credential, so that it cannot come back to half a history."""
     _lock_offline(db, name, now)
-    end_of_host(db, name, now)
+    revoke_host(db, name, now)
 
 
 def remove_some(db: Connection, name: str, now: datetime) -> bool:
-    """Returns whether that was the last of it."""
+    """Delete one piece of a retired host's data. Returns whether the host itself is now gone."""
     host_id = _lock_offline(db, name, now)
     for table, weight in _LARGE_TABLES:
         if rows := _piece(db, table, weight, table.c.host_id == host_id):
@@ -206,7 +206,7 @@ def _lock_offline(db: Connection, name: str, now: datetime) -> int:
 def _piece(
     db: Connection, table: Table, weight: ColumnElement[int], *conditions: ColumnElement[bool]
 ) -> list[AnyRow]:
-    """The first few rows that fit: as many as are quick to delete, and at least one."""
+    """Return the first rows that meet the conditions: as many as are quick to delete, or one."""
     host = table.c.get("host_id", literal(0))
     query = select(table.c.id, host.label("host_id"), weight.label("weight")).where(*conditions)
     rows: list[AnyRow] = []

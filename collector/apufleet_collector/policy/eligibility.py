@@ -22,7 +22,7 @@ class AgentState:
 
     @property
     def willingness(self) -> tuple[bool, bool, frozenset[str]]:
-        """The part that decides which jobs it takes, without the words for people."""
+        """The part of the state that decides which jobs the agent takes, without its texts."""
         withheld = frozenset(self.withheld_runtimes)
         return self.not_ready_reason is None, not self.wait_reason, withheld
 
@@ -64,12 +64,12 @@ class Candidate(NamedTuple):
 
 
 def precedence(job: Candidate) -> tuple[bool, int, bool, int]:
-    """The lowest of a host's jobs goes first."""
+    """Return a sort key that puts first the job that a host should run first."""
     return not job.run_now, -job.limits.priority if job.limits else 0, bool(job.limits), job.id
 
 
 def obstacles(job: Candidate) -> list[str]:
-    """All that keeps the job from starting on an online host with nothing else to run."""
+    """List all that keeps the job from starting on an online host with nothing else to run."""
     found = [_of_host(job)]
     if job.cordon_reason is not None and (job.limits or job.rerun):
         found.append(f"{job.host} is {cordon_text(job.cordon_reason)}")

@@ -13,7 +13,7 @@ from cronsim import CronSim, CronSimError
 from apufleet.errors import InvalidInput, quoted, unknown
 from apufleet.quantities import MAX_SECONDS
 from apufleet.v1.schedule_pb2 import Schedule
-from apufleet_collector.policy.windows import Span, first_reached, parse_windows, window_at
+from apufleet_collector.policy.windows import Span, Window, first_reached, parse_windows, window_at
 
 # Intervals count from here, so every collector agrees on the ticks. It is a Monday, at midnight.
 EPOCH = datetime(2001, 1, 1, tzinfo=UTC)
@@ -41,7 +41,7 @@ class Timetable:
 
     @classmethod
     def of(cls, schedule: Schedule) -> Self:
-        """Raises InvalidInput, as "FIELD: cause"."""
+        """Parse a schedule's times, or raise InvalidInput as "FIELD: cause"."""
         with _field("time_zone"):
             zone = _zone(schedule.time_zone)
         with _field("cron"):
@@ -53,13 +53,13 @@ class Timetable:
         return cls(zone, cron, every, spans)
 
     def next_tick(self, after: datetime) -> datetime | None:
-        """The first tick later than `after`. None if there is no cron line and no interval."""
+        """Return the first tick after `after`, or None if there is no cron line or interval."""
         if self.every:
             return EPOCH + ((after - EPOCH) // self.every + 1) * self.every
         return next((tick for tick in self._ticks(after, reverse=False) if tick > after), None)
 
     def last_tick(self, until: datetime, since: datetime) -> datetime | None:
-        """The latest tick in (since, until]."""
+        """Return the latest tick in (since, until]."""
         if self.every:
             last = EPOCH + (until - EPOCH) // self.every * self.every
         else:
@@ -67,15 +67,15 @@ class Timetable:
             last = next((tick for tick in earlier if tick <= until), since)
         return last if last > since else None
 
-    def window(self, at: datetime) -> tuple[datetime, datetime] | None:
-        """The window [start, end) that is open at `at`, or else the next.
+    def window(self, at: datetime) -> Window | None:
+        """Return the window that is open at `at`, or else the next.
 
         None if jobs may run at any time: there are no windows, or they cover the whole week.
         """
         return window_at(self.spans, self.zone, at)
 
     def _ticks(self, start: datetime, *, reverse: bool) -> Iterator[datetime]:
-        """Near a change of the clocks, the first few may lie on the wrong side of `start`."""
+        """Yield cron's ticks. Near a clock change, a few may lie on the wrong side of `start`."""
         if not self.cron:
             return iter(())
         local = start.astimezone(self.zone)

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from apufleet.errors import InvalidInput, quoted, unknown
@@ -23,8 +24,15 @@ _DASH = re.compile(r" ?[-\u2010-\u2015\u2212] ?| to ")
 _CLOCK = re.compile(r"([0-9]{1,2})(?::([0-9]{2}))? ?(am|pm)?")
 
 
+class Window(NamedTuple):
+    """The real time [start, end) that a span covers in one week."""
+
+    start: datetime
+    end: datetime
+
+
 def parse_windows(texts: Iterable[str]) -> tuple[Span, ...]:
-    """In order, with those that touch merged."""
+    """Parse windows into sorted spans, merging those that touch."""
     texts = list(texts)
     if len(texts) > MAX_WINDOWS:
         raise InvalidInput(f"{len(texts)} windows are more than the limit of {MAX_WINDOWS}")
@@ -46,19 +54,17 @@ def parse_windows(texts: Iterable[str]) -> tuple[Span, ...]:
     return tuple(merged)
 
 
-def window_at(
-    spans: tuple[Span, ...], zone: ZoneInfo, at: datetime
-) -> tuple[datetime, datetime] | None:
-    """The window that is open at `at`, or else the next. None if nothing is ever closed."""
+def window_at(spans: tuple[Span, ...], zone: ZoneInfo, at: datetime) -> Window | None:
+    """Return the window that is open at `at`, or else the next. None if nothing is ever closed."""
     if not spans or spans[0][1] - spans[0][0] >= _WEEK:
         return None
     today = at.astimezone(zone).date()
     monday = today - timedelta(days=today.weekday())
-    return next(window for window in _around(spans, zone, monday) if window[1] > at)
+    return next(window for window in _around(spans, zone, monday) if window.end > at)
 
 
 def first_reached(wall: datetime, zone: ZoneInfo) -> datetime:
-    """The first moment, in UTC, at which the zone's clocks show this naive time or a later one."""
+    """Return the first moment, in UTC, when the zone's clocks show this naive time or later."""
     while True:
         moment = wall.replace(tzinfo=zone, fold=0).astimezone(UTC)
         if moment.astimezone(zone).replace(tzinfo=None) == wall:
@@ -67,19 +73,17 @@ def first_reached(wall: datetime, zone: ZoneInfo) -> datetime:
 
 
 @functools.lru_cache(maxsize=256)
-def _around(
-    spans: tuple[Span, ...], zone: ZoneInfo, monday: date
-) -> list[tuple[datetime, datetime]]:
-    """A change of the clocks can swallow a whole window, or the gap between two."""
-    windows: list[tuple[datetime, datetime]] = []
+def _around(spans: tuple[Span, ...], zone: ZoneInfo, monday: date) -> list[Window]:
+    """List five weeks' windows. A clock change can swallow a window, or the gap between two."""
+    windows: list[Window] = []
     for week in range(-2, 3):
         origin = datetime.combine(monday + timedelta(weeks=week), time())
         for span in spans:
             start, end = (first_reached(origin + timedelta(minutes=each), zone) for each in span)
-            if windows and start <= windows[-1][1]:
-                windows[-1] = (windows[-1][0], end)
+            if windows and start <= windows[-1].end:
+                windows[-1] = Window(windows[-1].start, end)
             elif start < end:
-                windows.append((start, end))
+                windows.append(Window(start, end))
     return windows
 
 

@@ -35,7 +35,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Method = TypeVar("Method", bound=Callable[..., Awaitable[Any]])
 
-# A watch rests this many times as long as its last look took, so that one of thousands of
+# A watch rests this many times as long as its last poll took, so that one of thousands of
 # jobs cannot take over the collector. The cap is in seconds.
 _WATCH_REST = 4
 _MAX_WATCH_REST = 0.4
@@ -63,7 +63,7 @@ class FleetService(FleetServiceServicer):
         self._database = database
         self._signals = signals
         self._streams = streams
-        # Of the CA that new tokens trust.
+        # The pin of the CA that new tokens trust.
         self._pin = pin
 
     async def _change(
@@ -122,7 +122,7 @@ class FleetService(FleetServiceServicer):
         self, request: access_pb2.DeleteHostRequest, context: Context
     ) -> access_pb2.DeleteHostResponse:
         await self._change(request, retention.begin_retirement, request.name, datetime.now(UTC))
-        # It goes on if the client's deadline passes.
+        # The deletion goes on if the client's deadline passes.
         await asyncio.shield(pruning.retire(self._database, request.name))
         return access_pb2.DeleteHostResponse()
 

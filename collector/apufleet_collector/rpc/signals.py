@@ -11,7 +11,7 @@ class Signals:
         # Waiting for the next batch, so that no heartbeat or progress message costs a commit.
         self.heartbeats: dict[HostEpoch, Heartbeat] = {}
         self.progress: dict[int, AttemptProgress] = {}
-        # Set to run the next round of upkeep without waiting for its time.
+        # Set to run the reconciler's next round without waiting for its time.
         self.urgent = asyncio.Event()
         # Take this before reading jobs, and wait on it after, to miss no change.
         self.next_change = asyncio.Event()

@@ -1,4 +1,4 @@
-"""The limits on the size of messages, and the cutting of replies to fit them."""
+"""The limits on the size of messages, and the cutting of reports and replies to fit them."""
 
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
@@ -30,7 +30,7 @@ _NOTE_BYTES = 4096
 
 
 def fit_report(report: AttemptReport) -> None:
-    """Give up what matters least first. Leaving out a case makes the job an error at best."""
+    """Cut a report to the limits, least important parts first. Losing a case adds an error."""
     count, check = len(report.cases), report.cases[0].check[:256] if report.cases else ""
     if count > MAX_CASES or sum(len(case.measurements) for case in report.cases) > MAX_MEASUREMENTS:
         _keep_worst(report, room=None)
@@ -52,13 +52,13 @@ def fit_report(report: AttemptReport) -> None:
             f"{MAX_CASES:,} cases, {MAX_MEASUREMENTS:,} measurements "
             f"and {MAX_REPORT_BYTES >> 20} MiB",
         )
-        # Or the job would be resumed, and run the missing cases again and again.
+        # Otherwise the job would be resumed, and run the missing cases again and again.
         if report.attempt.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED:
             report.attempt.outcome = job_pb2.ATTEMPT_OUTCOME_COMPLETED
 
 
 def truncated(read: Callable[P, M]) -> Callable[P, M]:
-    """For Database.read, so that the cutting too is done away from the event loop."""
+    """Wrap a read for Database.read, so that its reply is cut to fit away from the event loop."""
 
     def read_and_fit(*args: P.args, **kwargs: P.kwargs) -> M:
         reply = read(*args, **kwargs)
@@ -101,7 +101,7 @@ def map_text(message: Message, change: Callable[[str], str]) -> None:
 
 
 def _shorten(message: Message, most_bytes: int) -> bool:
-    """Cut its longest texts until it fits. Returns whether it does."""
+    """Cut the message's longest texts until it fits. Returns whether it does."""
     if message.ByteSize() <= most_bytes:
         return True
     message.DiscardUnknownFields()
@@ -120,7 +120,7 @@ def _drop_samples(case: CaseResult) -> None:
 
 
 def _keep_worst(report: AttemptReport, room: int | None) -> None:
-    """As many cases as the limits allow, in their order. `room` is in bytes."""
+    """Keep as many of the worst cases as the limits allow, in their order. `room` is in bytes."""
     rank = {verdict: place for place, verdict in enumerate(WORST_FIRST)}
     ranks = [rank.get(case.verdict, 0) for case in report.cases]
     kept, numbers, size = [], 0, 0

@@ -34,7 +34,7 @@ MAX_IDENTIFIER = 128
 MAX_HOST_BYTES = 1 << 20
 MAX_RUNTIMES = 64
 MAX_GPUS = 64
-# Of a case's details, a fingerprint's components and a worker's variables.
+# Entries in a case's details, a fingerprint's components and a worker's variables.
 MAX_ENTRIES = 256
 MAX_MEASUREMENTS_A_CASE = 1000
 MAX_SAMPLES = 10_000
@@ -75,7 +75,7 @@ def check_hello(hello: Hello) -> None:
         repair(key)
 
 
-# A fleet has one for each version of the agent, and every host sends it after a restart.
+# A fleet has one catalogue for each agent version, and every host sends it after a restart.
 @functools.lru_cache(maxsize=4)
 def _fit_catalogue(sent: bytes) -> bytes:
     catalogue = Catalogue.FromString(sent)
@@ -107,7 +107,7 @@ def repair(message: Message) -> None:
 
 
 def storable(text: str, limit: int = MAX_SHORT_TEXT) -> str:
-    """Cut if it is long, and without NUL, which PostgreSQL cannot hold."""
+    """Return the text cut to the limit, and without NUL, which PostgreSQL cannot hold."""
     if len(text) <= limit and "\0" not in text:
         return text
     return size_limits.cut(text, limit).replace("\0", "\N{REPLACEMENT CHARACTER}")
@@ -165,7 +165,7 @@ def _repair_event(event: KernelEvent) -> None:
 
 
 def _repair_case(case: CaseResult) -> None:
-    """Field by field, which takes a fraction of the time of a walk by reflection."""
+    """Repair a case field by field, which takes a fraction of the time of a walk by reflection."""
     _repair_fields(case, MAX_SHORT_TEXT, "id", "variant")
     _repair_fields(case, MAX_NAME, "check", "device", "definition")
     _repair_fields(case, MAX_TEXT, "message")
@@ -231,7 +231,7 @@ def _repair_fields(message: Message, limit: int, *fields: str) -> None:
 
 
 def _keep_first(entries: MutableMapping[str, str], most: int = MAX_ENTRIES) -> int:
-    """Returns how many were left out."""
+    """Delete all but the first entries by key, and return how many were deleted."""
     if len(entries) <= most:
         return 0
     for key in (extra := sorted(entries)[most:]):

@@ -16,7 +16,7 @@ from apufleet_collector.hosts import connections, inventory
 from apufleet_collector.jobs import schedule_limits, transitions
 from apufleet_collector.schedules import scheduled_jobs, validation
 
-# Each round of upkeep looks at all of them.
+# Each round of the reconciler reads all of them.
 MAX_SCHEDULES = 1000
 NEXT_TIMES = 3
 NO_JOB = "no job yet"
@@ -38,7 +38,7 @@ def page(
 
 
 def by_outcome(db: Connection, schedule: Schedule, now: datetime) -> dict[str, list[str]]:
-    """The names of its hosts, by the verdict of their latest job or else by its state."""
+    """Group the names of a schedule's hosts by their latest job's verdict, or else its state."""
     targets = inventory.labelled(db, schedule.labels, now)
     latest = scheduled_jobs.latest(db, find(db, schedule.name).id, [host.id for host in targets])
     outcomes = {
@@ -54,15 +54,17 @@ def by_outcome(db: Connection, schedule: Schedule, now: datetime) -> dict[str, l
 def apply(
     db: Connection, request: api.ApplySchedulesRequest, now: datetime
 ) -> list[api.ScheduleChange]:
-    """All or nothing, in order of name."""
+    """Apply all of the schedules or none, and return the changes in order of name."""
     locks.hold(db, locks.Lock.SUBMISSION)
     rows = {row.name: row for row in db.execute(select(schedules))}
     listed = Counter(schedule.name for schedule in request.schedules)
     pruned = rows.keys() - listed.keys() if request.prune else set()
     if len((rows.keys() | listed.keys()) - pruned) > MAX_SCHEDULES:
         raise InvalidInput(f"there can be at most {MAX_SCHEDULES} schedules")
-    for name in sorted(set(request.unpause) - listed.keys()):
-        raise InvalidInput(f"unpause names {quoted(name)}, which is not among the schedules")
+    if unlisted := set(request.unpause) - listed.keys():
+        raise InvalidInput(
+            f"unpause names {quoted(min(unlisted))}, which is not among the schedules"
+        )
 
     changes = {}
     for given in request.schedules:
@@ -170,7 +172,7 @@ def _next_tick(schedule: Schedule, row: AnyRow | None, now: datetime) -> datetim
 
 
 def _shown(db: Connection, schedule: Schedule, row: AnyRow | None, now: datetime) -> Schedule:
-    """With the output fields, as they are once it has replaced the row."""
+    """Return the schedule with its output fields, as they will be once it has replaced the row."""
     shown = Schedule(last_time=row.last_tick if row else None)
     shown.MergeFrom(schedule)
     shown.hosts = len(inventory.labelled(db, schedule.labels, now))

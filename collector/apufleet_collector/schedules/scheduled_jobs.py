@@ -24,7 +24,7 @@ _TALLY = jobs.c["passed", "warned", "failed", "skipped", "errored"]
 
 
 def unfinished(db: Connection, schedule_id: int) -> dict[int, AnyRow]:
-    """By host id, in that order."""
+    """Return the schedule's unfinished jobs by host id, in that order."""
     query = select(*_COLUMNS, *_TALLY).where(
         jobs.c.schedule_id == schedule_id, jobs.c.ended_at.is_(None)
     )
@@ -32,7 +32,7 @@ def unfinished(db: Connection, schedule_id: int) -> dict[int, AnyRow]:
 
 
 def latest(db: Connection, schedule_id: int, host_ids: Sequence[int]) -> dict[int, AnyRow]:
-    """By host id. The cost does not grow with the history."""
+    """Return the schedule's latest job by host id. The cost does not grow with the history."""
     own = jobs.alias("own")
     newest = select(own.c.id).where(own.c.schedule_id == schedule_id, own.c.host_id == hosts.c.id)
     newest = newest.order_by(own.c.id.desc()).limit(1).correlate(hosts)
@@ -51,11 +51,11 @@ def deadline(schedule: Schedule, start: datetime) -> datetime | None:
 def make(
     db: Connection, stored: AnyRow, targets: Sequence[AnyRow], now: datetime, **columns: Any
 ) -> None:
-    """A job for each host. Where the host cannot run it, one that has ended as an error."""
+    """Create a job for each host. If the host cannot run it, the job ends at once as an error."""
     if not targets:
         return
     schedule = Schedule.FromString(stored.body)
-    fitted, refused = submission.resolve_for_hosts(db, schedule.spec, targets)
+    runnable, refused = submission.resolve_for_hosts(db, schedule.spec, targets)
     before = latest(db, stored.id, [host.id for host in targets])
     waiting = {
         "schedule_id": stored.id,
@@ -73,7 +73,7 @@ def make(
         waiting
         | {"public_id": new_job_id(), "host_id": host.id}
         | {"served_at": _served_at(before.get(host.id))}
-        | (fitted.get(host.id) or _refusal(schedule, refused[host.id], now))
+        | (runnable.get(host.id) or _refusal(schedule, refused[host.id], now))
         for host in targets
     ]
     db.execute(insert(jobs), rows)
@@ -87,7 +87,7 @@ def revise(
     targets: Sequence[AnyRow],
     now: datetime,
 ) -> None:
-    """Follow an update of these fields. A job that is under way keeps its spec."""
+    """Update the unfinished jobs after a change of these fields. One under way keeps its spec."""
     selected = {host.id: host for host in targets}
     fresh = {}
     for host_id, job in unfinished(db, schedule_id).items():
@@ -99,16 +99,16 @@ def revise(
             transitions.change(db, job.id, deadline=deadline(schedule, job.created_at))
         if "spec" in fields and listing.untouched(job):
             fresh[host_id] = job.id
-    fitted, refused = submission.resolve_for_hosts(
+    runnable, refused = submission.resolve_for_hosts(
         db, schedule.spec, [selected[host_id] for host_id in fresh]
     )
     for host_id, job_id in fresh.items():
-        columns = fitted.get(host_id) or _refusal(schedule, refused[host_id], now)
+        columns = runnable.get(host_id) or _refusal(schedule, refused[host_id], now)
         transitions.change(db, job_id, **columns)
 
 
 def _served_at(before: AnyRow | None) -> datetime:
-    """A host whose last job never got going keeps its place in line."""
+    """Return a host's place in line for max_hosts. It keeps it if its last job never got going."""
     if before is None:
         return _NEVER
     served = before.state == "finished" or any(getattr(before, each.name) for each in _TALLY)

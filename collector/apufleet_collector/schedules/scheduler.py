@@ -23,9 +23,9 @@ from apufleet_collector.db.schema import (
     hosts,
     jobs,
     schedules,
+    submissions,
     triggers,
 )
-from apufleet_collector.db.schema import submissions as requests
 from apufleet_collector.hosts import connections, inventory, stack_changes
 from apufleet_collector.jobs import listing, schedule_limits, submission, transitions
 from apufleet_collector.schedules import definitions, scheduled_jobs
@@ -58,7 +58,7 @@ _DROP = delete(triggers).where(
 
 
 def due(db: Connection, now: datetime) -> Sequence[int]:
-    """The schedules that have something to fire."""
+    """Return the schedules that have something to fire."""
     return db.scalars(_DUE, {"now": now, **inventory.online_params(now)}).all()
 
 
@@ -72,7 +72,7 @@ def fire(db: Connection, schedule_id: int, now: datetime) -> None:
 
 
 def run_now(db: Connection, request: RunScheduleRequest, now: datetime, by: str = "") -> list[Job]:
-    """The jobs that serve the request, or that served an earlier one with its id."""
+    """Fire a schedule on request, and return its jobs. A repeated request gets the first's jobs."""
     locks.hold(db, locks.Lock.SUBMISSION)
     digest = interning.digest(b"run " + request.SerializeToString(deterministic=True))
     if first := submission.earlier(db, request.request_id, digest):
@@ -92,7 +92,7 @@ def run_now(db: Connection, request: RunScheduleRequest, now: datetime, by: str 
     serving = scheduled_jobs.latest(db, stored.id, [host.id for host in targets])
     job_ids = [job.id for job in serving.values()]
     request_row = {"request_id": request.request_id or None, "request_digest": digest}
-    db.execute(insert(requests), {**request_row, "created_at": now, "job_ids": job_ids})
+    db.execute(insert(submissions), {**request_row, "created_at": now, "job_ids": job_ids})
     return _by_host(db, job_ids, now)
 
 
@@ -147,13 +147,13 @@ def _stalled(db: Connection, job: AnyRow, since: datetime) -> bool:
 
 def _fire_triggers(db: Connection, stored: AnyRow, now: datetime) -> None:
     """Give a job to each host that is owed one and can now have it."""
-    ripe = _READY_TRIGGERS.where(triggers.c.schedule_id == stored.id)
+    ready = _READY_TRIGGERS.where(triggers.c.schedule_id == stored.id)
     seen = inventory.online_params(now)
-    locked = {trigger.host_id for trigger in db.execute(ripe, seen)}
+    locked = {trigger.host_id for trigger in db.execute(ready, seen)}
     connections.lock_many(db, locked)
     # Read again, since a job may have started before its host was locked.
     owed: dict[int, dict[str, datetime]] = defaultdict(dict)
-    for trigger in db.execute(ripe, seen).all():
+    for trigger in db.execute(ready, seen).all():
         if trigger.host_id in locked:
             owed[trigger.host_id][trigger.cause] = trigger.created_at
     if not owed:
@@ -198,7 +198,7 @@ def _has_checked(
 def _lock_all(
     db: Connection, stored: AnyRow, now: datetime
 ) -> tuple[Sequence[AnyRow], dict[int, AnyRow]]:
-    """The selected hosts, and by host the schedule's jobs that are unfinished and in time."""
+    """Lock the hosts and expire late jobs. Returns the targets, and the unfinished jobs by host."""
     targets = inventory.labelled(db, Schedule.FromString(stored.body).labels, now)
     involved = {host.id for host in targets} | scheduled_jobs.unfinished(db, stored.id).keys()
     connections.lock_many(db, involved)

@@ -23,7 +23,7 @@ _SPEC_FIELDS = ("checks", "runtime", "devices", "params", "cases", "env", "varia
 
 
 def check(db: Connection, schedule: Schedule, now: datetime) -> list[str]:
-    """The warnings, or else InvalidInput as "schedule NAME: FIELD: cause"."""
+    """Return a schedule's warnings, or raise InvalidInput as "schedule NAME: FIELD: cause"."""
     shown = schedule.name[:253] if schedule.name.isprintable() else "?"
     with _at(f"schedule {shown}"):
         with _at("name"):
@@ -37,8 +37,8 @@ def check(db: Connection, schedule: Schedule, now: datetime) -> list[str]:
         with _at("spec"):
             submission.check_size(schedule.spec)
         _check_for_any_host(schedule.spec)
-        fitted, refused = submission.resolve_for_hosts(db, schedule.spec, targets)
-        if targets and not fitted:
+        runnable, refused = submission.resolve_for_hosts(db, schedule.spec, targets)
+        if targets and not runnable:
             _blame(db, schedule.spec, targets[0])
     warnings = [
         f"its jobs will be errors {line}" for line in submission.summarise(refused, targets)
@@ -61,7 +61,8 @@ def _check_for_any_host(spec: JobSpec) -> None:
 def _blame(db: Connection, spec: JobSpec, host: AnyRow) -> None:
     """Raise the host's refusal, under the first field that causes one alone."""
     for field, part in [*((name, _only(spec, name)) for name in _SPEC_FIELDS), ("spec", spec)]:
-        if refused := submission.resolve_for_hosts(db, part, [host])[1]:
+        _, refused = submission.resolve_for_hosts(db, part, [host])
+        if refused:
             raise InvalidInput(f"{field}: {refused[host.id]}")
 
 

@@ -120,7 +120,7 @@ def _runs(db: Connection, newest_first: Sequence[AnyRow]) -> Iterator[list[CaseR
         if repeats[key] <= REPEATS_READ:
             # Narrow jobs, such as reruns, must not crowd out a whole suite either.
             ranked.append((repeats[key], bool(job.spec.get("cases")), -job.id))
-    for job_id in sorted((-rank[-1] for rank in sorted(ranked)[:JOBS_READ]), reverse=True):
+    for job_id in sorted((-negated for *_, negated in sorted(ranked)[:JOBS_READ]), reverse=True):
         yield results.load(db, job_id)
 
 

@@ -26,7 +26,7 @@ MAX_BYTES = 3 << 20
 
 
 def page(db: Connection, request: ListResultsRequest) -> ListResultsResponse:
-    """Results from before a job started again are included: each has its own stack."""
+    """Return a page of results. Superseded ones are included, each with its own stack."""
     check_patterns(request.cases)
     size = min(request.page_size or pagination.MAX_SIZE, pagination.MAX_SIZE)
     rows = db.execute(_attempts(db, request).limit(MAX_ATTEMPTS + 1)).all()

@@ -89,7 +89,7 @@ class Stack(NamedTuple):
 
 
 def read(db: Connection, now: datetime) -> list[HostSummary]:
-    """In order of name."""
+    """Return every host, in order of name."""
     by_host: defaultdict[int, dict[str, str]] = defaultdict(dict)
     for host_id, name, value in db.execute(select(*labels.c["host_id", "name", "value"])).all():
         by_host[host_id][name] = value
@@ -114,7 +114,7 @@ def joined(db: Connection) -> dict[str, datetime]:
 
 
 def stacks(db: Connection) -> dict[tuple[str, str], Stack]:
-    """By host and runtime, for those whose stack has been read."""
+    """Return the stacks that have been read, by host and runtime."""
     own = stack_history.c["host_id", "runtime"]
     latest = select(*own, func.max(stack_history.c.seen_at).label("changed_at"))
     latest = latest.group_by(*own).having(func.count() > 1)
@@ -133,7 +133,7 @@ def stacks(db: Connection) -> dict[tuple[str, str], Stack]:
 
 
 def verdicts(db: Connection, host_ids: Sequence[int] | None = None) -> list[CheckVerdict]:
-    """For each check, the worst among the variants that are routine, in runtimes that exist."""
+    """Return each check's worst verdict among its routine variants, in runtimes that exist."""
     query = (
         select(hosts.c.name, *standings.c["runtime", "check_name", "device", "verdict"])
         .add_columns(*standings.c["checked_at", "job", "fingerprint_id"])
@@ -160,7 +160,7 @@ def verdicts(db: Connection, host_ids: Sequence[int] | None = None) -> list[Chec
 
 
 def acknowledged(db: Connection) -> set[Place]:
-    """The failing checks in which every failing case belongs to an acknowledged finding."""
+    """Return the failing checks whose failing cases all belong to acknowledged findings."""
     answered = (findings.c.state == "acknowledged") & (findings.c.kind == "new_failure")
     known: defaultdict[tuple[int, str], set[int]] = defaultdict(set)
     for host_id, digest, case_id in db.execute(
@@ -185,7 +185,7 @@ def acknowledged(db: Connection) -> set[Place]:
 
 
 def slowed(db: Connection) -> dict[tuple[str, str, str], str]:
-    """By host, runtime and benchmark: a finding that says that it is slow there."""
+    """Return the id of a finding that says a benchmark is slow, by host, runtime and benchmark."""
     query = (
         select(hosts.c.name, findings.c.runtime, workloads.c.check_name, findings.c.public_id)
         .select_from(findings.join(hosts).join(finding_cases).join(workloads))
@@ -197,7 +197,7 @@ def slowed(db: Connection) -> dict[tuple[str, str, str], str]:
 
 
 def builds_of_findings(db: Connection) -> dict[str, str]:
-    """By the id of a finding that has not ended: the build on which it began."""
+    """Return the build on which each unended finding began, by the finding's id."""
     query = select(findings.c.public_id, findings.c.bad_fingerprint_id)
     rows = db.execute(query.where(findings.c.ended_at.is_(None))).all()
     found = context.stacks(db, (row.bad_fingerprint_id for row in rows))
@@ -208,7 +208,7 @@ def builds_of_findings(db: Connection) -> dict[str, str]:
 def headlines(
     db: Connection, patterns: Sequence[str], most: int, now: datetime
 ) -> Iterator[Headline]:
-    """At most `most` for each host: of idle runs of matching cases, the latest first."""
+    """Yield up to `most` series a host, of idle runs of matching cases, the latest first."""
     chosen = {
         row.id: row
         for row in db.execute(select(workloads).where(workloads.c.host_state == "idle"))

@@ -15,7 +15,7 @@ MAX_COMPONENTS = 100
 
 
 def group(db: Connection, request: ListStacksRequest) -> ListStacksResponse:
-    """Runtimes whose stack has not been read form a group with no components."""
+    """Group runtimes by stack. Those whose stack has not been read form one with no components."""
     if len(request.components) > MAX_COMPONENTS:
         raise InvalidInput(f"stacks can be grouped by at most {MAX_COMPONENTS} components")
     in_use = select(fingerprints).where(fingerprints.c.id.in_(select(runtimes.c.fingerprint_id)))
@@ -26,7 +26,7 @@ def group(db: Connection, request: ListStacksRequest) -> ListStacksResponse:
     if request.components and found:
         found = _narrowed(found, request.components)
     groups: dict[bytes, Stack] = {}
-    for row in _members(db, request):
+    for row in _runtimes(db, request):
         stack = found.get(row.fingerprint_id, Fingerprint())
         key = stack.SerializeToString(deterministic=True)
         if key not in groups:
@@ -35,7 +35,7 @@ def group(db: Connection, request: ListStacksRequest) -> ListStacksResponse:
     return ListStacksResponse(stacks=sorted(groups.values(), key=lambda each: -len(each.members)))
 
 
-def _members(db: Connection, request: ListStacksRequest) -> Sequence[AnyRow]:
+def _runtimes(db: Connection, request: ListStacksRequest) -> Sequence[AnyRow]:
     rows = db.execute(
         select(hosts.c.name.label("host"), runtimes.c.name, runtimes.c.fingerprint_id).join_from(
             runtimes, hosts
@@ -53,7 +53,7 @@ def _members(db: Connection, request: ListStacksRequest) -> Sequence[AnyRow]:
 
 
 def _narrowed(stacks: Mapping[int, Fingerprint], asked: Sequence[str]) -> dict[int, Fingerprint]:
-    """A name such as "firmware" stands for all of "firmware.*"."""
+    """Keep only the components asked for. A name such as "firmware" stands for "firmware.*"."""
     known = {name for stack in stacks.values() for name in stack.components}
     wanted: set[str] = set()
     for name in asked:

@@ -1,4 +1,4 @@
-"""Where the marks of a series' chart go. The template draws them as SVG."""
+"""The positions of a chart's dots, ticks and baseline. The template draws them as SVG."""
 
 import math
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class Chart(NamedTuple):
 
 
 def lay_out(series: Series) -> Chart:
-    """The series must have a point."""
+    """Lay out the chart of a series, which must have at least one point."""
     values = [point.value for point in series.points] + [series.baseline] * bool(series.baseline)
     middle = (max(values) + min(values)) / 2
     reach = max(max(values) - middle, middle * _LEAST_RANGE / 2) * 1.15

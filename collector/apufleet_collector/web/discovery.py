@@ -18,15 +18,15 @@ class Group(TypedDict):
     labels: dict[str, str]
 
 
-def groups(members: Iterable[HostSummary], asker: str, asked: str) -> list[Group]:
-    """`asker` and `asked` are the addresses of the two ends of Prometheus's connection.
+def groups(hosts: Iterable[HostSummary], asker: str, asked: str) -> list[Group]:
+    """Return a target for each agent that Prometheus, at `asker` and calling `asked`, can reach.
 
     Offline hosts stay listed: an agent that has lost its collector is still worth scraping.
     """
     claims: defaultdict[Address, list[HostSummary]] = defaultdict(list)
-    for member in members:
-        if target := _target(member, _ip(asker), _ip(asked)):
-            claims[target].append(member)
+    for host in hosts:
+        if target := _target(host, _ip(asker), _ip(asked)):
+            claims[target].append(host)
     return [
         {"targets": [str(target)], "labels": {"host": owner.name, **_labels(owner.labels)}}
         for target, claimants in claims.items()
@@ -34,12 +34,12 @@ def groups(members: Iterable[HostSummary], asker: str, asked: str) -> list[Group
     ]
 
 
-def _target(member: HostSummary, asker: Ip | None, asked: Ip | None) -> Address | None:
+def _target(host: HostSummary, asker: Ip | None, asked: Ip | None) -> Address | None:
     try:
-        said = parse_address(member.metrics_address, AGENT_METRICS_PORT)
+        said = parse_address(host.metrics_address, AGENT_METRICS_PORT)
     except InvalidInput:
         return None
-    bound, peer = _ip(said.host), _ip(member.address)
+    bound, peer = _ip(said.host), _ip(host.address)
     if not said.port or not peer:
         return None
     if bound and bound.is_unspecified:
@@ -57,18 +57,18 @@ def _target(member: HostSummary, asker: Ip | None, asked: Ip | None) -> Address 
 
 
 def _owner(target: Address, claimants: list[HostSummary]) -> HostSummary | None:
-    """None if they cannot be told apart, as behind NAT: a wrong name is worse than no series."""
+    """Choose a target's host. None if in doubt, as behind NAT: a wrong name is worse than none."""
 
-    def claim(member: HostSummary) -> tuple[bool, bool]:
-        return member.online, str(_ip(member.address)) == target.host
+    def claim(host: HostSummary) -> tuple[bool, bool]:
+        return host.online, str(_ip(host.address)) == target.host
 
     best = max(map(claim, claimants))
-    first, *others = [member for member in claimants if claim(member) == best]
+    first, *others = [host for host in claimants if claim(host) == best]
     return None if others else first
 
 
 def _labels(own: Mapping[str, str]) -> dict[str, str]:
-    """The prefix keeps them from Prometheus's own labels, and from those of metrics and alerts."""
+    """Prefix a host's labels, to keep them apart from those of Prometheus, metrics and alerts."""
     # Of names that come out the same, the last wins: the one that needed no change, if any.
     ordered = sorted(own, key=lambda name: (name.isidentifier(), name))
     return {f"label_{re.sub('[^A-Za-z0-9_]', '_', name)}": own[name] for name in ordered}

@@ -48,7 +48,7 @@ class Grid:
 
 
 def build(
-    members: Sequence[HostSummary],
+    hosts: Sequence[HostSummary],
     verdicts: Iterable[CheckVerdict],
     findings: Iterable[Finding],
     slowed: Mapping[tuple[str, str, str], str],
@@ -56,8 +56,8 @@ def build(
     filters: Mapping[str, str],
     now: datetime,
 ) -> Grid:
-    """`order` is that of the checks, and `filters` is the query string."""
-    rows, runtimes = {each.name: Row(each) for each in members}, set()
+    """Build one page of the grid. `order` is that of the checks; `filters` is the query string."""
+    rows, runtimes = {each.name: Row(each) for each in hosts}, set()
     own: defaultdict[str, list[CheckVerdict]] = defaultdict(list)
     for each in verdicts:
         runtimes.add(each.runtime)
@@ -106,7 +106,7 @@ def _worst_first(row: Row) -> tuple[int, str]:
 
 
 def _matches(row: Row, filters: Mapping[str, str]) -> bool:
-    """Each word of the search is part of the name or of a label, or is a whole KEY=VALUE."""
+    """Whether a row passes the filters. A search term is in a name or label, or is KEY=VALUE."""
     labels = [f"{key}={value}".lower() for key, value in row.host.labels.items()]
     texts = [row.host.name.lower(), *labels]
     return (
@@ -114,7 +114,7 @@ def _matches(row: Row, filters: Mapping[str, str]) -> bool:
         and filters.get("state", "") in ("", row.host.state)
         and (not filters.get("runtime") or bool(row.cells))
         and all(
-            word in labels if "=" in word else any(word in text for text in texts)
-            for word in filters.get("q", "").lower().split()[:16]
+            term in labels if "=" in term else any(term in text for text in texts)
+            for term in filters.get("q", "").lower().split()[:16]
         )
     )

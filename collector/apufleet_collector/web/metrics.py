@@ -26,7 +26,7 @@ _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
 def exposition(database: Database, headlines: Sequence[str]) -> str:
-    """In Prometheus's text format, which prometheus_client takes a second to write for a fleet."""
+    """Write Prometheus's text format by hand, as prometheus_client takes a second for a fleet."""
     try:
         with database.reading() as db:
             found = list(_read(db, headlines, datetime.now(UTC)))
@@ -36,7 +36,7 @@ def exposition(database: Database, headlines: Sequence[str]) -> str:
 
 
 def outage() -> str:
-    """All that there is to say while the database is down."""
+    """Return the metrics for when the database is down."""
     return _text([("apufleet_database_up", (), 0)])
 
 
@@ -56,7 +56,7 @@ def _text(found: Sequence[Series]) -> str:
 
 
 def _pattern(name: str, labels: Sequence[str]) -> str:
-    """For str.format, with the value first and then those of the labels."""
+    """Return a sample's line for str.format, which takes the value and then those of the labels."""
     pairs = ",".join(f'{label}="{{{labels.index(label) + 1}}}"' for label in sorted(labels))
     return name + ("{{" + pairs + "}}" if labels else "") + " {0}\n"
 

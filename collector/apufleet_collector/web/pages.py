@@ -9,10 +9,7 @@ from starlette.responses import Response
 
 from apufleet import case_ids
 from apufleet.errors import ApufleetError, InvalidInput, NotFound, Unavailable
-from apufleet.printing import families, sensors, tables
-from apufleet.printing import findings as finding_words
-from apufleet.printing import jobs as job_words
-from apufleet.printing import schedules as schedule_words
+from apufleet.printing import families, findings, jobs, schedules, sensors, tables
 from apufleet.printing.words import fingerprint
 from apufleet.v1 import finding_pb2, fleet_pb2
 from apufleet.v1.finding_pb2 import Finding, ListFindingsRequest
@@ -132,7 +129,7 @@ class Pages:
             request,
             "job.html",
             job=job,
-            facts=job_words.facts(job),
+            facts=jobs.facts(job),
             stack=fingerprint(job),
             contention=sensors.contention(job.cases),
             troubles=troubles if verbose else troubles[:_TROUBLES_SHOWN],
@@ -148,14 +145,14 @@ class Pages:
             asked.page_token = request.query_params.get("after", "")
             found = definitions.page(db, asked, now)
             listed = [
-                (each, schedule_words.facts(each), definitions.by_outcome(db, each, now))
+                (each, schedules.facts(each), definitions.by_outcome(db, each, now))
                 for each in found.schedules
             ]
         return page(request, "schedules.html", schedules=listed, after=found.next_page_token)
 
 
 def refusal(request: Request, error: Exception) -> Response:
-    """A page for a wrong address, or for a database that is down."""
+    """Return the page for a wrong address, or for a database that is down."""
     statuses = {NotFound: 404, InvalidInput: 400, Unavailable: 503}
     status = next((statuses[kind] for kind in statuses if isinstance(error, kind)), 404)
     message = str(error) if isinstance(error, ApufleetError) else "there is no such page"
@@ -163,19 +160,19 @@ def refusal(request: Request, error: Exception) -> Response:
 
 
 def _events(found: Sequence[Finding]) -> list[list[Finding]]:
-    """Unanswered ones first, then by kind, and then the newest."""
+    """Group findings into events: the unanswered first, then by kind, and then the newest."""
 
     def urgency(event: list[Finding]) -> tuple[bool, int]:
         answered = all(each.state != finding_pb2.FINDING_STATE_OPEN for each in event)
         return answered, (*_URGENT_FIRST, event[0].kind).index(event[0].kind)
 
-    return sorted(finding_words.events(found), key=urgency)
+    return sorted(findings.events(found), key=urgency)
 
 
 def _charts(
     db: Connection, host: str, patterns: Sequence[str], runtime: str = "", device: str = ""
 ) -> list[charts.Chart]:
-    """Those that have changed come first."""
+    """Lay out the charts of a host's matching series. Those that have changed come first."""
     asked = ListSeriesRequest(host=host, cases=patterns, runtime=runtime, device=device)
     asked.page_size = 2 * _CHARTS
     found = sorted(time_series.page(db, asked).series, key=lambda each: -each.status)

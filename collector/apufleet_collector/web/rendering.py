@@ -18,7 +18,7 @@ from apufleet.quantities import format_duration, format_quantity
 from apufleet_collector.web import charts, grid
 
 REFRESH_SECONDS = 15
-# Escaping is what keeps text from being markup. This is for a slip in it.
+# A second defence, in case a template fails to escape some text.
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; "
@@ -31,7 +31,7 @@ HEADERS = {
 
 
 def _shown(value: Any) -> Any:
-    """Control characters could reorder or hide the text around them."""
+    """Escape a value's control characters, which could reorder or hide the text around them."""
     if isinstance(value, Styled):
         value = value.text
     if isinstance(value, str) and not isinstance(value, Markup) and not value.isprintable():
@@ -86,7 +86,7 @@ def page(request: Request, template: str, status: int = 200, **context: Any) -> 
     query = dict(request.query_params)
 
     def with_query(**changed: object) -> str:
-        """This page's address, with some filters changed."""
+        """Return this page's address, with some filters changed."""
         return "?" + urlencode({key: value for key, value in (query | changed).items() if value})
 
     text = _ENVIRONMENT.get_template(template).render(

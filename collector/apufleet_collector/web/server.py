@@ -19,7 +19,7 @@ _STOP_SECONDS = 2
 
 @contextmanager
 def served(address: Address, app: ASGIApp, tls: Pair | None) -> Iterator[Address]:
-    """Gives the address with its real port."""
+    """Serve the app while the block runs. Yields the address with its real port."""
     with _listening(address) as listener:
         server = uvicorn.Server(_config(app, tls))
         thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)

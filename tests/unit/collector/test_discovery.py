@@ -11,12 +11,12 @@ COLLECTOR, ELSEWHERE = "192.0.2.1", "192.0.2.2"
 LOCALLY, REMOTELY = ("127.0.0.1", "127.0.0.1"), (ELSEWHERE, COLLECTOR)
 
 
-def member(name="halo", peer="192.0.2.7", metrics="0.0.0.0:21151", online=True, labels=None):
+def summary(name="halo", peer="192.0.2.7", metrics="0.0.0.0:21151", online=True, labels=None):
     return HostSummary(name, labels or {}, online, "idle", "", "", datetime.now(UTC), peer, metrics)
 
 
-def targets(*members, ends=REMOTELY):
-    return {each["labels"]["host"]: each["targets"] for each in groups(members, *ends)}
+def targets(*hosts, ends=REMOTELY):
+    return {each["labels"]["host"]: each["targets"] for each in groups(hosts, *ends)}
 
 
 @pytest.mark.parametrize(
@@ -45,28 +45,28 @@ def targets(*members, ends=REMOTELY):
     ],
 )
 def test_where_an_agent_is_scraped(peer, metrics, ends, target):
-    found = targets(member(peer=peer, metrics=metrics), ends=ends)
+    found = targets(summary(peer=peer, metrics=metrics), ends=ends)
     assert found == ({"halo": [target]} if target else {})
 
 
 def test_an_offline_host_stays_until_another_has_its_address():
-    gone = member("gone", online=False)
+    gone = summary("gone", online=False)
     assert list(targets(gone)) == ["gone"]
-    assert list(targets(gone, member("new"))) == ["new"]
+    assert list(targets(gone, summary("new"))) == ["new"]
 
 
 def test_a_host_cannot_take_the_address_of_another():
-    other = member("other", peer="192.0.2.8", metrics="192.0.2.7:21151")
-    assert list(targets(other, member())) == ["halo"]
+    other = summary("other", peer="192.0.2.8", metrics="192.0.2.7:21151")
+    assert list(targets(other, summary())) == ["halo"]
 
 
 def test_hosts_behind_one_address_are_left_out_unless_their_ports_differ():
-    assert list(targets(member("a"), member("b"), member("c", metrics=":9000"))) == ["c"]
+    assert list(targets(summary("a"), summary("b"), summary("c", metrics=":9000"))) == ["c"]
 
 
 def test_no_label_of_a_host_means_anything_to_prometheus():
     names = ("job", "instance", "host", "__metrics_path__", "a_b", "a.b", "example.org/rack")
-    [group] = groups([member(labels={name: name for name in names})], *REMOTELY)
+    [group] = groups([summary(labels={name: name for name in names})], *REMOTELY)
     assert group["labels"] == {
         "host": "halo",
         "label_job": "job",

@@ -148,7 +148,7 @@ def test_throttling_and_lower_clocks_are_named(bench):
 def test_bad_build_or_bad_machine(bench, others, said):
     for host in "abcd":
         bench.gemm(100, 5, host=host)
-    # It has never seen the old build, so it is no witness.
+    # It has never seen the old build, so it is no evidence.
     bench.gemm(70, 5, host="new", stack="b")
     for host, value in (("a", 70), ("b", others), ("c", others)):
         bench.gemm(value, 3, host=host, stack="b")

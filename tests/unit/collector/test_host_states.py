@@ -1,4 +1,4 @@
-"""Dispatch by a host's state, cordons, and harm, in the store on both engines."""
+"""Dispatch by a host's state, cordons, and harm, on both engines."""
 
 import pytest
 

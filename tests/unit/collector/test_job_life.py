@@ -12,7 +12,7 @@ from apufleet_collector.jobs import transitions
 from tests.support.scripted_agent import case, report
 
 
-def standing(job):
+def resolution(job):
     return STATES.word(job.state), VERDICTS.word(job.verdict)
 
 
@@ -59,7 +59,7 @@ def test_a_result_comes_back_exactly(store, host_epoch):
     assert list(job.attempts) == [sent.attempt]
     assert job.spec == queued.spec
     assert (job.spec.HasField("seed"), job.spec.seed, len(job.spec.variants)) == (True, 0, 1)
-    assert (standing(job), job.reason) == (("finished", "warn"), "probe/z: 100% 'é'")
+    assert (resolution(job), job.reason) == (("finished", "warn"), "probe/z: 100% 'é'")
     assert (job.tally.passed, job.tally.warned, job.tally.skipped) == (1, 1, 1)
 
 
@@ -93,7 +93,7 @@ def test_declining_and_yielding_use_no_retry(store, host_epoch):
         store.write(offers.answer, host_epoch, OfferReply(key=offer.key, reason="busy"))
         assert store.job(job.id).reason == "next on halo; the host declined it: busy"
         job = store.run(host_epoch, outcome="yielded")
-    assert standing(job) == ("queued", None)
+    assert resolution(job) == ("queued", None)
     assert outcomes(job) == [(number, "yielded") for number in range(2, 15, 2)]
 
 
@@ -104,7 +104,7 @@ def test_a_lost_job_is_retried_five_times(store, host_epoch, found, verdict):
     for _ in range(5):
         assert STATES.word(job.state) == "queued"
         job = store.run(host_epoch, outcome="lost", reason="killed")
-    assert standing(job) == ("finished", verdict)
+    assert resolution(job) == ("finished", verdict)
     assert job.reason.startswith("probe/a" if found == "fail" else "gave up after 6 lost attempts")
 
 
@@ -119,11 +119,11 @@ def test_hello_withdraws_what_never_started_and_loses_what_did(store, host_epoch
     stranger = AttemptKey(job_id="unknown", number=1)
     store.connect(attempts=[key, stranger])
     assert store.unwanted == [stranger]
-    assert standing(store.job(job.id)) == ("running", None)
+    assert resolution(store.job(job.id)) == ("running", None)
 
     store.connect()
     job = store.job(job.id)
-    assert (standing(job), outcomes(job)) == (("queued", None), [(2, "lost")])
+    assert (resolution(job), outcomes(job)) == (("queued", None), [(2, "lost")])
 
 
 def test_silence_is_a_loss_only_after_the_grace_and_a_late_report_replaces_it(store, host_epoch):
@@ -138,7 +138,7 @@ def test_silence_is_a_loss_only_after_the_grace_and_a_late_report_replaces_it(st
 
     store.report(host_epoch, offer.key, case("probe/a"))
     job = store.job(job.id)
-    assert (standing(job), outcomes(job)) == (("finished", "pass"), [(1, "completed")])
+    assert (resolution(job), outcomes(job)) == (("finished", "pass"), [(1, "completed")])
     assert not store.report(host_epoch, offer.key, case("probe/a", "fail"))
     assert store.job(job.id) == job
 
@@ -147,9 +147,9 @@ def test_a_late_report_replaces_the_error_of_a_job_that_ran_out_of_retries(store
     [job] = store.submit()
     for _ in range(6):
         fall_silent(store, offer := store.start(host_epoch))
-    assert standing(store.job(job.id)) == ("finished", "error")
+    assert resolution(store.job(job.id)) == ("finished", "error")
     store.report(host_epoch, offer.key, case("probe/a"))
-    assert standing(store.job(job.id)) == ("finished", "pass")
+    assert resolution(store.job(job.id)) == ("finished", "pass")
 
 
 @pytest.mark.parametrize(("found", "verdict"), [("pass", "error"), ("fail", "fail")])
@@ -158,11 +158,11 @@ def test_a_late_report_does_not_reopen_an_expired_job(store, host_epoch, found, 
     offer = store.start(host_epoch)
     store.wait(20)
     store.sweep()
-    assert standing(store.job(job.id)) == ("running", None)
+    assert resolution(store.job(job.id)) == ("running", None)
     fall_silent(store, offer)
     store.report(host_epoch, offer.key, case("probe/a", found))
     job = store.job(job.id)
-    assert (standing(job), len(job.cases)) == (("expired", verdict), 1)
+    assert (resolution(job), len(job.cases)) == (("expired", verdict), 1)
 
 
 def test_a_job_past_its_deadline_is_not_offered(store, host_epoch):
@@ -175,7 +175,7 @@ def test_a_cancelled_job_holds_its_host_until_the_attempt_is_reported(store, hos
     [job], [following] = store.submit(), store.submit()
     key = store.start(host_epoch).key
     cancelled = store.write(transitions.cancel, job.id)
-    assert (standing(cancelled), outcomes(cancelled)) == (("cancelled", "error"), [(1, None)])
+    assert (resolution(cancelled), outcomes(cancelled)) == (("cancelled", "error"), [(1, None)])
     store.wait(1)
     assert store.write(transitions.cancel, job.id) == cancelled
     assert store.read(offers.due).cancels == {host_epoch.host_id: key}
@@ -183,7 +183,7 @@ def test_a_cancelled_job_holds_its_host_until_the_attempt_is_reported(store, hos
     assert store.job(following.id).reason == f"behind job {job.id}"
 
     store.report(host_epoch, key, case("probe/a"))
-    assert standing(store.job(job.id)) == ("cancelled", "error")
+    assert resolution(store.job(job.id)) == ("cancelled", "error")
     assert store.job(job.id).ended_at == cancelled.ended_at
     assert store.run(host_epoch).id == following.id
     with pytest.raises(Conflict, match="already finished"):
@@ -193,7 +193,7 @@ def test_a_cancelled_job_holds_its_host_until_the_attempt_is_reported(store, hos
 def test_a_job_resumes_on_the_same_stack_and_starts_again_on_another(store, host_epoch):
     [job] = store.submit()
     failure = case("probe/a", "fail", message="wrong", ended_check=True)
-    assert standing(store.run(host_epoch, failure, outcome="yielded")) == ("queued", "fail")
+    assert resolution(store.run(host_epoch, failure, outcome="yielded")) == ("queued", "fail")
     store.run(host_epoch, outcome="lost", stack=None)
     offer = store.start(host_epoch)
     assert offer.fingerprint_digest == "a"
@@ -201,12 +201,14 @@ def test_a_job_resumes_on_the_same_stack_and_starts_again_on_another(store, host
     store.report(host_epoch, offer.key, case("matmul/b"), outcome="yielded")
     assert [each.attempt for each in store.job(job.id).cases] == [1, 3]
 
-    assert standing(store.run(host_epoch, case("probe/a"), outcome="yielded", stack="b"))[1] is None
+    assert (
+        resolution(store.run(host_epoch, case("probe/a"), outcome="yielded", stack="b"))[1] is None
+    )
     offer = store.start(host_epoch)
     assert (offer.fingerprint_digest, list(offer.finished)) == ("b", [case("probe/a")])
     store.report(host_epoch, offer.key, case("matmul/b"), stack="b")
     job = store.job(job.id)
-    assert (standing(job), job.tally.passed, job.tally.failed) == (("finished", "pass"), 2, 0)
+    assert (resolution(job), job.tally.passed, job.tally.failed) == (("finished", "pass"), 2, 0)
     assert [each.attempt for each in job.cases] == [4, 5]
     assert [each.attempt for each in job.superseded_cases] == [1, 3]
 
@@ -216,7 +218,7 @@ def test_an_attempt_that_could_not_start_is_an_error_with_its_reason(store, host
     store.submit()
     store.run(host_epoch, *earlier, outcome="yielded")
     job = store.run(host_epoch, reason="no such interpreter", stack=None)
-    assert (standing(job), job.reason) == (("finished", "error"), "no such interpreter")
+    assert (resolution(job), job.reason) == (("finished", "error"), "no such interpreter")
 
 
 @pytest.mark.parametrize("outcome", ["timed_out", "crashed"])
@@ -225,11 +227,11 @@ def test_a_hang_or_a_crash_is_not_retried(store, host_epoch, outcome):
     job = store.run(
         host_epoch, case("probe/a", "fail", message="died"), outcome=outcome, reason="x"
     )
-    assert (standing(job), job.reason) == (("finished", "fail"), "probe/a: died")
+    assert (resolution(job), job.reason) == (("finished", "fail"), "probe/a: died")
 
 
 def test_a_host_cannot_report_on_the_job_of_another(store, host_epoch):
     [job] = store.submit()
     key = store.start(host_epoch).key
     assert "no attempt 1" in store.report(store.connect("other"), key, CaseResult(id="x"))
-    assert standing(store.job(job.id)) == ("running", None)
+    assert resolution(store.job(job.id)) == ("running", None)

@@ -11,8 +11,8 @@ from sqlalchemy.exc import IntegrityError
 from apufleet.errors import Conflict
 from apufleet_collector.db.schema import jobs
 from apufleet_collector.dispatch import offers
-from apufleet_collector.jobs import submission as submissions
 from apufleet_collector.jobs import transitions
+from apufleet_collector.jobs.submission import submit
 from apufleet_collector.policy.eligibility import AgentState
 from apufleet_collector.schedules import scheduler
 from tests.support.scripted_agent import case, schedule, submission
@@ -70,7 +70,7 @@ def test_a_job_that_is_being_cancelled_is_not_offered(store):
 @on_postgresql
 def test_a_retry_that_overtakes_its_request_queues_nothing_more(store):
     store.connect()
-    request = (submissions.submit, submission(request_id="once"))
+    request = (submit, submission(request_id="once"))
     first, second = overlapped(store, request, request)
     assert first == second
 

@@ -1,4 +1,4 @@
-"""Batched heartbeats, with real links and a real database but no stream."""
+"""Batched heartbeats, with real AgentStreams and a real database but no gRPC."""
 
 import asyncio
 import time
@@ -20,13 +20,13 @@ class SilentStream:
         await asyncio.Event().wait()
 
 
-def test_a_roll_call_refreshes_the_live_and_ends_the_silent_and_the_replaced(store):
+def test_a_check_of_heartbeats_refreshes_the_live_and_ends_the_silent_and_the_replaced(store):
     store.now = datetime.now(UTC)
     store.wait(-3600)
     host_epochs = {name: store.connect(name) for name in ("live", "silent", "replaced")}
     store.connect("replaced")
 
-    async def roll_call():
+    async def check():
         signals = Signals()
         streams = {
             name: AgentStream(
@@ -47,7 +47,7 @@ def test_a_roll_call_refreshes_the_live_and_ends_the_silent_and_the_replaced(sto
         ended = [streams["silent"].run([]), streams["replaced"].run([])]
         return await asyncio.gather(*ended, return_exceptions=True)
 
-    silent, replaced = asyncio.run(roll_call())
+    silent, replaced = asyncio.run(check())
     assert "no heartbeat" in str(silent)
     assert "newer stream" in str(replaced)
     store.wait(3600)

@@ -7,7 +7,7 @@ from apufleet_collector.jobs import known_issues
 from tests.support.scripted_agent import case, fingerprint, hello
 
 
-def mark(store, **fields):
+def create(store, **fields):
     fields = {"cases": ["matmul/*"], "reason": "reported", **fields}
     return store.write(known_issues.create, CreateKnownIssueRequest(**fields))
 
@@ -26,12 +26,12 @@ def test_a_job_a_host_or_components_name_the_stack(store):
     host_epoch = store.connect()
     store.submit()
     job = store.run(host_epoch, case("matmul/a", "fail"), stack="b")
-    marks = [
-        mark(store, job_id=job.id[:6]),
-        mark(store, host="halo", runtime="default"),
-        mark(store, stack={"kernel": "kernel-a"}),
+    issues = [
+        create(store, job_id=job.id[:6]),
+        create(store, host="halo", runtime="default"),
+        create(store, stack={"kernel": "kernel-a"}),
     ]
-    assert [(m.fingerprint_digest, m.stack["kernel"], m.hosts) for m in marks] == [
+    assert [(m.fingerprint_digest, m.stack["kernel"], m.hosts) for m in issues] == [
         ("b", "kernel-b", 0),
         ("a", "kernel-a", 1),
         ("", "kernel-a", 1),
@@ -39,16 +39,16 @@ def test_a_job_a_host_or_components_name_the_stack(store):
     store.submit()
     offered = store.start(host_epoch).known_issues
     assert [(m.id, m.fingerprint_digest, dict(m.stack)) for m in offered] == [
-        (marks[0].id, "b", {}),
-        (marks[1].id, "a", {}),
-        (marks[2].id, "", {"kernel": "kernel-a"}),
+        (issues[0].id, "b", {}),
+        (issues[1].id, "a", {}),
+        (issues[2].id, "", {"kernel": "kernel-a"}),
     ]
 
 
 def test_the_count_of_hosts_follows_upgrades(store):
     store.connect("one")
     store.connect("two")
-    assert mark(store, host="one").hosts == 2
+    assert create(store, host="one").hosts == 2
     upgraded = hello("two")
     upgraded.host.runtimes[0].fingerprint.CopyFrom(fingerprint("b"))
     store.write(offers.connect, upgraded, "::1")
@@ -57,17 +57,17 @@ def test_the_count_of_hosts_follows_upgrades(store):
 
 def test_marking_again_replaces_the_reason(store):
     store.connect()
-    first = mark(store, host="halo")
-    assert mark(store, host="halo", reason="fixed upstream").id == first.id
+    first = create(store, host="halo")
+    assert create(store, host="halo", reason="fixed upstream").id == first.id
     assert [each.reason for each in page(store).known_issues] == ["fixed upstream"]
 
 
 def test_pages_removal_and_the_limit(store, monkeypatch):
     monkeypatch.setattr(known_issues, "MAX_ISSUES", 3)
     store.connect()
-    ids = [mark(store, host="halo", cases=[name]).id for name in "abc"]
+    ids = [create(store, host="halo", cases=[name]).id for name in "abc"]
     with pytest.raises(InvalidInput, match="already 3 known issues"):
-        mark(store, host="halo")
+        create(store, host="halo")
     first = page(store, page_size=2)
     assert remove(store, ids[0][:7]).id == ids[0]
     second = page(store, page_token=first.next_page_token)
@@ -96,5 +96,5 @@ def test_bad_marks_are_refused(store):
     }
     for message, fields in refusals.items():
         with pytest.raises(InvalidInput, match=message):
-            mark(store, **fields)
+            create(store, **fields)
     assert not page(store).known_issues

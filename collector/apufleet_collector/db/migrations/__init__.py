@@ -19,7 +19,7 @@ _SCRIPTS = Path(__file__).parent
 
 
 def upgrade(db: Connection, name: str, to: str = "head") -> None:
-    """Apply what is missing, within the caller's transaction."""
+    """Apply the missing migrations, within the caller's transaction."""
     locks.hold(db, locks.Lock.MIGRATION)
     revision(db, name)
     config = Config(attributes={"connection": db})
@@ -28,22 +28,22 @@ def upgrade(db: Connection, name: str, to: str = "head") -> None:
 
 
 def head() -> str:
-    """The revision of this release's schema."""
+    """Return the revision of this release's schema."""
     return str(ScriptDirectory(_SCRIPTS).get_current_head())
 
 
 def revision(db: Connection, name: str) -> str | None:
-    """That of the database, or None if it has no schema yet."""
+    """Return the revision of the database's schema, or None if it has no schema yet."""
     context = MigrationContext.configure(db, opts={"version_table": VERSION_TABLE})
     return known(context.get_current_heads(), name)
 
 
 def known(stored: Sequence[str], name: str) -> str | None:
-    """The revision in a database's version table, unless it is from a newer release."""
+    """Return the revision in a database's version table, refusing one from a newer release."""
     ours = {script.revision for script in ScriptDirectory(_SCRIPTS).walk_revisions()}
-    for newer in sorted(set(stored) - ours):
+    if newer := set(stored) - ours:
         raise Unavailable(
-            f"the database {name} has schema {quoted(newer)}, from a release newer than "
+            f"the database {name} has schema {quoted(min(newer))}, from a release newer than "
             f"{__version__}; upgrade this collector"
         )
     return stored[0] if stored else None

@@ -14,10 +14,10 @@ from apufleet_collector.db.database import Database
 from apufleet_collector.findings import shared_failures
 from apufleet_collector.rpc.agents.stream import AgentStream
 
-# Seconds between looks for new results, and between fresh judgements if none is seen.
+# Seconds between polls for new results, and between fresh judgements if none is seen.
 _PERIOD = 0.5
 _AT_LEAST_EVERY = 60
-# A look is followed by a rest this many times as long, within what an agent waits for an answer.
+# A poll is followed by a rest this many times as long, within what an agent waits for an answer.
 _REST = 20
 _LONGEST_REST = 30
 
@@ -34,8 +34,9 @@ async def run(database: Database, streams: Mapping[str, AgentStream]) -> None:
             if revision and (revision != seen or began - judged_at > _AT_LEAST_EVERY):
                 known = await database.read(shared_failures.by_host, datetime.now(UTC))
                 seen, judged_at = revision, began
-            for name, stream in streams.items() if revision else ():
-                stream.notify(known.get(name, ()))
+            if revision:
+                for name, stream in streams.items():
+                    stream.notify(known.get(name, ()))
             failing = False
         except Exception as error:
             if not failing and not isinstance(error, Unavailable):

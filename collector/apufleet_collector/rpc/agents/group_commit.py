@@ -32,7 +32,7 @@ class _Waiting(NamedTuple):
 
 
 class Grouper(Generic[Item, Answer]):
-    """Nothing waits for company: a group is whatever came while the one before was written.
+    """Writes items in groups, with no delay: a group is what came during the previous write.
 
     `work` gets items of different hosts, and answers each. It locks no other host. It is
     `repeatable` if a second try gives the same answers after a first that did commit.
@@ -55,10 +55,10 @@ class Grouper(Generic[Item, Answer]):
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def write(self, host: str, item: Item, weight: int = 0) -> Answer:
-        """Returns once it is committed."""
+        """Queue the item, and return its answer once it is committed."""
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(host, item, weight, answer))
-        # A further writer is worth its transaction only once a line has formed.
+        # A further writer is worth its transaction only once a queue has formed.
         if self._draining < self._writers and len(self._waiting) > self._draining * _MOST // 2:
             self._draining += 1
             self._keep(asyncio.create_task(self._drain()))
@@ -93,16 +93,17 @@ class Grouper(Generic[Item, Answer]):
             answers = {}
             # When the database fails, the commit may have happened all the same.
             in_doubt = isinstance(error, Unavailable) and not self._repeatable
-            for each in group if in_doubt or len(group) == 1 else ():
-                if not each.answer.done():
-                    each.answer.set_exception(error)
+            if in_doubt or len(group) == 1:
+                for each in group:
+                    if not each.answer.done():
+                        each.answer.set_exception(error)
         for each in group:
             if each.answer.done():
                 continue
             if each.host in answers:
                 each.answer.set_result(answers[each.host])
             else:
-                # So that one host's fault or lock is no other's.
+                # Retried alone, so that one host's error or lock holds up no other.
                 self._keep(asyncio.create_task(self._write_alone(each)))
 
     def _together(self, db: Connection, group: list[_Waiting]) -> dict[str, Answer]:
@@ -126,7 +127,7 @@ class Grouper(Generic[Item, Answer]):
 
 
 class Groups:
-    """The writes that agents cause. Each kind has its own line, so none starves another."""
+    """The writes that agents cause. Each kind has its own queue, so none starves another."""
 
     def __init__(self, database: Database) -> None:
         # The server then stores one group while the collector analyses the next.

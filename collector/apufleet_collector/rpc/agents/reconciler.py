@@ -1,4 +1,4 @@
-"""The one periodic round: write what was batched, then see what time and other collectors did."""
+"""The periodic round: write what was batched, then act on what time and other collectors did."""
 
 import asyncio
 import contextlib
@@ -18,15 +18,15 @@ from apufleet_collector.rpc.agents.stream import HEARTBEAT, AgentStream
 from apufleet_collector.rpc.signals import Signals
 from apufleet_collector.schedules import scheduler
 
-# All in seconds. The period bounds how late progress is, and news from another collector.
+# All in seconds. The period bounds the delay of progress and of other collectors' changes.
 _PERIOD = 0.25
-# After a round comes a rest this many times as long, within the period, however urgent the news.
+# After a round comes a rest this many times as long, within the period, however urgent the next.
 _REST = 3
 # Hosts whose overdue work or reruns one round sees to, so that it soon looks for offers again.
 _HOSTS_A_ROUND = 25
-# With the heartbeat, this stays under half of hosts.STALE_AFTER.
-_ROLL_CALL = 10
-# An agent whose connection lives on while it has stopped talking.
+# With the heartbeat, this stays under half of inventory.STALE_AFTER.
+_HEARTBEAT_CHECK = 10
+# Ends the stream of an agent that has stopped talking while its connection lives on.
 _SILENCE = 3 * HEARTBEAT
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Reconciler:
         self._database = database
         self._signals = signals
         self._streams = streams
-        self._last_roll_call = time.monotonic()
+        self._last_check = time.monotonic()
         self._unreadable: set[int] = set()
 
     async def run(self, set_healthy: Callable[[bool], Awaitable[None]]) -> None:
@@ -68,7 +68,7 @@ class Reconciler:
         self.check_heartbeats(time.monotonic())
         await self.flush()
         await self._fire()
-        # A link that comes during the read may know of a newer cordon than the read does.
+        # A stream that opens during the read may know of a newer cordon than the read does.
         streams = list(self._streams.values())
         due = await self._database.read(offers.due, datetime.now(UTC))
         for stream in streams:
@@ -86,15 +86,15 @@ class Reconciler:
         self._signals.jobs_changed()
 
     def check_heartbeats(self, clock: float) -> None:
-        """Now and then, note who has been heard from, and drop who has not for too long."""
-        if clock - self._last_roll_call < _ROLL_CALL:
+        """Now and then, queue the heartbeats that have come, and end streams that are silent."""
+        if clock - self._last_check < _HEARTBEAT_CHECK:
             return
         for stream in self._streams.values():
-            if stream.heard >= self._last_roll_call:
+            if stream.heard >= self._last_check:
                 self._signals.heartbeats[stream.host_epoch] = stream.heartbeat()
             elif clock - stream.heard > _SILENCE:
                 stream.end(Unavailable(f"no heartbeat came for {_SILENCE} s"))
-        self._last_roll_call = clock
+        self._last_check = clock
 
     async def flush(self) -> None:
         signals = self._signals
@@ -106,9 +106,10 @@ class Reconciler:
                 # A departure is noted only once, so it must wait for the next round.
                 signals.heartbeats = heartbeats | signals.heartbeats
                 raise
-            for stream in self._streams.values() if replaced else ():
-                if stream.host_epoch in replaced:
-                    stream.end(connections.Replaced())
+            if replaced:
+                for stream in self._streams.values():
+                    if stream.host_epoch in replaced:
+                        stream.end(connections.Replaced())
         if progress := signals.progress:
             signals.progress = {}
             await self._database.write(offers.note_progress, progress)
@@ -130,6 +131,6 @@ class Reconciler:
 def _for_each(
     db: Connection, work: Callable[[Connection, int, datetime], None], host_ids: Sequence[int]
 ) -> None:
-    """The ids must be sorted, which is the order in which hosts are locked everywhere."""
+    """Do the work for each host. The ids must be sorted, as hosts are always locked in order."""
     for host_id in host_ids:
         work(db, host_id, datetime.now(UTC))

@@ -95,7 +95,7 @@ class AgentService(AgentServiceServicer):
         try:
             return await asyncio.shield(admission)
         except asyncio.CancelledError:
-            # The agent has gone, but the transaction that marks it as online goes on.
+            # The agent has gone, but the transaction that sets it online goes on.
             admission.add_done_callback(undo)
             raise
         except Conflict as error:
@@ -131,5 +131,5 @@ async def _read_hello(context: Context) -> Hello:
 
 
 def _peer_address(peer: str) -> str:
-    """The address in gRPC's "ipv4:127.0.0.1:4000" or "ipv6:%5B::1%5D:4000"."""
+    """Extract the address from gRPC's "ipv4:127.0.0.1:4000" or "ipv6:%5B::1%5D:4000"."""
     return urllib.parse.unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")

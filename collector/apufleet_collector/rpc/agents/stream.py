@@ -68,14 +68,14 @@ class AgentStream:
         self._signals = signals
         self._context = context
         self._status = connections.JUST_CONNECTED
-        # By the agent's own last status, which a decline does not change.
+        # Taken from the agent's own last status, which a decline does not change.
         self._willingness = self._status.willingness
         self._changed_since_offer = False
         self._offered_scheduled = False
-        # Reasons, where None is no cordon.
+        # The cordon's reason as it is, and as the agent last heard it. None is no cordon.
         self._cordon: str | None = None
         self._cordon_sent: str | None = None
-        # None until this agent, which may remember others, has been told.
+        # None until first sent to an agent that has failures, since it may hold outdated notices.
         self._notices: Sequence[SharedFailure] | None = None if hello.has_failures else ()
         self._notices_due = False
         self._unreported = {_pair(key) for key in hello.attempts}
@@ -89,7 +89,7 @@ class AgentStream:
         self._ending: asyncio.Future[ApufleetError] = asyncio.get_running_loop().create_future()
 
     def wake(self) -> None:
-        """There may be a job for this host."""
+        """Make the stream look for a job for its host."""
         self._woken.set()
 
     def cancel(self, key: AttemptKey) -> None:
@@ -121,7 +121,7 @@ class AgentStream:
         await self._context.write(ConnectResponse(welcome=welcome))
         for key in unwanted:
             self.cancel(key)
-        tasks = [asyncio.create_task(self._listen()), asyncio.create_task(self._speak())]
+        tasks = [asyncio.create_task(self._receive()), asyncio.create_task(self._send())]
         either: list[asyncio.Future[Any]] = [*tasks, self._ending]
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
@@ -135,7 +135,7 @@ class AgentStream:
             if isinstance(ending, Exception):
                 raise ending
 
-    async def _listen(self) -> None:
+    async def _receive(self) -> None:
         while (request := await read_request(self._context)) is not None:
             self.heard, self._heard_at = time.monotonic(), datetime.now(UTC)
             async with self._turn:
@@ -220,7 +220,7 @@ class AgentStream:
         self.wake()
 
     async def _on_events(self, batch: EventBatch) -> None:
-        await receiving.kernel_events(
+        await receiving.events(
             self._database, self.host_epoch.host_id, self.name, batch, self._heard_at
         )
         await self._context.write(ConnectResponse(event_ack=EventAck()))
@@ -229,16 +229,16 @@ class AgentStream:
         before, self._status = self._status, status
         if status != before:
             self._signals.heartbeats[self.host_epoch] = self.heartbeat()
-        # Words alone, such as a countdown, cost no look at the queue.
+        # A change of text alone, such as a countdown, costs no query of the queue.
         if status.willingness != before.willingness:
             self.wake()
 
     def _pass_on_slot(self) -> None:
-        """Another host may be waiting under the schedule's max_hosts."""
+        """Hurry the reconciler, since another host may be waiting under max_hosts."""
         if self._offered_scheduled:
             self._signals.urgent.set()
 
-    async def _speak(self) -> None:
+    async def _send(self) -> None:
         while True:
             await self._woken.wait()
             async with self._turn:
@@ -262,7 +262,7 @@ class AgentStream:
         if offer := await self._groups.offers.write(self.name, (self.host_epoch, self._status)):
             self._changed_since_offer, self._offered_scheduled = False, bool(offer.schedule)
             self._signals.jobs_changed()
-            # The database allowed it, so a cordon has been lifted since the last round of upkeep.
+            # The database allowed it, so a cordon has been lifted since the reconciler's round.
             if (offer.schedule or offer.rerun) and self._cordon_sent is not None:
                 self._cordon = self._cordon_sent = None
                 await self._context.write(ConnectResponse(cordon=Cordon()))
