@@ -7,13 +7,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Connection, bindparam, delete, insert, select, update
 
-from apufleet.v1.agent_pb2 import (
-    AttemptKey,
-    AttemptProgress,
-    Hello,
-    Offer,
-    OfferReply,
-)
+from apufleet.v1.agent_pb2 import AttemptKey, AttemptProgress, Hello, Offer, OfferReply
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet_collector.db import columns
 from apufleet_collector.db.columns import UNFINISHED
@@ -109,8 +103,8 @@ def offers(
         raise connections.Replaced
     queued = set(db.scalars(_WITH_QUEUE, {"hosts": host_ids}))
     return [
-        _offer(db, host_epoch, status, now) if host_epoch.host_id in queued else None
-        for host_epoch, status in asking
+        _offer(db, host_id, status, now) if host_id in queued else None
+        for host_id, (_, status) in zip(host_ids, asking, strict=True)
     ]
 
 
@@ -122,12 +116,8 @@ def offer(db: Connection, host_epoch: HostEpoch, status: AgentState, now: dateti
     return offers(db, [(host_epoch, status)], now)[0]
 
 
-def _offer(
-    db: Connection, host_epoch: HostEpoch, status: AgentState, now: datetime
-) -> Offer | None:
-    if _open_attempt(db, host_epoch.host_id):
-        return None
-    if not (chosen := queue.next_job(db, host_epoch.host_id, status, now)):
+def _offer(db: Connection, host_id: int, status: AgentState, now: datetime) -> Offer | None:
+    if _open_attempt(db, host_id) or not (chosen := queue.next_job(db, host_id, status, now)):
         return None
     job = transitions.row(db, chosen.id)
     limit = timedelta(seconds=job.limit_seconds)
@@ -152,7 +142,7 @@ def _offer(
         {
             "job_id": job.id,
             "number": made.key.number,
-            "host_id": host_epoch.host_id,
+            "host_id": host_id,
             "started_at": now,
             "due_at": now + limit + GRACE,
             "host_state": status.state,

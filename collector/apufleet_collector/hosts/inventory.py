@@ -171,6 +171,12 @@ def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Ru
     return found
 
 
+def stacks_in_use(db: Connection) -> dict[int, Fingerprint]:
+    """Return the fingerprints that some runtime has now, by id."""
+    query = select(fingerprints).where(fingerprints.c.id.in_(select(runtimes.c.fingerprint_id)))
+    return {r.id: Fingerprint(digest=r.digest, components=r.components) for r in db.execute(query)}
+
+
 def _shown_hosts(now: datetime) -> Select[*tuple[Any, ...]]:
     return select(*_SHOWN, online(now).label("online"))
 

@@ -128,11 +128,7 @@ def _with_hosts(db: Connection, rows: Sequence[AnyRow]) -> list[KnownIssue]:
     hosts_of: dict[int, set[int]] = defaultdict(set)
     for stack_id, host_id in db.execute(select(runtimes.c.fingerprint_id, runtimes.c.host_id)):
         hosts_of[stack_id].add(host_id)
-    in_use = select(fingerprints).where(fingerprints.c.id.in_(select(runtimes.c.fingerprint_id)))
-    stacks = {
-        row.id: Fingerprint(digest=row.digest, components=row.components)
-        for row in db.execute(in_use)
-    }
+    stacks = inventory.stacks_in_use(db)
     issues = [_message(row) for row in rows]
     for issue in issues:
         covered = [key for key, stack in stacks.items() if covers(issue, stack)]

@@ -1,8 +1,9 @@
 """The queued jobs: which one a host runs next, which hosts have one, and why the rest wait."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
+from itertools import islice
 
 from sqlalchemy import Connection, bindparam, or_, select
 
@@ -123,18 +124,9 @@ def _takes_slot(db: Connection, job: Candidate, now: datetime) -> bool:
     # Counted again, now that no other collector can be taking one.
     by_id = schedule_limits.read(db, [job.schedule_id], now)
     free = job.limits.max_hosts - by_id[job.schedule_id].running
-    for _ in _rivals(db, job, by_id, now):
-        free -= 1
-        if free <= 0:
-            break
-    return free > 0
-
-
-def _rivals(
-    db: Connection, job: Candidate, by_id: Mapping[int, ScheduleLimits], now: datetime
-) -> Iterator[Candidate]:
     rows = db.execute(_RIVALS, {"schedule": job.schedule_id, "job": job.id, **_times(now)}).all()
-    return (rival for row in rows if not obstacles(rival := _candidate(row, by_id)))
+    rivals = (row for row in rows if not obstacles(_candidate(row, by_id)))
+    return free > 0 and len(list(islice(rivals, free))) < free
 
 
 def _times(now: datetime) -> dict[str, datetime]:

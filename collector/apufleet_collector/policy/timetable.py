@@ -42,13 +42,13 @@ class Timetable:
     @classmethod
     def of(cls, schedule: Schedule) -> Self:
         """Parse a schedule's times, or raise InvalidInput as "FIELD: cause"."""
-        with _field("time_zone"):
+        with errors_in("time_zone"):
             zone = _zone(schedule.time_zone)
-        with _field("cron"):
+        with errors_in("cron"):
             cron = _cron(schedule.cron) if schedule.cron else ""
-        with _field("every"):
+        with errors_in("every"):
             every = _interval(schedule) if schedule.HasField("every") else None
-        with _field("windows"):
+        with errors_in("windows"):
             spans = parse_windows(schedule.windows)
         return cls(zone, cron, every, spans)
 
@@ -90,7 +90,8 @@ class Timetable:
 
 
 @contextlib.contextmanager
-def _field(name: str) -> Iterator[None]:
+def errors_in(name: str) -> Iterator[None]:
+    """Put the name of a field before the message of any InvalidInput that the block raises."""
     try:
         yield
     except InvalidInput as error:

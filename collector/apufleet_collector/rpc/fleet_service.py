@@ -74,7 +74,7 @@ class FleetService(FleetServiceServicer):
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> T:
-        """Do the work, and record who asked for it, in one transaction."""
+        """Do the work, and add who asked for it to the audit log, in one transaction."""
         who = caller.get()
 
         def recorded(db: Connection) -> T:

@@ -1,7 +1,5 @@
 """What makes a schedule unfit to store, and what merely deserves a warning."""
 
-import contextlib
-from collections.abc import Iterator
 from datetime import datetime
 
 from sqlalchemy import Connection
@@ -16,7 +14,7 @@ from apufleet.v1.schedule_pb2 import Schedule
 from apufleet_collector.db.schema import AnyRow
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import submission
-from apufleet_collector.policy.timetable import Timetable
+from apufleet_collector.policy.timetable import Timetable, errors_in
 
 _ALIKE_ON_ALL_HOSTS = ("checks", "devices", "cases", "timeout")
 _SPEC_FIELDS = ("checks", "runtime", "devices", "params", "cases", "env", "variants", "timeout")
@@ -25,16 +23,16 @@ _SPEC_FIELDS = ("checks", "runtime", "devices", "params", "cases", "env", "varia
 def check(db: Connection, schedule: Schedule, now: datetime) -> list[str]:
     """Return a schedule's warnings, or raise InvalidInput as "schedule NAME: FIELD: cause"."""
     shown = schedule.name[:253] if schedule.name.isprintable() else "?"
-    with _at(f"schedule {shown}"):
-        with _at("name"):
+    with errors_in(f"schedule {shown}"):
+        with errors_in("name"):
             names.check_name("schedule", schedule.name)
         timetable = Timetable.of(schedule)
         seconds = schedule.deadline.ToNanoseconds() / 1e9
         if schedule.HasField("deadline") and not 0 < seconds <= MAX_SECONDS:
             raise InvalidInput("deadline: it must be more than 0 s and at most ten years")
-        with _at("labels"):
+        with errors_in("labels"):
             targets = inventory.labelled(db, schedule.labels, now)
-        with _at("spec"):
+        with errors_in("spec"):
             submission.check_size(schedule.spec)
         _check_for_any_host(schedule.spec)
         runnable, refused = submission.resolve_for_hosts(db, schedule.spec, targets)
@@ -54,7 +52,7 @@ def check(db: Connection, schedule: Schedule, now: datetime) -> list[str]:
 def _check_for_any_host(spec: JobSpec) -> None:
     catalogue = Catalogue(checks=[Check(name=name) for name in spec.checks])
     for field in _ALIKE_ON_ALL_HOSTS:
-        with _at(field):
+        with errors_in(field):
             specs.resolve(_only(spec, field), catalogue, [Runtime(device="cpu")])
 
 
@@ -72,11 +70,3 @@ def _only(spec: JobSpec, field: str) -> JobSpec:
     for other in set(_SPEC_FIELDS) - {"checks", field}:
         part.ClearField(other)  # type: ignore[arg-type]
     return part
-
-
-@contextlib.contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InvalidInput as error:
-        raise InvalidInput(f"{place}: {error}") from None

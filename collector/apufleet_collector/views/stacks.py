@@ -8,7 +8,7 @@ from apufleet.errors import InvalidInput, NotFound, unknown
 from apufleet.v1.comparison_pb2 import ListStacksRequest, ListStacksResponse, Stack
 from apufleet.v1.fleet_pb2 import HostSelector
 from apufleet.v1.host_pb2 import Fingerprint
-from apufleet_collector.db.schema import AnyRow, fingerprints, hosts, runtimes
+from apufleet_collector.db.schema import AnyRow, hosts, runtimes
 from apufleet_collector.hosts import inventory
 
 MAX_COMPONENTS = 100
@@ -18,11 +18,7 @@ def group(db: Connection, request: ListStacksRequest) -> ListStacksResponse:
     """Group runtimes by stack. Those whose stack has not been read form one with no components."""
     if len(request.components) > MAX_COMPONENTS:
         raise InvalidInput(f"stacks can be grouped by at most {MAX_COMPONENTS} components")
-    in_use = select(fingerprints).where(fingerprints.c.id.in_(select(runtimes.c.fingerprint_id)))
-    found = {
-        row.id: Fingerprint(digest=row.digest, components=row.components)
-        for row in db.execute(in_use)
-    }
+    found = inventory.stacks_in_use(db)
     if request.components and found:
         found = _narrowed(found, request.components)
     groups: dict[bytes, Stack] = {}
@@ -36,11 +32,8 @@ def group(db: Connection, request: ListStacksRequest) -> ListStacksResponse:
 
 
 def _runtimes(db: Connection, request: ListStacksRequest) -> Sequence[AnyRow]:
-    rows = db.execute(
-        select(hosts.c.name.label("host"), runtimes.c.name, runtimes.c.fingerprint_id).join_from(
-            runtimes, hosts
-        )
-    ).all()
+    query = select(hosts.c.name.label("host"), runtimes.c.name, runtimes.c.fingerprint_id)
+    rows = db.execute(query.join_from(runtimes, hosts)).all()
     if request.runtime:
         names = {row.name for row in rows}
         if request.runtime not in names:
