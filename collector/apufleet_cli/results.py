@@ -30,7 +30,7 @@ _NOT_IDLE = re.compile(r" is (busy|unknown|not free):")
 _ADVICE = "Jobs wait until their host is idle. To run at once, with timings marked: submit --now"
 
 verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Print every case, all details and the whole fingerprint."
+    "-v", "--verbose", is_flag=True, help="Print every case, all details and the whole stack."
 )
 
 

@@ -46,7 +46,7 @@ class Report(NamedTuple):
     run: ReportContext
     # By their keys in `cases`.
     cases: Mapping[int, CaseResult]
-    finding_updates: FindingUpdates
+    updates: FindingUpdates
     # Whether this attempt took its job to the end.
     finished: bool
 
@@ -110,7 +110,7 @@ def _advance(
 ) -> dict[str, Any]:
     """Add the cases to a check's scorecard, and return the new columns of its `standings` row."""
     run, key = report.run, _key(place)
-    _follow(db, run, key, card, cases, report.finding_updates)
+    _follow(db, run, key, card, cases, report.updates)
     verdicts = {case_id: VERDICTS.word(case.verdict) or "" for case_id, case in cases.items()}
     stages = [case_id for case_id, case in cases.items() if case_ids.is_stage(case.id)]
     worked = [case_id for case_id, case in cases.items() if _worked(case)]
@@ -136,36 +136,34 @@ def _follow(
     key: str,
     card: Scorecard,
     cases: dict[int, CaseResult],
-    finding_updates: FindingUpdates,
+    updates: FindingUpdates,
 ) -> None:
     """Compare the results with the scorecard from before them."""
     refs: dict[int, context.RunRef | None] = {}
 
     def add(kind: str, case: CaseResult, good: int, stack: int | None, **columns: Any) -> None:
         if good not in refs:
-            refs[good] = context.mark_of(db, good)
+            refs[good] = context.ref_of(db, good)
         last_good = refs[good] or context.RunRef("", stack, run.ref.time)
         columns = {"name": case.id, "variant": run.variant(case), "standing": key} | columns
-        finding_updates.add(Detection(kind, case.device, last_good, run.ref, columns))
+        updates.add(Detection(kind, case.device, last_good, run.ref, columns))
 
     for case_id, case in cases.items():
         subject = f"case {key} {case_id}"
         if _worked(case):
-            finding_updates.recover(finding_updates.following(subject), "it passes again")
+            updates.recover(updates.following(subject), "it passes again")
         elif known_issues.DETAIL in case.details:
-            finding_updates.recover(
-                finding_updates.following(subject), "it is marked as a known issue"
-            )
+            updates.recover(updates.following(subject), "it is marked as a known issue")
         elif _is_broken(case) and not card.fails(case_id):
             # A stage never passes by name, so any earlier pass shows that it used to work.
             stage = case_ids.is_stage(case.id) and card.passes
             good = card.passes[-1] if stage else card.last_pass(case_id)
-            if good and not finding_updates.following(subject):
+            if good and not updates.following(subject):
                 message = case.message.partition("\n")[0][:_MESSAGE_LENGTH]
                 columns = {"subject": subject, "case_id": case_id, "message": message}
                 add("new_failure", case, good.attempt_id, good.fingerprint_id, **columns)
         if "fused" in case.details and case_fields.of(case).role == CASE_ROLE_BACKEND_LIST:
-            for name, attempt_id in _lost_backends(run, key, card, case, finding_updates).items():
+            for name, attempt_id in _lost_backends(run, key, card, case, updates).items():
                 columns = {
                     "subject": f"backend {key} {name}",
                     "name": f"{case.check}/{name.partition(' ')[2]}/available",
@@ -173,9 +171,9 @@ def _follow(
                 }
                 add("backend_gone", case, attempt_id, None, **columns)
     if not any(case_ids.is_stage(case.id) for case in cases.values()):
-        for rows in list(finding_updates.followed.values()):
+        for rows in list(updates.followed.values()):
             stages = [row for row in rows if row.standing == key and case_ids.is_stage(row.name)]
-            finding_updates.recover(stages, "it runs again")
+            updates.recover(stages, "it runs again")
 
 
 def _worked(case: CaseResult) -> bool:
@@ -193,7 +191,7 @@ def _is_broken(case: CaseResult) -> bool:
 
 
 def _lost_backends(
-    run: ReportContext, key: str, card: Scorecard, case: CaseResult, finding_updates: FindingUpdates
+    run: ReportContext, key: str, card: Scorecard, case: CaseResult, updates: FindingUpdates
 ) -> dict[str, int]:
     """Note the fused back ends that work. Return the lost ones, with their last good attempt."""
     names = set(case.details["fused"].split(", ")[:16]) - {"none"}
@@ -204,9 +202,7 @@ def _lost_backends(
         if name.partition(" ")[0] == case.device and name not in working
     }
     for name in working:
-        finding_updates.recover(
-            finding_updates.following(f"backend {key} {name}"), "it works again"
-        )
+        updates.recover(updates.following(f"backend {key} {name}"), "it works again")
     kept = {name: at for name, at in card.backends.items() if name not in lost}
     card.backends = kept | dict.fromkeys(working, run.attempt_id)
     card.lost_backends = (card.lost_backends | lost.keys()) - working

@@ -54,7 +54,7 @@ class ReportContext(NamedTuple):
         return ",".join(f"{name}={value}" for name, value in sorted(env.items()))
 
 
-def mark_of(db: Connection, attempt_id: int) -> RunRef | None:
+def ref_of(db: Connection, attempt_id: int) -> RunRef | None:
     """Return a reference to an attempt, or None if retention has removed it."""
     row = db.execute(_RUN, {"attempt": attempt_id}).first()
     return row and ref(row)

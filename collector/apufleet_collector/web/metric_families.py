@@ -72,7 +72,7 @@ FAMILIES = {
         _CASE, "Its speed over the host's own baseline. Below 1 is slower."
     ),
     "apufleet_benchmark_peer_ratio": _family(
-        _CASE, "Its speed over the median of hosts of the same build. Below 1 is slower."
+        _CASE, "Its speed over the median of its peers. Below 1 is slower."
     ),
     "apufleet_findings": _family(
         "host kind state suspect build",
