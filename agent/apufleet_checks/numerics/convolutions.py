@@ -162,7 +162,12 @@ def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
         for side in sides
     )
     spread = "output" if row["transposed"] else "grad x"
-    return replace(problem, half_terms={**problem.half_terms, spread: overlap})
+    # On the CPU, oneDNN overruns a buffer in the gradient of a strided 1x1 filter over fewer
+    # channels-last channels than a vector holds (torch 2.4 to 2.13 at least).
+    narrow = min(sizes["channels"], sizes["filters"]) < 16 and row["layout"] == "channels_last"
+    overruns = narrow and sizes["kernel"] == 1 < sizes["stride"] and not plan.on_gpu
+    half_terms = {**problem.half_terms, spread: overlap}
+    return replace(problem, half_terms=half_terms, backward=not overruns)
 
 
 def cases(plan: Plan) -> Iterator[Case]:
