@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 
 import pytest
 
@@ -8,8 +10,28 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in [name for name in os.environ if name.startswith("APUFLEET_")]:
     del os.environ[name]
+# Keep pytest's rewritten modules, which every worker would otherwise make anew in every run.
+sys.dont_write_bytecode = False
+# Collection makes a million objects that all live on. See pytest_collection_finish.
+gc.disable()
 
 pytest_plugins = ["tests.support.databases", "tests.support.fleet", "tests.support.scripted_agent"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Send the tests that use a module's fixtures to one xdist worker, which builds them once."""
+    for item in items:
+        definitions = item._fixtureinfo.name2fixturedefs.values()
+        if any(found[-1].scope == "module" for found in definitions):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector from walking through torch and every test, again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
 
 
 @pytest.fixture(autouse=True)

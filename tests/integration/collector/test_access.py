@@ -26,8 +26,6 @@ from tests.support import private_ca
 from tests.support.fleet import Collector, Fleet, run
 from tests.support.scripted_agent import enrol, hello, secure_channel
 
-pytestmark = pytest.mark.xdist_group("access")
-
 ROLES = ("admin", "submitter", "viewer", "agent", "join")
 READERS = {"admin", "submitter", "viewer"}
 # Written out apart from the rules. Any other call that changes nothing is for READERS.

@@ -15,8 +15,6 @@ from tests.support.scripted_agent import Script
 from tests.support.showcase import BROKEN, MARKUP, OFFLINE, UPGRADED
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.xdist_group("browser")
-
 
 @pytest.fixture(scope="module")
 def collector(tmp_path_factory):

@@ -20,8 +20,6 @@ from tests.support.scrapes import Scrape
 from tests.support.scripted_agent import Script
 from tests.support.waiting import wait_for
 
-pytestmark = pytest.mark.xdist_group("monitoring")
-
 HOST = "live.example"
 WRONG = """
 real = torch.mm
