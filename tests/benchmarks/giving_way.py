@@ -22,7 +22,7 @@ def seconds_until(condition):
 
 
 def run(fleet, report):
-    with Crowded(fleet, fleet.directory) as it:
+    with Crowded(fleet, fleet.directory, real_torch=True) as it:
         job = it.submit()
         for name, (showing, _) in it.signals().items():
             worker, started = it.at_gate(), time.monotonic()

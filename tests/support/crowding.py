@@ -8,6 +8,7 @@ import time
 from apufleet.v1 import job_pb2
 from apufleet_agent.simulation import GIB, SimulatedHost
 from tests.support.fleet import run
+from tests.support.light_runtime import LightPython
 from tests.support.planted import PlantedPython
 from tests.support.waiting import wait_for
 
@@ -35,7 +36,7 @@ class Service(http.server.ThreadingHTTPServer):
 
 
 class Crowded(contextlib.ExitStack):
-    def __init__(self, fleet, directory, resident=True, probe=True, idle=""):
+    def __init__(self, fleet, directory, resident=True, probe=True, idle="", real_torch=False):
         super().__init__()
         self.host = SimulatedHost(directory / "root")
         self._ticks = 1000
@@ -51,7 +52,7 @@ class Crowded(contextlib.ExitStack):
             config += f'[probes.chat]\nurl = "{url}"\ngauges = ["busy"]\nprocess = "llama-server"'
         (path := directory / "agent.toml").write_text(config)
         fault = "before('mm', wait_for_gate, lambda a, *_: len(a) == 16)"
-        self.python = PlantedPython(directory / "stack", fault)
+        self.python = (PlantedPython if real_torch else LightPython)(directory / "stack", fault)
         self.collector = fleet.collector()
         arguments = ("--config", path, "--settle", "0.5s")
         self.agent = fleet.agent(

@@ -71,7 +71,7 @@ def test_it_yields_on_each_signal_alone_and_resumes(crowd):
 
 
 def test_a_suite_completes_beside_a_ticking_compositor_and_browser(crowd):
-    it = crowd(resident=False, probe=False)
+    it = crowd(resident=False, probe=False, real_torch=True)
 
     def tick(seconds):
         it.host.add_process(NEWCOMER, "kwin_wayland", gtt=GIB // 4, gfx=90 + seconds * 0.03)
