@@ -15,7 +15,13 @@ sys.dont_write_bytecode = False
 # Collection makes a million objects that all live on. See pytest_collection_finish.
 gc.disable()
 
-pytest_plugins = ["tests.support.databases", "tests.support.fleet", "tests.support.scripted_agent"]
+pytest.register_assert_rewrite("tests.unit.collector.simulation")
+pytest_plugins = [
+    "tests.support.databases",
+    "tests.support.fleet",
+    "tests.support.light_runtime",
+    "tests.support.scripted_agent",
+]
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -32,6 +38,13 @@ def pytest_collection_finish():
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def forked_programs():
+    from tests.support import fleet
+
+    fleet.FORK = True
 
 
 @pytest.fixture(autouse=True)

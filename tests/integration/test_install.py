@@ -109,6 +109,7 @@ def install(tmp_path, monkeypatch):
         call(python, *pip, requirement, env={**os.environ, "PYTHONPATH": str(tools)})
         assert importable(python, "apufleet", "torch", "pytest") == ["apufleet"]
         monkeypatch.setattr(tests.support.fleet, "BIN", python.parent)
+        monkeypatch.setattr(tests.support.fleet, "FORK", False)
 
     return install
 

@@ -6,25 +6,42 @@ import signal
 import ssl
 import subprocess
 import sys
+import tempfile
 import urllib.error
 import urllib.request
 
 import pytest
 
+from tests.support.fork_server import Forked
 from tests.support.programs import BIN
 from tests.support.waiting import wait_for
+
+# Set by conftest.py. Benchmarks and chaos runs start every process afresh.
+FORK = False
+
+
+def _spawn(program, arguments, env, stdout, stderr, wrapper=()):
+    arguments, whole_env = list(map(str, arguments)), {**os.environ, **env}
+    # Other variables, such as PYTHONPATH and LD_PRELOAD, act when an interpreter starts.
+    if FORK and not wrapper and all(name.startswith(("APUFLEET_", "COLUMNS")) for name in env):
+        return Forked(program, arguments, whole_env, stdout, stderr)
+    command = [*wrapper, BIN / program, *arguments]
+    return subprocess.Popen(
+        command, env=whole_env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
+    )
 
 
 def run(program, *arguments, env=None, timeout=150):
     """Run one of the three commands to its end."""
-    return subprocess.run(
-        [BIN / program, *map(str, arguments)],
-        env={**os.environ, "COLUMNS": "160", **(env or {})},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    with tempfile.TemporaryFile("a+") as stdout, tempfile.TemporaryFile("a+") as stderr:
+        process = _spawn(program, arguments, {"COLUMNS": "160", **(env or {})}, stdout, stderr)
+        try:
+            status = process.wait(timeout)
+        finally:
+            process.send_signal(signal.SIGKILL)
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(process.args, status, stdout.read(), stderr.read())
 
 
 class Daemon:
@@ -43,13 +60,8 @@ class Daemon:
     def start(self, *more):
         with self.log_path.open("ab") as log:
             self._log_start = log.tell()
-            self.process = subprocess.Popen(
-                [*self.wrapper, BIN / self.program, "serve", *map(str, [*self.arguments, *more])],
-                env={**os.environ, **self.env},
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+            arguments = ["serve", *self.arguments, *more]
+            self.process = _spawn(self.program, arguments, self.env, log, log, self.wrapper)
 
     @property
     def log(self):

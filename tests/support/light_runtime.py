@@ -1,12 +1,14 @@
 """A runtime whose worker starts in a tenth of a second, for tests of what surrounds the checks.
 
 The worker is the real one. Its `torch` has only the names that the framework itself uses, so it can
-run a site's check that computes nothing, or LightPython's stand-ins for three of our own.
+run a site's check that computes nothing, or LightPython's stand-ins for our own.
 """
 
 import json
 import sys
 from pathlib import Path
+
+import pytest
 
 from tests.support.planted import PlantedPython
 
@@ -23,7 +25,7 @@ def device(kind):
 """
 
 _CHECKS = """
-import sys
+import sys, time
 
 class OutOfMemoryError(RuntimeError):
     pass
@@ -32,9 +34,9 @@ cuda = SimpleNamespace(is_available=lambda: False, OutOfMemoryError=OutOfMemoryE
 _C = SimpleNamespace()
 __config__ = SimpleNamespace(show=lambda: "")
 get_num_threads = get_num_interop_threads = lambda: 1
-mm = randn = lambda *_: None
+mm = randn = set_num_threads = lambda *_: None
 
-from apufleet_checks import devices, probe
+from apufleet_checks import catalogue, devices, probe
 from apufleet_checks.cases import Case
 
 devices.Device.still_works = lambda _: True
@@ -42,26 +44,31 @@ probe._kernel = probe._dtypes = lambda _: None
 
 def _product(size):
     def run(trial):
-        import time
-        started = time.monotonic()
+        started, times = time.monotonic(), []
         for _ in range(trial.plan.params["steps"]):
+            began = time.perf_counter()
             mm(range(size))
+            times.append(time.perf_counter() - began)
             trial.beat()
         trial.timed = started, time.monotonic()
-        trial.measure("throughput", 1e9, "FLOP/s", "higher")
+        trial.measure("throughput", 2 * size**3 / min(times), "FLOP/s", "higher")
+        trial.measure("best_time", min(times), "s", "lower", times)
         trial.definition = "light"
     return run
 
 def _matmul(plan):
     for dtype in plan.params["dtypes"]:
         for size in plan.params["sizes"]:
-            yield Case(f"{dtype}/{size}", _product(size))
+            yield Case(f"{dtype}/{size}", _product(size), brief=True)
 
 def _transfer(plan):
     yield Case("create", lambda _: None)
-    yield Case("floats/10", lambda _: randn(10))
+    yield Case("floats/10", lambda _: randn(10), brief=True)
     yield Case("subclass", lambda _: None)
 
+for _check in catalogue.CHECKS:
+    _nothing = SimpleNamespace(cases=lambda _: [Case("nothing", lambda _: None, brief=True)])
+    sys.modules.setdefault(_check.module, _nothing)
 sys.modules["apufleet_checks.benchmarks.matmul"] = SimpleNamespace(cases=_matmul)
 sys.modules["apufleet_checks.transfer"] = SimpleNamespace(cases=_transfer)
 """
@@ -74,7 +81,7 @@ def _write_torch(directory, source):
 
 
 class LightPython(PlantedPython):
-    """Runs `probe`, `transfer` and `matmul` without their arithmetic.
+    """Runs `probe`, `transfer` and `matmul` without their arithmetic, and passes other checks.
 
     As in the real checks, each step of a product calls torch.mm, and transfer/floats/10 calls
     torch.randn, so that a fault can be planted there.
@@ -83,6 +90,11 @@ class LightPython(PlantedPython):
     def __init__(self, directory, fault="pass", shell=""):
         super().__init__(directory, fault, shell)
         _write_torch(directory, _TORCH + _CHECKS)
+
+
+@pytest.fixture
+def light(tmp_path):
+    return LightPython(tmp_path / "light")
 
 
 def write_config(directory, check, python=sys.executable, **env):

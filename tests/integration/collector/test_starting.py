@@ -98,7 +98,8 @@ def test_a_missing_extra_is_named(tmp_path):
     refused(without(["psycopg"], *serve, "--db", "postgres://127.0.0.1/x"), 3, "apufleet[postgres]")
 
 
-def test_a_low_soft_limit_on_open_files_does_not_cap_the_fleet(fleet):
+def test_a_low_soft_limit_on_open_files_does_not_cap_the_fleet(fleet, monkeypatch):
+    monkeypatch.setattr("tests.support.fleet.FORK", False)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard - 1, hard))
     try:
