@@ -4,7 +4,7 @@
 #   make test [ARGS=...]      the tests, as in ARGS="tests/unit -k client"
 #   make lint                 ruff, mypy, import-linter, buf and the generated-code check
 #   make bench [ARGS=NAME]    speed and memory against their targets
-#   make chaos [ARGS=...]     over 500 seeded faults against real processes; ARGS="--seed 7"
+#   make chaos [ARGS=...]     a month of 200 hosts, then over 500 seeded faults; ARGS="--seed 7"
 #   make torches              the main job on three of conda-forge's torches; needs micromamba
 #   make generate             the code from the .proto files, and the docs' reference tables
 #   make screenshot           the README's picture of the fleet page
@@ -55,6 +55,7 @@ bench: torch bytecode
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 chaos: bytecode
+	$(BIN)/pytest tests/chaos/test_month.py
 	$(BIN)/python -m tests.chaos $(ARGS)
 
 torches: bytecode
@@ -79,7 +80,7 @@ torch: .venv/.dev
 
 # As an installed package has. Under PYTHONDONTWRITEBYTECODE, each daemon would compile itself.
 bytecode: .venv/.dev
-	@$(BIN)/python -m compileall -q proto agent collector
+	@$(BIN)/python -m compileall -q proto agent collector tests/support tests/chaos
 
 $(BIN)/pip:
 	@sh scripts/create_venv.sh .venv "$(NAMED_PYTHON)"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import select, update
+from sqlalchemy import select, text, update
 
 from apufleet.v1.agent_pb2 import OfferReply
 from apufleet.v1.fleet_pb2 import ApplySchedulesRequest
@@ -106,7 +106,8 @@ class Simulation:
         self._ticks_due = set()
         self._newest = 0
 
-    def run(self, days):
+    def run(self, days, until=None):
+        """Stops early once the rule `until` is broken."""
         with self.database.writing() as db:
             wanted = [site.schedule() for site in self.sites]
             definitions.apply(db, ApplySchedulesRequest(schedules=wanted), self.now)
@@ -118,6 +119,8 @@ class Simulation:
         for _ in range(days * STEPS_A_DAY):
             self._step()
             self.now += STEP
+            if until in self.violations:
+                return self
         for host in self.hosts:
             due = {day for name, day in self._ticks_due if name == host.name}
             for day in due - {first_days[host.site.name]}:
@@ -251,6 +254,22 @@ class Simulation:
             self._check("two jobs for a tick", self._ticks[name, host.site.day] == 1, host)
         # Nothing is ever part done on a swamped host, so each tick must give it a job.
         self._ticks_due |= {(h.name, h.site.day) for h in self.hosts if h.kind == "swamped"}
+
+
+def assert_all_were_served(fleet, times):
+    """No rule was broken in a finished simulation, which met each obstacle over `times` times."""
+    print(dict(fleet.seen), [(site.name, site.longest_wait, site.patience) for site in fleet.sites])
+
+    assert {rule: cases[:3] for rule, cases in fleet.violations.items()} == {}
+    for host in fleet.hosts:
+        assert bool(fleet.completed[host.name]) == (host.kind != "swamped"), host.name
+    assert min(fleet.seen[kind] for kind in ("yielded", "declined", "full")) > times
+    with fleet.database.reading() as db:
+        reasons = db.scalars(text("SELECT reason FROM jobs WHERE state = 'expired'")).all()
+        verdicts = db.scalars(text("SELECT verdict FROM jobs WHERE state = 'finished'")).all()
+    for cause in ("is offline", "is busy: a user is at work", "outside the window", "max_hosts"):
+        assert any(cause in reason for reason in reasons), cause
+    assert set(verdicts) == {"pass"}
 
 
 def march(day):

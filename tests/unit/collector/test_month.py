@@ -1,40 +1,27 @@
-"""A simulated month of 200 hosts, and proof that each of its rules can be broken."""
+"""A small version of `make chaos`'s simulated month, and proof that each rule can be broken."""
 
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import text
 
 from apufleet_collector.jobs import queue, results
 from apufleet_collector.policy import eligibility
 from apufleet_collector.policy.timetable import Timetable
 from apufleet_collector.schedules import scheduled_jobs
-from tests.unit.collector.simulation import Simulation, Site, march
+from tests.unit.collector.simulation import Simulation, Site, assert_all_were_served, march
 
 pytestmark = pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
 
 
-@pytest.mark.timeout(600)
-def test_a_month_of_200_hosts(database):
+def test_twelve_days_with_both_changes_of_the_clock(database):
     # Berlin's nights are too short for all of its hosts, so only fairness serves them all.
     sites = [
-        Site("berlin", "Europe/Berlin", size=100, max_hosts=4, first_day=0),
-        Site("sydney", "Australia/Sydney", size=100, max_hosts=20, first_day=3),
+        Site("berlin", "Europe/Berlin", size=24, max_hosts=1, first_day=0),
+        Site("sydney", "Australia/Sydney", size=24, max_hosts=5, first_day=3),
     ]
-    outages = [(3.45, 3.6), (8.2, 11.5), (19.5, 19.55)]
-    month = Simulation(database, sites, march(14), outages).run(days=31)
-    print(dict(month.seen), [(site.name, site.longest_wait, site.patience) for site in sites])
-
-    assert {rule: cases[:3] for rule, cases in month.violations.items()} == {}
-    for host in month.hosts:
-        assert bool(month.completed[host.name]) == (host.kind != "swamped"), host.name
-    assert min(month.seen[kind] for kind in ("yielded", "declined", "full")) > 10
-    with database.reading() as db:
-        reasons = db.scalars(text("SELECT reason FROM jobs WHERE state = 'expired'")).all()
-        verdicts = db.scalars(text("SELECT verdict FROM jobs WHERE state = 'finished'")).all()
-    for cause in ("is offline", "is busy: a user is at work", "outside the window", "max_hosts"):
-        assert any(cause in reason for reason in reasons), cause
-    assert set(verdicts) == {"pass"}
+    outages = [(1.45, 1.6), (4.2, 6.5), (8.5, 8.55)]
+    fleet = Simulation(database, sites, march(28), outages).run(days=12)
+    assert_all_were_served(fleet, times=2)
 
 
 _next_tick = Timetable.next_tick
@@ -58,5 +45,5 @@ def test_each_rule_catches_its_planted_fault(database, monkeypatch, rule):
     for fault in FAULTS[rule]:
         monkeypatch.setattr(*fault)
     site = Site("berlin", "Europe/Berlin", size=24, max_hosts=1, first_day=0)
-    broken = Simulation(database, [site], march(28)).run(days=5).violations
+    broken = Simulation(database, [site], march(28)).run(days=5, until=rule).violations
     assert rule in broken if rule else not broken
