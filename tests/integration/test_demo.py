@@ -17,6 +17,7 @@ import pytest
 from apufleet.names import COLLECTOR_PORT
 from apufleet_cli.demo import torches
 from tests.support.fleet import run
+from tests.support.light_runtime import LightPython
 from tests.support.programs import BIN
 from tests.support.waiting import wait_for
 
@@ -43,14 +44,14 @@ def descendants(pid):
 
 
 class Demo:
-    def __init__(self, directory, terminal=False, env=None):
+    def __init__(self, directory, terminal=False, env=None, python=sys.executable):
         self.directory = directory
         self.output = ""
         self._read, write = pty.openpty() if terminal else os.pipe()
         # Run in the background, we would ignore SIGINT, and the child would inherit that.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self.process = subprocess.Popen(
-            [BIN / "apufleet", "demo", "--python", sys.executable],
+            [BIN / "apufleet", "demo", "--python", str(python)],
             env={**os.environ, "TMPDIR": str(directory), "NO_COLOR": "1", **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=write,
@@ -114,8 +115,8 @@ def test_on_a_pipe_it_runs_and_exits_despite_settings_and_a_taken_port(start):
     assert re.search(r"on sim-halo-1: (pass|warn)", story)
 
 
-def test_on_a_terminal_it_stays_up_and_its_advice_works(start):
-    demo = start(terminal=True)
+def test_on_a_terminal_it_stays_up_and_its_advice_works(start, light):
+    demo = start(terminal=True, python=light)
     demo.wait_for("until you press Ctrl-C")
     url = demo.wait_for(r"sim-halo-1 +(http://\S+)")[1]
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
@@ -123,14 +124,14 @@ def test_on_a_terminal_it_stays_up_and_its_advice_works(start):
     advice = re.findall(r"^  ((?:export|apufleet) .*?)\r$", demo.output, re.MULTILINE)
     assert any("submit" in line for line in advice)
     subprocess.run(["sh", "-ec", "\n".join(advice)], check=True)
-    assert demo.end(signal.SIGINT) == STATUS
+    assert demo.end(signal.SIGINT) == (3 if torches.has_amd_gpu() else 0)
 
 
 @pytest.mark.parametrize(
     ("how", "status"), [(signal.SIGTERM, 143), (signal.SIGHUP, 129), (signal.SIGKILL, -9)]
 )
-def test_a_signal_during_the_checks_leaves_nothing_behind(start, how, status):
-    demo = start()
+def test_a_signal_during_the_checks_leaves_nothing_behind(start, tmp_path, how, status):
+    demo = start(python=LightPython(tmp_path / "stack", "before('randn', wait_for_gate)"))
     demo.wait_for(": running")
     assert demo.end(how) == status
 

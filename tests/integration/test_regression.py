@@ -1,22 +1,23 @@
-"""A real worker that slows down with a new kernel, from its first run to the finding."""
+"""A worker that slows down with a new kernel, from its first run to the finding."""
 
 from apufleet.v1.finding_pb2 import FINDING_KIND_REGRESSION
 from apufleet_agent.simulation import SimulatedHost
-from tests.support.planted import PlantedPython
+from tests.support.light_runtime import LightPython
 from tests.support.waiting import wait_for
 
 # Each product also sleeps, which is steady however busy the test machine is.
 SLOWED = """
 pause = 0.25 if os.path.exists(f"{HERE}/gate") else 0.05
-before("mm", lambda: time.sleep(pause), when=lambda a, *_: a.shape == (32, 32))
+before("mm", lambda: time.sleep(pause), when=lambda a, *_: len(a) == 32)
 """
 PARAMS = {"sizes": 32, "dtypes": "fp32", "steps": 3, "warmup": 0, "threads": 1}
 
 
 def test_a_slower_kernel_is_one_finding_that_names_it(fleet, tmp_path):
-    python, host = PlantedPython(tmp_path / "python", SLOWED), SimulatedHost(tmp_path / "root")
+    python, host = LightPython(tmp_path / "python", SLOWED), SimulatedHost(tmp_path / "root")
     collector = fleet.collector("--headline", "matmul/fp32/32")
-    agent = fleet.agent("halo", collector, root=host.root, python=python)
+    (config := tmp_path / "agent.toml").write_text('idle.aftermath = "0"')
+    agent = fleet.agent("halo", collector, "--config", config, root=host.root, python=python)
     with collector.client() as client:
 
         def benchmark():

@@ -6,8 +6,8 @@ import pytest
 
 from apufleet.v1 import job_pb2
 from tests.support.engine import Engine
+from tests.support.light_runtime import LightPython
 from tests.support.local_runs import TINY, cases_of, run_locally
-from tests.support.planted import PlantedPython
 from tests.support.processes import ancestors, is_running
 from tests.support.waiting import wait_for
 
@@ -51,7 +51,7 @@ def test_an_image_that_cannot_be_pulled_is_an_error(tmp_path, engine):
 
 def test_a_crash_in_a_container_gives_its_signal(tmp_path, engine):
     engine.add_image("rocm", "sha256:1")
-    config = configure(engine, PlantedPython(tmp_path / "stack", "before('mm', segfault)"))
+    config = configure(engine, LightPython(tmp_path / "stack", "before('mm', segfault)"))
     _, job = run_locally(tmp_path, "matmul", *TINY, *config, python=None)
     assert cases_of(job)["matmul/fp32/16"]["details"]["signal"] == "SIGSEGV"
 
@@ -59,14 +59,14 @@ def test_a_crash_in_a_container_gives_its_signal(tmp_path, engine):
 def test_a_failure_of_the_engine_is_a_loss_and_not_a_crash(tmp_path, engine):
     engine.add_image("rocm", "sha256:1")
     once = "os.path.exists(f'{HERE}/reached') or (mark(), os._exit(125))"
-    config = configure(engine, PlantedPython(tmp_path / "stack", f"before('mm', lambda: {once})"))
+    config = configure(engine, LightPython(tmp_path / "stack", f"before('mm', lambda: {once})"))
     status, job = run_locally(tmp_path, "matmul", *TINY, *config, python=None)
     assert (status, job["attempts"][0]["outcome"]) == (0, "ATTEMPT_OUTCOME_LOST")
 
 
 def test_a_hung_container_is_stopped_through_the_engine(tmp_path, engine):
     engine.add_image("rocm", "sha256:1")
-    python = PlantedPython(tmp_path / "stack", "before('mm', hang)")
+    python = LightPython(tmp_path / "stack", "before('mm', hang)")
     config = configure(engine, python, ["--keep-stdin"])
     status, _ = run_locally(tmp_path, "matmul", *TINY, "--timeout", "6s", *config, python=None)
     assert status == 1
@@ -79,7 +79,7 @@ def test_no_container_outlasts_a_killed_agent_and_its_restart(
     tmp_path, fleet, engine, stdin_closes
 ):
     engine.add_image("rocm", "sha256:1")
-    python = PlantedPython(tmp_path / "stack", "before('mm', hang)")
+    python = LightPython(tmp_path / "stack", "before('mm', hang)")
     collector = fleet.collector()
     config = configure(engine, python, [] if stdin_closes else ["--keep-stdin"])
     agent = fleet.agent("a", collector, *config, python=None)

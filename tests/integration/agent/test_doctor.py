@@ -15,6 +15,7 @@ import pytest
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_checks import access
 from tests.support.fleet import run
+from tests.support.light_runtime import LightPython
 from tests.support.local_runs import cases_of, run_locally, verdicts_of
 from tests.support.planted import PlantedPython
 from tests.support.processes import is_running
@@ -84,7 +85,7 @@ def test_what_cannot_be_examined_is_an_error(tmp_path, host, bare):
 
 
 def test_a_stack_that_hangs_is_killed_and_reported(tmp_path, host):
-    python = PlantedPython(tmp_path / "stack", ROCM + "torch.cuda.is_available = hang")
+    python = LightPython(tmp_path / "stack", ROCM + "torch.cuda.is_available = hang")
     status, found, _ = doctor(host.root, "--python", python, "--timeout", "6s")
     assert (status, found["old-rocm"]["severity"]) == (1, "VERDICT_WARN")
     assert "open-device on gpu: hung" in found["first-kernel"]["evidence"]

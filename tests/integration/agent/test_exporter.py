@@ -39,9 +39,9 @@ def test_the_golden_scrape(fleet, host):
     assert text == GOLDEN.read_text()
 
 
-def test_the_agents_own_metrics_outlive_a_restart_and_pass_promtool(fleet, host):
+def test_the_agents_own_metrics_outlive_a_restart_and_pass_promtool(fleet, host, light):
     collector = fleet.collector()
-    agent = fleet.agent("a", collector, root=host.root)
+    agent = fleet.agent("a", collector, root=host.root, python=light)
     with collector.client() as client:
         client.wait(client.submit(["transfer"], all=True, cases=["create"], now=True))
     found = Scrape(agent.metrics())
@@ -61,12 +61,14 @@ def test_the_agents_own_metrics_outlive_a_restart_and_pass_promtool(fleet, host)
     assert again.value(name) == found.value(name) > 0
 
 
-def test_a_gpu_that_blocks_from_the_start_takes_neither_scrapes_nor_jobs_nor_exit(fleet, host):
+def test_a_gpu_that_blocks_from_the_start_takes_neither_scrapes_nor_jobs_nor_exit(
+    fleet, host, light
+):
     for name in ("gpu_metrics", "power_dpm_force_performance_level"):
         (host.gpu.directory / name).unlink()
         os.mkfifo(host.gpu.directory / name)
     collector = fleet.collector()
-    agent = fleet.agent("a", collector, root=host.root)
+    agent = fleet.agent("a", collector, root=host.root, python=light)
     threads = Path(f"/proc/{agent.process.pid}/task")
     before = len(os.listdir(threads))
     with ThreadPoolExecutor(8) as pool:

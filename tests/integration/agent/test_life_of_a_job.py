@@ -9,7 +9,7 @@ from apufleet.v1 import job_pb2
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS
 from apufleet_agent.health import state
 from apufleet_agent.simulation import SimulatedHost
-from tests.support.planted import PlantedPython
+from tests.support.light_runtime import LightPython
 from tests.support.processes import is_running, stat
 from tests.support.waiting import wait_for
 
@@ -23,7 +23,7 @@ class Midway:
     def __init__(self, fleet, tmp_path):
         self.host = SimulatedHost(tmp_path / "root")
         fault = "before('mm', wait_for_gate, lambda a, *_: len(a) == 16)"
-        self.python = PlantedPython(tmp_path / "stack", fault)
+        self.python = LightPython(tmp_path / "stack", fault)
         self.collector = fleet.collector()
         self.agent = fleet.agent("a", self.collector, root=self.host.root, python=self.python)
         self.client = self.collector.client()

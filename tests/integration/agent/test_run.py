@@ -12,6 +12,7 @@ import pytest
 
 from apufleet_agent.simulation import SimulatedHost
 from tests.support.fleet import run
+from tests.support.light_runtime import LightPython
 from tests.support.local_runs import TINY, cases_of, run_locally, verdicts_of
 from tests.support.planted import PlantedPython
 from tests.support.processes import is_running, stat
@@ -65,7 +66,7 @@ def test_a_segfault_names_its_case_and_the_other_checks_go_on(tmp_path):
 
 
 def test_a_hang_fails_its_case_and_leaves_no_process(tmp_path):
-    python = PlantedPython(tmp_path / "stack", IN_TRANSFER % "hang")
+    python = LightPython(tmp_path / "stack", IN_TRANSFER % "hang")
     status, job = run_locally(tmp_path, *THREE_CHECKS, "--timeout", "6s", python=python)
     assert (status, job["attempts"][0]["outcome"]) == (1, "ATTEMPT_OUTCOME_TIMED_OUT")
     assert "transfer/floats/10: hung: no progress for 3 s" in job["reason"]
@@ -96,7 +97,7 @@ def test_an_error_that_breaks_the_device_ends_the_check(tmp_path):
 
 
 def test_a_crash_on_opening_the_gpu_keeps_the_versions(tmp_path):
-    python = PlantedPython(tmp_path / "stack", "torch.cuda.is_available = segfault")
+    python = LightPython(tmp_path / "stack", "torch.cuda.is_available = segfault")
     status, job = run_locally(tmp_path, "probe", "--device", "gpu", python=python)
     assert status == 1
     assert verdicts_of(job)["probe/versions"] == "pass"
@@ -113,8 +114,8 @@ def test_a_runtime_that_cannot_use_the_device_is_told_so_once(tmp_path):
     assert {case["check"] for case in job["cases"]} == {"probe"}
 
 
-def test_a_device_that_cannot_be_used_does_not_stop_another(tmp_path):
-    _, job = run_locally(tmp_path, *THREE_CHECKS, "--device", "gpu,cpu")
+def test_a_device_that_cannot_be_used_does_not_stop_another(tmp_path, light):
+    _, job = run_locally(tmp_path, *THREE_CHECKS, "--device", "gpu,cpu", python=light)
     ran = {(case["check"], case["device"]) for case in job["cases"]}
     assert ran == {("probe", "gpu"), ("probe", "cpu"), ("transfer", "cpu"), ("matmul", "cpu")}
 
@@ -149,7 +150,7 @@ def test_a_known_fault_is_a_prominent_warning_and_fails_only_a_strict_job(tmp_pa
 
 
 def test_running_out_of_time_while_progressing_is_an_error(tmp_path):
-    python = PlantedPython(tmp_path / "stack", "before('mm', lambda: time.sleep(0.05))")
+    python = LightPython(tmp_path / "stack", "before('mm', lambda: time.sleep(0.05))")
     arguments = ("matmul", "--param", "sizes=16", "--param", "steps=1000", "--timeout", "4s")
     status, job = run_locally(tmp_path, *arguments, python=python)
     assert (status, verdicts_of(job)) == (3, {"matmul/fp32/16": "error"})
@@ -162,7 +163,7 @@ def test_a_hang_late_in_the_timeout_is_still_a_hang(tmp_path):
     before('mm', lambda: time.sleep(0.05) if time.monotonic() < started + 4.5 else hang())
     """
     arguments = ("matmul", "--param", "sizes=16", "--param", "steps=1000", "--timeout", "6s")
-    status, job = run_locally(tmp_path, *arguments, python=PlantedPython(tmp_path / "s", fault))
+    status, job = run_locally(tmp_path, *arguments, python=LightPython(tmp_path / "s", fault))
     assert (status, "hung" in job["reason"]) == (1, True)
 
 
@@ -178,7 +179,7 @@ def test_a_device_with_no_memory_at_all_is_not_a_pass(tmp_path):
 
 
 def test_a_hang_at_exit_is_only_a_warning(tmp_path):
-    python = PlantedPython(tmp_path / "stack", "import atexit; atexit.register(hang)")
+    python = LightPython(tmp_path / "stack", "import atexit; atexit.register(hang)")
     status, job = run_locally(tmp_path, "matmul", *TINY, "--timeout", "8s", python=python)
     assert (status, verdicts_of(job)) == (0, {"matmul/fp32/16": "pass", "matmul/exit": "warn"})
     assert not is_running(python.reached())
@@ -186,7 +187,7 @@ def test_a_hang_at_exit_is_only_a_warning(tmp_path):
 
 def test_noise_on_stdout_does_not_disturb_the_protocol(tmp_path):
     fault = "before('randn', lambda: os.write(1, b'\\xff{}' * 3_000_000))"
-    python = PlantedPython(tmp_path / "stack", fault, shell="printf 'Welcome, no newline'")
+    python = LightPython(tmp_path / "stack", fault, shell="printf 'Welcome, no newline'")
     assert run_locally(tmp_path, "matmul", *TINY, python=python)[0] == 0
 
 
@@ -205,7 +206,7 @@ def test_each_variant_gets_a_process_with_its_own_variables(tmp_path):
 
 
 def test_a_variable_that_the_runtime_overrides_is_an_error(tmp_path):
-    python = PlantedPython(tmp_path / "stack", shell="export HSA_ENABLE_SDMA=1")
+    python = LightPython(tmp_path / "stack", shell="export HSA_ENABLE_SDMA=1")
     status, job = run_locally(tmp_path, "probe", "--env", "HSA_ENABLE_SDMA=0", python=python)
     assert status == 3
     assert "the job sets HSA_ENABLE_SDMA=0, but the worker got 1" in job["reason"]
@@ -218,8 +219,8 @@ def test_a_host_with_an_amd_gpu_never_falls_back_to_the_cpu(tmp_path):
     assert "--device cpu" in job["cases"][0]["message"]
 
 
-def test_a_job_in_which_nothing_ran_is_an_error(tmp_path):
-    status, job = run_locally(tmp_path, "probe", "--case", "no-such-case")
+def test_a_job_in_which_nothing_ran_is_an_error(tmp_path, light):
+    status, job = run_locally(tmp_path, "probe", "--case", "no-such-case", python=light)
     assert (status, job["verdict"]) == (3, "VERDICT_ERROR")
 
 
@@ -251,7 +252,7 @@ def test_a_worker_killed_again_and_again_is_an_error_after_five_retries(tmp_path
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_hung_worker_ends_with_the_agent(tmp_path, how):
-    python = PlantedPython(tmp_path / "stack", IN_TRANSFER % "hang")
+    python = LightPython(tmp_path / "stack", IN_TRANSFER % "hang")
     arguments = ["transfer", "--json", "--device", "cpu", "--python", python.path]
     command = [BIN / "apufleet-agent", "run", *arguments, "--state-dir", tmp_path]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as agent:

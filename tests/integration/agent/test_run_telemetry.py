@@ -15,6 +15,7 @@ from apufleet_agent.reports.spool import Spool
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
+from tests.support.light_runtime import LightPython
 from tests.support.local_runs import run_locally
 from tests.support.planted import PlantedPython
 
@@ -54,7 +55,7 @@ def test_a_local_run_under_contention_is_measured_and_marked(tmp_path):
 
 def test_telemetry_survives_a_yield_and_the_spool(tmp_path):
     host = SimulatedHost(tmp_path / "root")
-    python = PlantedPython(
+    python = LightPython(
         tmp_path / "stack", SLOW + "before('mm', hang, lambda a, *_: len(a) == 16)"
     )
     config = RuntimeConfig(python=str(python), device="cpu")

@@ -18,7 +18,7 @@ from apufleet_agent.reports.journal import Journal
 from apufleet_agent.reports.spool import Spool
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
-from tests.support.planted import PlantedPython
+from tests.support.light_runtime import LightPython
 from tests.support.processes import is_running
 
 
@@ -81,13 +81,13 @@ def test_an_offer_that_cannot_be_written_down_is_declined(tmp_path):
 
 
 def test_a_suspend_is_a_yield_even_if_the_worker_crashes_on_waking(tmp_path):
-    python = PlantedPython(tmp_path / "stack", "before('mm', lambda: (mark(), segfault()))")
+    python = LightPython(tmp_path / "stack", "before('mm', lambda: (mark(), segfault()))")
     report = attempt(tmp_path, python, offer(), suspended=lambda: 3600 * bool(python.reached()))
     assert (report.attempt.outcome, list(report.cases)) == (job_pb2.ATTEMPT_OUTCOME_YIELDED, [])
 
 
 def test_the_agent_enforces_the_limit_of_an_attempt_by_itself(tmp_path):
-    python = PlantedPython(tmp_path / "stack", "before('mm', hang)")
+    python = LightPython(tmp_path / "stack", "before('mm', hang)")
     report = attempt(tmp_path, python, offer(limit={"seconds": 4}))
     assert report.attempt.outcome == job_pb2.ATTEMPT_OUTCOME_TIMED_OUT
     assert [case.verdict for case in report.cases] == [VERDICT_ERROR]
@@ -95,14 +95,14 @@ def test_the_agent_enforces_the_limit_of_an_attempt_by_itself(tmp_path):
 
 
 def test_the_agent_yields_at_the_end_of_a_window_by_itself(tmp_path):
-    python = PlantedPython(tmp_path / "stack", "before('mm', hang)")
+    python = LightPython(tmp_path / "stack", "before('mm', hang)")
     report = attempt(tmp_path, python, offer(window={"seconds": 3}))
     assert (report.attempt.outcome, list(report.cases)) == (job_pb2.ATTEMPT_OUTCOME_YIELDED, [])
     assert report.attempt.reason == "the schedule's window has closed"
 
 
 def test_a_check_that_an_earlier_attempt_ended_is_not_resumed(tmp_path):
-    python = PlantedPython(tmp_path / "stack")
+    python = LightPython(tmp_path / "stack")
     digest = asyncio.run(runtimes(tmp_path, python)["default"].refresh()).fingerprint.digest
     crashed = CaseResult(
         check="transfer", id="transfer/create", device="cpu", verdict=VERDICT_FAIL, ended_check=True

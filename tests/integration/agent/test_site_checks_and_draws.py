@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 import shlex
-import sys
 from pathlib import Path
 
 from apufleet.v1.agent_pb2 import AttemptKey, Offer
@@ -59,13 +58,11 @@ def test_the_manuals_example_is_listed_and_runs_through_submit(tmp_path, fleet):
     assert verdicts_of(job) == {"router/gate/bf16": "pass", "router/counts": "pass"}
 
 
-def test_a_container_gets_the_source_and_a_missing_package_is_an_error(tmp_path):
+def test_a_container_gets_the_source_and_a_missing_package_is_an_error(tmp_path, light):
     engine = Engine(tmp_path / "engine")
     try:
         engine.add_image("rocm", "sha256:1", "registry")
-        box = (
-            f'[runtimes.box]\nengine = "{engine.path}"\nimage = "rocm"\npython = "{sys.executable}"'
-        )
+        box = f'[runtimes.box]\nengine = "{engine.path}"\nimage = "rocm"\npython = "{light}"'
         config = configure(tmp_path, f"import our_kernels\n{EXAMPLE}", box)
         status, job = run_locally(tmp_path, "router", *config, python=None)
     finally:
@@ -74,28 +71,28 @@ def test_a_container_gets_the_source_and_a_missing_package_is_an_error(tmp_path)
     assert "No module named 'our_kernels'" in cases_of(job)["router/list-cases"]["message"]
 
 
-def test_a_luckier_seed_is_no_recovery_until_the_stack_changes(tmp_path):
+def test_a_luckier_seed_is_no_recovery_until_the_stack_changes(tmp_path, light):
     config = configure(tmp_path, UNLUCKY)
     for seed in ("13", "14"):
-        _, job = run_locally(tmp_path, "router", *config, "--seed", seed)
+        _, job = run_locally(tmp_path, "router", *config, "--seed", seed, python=light)
         assert verdicts_of(job) == {"router/wrong": "fail", "router/crash": "fail"}
     for case in job["cases"]:
         rerun = shlex.split(case["details"]["rerun"])
         assert (case["details"]["kept_seed"], rerun[-2:]) == ("13", ["--seed", "13"])
         assert rerun[rerun.index("--config") + 1] == str(config[1])
     configure(tmp_path, UNLUCKY.replace("13", "-1"))
-    status, _ = run_locally(tmp_path, "router", *config, env={"HSA_ENABLE_SDMA": "0"})
+    status, _ = run_locally(tmp_path, "router", *config, python=light, env={"HSA_ENABLE_SDMA": "0"})
     assert status == 0
     assert json.loads((tmp_path / "state/kept-draws.json").read_text()) == {}
 
 
-def test_a_known_crash_warns_but_ends_its_check_and_keeps_its_seed(tmp_path):
+def test_a_known_crash_warns_but_ends_its_check_and_keeps_its_seed(tmp_path, light):
     (tmp_path / "a.py").write_text(UNLUCKY)
     tables = {"checks": {"mine": {"file": "a.py", "summary": "Ours."}}}
     installation = Installation.load((tmp_path / "agent.toml", tables), tmp_path)
 
     async def attempt():
-        runtime = Runtime("default", RuntimeConfig(sys.executable), tmp_path, tmp_path, "owner")
+        runtime = Runtime("default", RuntimeConfig(str(light)), tmp_path, tmp_path, "owner")
         offer = Offer(key=AttemptKey(job_id="a", number=1), spec=JobSpec(checks=["mine"], seed=13))
         digest = (await runtime.refresh()).fingerprint.digest
         offer.known_issues.add(id="1", cases=["mine/crash"], fingerprint_digest=digest)

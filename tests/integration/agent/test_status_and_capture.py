@@ -25,11 +25,11 @@ def host(tmp_path):
     return host
 
 
-def test_status_fits_one_screen_whatever_the_clients(fleet, host):
+def test_status_fits_one_screen_whatever_the_clients(fleet, host, light):
     for pid in range(200, 240):
         host.add_process(pid, b"\x1b[2J%d" % pid, gtt=pid << 20)
     collector = fleet.collector()
-    agent = fleet.agent("a", collector, root=host.root)
+    agent = fleet.agent("a", collector, root=host.root, python=light)
     collector.cli("submit", "transfer", "--all", "--case", "create", "--now", "--wait")
 
     def status():

@@ -27,8 +27,8 @@ def client(collector):
         yield client
 
 
-def test_a_job_runs_from_plain_values(fleet):
-    fleet.agent("up", collector := fleet.collector())
+def test_a_job_runs_from_plain_values(fleet, light):
+    fleet.agent("up", collector := fleet.collector(), python=light)
     updates = []
     with collector.client() as client:
         params = {"sizes": [16, 32], "dtypes": "fp32"}

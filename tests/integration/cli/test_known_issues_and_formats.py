@@ -1,20 +1,19 @@
 """`apufleet known-issues` and --format, against a real collector."""
 
 import json
-import sys
 from xml.etree import ElementTree
 
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
 from apufleet_agent.simulation import SimulatedHost
 from tests.support.fleet import run
+from tests.support.light_runtime import LightPython
 from tests.support.local_runs import TINY
-from tests.support.planted import PlantedPython
 from tests.support.scripted_agent import case
 
 
 def test_a_marked_failure_warns_until_the_kernel_changes(fleet, tmp_path):
     host = SimulatedHost(tmp_path / "root")
-    python = PlantedPython(tmp_path / "stack", "before('mm', lambda: 1 / 0)")
+    python = LightPython(tmp_path / "stack", "before('mm', lambda: 1 / 0)")
     collector = fleet.collector()
     fleet.agent("a", collector, root=host.root, python=python)
     with collector.client() as client:
@@ -79,9 +78,9 @@ def test_results_in_each_format(fleet, script):
     assert "on b: expired" in collector.cli(*late).stdout
 
 
-def test_run_picks_the_format_of_its_file_by_extension(tmp_path):
+def test_run_picks_the_format_of_its_file_by_extension(tmp_path, light):
     output = tmp_path / "results.xml"
-    places = ("--root", tmp_path, "--state-dir", tmp_path / "state", "--python", sys.executable)
+    places = ("--root", tmp_path, "--state-dir", tmp_path / "state", "--python", light)
     done = run("apufleet-agent", "run", "matmul", *TINY, *places, "--output", output)
     assert done.stdout.startswith("Job "), done.stderr
     assert ElementTree.parse(output).find(".//testcase").get("name") == "matmul/fp32/16 on cpu"

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support import scripted_agent as scripted
 from tests.support.fleet import Fleet
+from tests.support.light_runtime import LightPython
 from tests.support.waiting import wait_for
 
 EXAMPLE = Path(__file__).parents[3] / "deploy/schedules.toml"
@@ -25,7 +26,7 @@ def shared(tmp_path_factory):
         subprocess.run(
             [sys.executable, "-m", "apufleet_agent.simulation", root, "--busy"], check=True
         )
-        fleet.agent("free", collector, "--label", "rack=a")
+        fleet.agent("free", collector, "--label", "rack=a", python=LightPython(directory / "stack"))
         fleet.agent("taken", collector, root=root, env={"APUFLEET_SETTLE": "2s"})
         yield collector
     finally:
