@@ -61,7 +61,7 @@ def environment(path, requirements):
 
 def importable(python, *modules):
     code = "import importlib.util, sys; print(*filter(importlib.util.find_spec, sys.argv[1:]))"
-    return call(python, "-c", code, *modules, capture_output=True, text=True).stdout.split()
+    return call(python, "-Ic", code, *modules, capture_output=True, text=True).stdout.split()
 
 
 @pytest.fixture(scope="module")
