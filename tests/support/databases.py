@@ -82,7 +82,8 @@ class Postgres:
             self._process.wait(60)
 
     def remove(self):
-        self.stop()
+        # With no checkpoint, which would write out every test's database.
+        self.stop(signal.SIGQUIT)
         shutil.rmtree(self.directory)
 
     def url(self, name):
