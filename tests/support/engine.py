@@ -103,10 +103,8 @@ def main(state, command, *arguments):
             print(*(name for name, found in containers.items() if label in found["labels"]))
         case "kill" | "rm":
             for name in containers.keys() & set(arguments):
-                try:
+                with contextlib.suppress(ProcessLookupError):
                     os.killpg(containers[name]["pid"], signal.SIGKILL)
-                except ProcessLookupError:
-                    (state / "containers" / name).unlink(missing_ok=True)
                 deadline = time.monotonic() + 10
                 while (state / "containers" / name).exists() and time.monotonic() < deadline:
                     time.sleep(0.01)
