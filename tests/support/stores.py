@@ -7,7 +7,7 @@ from apufleet.v1.fleet_pb2 import ApplySchedulesRequest, ListJobsRequest
 from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.hosts import connections
 from apufleet_collector.jobs import listing
-from apufleet_collector.jobs import submission as submissions
+from apufleet_collector.jobs.submission import submit
 from apufleet_collector.policy.eligibility import AgentState
 from apufleet_collector.schedules import definitions, scheduler
 from tests.support.scripted_agent import hello, report, submission
@@ -47,7 +47,7 @@ class Store:
             )
 
     def submit(self, *names, **options):
-        return self.write(submissions.submit, submission(*names, **options))
+        return self.write(submit, submission(*names, **options))
 
     def offer(self, host_epoch):
         return self.write(offers.offer, host_epoch, self.statuses[host_epoch])

@@ -12,7 +12,7 @@ from apufleet_checks.judging.blame import not_under_test
 from apufleet_checks.judging.comparisons import Expectation
 from apufleet_checks.judging.inputs import place
 from apufleet_checks.judging.problems import Outputs, Problem, evaluate
-from apufleet_checks.judging.tolerances import Nudging, squared_spread
+from apufleet_checks.judging.tolerances import Nudging, least_squared_spread, squared_spread
 
 Expectations = dict[str, Expectation]
 
@@ -129,10 +129,9 @@ class Run:
             if repeats:
                 # Moves grow in step with the nudges, so one run serves sums of any length.
                 mean_square = moved[name].mul_((precision / size) ** 2 / repeats)
+                spreads[name] = squared_spread(mean_square, values, precision, self.dtype)
             else:
-                # The least that a nudged run could move it: by the last nudge alone.
-                mean_square = values.mul(precision).square_()
-            spreads[name] = squared_spread(mean_square, values, precision, self.dtype)
+                spreads[name] = least_squared_spread(values, precision, self.dtype)
         return spreads
 
     def _in_float64(self, nudging: Nudging | None) -> Outputs:

@@ -96,16 +96,35 @@ def squared_spread(
     A few moves say little about one element, which may have stayed put by chance. So its own size
     counts as well, and so do the moves of its row or of the whole result, whichever are larger.
     """
+    if not (floor := _floor(moved)).isfinite().all():
+        expected, floor = expected.nan_to_num(0, 0, 0), _floor(moved.nan_to_num_(0, 0))
+    moved.addcmul_(expected, expected, value=precision**2)
+    return moved.add_(floor + _underflow(dtype) ** 2)
+
+
+def least_squared_spread(
+    expected: torch.Tensor, precision: float, dtype: torch.dtype
+) -> torch.Tensor:
+    """What `squared_spread` gives if only the last nudge moves the result, with no nudged run."""
+    squares = expected.square()
+    if not (floor := _floor(squares)).isfinite().all():
+        floor = _floor(squares.nan_to_num_(0, 0))
+    floor = floor * precision**2 + _underflow(dtype) ** 2
+    return torch.add(floor, squares, alpha=2 * precision**2, out=squares)
+
+
+def _floor(squares: torch.Tensor) -> torch.Tensor:
+    """The mean of each row or of all, whichever is larger."""
+    if squares.dim() < 2 or squares.shape[-1] < 8:
+        return squares.mean()
+    rows = squares.mean(-1, keepdim=True)
+    return rows.clamp_(min=rows.mean())
+
+
+def _underflow(dtype: torch.dtype) -> float:
+    """Below the normal range, fp16 has a fixed spacing, and the wider types may flush to zero."""
     info = torch.finfo(dtype)
-    # Below the normal range, fp16 has a fixed spacing, and the wider types may flush to zero.
-    underflow = info.tiny * info.eps if dtype == torch.float16 else info.tiny
-    floor = moved.mean()
-    if not floor.isfinite():
-        moved.nan_to_num_(0, 0)
-        expected, floor = expected.nan_to_num(0, 0, 0), moved.mean()
-    if moved.dim() > 1 and moved.shape[-1] >= 8:
-        floor = moved.mean(-1, keepdim=True).clamp_(min=floor)
-    return moved.addcmul_(expected, expected, value=precision**2).add_(floor + underflow**2)
+    return info.tiny * info.eps if dtype == torch.float16 else info.tiny
 
 
 def overall_limit(count: int) -> float:

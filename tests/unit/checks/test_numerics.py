@@ -1,5 +1,6 @@
 """`numerics` catches planted faults, blames no honest kernel, and leaves no tensor on the CPU."""
 
+import math
 import random
 import sys
 from dataclasses import replace
@@ -9,6 +10,7 @@ import torch
 
 from apufleet_checks import devices
 from apufleet_checks.cases import Failure, Skip, Trial
+from apufleet_checks.judging import tolerances
 from apufleet_checks.judging.inputs import Input
 from apufleet_checks.judging.problems import Problem
 from apufleet_checks.judging.verdicts import judge
@@ -226,3 +228,13 @@ def test_a_back_end_that_the_cpu_lacks_is_still_judged_on_a_gpu():
 def test_a_problem_beyond_the_budget_is_left_out_and_said_to_be():
     trial = run_case("numerics/matmul/plain-large/fp32", host_budget=32 << 20)
     assert trial.message.startswith("in part")
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (7, 3), (4, 6, 33)])
+@pytest.mark.parametrize("first", [1.0, 1e6, math.inf, math.nan])
+def test_the_first_estimate_is_the_spread_of_the_last_nudge_alone(shape, first):
+    values = torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    values.view(-1)[0] = first
+    whole = tolerances.squared_spread((values * 1e-3).square(), values, 1e-3, torch.float16)
+    least = tolerances.least_squared_spread(values, 1e-3, torch.float16)
+    assert torch.allclose(least, whole, rtol=1e-12, atol=0)
