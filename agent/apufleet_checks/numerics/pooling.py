@@ -144,8 +144,8 @@ def _drawn(plan: Plan, row: Row, rng: random.Random) -> Problem:
         in_half["output"], values = terms // kernel**rank, normal()
     x = Input((sizes["batch"], sizes["channels"], *sides), values, row["layout"])
     name = " ".join([function.__name__, *(f"{key}={value}" for key, value in options.items())])
-    if (op, row["padded"], plan.on_gpu) == ("adaptive_max", False, False):
-        # On the CPU, torch 2.4 to 2.9 give the wrong place for a global maximum in a half type.
+    if op == "adaptive_max" and not plan.on_gpu:
+        # On the CPU, torch 2.4 and 2.9 give the wrong place for this maximum in a half type.
         backward = row["dtype"] == "fp32"
     if op.endswith("max") and backward:
         return _maximum(name, x, partial(function, **options))
