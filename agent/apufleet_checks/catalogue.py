@@ -30,7 +30,7 @@ class Check:
     parameters: tuple[Parameter, ...] = ()
     # By a case's name, its CaseRole. Stored results get theirs from apufleet.case_fields.
     roles: tuple[tuple[str, Literal["first_use", "backend_list"]], ...] = ()
-    # Whether it is given the host's sensors at rest, and the doctor's findings join its cases.
+    # Whether it is given the host's sensors at rest, and the doctor's rules join its cases.
     examines_host: bool = False
     # Whether the agent adds a case on the GTT that the check's worker leaves behind.
     watches_gtt: bool = False

@@ -27,8 +27,8 @@ class Channel:
 
     def send(self, event: str, **fields: Any) -> None:
         line = json.dumps({"event": event, **fields}).encode()
-        for shorten in (_without_samples, _verdict_only) if event == "result" else ():
-            if len(MARKER) + len(line) > MAX_LINE:
+        for shorten in (_without_samples, _verdict_only):
+            if event == "result" and len(MARKER) + len(line) > MAX_LINE:
                 fields["result"] = shorten(fields["result"])
                 line = json.dumps({"event": event, **fields}).encode()
         self._events.write(b"\n" + MARKER + line + b"\n")

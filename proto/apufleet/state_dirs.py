@@ -3,6 +3,7 @@
 import fcntl
 import os
 import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from apufleet.errors import Unavailable
 # Where the systemd units keep their state.
 SERVICE_AGENT = Path("/var/lib/apufleet-agent")
 SERVICE_COLLECTOR = Path("/var/lib/apufleet-collector")
+_ABANDONED_SECONDS = 3600
 
 
 def default_state_dir(program: str) -> Path:
@@ -32,6 +34,11 @@ def write_atomically(
 
     Without a `mode`, the umask decides it.
     """
+    # Only a writer that was killed leaves one that old.
+    for left in path.parent.glob(".*.new"):
+        with suppress(OSError):
+            if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:
+                left.unlink()
     fresh = path.with_name(f".{os.urandom(8).hex()}.new")
     descriptor = os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode or 0o666)
     try:

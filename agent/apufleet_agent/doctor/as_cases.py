@@ -1,4 +1,4 @@
-"""The doctor's findings as cases of the `probe` check, by which a whole fleet's are seen."""
+"""The doctor's problems as cases of the `probe` check, by which a whole fleet's are seen."""
 
 from collections.abc import Sequence
 

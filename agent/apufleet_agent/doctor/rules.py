@@ -1,4 +1,4 @@
-"""What a rule is, and how a table of them becomes findings."""
+"""What a rule is, and how a table of them finds problems."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -59,7 +59,7 @@ class Evaluation:
     unknown: dict[str, str] = field(default_factory=dict)
 
     def consult(self, rules: Iterable[Rule[T]], subjects: Sequence[tuple[str, T]]) -> None:
-        """Apply the rules, for one finding each. Evidence is labelled where subjects differ."""
+        """Apply the rules, for one problem each. Evidence is labelled where subjects differ."""
         for rule in rules:
             seen = {}
             for label, subject in subjects:
@@ -86,7 +86,7 @@ class Evaluation:
         self.findings.sort(key=lambda finding: finding.severity != VERDICT_FAIL)
 
     def soften(self) -> None:
-        """Turn every finding into a warning, for work on the CPU, which none can break."""
+        """Turn every problem into a warning, for work on the CPU, which none can break."""
         for finding in self.findings:
             finding.severity = VERDICT_WARN
 

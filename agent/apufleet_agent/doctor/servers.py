@@ -64,7 +64,7 @@ def find_servers(root: Path) -> list[Server]:
 
 
 def advice(servers: Sequence[Server], probes: Sequence[Probe]) -> Iterator[str]:
-    """Yield lines of advice about the servers that no service probe watches."""
+    """Yield lines of advice about the servers that are not polled."""
     taken = {probe.name for probe in probes}
     for server in servers:
         if any(_watches(probe, server) for probe in probes):

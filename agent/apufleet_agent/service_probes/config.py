@@ -80,7 +80,7 @@ class _Table(msgspec.Struct):
 
 
 def load_probes(path: Path, tables: Mapping[str, Any], *, tokens: bool = True) -> list[Probe]:
-    """Read the service probes from the config. Without `tokens`, token files are left unread."""
+    """Read the server polls from the config. Without `tokens`, token files are left unread."""
     declared = tables.get("probes", {})
     if not isinstance(declared, dict) or not all(isinstance(t, dict) for t in declared.values()):
         raise InvalidInput(f"{path}: probes: give each server a table, as in [probes.llama]")

@@ -113,9 +113,10 @@ def cases(plan: Plan) -> Iterator[Case]:
         problems.append(_to_float(name, (9, 33), "strided"))
         yield from in_each_dtype(plan, f"to-{name}", problems, brief=name == "bf16")
     # In fp32, whose own casts to the half types are the ones that round.
-    for name in ("fp16", "bf16") if "fp32" in plan.params["dtypes"] else ():
-        million = replace(_to_float(name, (1025, 1027)), inputs={"x": Input((1025, 1027))})
-        yield in_one_dtype(f"to-{name}-large", [million], "fp32")
+    if "fp32" in plan.params["dtypes"]:
+        for name in ("fp16", "bf16"):
+            million = replace(_to_float(name, (1025, 1027)), inputs={"x": Input((1025, 1027))})
+            yield in_one_dtype(f"to-{name}-large", [million], "fp32")
     yield from in_each_dtype(plan, "integers", _integers())
     yield from in_each_dtype(plan, "gradient", [_gradient("fp32")])
     yield from in_each_dtype(plan, "drawn", partial(_drawn, plan))

@@ -52,8 +52,9 @@ def layer(
         weights[f"input weight {index}"] = Input((rows, incoming), normal(incoming**-0.5))
         # Small enough that a rounding error dies out from step to step.
         weights[f"hidden weight {index}"] = Input((rows, hidden), normal(0.5 * hidden**-0.5))
-        for side in ("input", "hidden") if biased else ():
-            weights[f"{side} bias {index}"] = Input((rows,), normal(0.5))
+        if biased:
+            bias = Input((rows,), normal(0.5))
+            weights |= {f"input bias {index}": bias, f"hidden bias {index}": bias}
     state = Input((layers * directions, batch, hidden), normal(0.5))
     states = dict.fromkeys(("h", "c") if kind == "lstm" else ("h",), state)
 

@@ -41,7 +41,7 @@ agent:
   config: ""
   # Further variables, as in a pod's spec. Workers inherit HSA_*, HIP_* and the like.
   env: []
-  # For service probes, which ask the node's loopback. It also opens /metrics on the node.
+  # For server polls, which ask the node's loopback. It also opens /metrics on the node.
   hostNetwork: false
   # With neither of these, the agent runs on the nodes labelled apufleet/agent=true.
   nodeSelector: {}

@@ -52,10 +52,10 @@ def decide(
     failed: bool,
     cases: Callable[[], Sequence[CaseResult]],
 ) -> Resolution:
-    """The standing after a change to the attempts.
+    """Decide a job's state, verdict and reason after a change to its attempts.
 
-    `cases` gives those that count, and is called only if the job ends, since it may yield hundreds
-    of times first. `failed` says whether one of them did.
+    `cases` returns the job's current results. It is called only if the job ends, since a job may
+    yield hundreds of times first. `failed` says whether any of those results is a failure.
     """
     harm = next((each.harm for each in attempts if each.harm is not None), None)
     so_far = VERDICT_FAIL if failed else VERDICT_UNSPECIFIED

@@ -31,8 +31,8 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
     for section in tables.of_job(job, columns(), verbose=verbose):
         print_section(section)
     stack = words.fingerprint(job)
-    for case in job.cases if verbose else ():
-        if case.verdict not in words.TROUBLE and (case.details or "\n" in case.message):
+    for case in job.cases:
+        if verbose and case.verdict not in words.TROUBLE and (case.details or "\n" in case.message):
             print_in_full(case, stack)
     print_troubles(job.cases, stack, verbose=verbose)
     _print_kernel_events(job, verbose)

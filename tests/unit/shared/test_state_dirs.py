@@ -16,3 +16,11 @@ def test_a_file_is_replaced_with_the_given_mode_or_the_umasks(tmp_path, mode, ex
         os.umask(umask)
     assert (path.read_bytes(), stat.S_IMODE(path.stat().st_mode)) == (b"new", expected)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_what_a_killed_writer_left_is_removed_but_not_what_another_is_writing(tmp_path):
+    for name in (".old.new", ".busy.new"):
+        (tmp_path / name).touch()
+    os.utime(tmp_path / ".old.new", (0, 0))
+    write_atomically(tmp_path / "file", b"new")
+    assert sorted(os.listdir(tmp_path)) == [".busy.new", "file"]
