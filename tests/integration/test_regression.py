@@ -13,7 +13,11 @@ before("mm", lambda: time.sleep(pause), when=lambda a, *_: len(a) == 32)
 PARAMS = {"sizes": 32, "dtypes": "fp32", "steps": 3, "warmup": 0, "threads": 1}
 
 
-def test_a_slower_kernel_is_one_finding_that_names_it(fleet, tmp_path, interpreter=LightPython):
+def test_a_slower_kernel_is_one_finding_that_names_it(fleet, tmp_path):
+    follow_a_slowdown(fleet, tmp_path, LightPython)
+
+
+def follow_a_slowdown(fleet, tmp_path, interpreter):
     """`make torches` runs this with the real benchmark too."""
     python, host = interpreter(tmp_path / "python", SLOWED), SimulatedHost(tmp_path / "root")
     collector = fleet.collector("--headline", "matmul/fp32/32")

@@ -5,6 +5,4 @@ from tests.support.planted import PlantedPython
 
 
 def test_a_slower_kernel_is_found_with_real_torch(fleet, tmp_path):
-    test_regression.test_a_slower_kernel_is_one_finding_that_names_it(
-        fleet, tmp_path, PlantedPython
-    )
+    test_regression.follow_a_slowdown(fleet, tmp_path, PlantedPython)
