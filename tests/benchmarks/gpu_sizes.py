@@ -17,7 +17,6 @@ def start(check, output, env=None):
 
 def run(fleet, report):
     released = first_release(fleet.directory / "released") | {"REFERENCES_ONLY": "1"}
-    totals = [0, 0]
     for check in ("attention", "numerics"):
         outputs = [fleet.directory / name for name in ("ours", "theirs")]
         processes = [start(check, outputs[0]), start(check, outputs[1], released)]
@@ -32,8 +31,4 @@ def run(fleet, report):
         report.add(f"{check}: most of a tolerance used", max(case["used"] for case in ours))
         report.add(f"{check}: CPU time of the references", now, "s")
         report.add(f"{check}: the same in release 0.1.0", before, "s")
-        report.add(f"{check}: as a share of that", now / before)
-        totals = [totals[0] + now, totals[1] + before]
-    report.add(
-        "all references, as a share of release 0.1.0's", totals[0] / totals[1], at_most=0.333
-    )
+        report.add(f"{check}: as a share of that", now / before, at_most=0.333)
