@@ -67,6 +67,11 @@ class Plan:
     # Whether a known fault fails its case, where it would otherwise warn.
     strict: bool = False
 
+    @property
+    def time_share(self) -> float:
+        """One case's part of the time limit, in seconds."""
+        return self.time_limit / len(self.selected or [None])
+
     def sized(self, gpu: T, cpu: T) -> T:
         """The CPU runs the same cases as a GPU, with all but the telling dimension shrunk."""
         return gpu if self.on_gpu else cpu

@@ -11,6 +11,7 @@ from functools import partial
 import torch
 
 from apufleet_checks.cases import MIB, Case, Failure, Plan, Skip, Trial
+from apufleet_checks.judging.blame import not_under_test
 from apufleet_checks.timing import time_once
 from apufleet_checks.transfer import random_bytes, require_same_bits, size_name
 
@@ -77,7 +78,8 @@ def _patterns(wanted: int, trial: Trial) -> None:
             block.copy_(make(index, len(block), place))
             trial.beat()
         for index, block in enumerate(blocks):
-            expected = make(index, len(block), torch.device("cpu"))
+            with not_under_test("the reference"):
+                expected = make(index, len(block), torch.device("cpu"))
             where = f"{name}, in block {index + 1} of {len(blocks)}"
             require_same_bits(trial.device.fetch(block), expected, where)
             trial.beat()

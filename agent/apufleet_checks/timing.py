@@ -56,7 +56,7 @@ def time_calls(
     plan = trial.plan
     steps = plan.params["steps"]
     # The other half is for making inputs and verifying outputs.
-    share = plan.time_limit / 2 / len(plan.selected or [None])
+    share = plan.time_share / 2
     deadline = time.monotonic() + share
 
     def has_time(calls: int, seconds: float) -> bool:

@@ -14,8 +14,7 @@ _OPERATIONS = 2 * _SIZE**3
 
 def skip_if_over_share(trial: Trial, step: Callable[[], object], scale: float, steps: int) -> None:
     """Skip unless the case has time for `steps` steps, each `scale` times as long as this one."""
-    plan = trial.plan
-    share = plan.time_limit / len(plan.selected or [None])
+    share = trial.plan.time_share
     # The first call compiles kernels, and the best of the others is spared by a busy moment.
     predicted = scale * min(time_once(trial, step)[1] for _ in range(3))
     if steps * predicted > share:

@@ -110,9 +110,10 @@ def _run(model: Model, dtype_name: str, batch: int, trial: Trial) -> None:
         host=8 * (2 * distinct * model.activations + 8 * model.weights + 4 * _CHUNK),
     )
     skip_if_too_slow(trial, dtype, operations)
-    start = model.build()
-    examples = model.examples(distinct, trial.generator)
-    order = torch.randperm(batch, generator=trial.generator) % distinct
+    with not_under_test("drawing the inputs"):
+        start = model.build()
+        examples = model.examples(distinct, trial.generator)
+        order = torch.randperm(batch, generator=trial.generator) % distinct
     with fp32_precision(tf32=False):
         if batch > (few := trial.plan.sized(*model.pilot_batches)):
             small = [each[order[:few]] for each in examples]
@@ -208,14 +209,16 @@ def _verify_update(
     """AdamW in float64 from the device's own gradient, so that only the optimiser is judged."""
     fetch, trained = trial.device.fetch, training.network.named_parameters()
     for (name, weight), first, state in zip(trained, start.parameters(), moments, strict=True):
-        gradient, before = fetch(_grad(weight)).double(), first.detach().double()
-        step = float(state["step"]) + 1
-        mean, square = (
-            (beta * state[key].double() + (1 - beta) * gradient**power) / (1 - beta**step)
-            for key, beta, power in zip(("exp_avg", "exp_avg_sq"), _BETAS, (1, 2), strict=True)
-        )
-        expected = -_RATE * (_DECAY * before + mean / (square.sqrt() + _EPSILON))
-        moved = fetch(weight.detach()).double() - before
+        gradient, after = fetch(_grad(weight)), fetch(weight.detach())
+        with not_under_test("the float64 reference"):
+            gradient, before = gradient.double(), first.detach().double()
+            step = float(state["step"]) + 1
+            mean, square = (
+                (beta * state[key].double() + (1 - beta) * gradient**power) / (1 - beta**step)
+                for key, beta, power in zip(("exp_avg", "exp_avg_sq"), _BETAS, (1, 2), strict=True)
+            )
+            expected = -_RATE * (_DECAY * before + mean / (square.sqrt() + _EPSILON))
+            moved = after.double() - before
         require_close(f"AdamW update of {name}", moved, expected, _UPDATE_TOLERANCE)
         trial.beat()
 

@@ -109,6 +109,7 @@ def test_a_problem_that_no_device_could_compute_is_an_error():
         (backends, "_REFUSAL", None, "attention/efficient/available"),
         (torch, "bucketize", raising(RuntimeError("ours")), "numerics/sampling/normal/fp32"),
         (torch.Tensor, "double", raising(RuntimeError("ours")), "matmul/fp32/128"),
+        (torch, "randperm", raising(RuntimeError("ours")), "train/transformer/fp32/4x64"),
     ],
 )
 def test_an_exception_in_our_own_code_is_an_error(monkeypatch, owner, name, value, case):
