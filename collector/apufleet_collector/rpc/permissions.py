@@ -20,7 +20,7 @@ RULES = {
             VIEWERS: """
                 ListHosts GetHost ListChecks GetJob ListJobs WatchJobs ListEvents ListKnownIssues
                 ListSchedules ListQuarantines ListFindings GetFinding ListSeries Compare ListStacks
-                ListResults
+                ListResults GetStatus
             """,
             SUBMITTERS: "SubmitJobs CancelJob RunSchedule AcknowledgeFinding",
             ADMINS: """

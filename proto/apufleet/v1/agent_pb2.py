@@ -24,14 +24,16 @@ _sym_db = _symbol_database.Default()
 
 from apufleet.v1 import check_pb2 as apufleet_dot_v1_dot_check__pb2
 from apufleet.v1 import event_pb2 as apufleet_dot_v1_dot_event__pb2
+from apufleet.v1 import health_pb2 as apufleet_dot_v1_dot_health__pb2
 from apufleet.v1 import host_pb2 as apufleet_dot_v1_dot_host__pb2
 from apufleet.v1 import job_pb2 as apufleet_dot_v1_dot_job__pb2
 from apufleet.v1 import known_issue_pb2 as apufleet_dot_v1_dot_known__issue__pb2
 from apufleet.v1 import result_pb2 as apufleet_dot_v1_dot_result__pb2
+from apufleet.v1 import standing_pb2 as apufleet_dot_v1_dot_standing__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/agent.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/check.proto\x1a\x17\x61pufleet/v1/event.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x15\x61pufleet/v1/job.proto\x1a\x1d\x61pufleet/v1/known_issue.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1egoogle/protobuf/duration.proto\"D\n\rEnrollRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12\x13\n\x0bsecret_hash\x18\x03 \x01(\t\"\x10\n\x0e\x45nrollResponse\"\xc7\x02\n\x0e\x43onnectRequest\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.apufleet.v1.HelloH\x00\x12*\n\x06status\x18\x02 \x01(\x0b\x32\x18.apufleet.v1.AgentStatusH\x00\x12!\n\x04host\x18\x03 \x01(\x0b\x32\x11.apufleet.v1.HostH\x00\x12.\n\x0boffer_reply\x18\x04 \x01(\x0b\x32\x17.apufleet.v1.OfferReplyH\x00\x12\x30\n\x08progress\x18\x05 \x01(\x0b\x32\x1c.apufleet.v1.AttemptProgressH\x00\x12,\n\x06report\x18\x06 \x01(\x0b\x32\x1a.apufleet.v1.AttemptReportH\x00\x12)\n\x06\x65vents\x18\x07 \x01(\x0b\x32\x17.apufleet.v1.EventBatchH\x00\x42\x06\n\x04\x62ody\"\xc2\x02\n\x0f\x43onnectResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.WelcomeH\x00\x12#\n\x05offer\x18\x02 \x01(\x0b\x32\x12.apufleet.v1.OfferH\x00\x12)\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\x17.apufleet.v1.AttemptKeyH\x00\x12,\n\nreport_ack\x18\x04 \x01(\x0b\x32\x16.apufleet.v1.ReportAckH\x00\x12*\n\tevent_ack\x18\x05 \x01(\x0b\x32\x15.apufleet.v1.EventAckH\x00\x12%\n\x06\x63ordon\x18\x06 \x01(\x0b\x32\x13.apufleet.v1.CordonH\x00\x12-\n\x07\x66\x61iling\x18\x07 \x01(\x0b\x32\x1a.apufleet.v1.FailingChecksH\x00\x42\x06\n\x04\x62ody\",\n\nAttemptKey\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\r\"\xa6\x01\n\x05Hello\x12\x1f\n\x04host\x18\x01 \x01(\x0b\x32\x11.apufleet.v1.Host\x12\x10\n\x08\x61gent_id\x18\x02 \x01(\t\x12)\n\tcatalogue\x18\x03 \x01(\x0b\x32\x16.apufleet.v1.Catalogue\x12)\n\x08\x61ttempts\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x14\n\x0chas_failures\x18\x05 \x01(\x08\"F\n\x07Welcome\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12,\n\theartbeat\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\x95\x02\n\x0b\x41gentStatus\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x14\n\x0cstate_reason\x18\x04 \x01(\t\x12\x13\n\x0bwait_reason\x18\x05 \x01(\t\x12I\n\x11withheld_runtimes\x18\x06 \x03(\x0b\x32..apufleet.v1.AgentStatus.WithheldRuntimesEntry\x12\x11\n\tattention\x18\x07 \x01(\t\x1a\x37\n\x15WithheldRuntimesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\x06\x43ordon\x12\x10\n\x08\x63ordoned\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\":\n\rFailingChecks\x12)\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x19.apufleet.v1.FailingCheck\"s\n\x0c\x46\x61ilingCheck\x12\x0f\n\x07runtime\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0e\n\x06job_id\x18\x04 \x01(\t\x12\r\n\x05\x62uild\x18\x05 \x01(\t\x12\x14\n\x0cshared_cases\x18\x06 \x03(\t\"\xfd\x02\n\x05Offer\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12(\n\x05limit\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x08\x66inished\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x1a\n\x12\x66ingerprint_digest\x18\x05 \x01(\t\x12\x0b\n\x03now\x18\x06 \x01(\x08\x12-\n\x0cknown_issues\x18\x07 \x03(\x0b\x32\x17.apufleet.v1.KnownIssue\x12\x10\n\x08schedule\x18\x08 \x01(\t\x12)\n\x06window\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0bquarantined\x18\n \x03(\x0b\x32\x1c.apufleet.v1.QuarantinedCase\x12\r\n\x05rerun\x18\x0b \x01(\x08\"N\n\x0fQuarantinedCase\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\x1a\n\x12\x66ingerprint_digest\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"T\n\nOfferReply\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"`\n\x0f\x41ttemptProgress\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\'\n\x08progress\x18\x02 \x01(\x0b\x32\x15.apufleet.v1.Progress\"\x84\x01\n\rAttemptReport\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12%\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Attempt\x12&\n\x05\x63\x61ses\x18\x03 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\"B\n\tReportAck\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x0f\n\x07refusal\x18\x02 \x01(\t\"4\n\nEventBatch\x12&\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x16.apufleet.v1.AgedEvent\"\\\n\tAgedEvent\x12\'\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x18.apufleet.v1.KernelEvent\x12&\n\x03\x61ge\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\n\n\x08\x45ventAck2\xa0\x01\n\x0c\x41gentService\x12H\n\x07\x43onnect\x12\x1b.apufleet.v1.ConnectRequest\x1a\x1c.apufleet.v1.ConnectResponse(\x01\x30\x01\x12\x46\n\x06\x45nroll\x12\x1a.apufleet.v1.EnrollRequest\x1a\x1b.apufleet.v1.EnrollResponse\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/agent.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/check.proto\x1a\x17\x61pufleet/v1/event.proto\x1a\x18\x61pufleet/v1/health.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x15\x61pufleet/v1/job.proto\x1a\x1d\x61pufleet/v1/known_issue.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1a\x61pufleet/v1/standing.proto\x1a\x1egoogle/protobuf/duration.proto\"D\n\rEnrollRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12\x13\n\x0bsecret_hash\x18\x03 \x01(\t\"\x10\n\x0e\x45nrollResponse\"\xc7\x02\n\x0e\x43onnectRequest\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.apufleet.v1.HelloH\x00\x12*\n\x06status\x18\x02 \x01(\x0b\x32\x18.apufleet.v1.AgentStatusH\x00\x12!\n\x04host\x18\x03 \x01(\x0b\x32\x11.apufleet.v1.HostH\x00\x12.\n\x0boffer_reply\x18\x04 \x01(\x0b\x32\x17.apufleet.v1.OfferReplyH\x00\x12\x30\n\x08progress\x18\x05 \x01(\x0b\x32\x1c.apufleet.v1.AttemptProgressH\x00\x12,\n\x06report\x18\x06 \x01(\x0b\x32\x1a.apufleet.v1.AttemptReportH\x00\x12)\n\x06\x65vents\x18\x07 \x01(\x0b\x32\x17.apufleet.v1.EventBatchH\x00\x42\x06\n\x04\x62ody\"\xf6\x02\n\x0f\x43onnectResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.WelcomeH\x00\x12#\n\x05offer\x18\x02 \x01(\x0b\x32\x12.apufleet.v1.OfferH\x00\x12)\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\x17.apufleet.v1.AttemptKeyH\x00\x12,\n\nreport_ack\x18\x04 \x01(\x0b\x32\x16.apufleet.v1.ReportAckH\x00\x12*\n\tevent_ack\x18\x05 \x01(\x0b\x32\x15.apufleet.v1.EventAckH\x00\x12%\n\x06\x63ordon\x18\x06 \x01(\x0b\x32\x13.apufleet.v1.CordonH\x00\x12-\n\x07\x66\x61iling\x18\x07 \x01(\x0b\x32\x1a.apufleet.v1.FailingChecksH\x00\x12\x32\n\rhealth_record\x18\x08 \x01(\x0b\x32\x19.apufleet.v1.HealthRecordH\x00\x42\x06\n\x04\x62ody\",\n\nAttemptKey\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\r\"\xbd\x01\n\x05Hello\x12\x1f\n\x04host\x18\x01 \x01(\x0b\x32\x11.apufleet.v1.Host\x12\x10\n\x08\x61gent_id\x18\x02 \x01(\t\x12)\n\tcatalogue\x18\x03 \x01(\x0b\x32\x16.apufleet.v1.Catalogue\x12)\n\x08\x61ttempts\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x14\n\x0chas_failures\x18\x05 \x01(\x08\x12\x15\n\rjudges_health\x18\x06 \x01(\x08\"F\n\x07Welcome\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12,\n\theartbeat\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\xc1\x02\n\x0b\x41gentStatus\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x14\n\x0cstate_reason\x18\x04 \x01(\t\x12\x13\n\x0bwait_reason\x18\x05 \x01(\t\x12I\n\x11withheld_runtimes\x18\x06 \x03(\x0b\x32..apufleet.v1.AgentStatus.WithheldRuntimesEntry\x12\x11\n\tattention\x18\x07 \x01(\t\x12*\n\x07reasons\x18\x08 \x03(\x0b\x32\x19.apufleet.v1.HealthReason\x1a\x37\n\x15WithheldRuntimesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\x06\x43ordon\x12\x10\n\x08\x63ordoned\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\":\n\rFailingChecks\x12)\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x19.apufleet.v1.FailingCheck\"s\n\x0c\x46\x61ilingCheck\x12\x0f\n\x07runtime\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0e\n\x06job_id\x18\x04 \x01(\t\x12\r\n\x05\x62uild\x18\x05 \x01(\t\x12\x14\n\x0cshared_cases\x18\x06 \x03(\t\"\xfd\x02\n\x05Offer\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12(\n\x05limit\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x08\x66inished\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x1a\n\x12\x66ingerprint_digest\x18\x05 \x01(\t\x12\x0b\n\x03now\x18\x06 \x01(\x08\x12-\n\x0cknown_issues\x18\x07 \x03(\x0b\x32\x17.apufleet.v1.KnownIssue\x12\x10\n\x08schedule\x18\x08 \x01(\t\x12)\n\x06window\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0bquarantined\x18\n \x03(\x0b\x32\x1c.apufleet.v1.QuarantinedCase\x12\r\n\x05rerun\x18\x0b \x01(\x08\"N\n\x0fQuarantinedCase\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\x1a\n\x12\x66ingerprint_digest\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"T\n\nOfferReply\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"`\n\x0f\x41ttemptProgress\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\'\n\x08progress\x18\x02 \x01(\x0b\x32\x15.apufleet.v1.Progress\"\x84\x01\n\rAttemptReport\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12%\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Attempt\x12&\n\x05\x63\x61ses\x18\x03 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\"B\n\tReportAck\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x0f\n\x07refusal\x18\x02 \x01(\t\"4\n\nEventBatch\x12&\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x16.apufleet.v1.AgedEvent\"\\\n\tAgedEvent\x12\'\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x18.apufleet.v1.KernelEvent\x12&\n\x03\x61ge\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\n\n\x08\x45ventAck2\xa0\x01\n\x0c\x41gentService\x12H\n\x07\x43onnect\x12\x1b.apufleet.v1.ConnectRequest\x1a\x1c.apufleet.v1.ConnectResponse(\x01\x30\x01\x12\x46\n\x06\x45nroll\x12\x1a.apufleet.v1.EnrollRequest\x1a\x1b.apufleet.v1.EnrollResponse\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,48 +44,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_AGENTSTATUS_WITHHELDRUNTIMESENTRY']._serialized_options = b'8\001'
   _globals['_AGENTSERVICE'].methods_by_name['Enroll']._loaded_options = None
   _globals['_AGENTSERVICE'].methods_by_name['Enroll']._serialized_options = b'\220\002\002'
-  _globals['_ENROLLREQUEST']._serialized_start=226
-  _globals['_ENROLLREQUEST']._serialized_end=294
-  _globals['_ENROLLRESPONSE']._serialized_start=296
-  _globals['_ENROLLRESPONSE']._serialized_end=312
-  _globals['_CONNECTREQUEST']._serialized_start=315
-  _globals['_CONNECTREQUEST']._serialized_end=642
-  _globals['_CONNECTRESPONSE']._serialized_start=645
-  _globals['_CONNECTRESPONSE']._serialized_end=967
-  _globals['_ATTEMPTKEY']._serialized_start=969
-  _globals['_ATTEMPTKEY']._serialized_end=1013
-  _globals['_HELLO']._serialized_start=1016
-  _globals['_HELLO']._serialized_end=1182
-  _globals['_WELCOME']._serialized_start=1184
-  _globals['_WELCOME']._serialized_end=1254
-  _globals['_AGENTSTATUS']._serialized_start=1257
-  _globals['_AGENTSTATUS']._serialized_end=1534
-  _globals['_AGENTSTATUS_WITHHELDRUNTIMESENTRY']._serialized_start=1479
-  _globals['_AGENTSTATUS_WITHHELDRUNTIMESENTRY']._serialized_end=1534
-  _globals['_CORDON']._serialized_start=1536
-  _globals['_CORDON']._serialized_end=1578
-  _globals['_FAILINGCHECKS']._serialized_start=1580
-  _globals['_FAILINGCHECKS']._serialized_end=1638
-  _globals['_FAILINGCHECK']._serialized_start=1640
-  _globals['_FAILINGCHECK']._serialized_end=1755
-  _globals['_OFFER']._serialized_start=1758
-  _globals['_OFFER']._serialized_end=2139
-  _globals['_QUARANTINEDCASE']._serialized_start=2141
-  _globals['_QUARANTINEDCASE']._serialized_end=2219
-  _globals['_OFFERREPLY']._serialized_start=2221
-  _globals['_OFFERREPLY']._serialized_end=2305
-  _globals['_ATTEMPTPROGRESS']._serialized_start=2307
-  _globals['_ATTEMPTPROGRESS']._serialized_end=2403
-  _globals['_ATTEMPTREPORT']._serialized_start=2406
-  _globals['_ATTEMPTREPORT']._serialized_end=2538
-  _globals['_REPORTACK']._serialized_start=2540
-  _globals['_REPORTACK']._serialized_end=2606
-  _globals['_EVENTBATCH']._serialized_start=2608
-  _globals['_EVENTBATCH']._serialized_end=2660
-  _globals['_AGEDEVENT']._serialized_start=2662
-  _globals['_AGEDEVENT']._serialized_end=2754
-  _globals['_EVENTACK']._serialized_start=2756
-  _globals['_EVENTACK']._serialized_end=2766
-  _globals['_AGENTSERVICE']._serialized_start=2769
-  _globals['_AGENTSERVICE']._serialized_end=2929
+  _globals['_ENROLLREQUEST']._serialized_start=280
+  _globals['_ENROLLREQUEST']._serialized_end=348
+  _globals['_ENROLLRESPONSE']._serialized_start=350
+  _globals['_ENROLLRESPONSE']._serialized_end=366
+  _globals['_CONNECTREQUEST']._serialized_start=369
+  _globals['_CONNECTREQUEST']._serialized_end=696
+  _globals['_CONNECTRESPONSE']._serialized_start=699
+  _globals['_CONNECTRESPONSE']._serialized_end=1073
+  _globals['_ATTEMPTKEY']._serialized_start=1075
+  _globals['_ATTEMPTKEY']._serialized_end=1119
+  _globals['_HELLO']._serialized_start=1122
+  _globals['_HELLO']._serialized_end=1311
+  _globals['_WELCOME']._serialized_start=1313
+  _globals['_WELCOME']._serialized_end=1383
+  _globals['_AGENTSTATUS']._serialized_start=1386
+  _globals['_AGENTSTATUS']._serialized_end=1707
+  _globals['_AGENTSTATUS_WITHHELDRUNTIMESENTRY']._serialized_start=1652
+  _globals['_AGENTSTATUS_WITHHELDRUNTIMESENTRY']._serialized_end=1707
+  _globals['_CORDON']._serialized_start=1709
+  _globals['_CORDON']._serialized_end=1751
+  _globals['_FAILINGCHECKS']._serialized_start=1753
+  _globals['_FAILINGCHECKS']._serialized_end=1811
+  _globals['_FAILINGCHECK']._serialized_start=1813
+  _globals['_FAILINGCHECK']._serialized_end=1928
+  _globals['_OFFER']._serialized_start=1931
+  _globals['_OFFER']._serialized_end=2312
+  _globals['_QUARANTINEDCASE']._serialized_start=2314
+  _globals['_QUARANTINEDCASE']._serialized_end=2392
+  _globals['_OFFERREPLY']._serialized_start=2394
+  _globals['_OFFERREPLY']._serialized_end=2478
+  _globals['_ATTEMPTPROGRESS']._serialized_start=2480
+  _globals['_ATTEMPTPROGRESS']._serialized_end=2576
+  _globals['_ATTEMPTREPORT']._serialized_start=2579
+  _globals['_ATTEMPTREPORT']._serialized_end=2711
+  _globals['_REPORTACK']._serialized_start=2713
+  _globals['_REPORTACK']._serialized_end=2779
+  _globals['_EVENTBATCH']._serialized_start=2781
+  _globals['_EVENTBATCH']._serialized_end=2833
+  _globals['_AGEDEVENT']._serialized_start=2835
+  _globals['_AGEDEVENT']._serialized_end=2927
+  _globals['_EVENTACK']._serialized_start=2929
+  _globals['_EVENTACK']._serialized_end=2939
+  _globals['_AGENTSERVICE']._serialized_start=2942
+  _globals['_AGENTSERVICE']._serialized_end=3102
 # @@protoc_insertion_point(module_scope)

@@ -5,10 +5,12 @@ isort:skip_file
 
 from apufleet.v1 import check_pb2 as _check_pb2
 from apufleet.v1 import event_pb2 as _event_pb2
+from apufleet.v1 import health_pb2 as _health_pb2
 from apufleet.v1 import host_pb2 as _host_pb2
 from apufleet.v1 import job_pb2 as _job_pb2
 from apufleet.v1 import known_issue_pb2 as _known_issue_pb2
 from apufleet.v1 import result_pb2 as _result_pb2
+from apufleet.v1 import standing_pb2 as _standing_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import duration_pb2 as _duration_pb2
@@ -147,6 +149,7 @@ class ConnectResponse(_message.Message):
     EVENT_ACK_FIELD_NUMBER: _builtins.int
     CORDON_FIELD_NUMBER: _builtins.int
     FAILING_FIELD_NUMBER: _builtins.int
+    HEALTH_RECORD_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def welcome(self) -> Global___Welcome:
         """The answer to Hello."""
@@ -173,8 +176,14 @@ class ConnectResponse(_message.Message):
 
     @_builtins.property
     def failing(self) -> Global___FailingChecks:
-        """Sent soon after each Welcome if either side knows of a failure, and on
-        each change. It replaces the last one.
+        """For an agent without Hello.judges_health: sent soon after each Welcome if
+        either side knows of a failure, and on each change. It replaces the last.
+        """
+
+    @_builtins.property
+    def health_record(self) -> _standing_pb2.HealthRecord:
+        """For any other: sent soon after each Welcome and each ReportAck, and on
+        each change. It counts every report that was acknowledged before it.
         """
 
     def __init__(
@@ -187,12 +196,13 @@ class ConnectResponse(_message.Message):
         event_ack: Global___EventAck | None = ...,
         cordon: Global___Cordon | None = ...,
         failing: Global___FailingChecks | None = ...,
+        health_record: _standing_pb2.HealthRecord | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "cordon", b"cordon", "event_ack", b"event_ack", "failing", b"failing", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "cordon", b"cordon", "event_ack", b"event_ack", "failing", b"failing", "health_record", b"health_record", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "cordon", b"cordon", "event_ack", b"event_ack", "failing", b"failing", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "cancel", b"cancel", "cordon", b"cordon", "event_ack", b"event_ack", "failing", b"failing", "health_record", b"health_record", "offer", b"offer", "report_ack", b"report_ack", "welcome", b"welcome"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "offer", "cancel", "report_ack", "event_ack", "cordon", "failing"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["welcome", "offer", "cancel", "report_ack", "event_ack", "cordon", "failing", "health_record"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -235,6 +245,7 @@ class Hello(_message.Message):
     CATALOGUE_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     HAS_FAILURES_FIELD_NUMBER: _builtins.int
+    JUDGES_HEALTH_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     """Random, and kept in the agent's state directory. It tells a reconnection
     from a second machine with the same name.
@@ -243,6 +254,8 @@ class Hello(_message.Message):
     """Whether the agent holds a failed verdict, and so wants FailingChecks even
     if it is empty.
     """
+    judges_health: _builtins.bool
+    """Whether the agent wants HealthRecords, and fills in AgentStatus.reasons."""
     @_builtins.property
     def host(self) -> _host_pb2.Host:
         """Name, labels, version, GPUs, runtimes, metrics address and `simulated`.
@@ -267,10 +280,11 @@ class Hello(_message.Message):
         catalogue: _check_pb2.Catalogue | None = ...,
         attempts: _abc.Iterable[Global___AttemptKey] | None = ...,
         has_failures: _builtins.bool = ...,
+        judges_health: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["catalogue", b"catalogue", "host", b"host"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "attempts", b"attempts", "catalogue", b"catalogue", "has_failures", b"has_failures", "host", b"host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "attempts", b"attempts", "catalogue", b"catalogue", "has_failures", b"has_failures", "host", b"host", "judges_health", b"judges_health"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -337,6 +351,7 @@ class AgentStatus(_message.Message):
     WAIT_REASON_FIELD_NUMBER: _builtins.int
     WITHHELD_RUNTIMES_FIELD_NUMBER: _builtins.int
     ATTENTION_FIELD_NUMBER: _builtins.int
+    REASONS_FIELD_NUMBER: _builtins.int
     ready: _builtins.bool
     """Whether it would accept an Offer with `now` set. Declining one counts as
     false until the next AgentStatus.
@@ -357,6 +372,12 @@ class AgentStatus(_message.Message):
     def withheld_runtimes(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """By runtime: why an Offer without `now` that uses a GPU would be declined."""
 
+    @_builtins.property
+    def reasons(self) -> _containers.RepeatedCompositeFieldContainer[_health_pb2.HealthReason]:
+        """What only the agent knows of the host's health: faults that the GPU has not
+        recovered from, and failures that the collector has no record of.
+        """
+
     def __init__(
         self,
         *,
@@ -367,10 +388,11 @@ class AgentStatus(_message.Message):
         wait_reason: _builtins.str = ...,
         withheld_runtimes: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         attention: _builtins.str = ...,
+        reasons: _abc.Iterable[_health_pb2.HealthReason] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "ready", b"ready", "reason", b"reason", "state", b"state", "state_reason", b"state_reason", "wait_reason", b"wait_reason", "withheld_runtimes", b"withheld_runtimes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attention", b"attention", "ready", b"ready", "reason", b"reason", "reasons", b"reasons", "state", b"state", "state_reason", b"state_reason", "wait_reason", b"wait_reason", "withheld_runtimes", b"withheld_runtimes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -38,7 +38,7 @@ class _FindingKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FindingKi
     FINDING_KIND_OUTLIER: _FindingKind.ValueType  # 4
     """Slower than hosts of the same board, memory clock and power profile."""
     FINDING_KIND_NEW_FAILURE: _FindingKind.ValueType  # 5
-    """A case that used to pass fails."""
+    """A case fails that used to pass, or that has never passed on the host."""
     FINDING_KIND_BACKEND_GONE: _FindingKind.ValueType  # 6
     """A fused attention back end that used to work has gone."""
 
@@ -56,7 +56,7 @@ FINDING_KIND_DRIFT: FindingKind.ValueType  # 3
 FINDING_KIND_OUTLIER: FindingKind.ValueType  # 4
 """Slower than hosts of the same board, memory clock and power profile."""
 FINDING_KIND_NEW_FAILURE: FindingKind.ValueType  # 5
-"""A case that used to pass fails."""
+"""A case fails that used to pass, or that has never passed on the host."""
 FINDING_KIND_BACKEND_GONE: FindingKind.ValueType  # 6
 """A fused attention back end that used to work has gone."""
 Global___FindingKind: _TypeAlias = FindingKind  # noqa: Y015
@@ -276,7 +276,7 @@ class Cause(_message.Message):
     clock_ratio: _builtins.float
     """The bad run's mean GPU clock over the good run's. Set only if clearly lower."""
     last_good_job_id: _builtins.str
-    """The job of the last good run. Empty for an outlier."""
+    """The job of the last good run. Empty for an outlier, and if there was none."""
     first_bad_job_id: _builtins.str
     """The job of the first bad run."""
     @_builtins.property

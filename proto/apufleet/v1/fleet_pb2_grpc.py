@@ -7,6 +7,7 @@ from apufleet.v1 import access_pb2 as apufleet_dot_v1_dot_access__pb2
 from apufleet.v1 import comparison_pb2 as apufleet_dot_v1_dot_comparison__pb2
 from apufleet.v1 import finding_pb2 as apufleet_dot_v1_dot_finding__pb2
 from apufleet.v1 import fleet_pb2 as apufleet_dot_v1_dot_fleet__pb2
+from apufleet.v1 import health_pb2 as apufleet_dot_v1_dot_health__pb2
 from apufleet.v1 import history_pb2 as apufleet_dot_v1_dot_history__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -39,6 +40,11 @@ class FleetServiceStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.GetStatus = channel.unary_unary(
+                '/apufleet.v1.FleetService/GetStatus',
+                request_serializer=apufleet_dot_v1_dot_health__pb2.GetStatusRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_health__pb2.GetStatusResponse.FromString,
+                _registered_method=True)
         self.ListHosts = channel.unary_unary(
                 '/apufleet.v1.FleetService/ListHosts',
                 request_serializer=apufleet_dot_v1_dot_fleet__pb2.ListHostsRequest.SerializeToString,
@@ -214,6 +220,14 @@ class FleetServiceStub:
 class FleetServiceServicer:
     """The collector's API for operators and their programs.
     """
+
+    def GetStatus(self, request, context):
+        """Counts hosts by their health, and groups the reasons by cause. Labels that
+        select no host are NOT_FOUND.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def ListHosts(self, request, context):
         """Lists hosts by name.
@@ -472,6 +486,11 @@ class FleetServiceServicer:
 
 def add_FleetServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'GetStatus': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatus,
+                    request_deserializer=apufleet_dot_v1_dot_health__pb2.GetStatusRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_health__pb2.GetStatusResponse.SerializeToString,
+            ),
             'ListHosts': grpc.unary_unary_rpc_method_handler(
                     servicer.ListHosts,
                     request_deserializer=apufleet_dot_v1_dot_fleet__pb2.ListHostsRequest.FromString,
@@ -653,6 +672,33 @@ def add_FleetServiceServicer_to_server(servicer, server):
 class FleetService:
     """The collector's API for operators and their programs.
     """
+
+    @staticmethod
+    def GetStatus(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/GetStatus',
+            apufleet_dot_v1_dot_health__pb2.GetStatusRequest.SerializeToString,
+            apufleet_dot_v1_dot_health__pb2.GetStatusResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def ListHosts(request,

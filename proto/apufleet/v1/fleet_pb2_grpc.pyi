@@ -7,6 +7,7 @@ from apufleet.v1 import access_pb2 as _access_pb2
 from apufleet.v1 import comparison_pb2 as _comparison_pb2
 from apufleet.v1 import finding_pb2 as _finding_pb2
 from apufleet.v1 import fleet_pb2 as _fleet_pb2
+from apufleet.v1 import health_pb2 as _health_pb2
 from apufleet.v1 import history_pb2 as _history_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
@@ -37,6 +38,10 @@ class FleetServiceStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> FleetServiceAsyncStub: ...
+    GetStatus: _grpc.UnaryUnaryMultiCallable[_health_pb2.GetStatusRequest, _health_pb2.GetStatusResponse]
+    """Counts hosts by their health, and groups the reasons by cause. Labels that
+    select no host are NOT_FOUND.
+    """
     ListHosts: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.ListHostsRequest, _fleet_pb2.ListHostsResponse]
     """Lists hosts by name."""
     GetHost: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.GetHostRequest, _fleet_pb2.GetHostResponse]
@@ -139,6 +144,10 @@ class FleetServiceAsyncStub(FleetServiceStub):
     """The collector's API for operators and their programs."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
+    GetStatus: _aio.UnaryUnaryMultiCallable[_health_pb2.GetStatusRequest, _health_pb2.GetStatusResponse]  # type: ignore[assignment]
+    """Counts hosts by their health, and groups the reasons by cause. Labels that
+    select no host are NOT_FOUND.
+    """
     ListHosts: _aio.UnaryUnaryMultiCallable[_fleet_pb2.ListHostsRequest, _fleet_pb2.ListHostsResponse]  # type: ignore[assignment]
     """Lists hosts by name."""
     GetHost: _aio.UnaryUnaryMultiCallable[_fleet_pb2.GetHostRequest, _fleet_pb2.GetHostResponse]  # type: ignore[assignment]
@@ -238,6 +247,16 @@ class FleetServiceAsyncStub(FleetServiceStub):
 
 class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     """The collector's API for operators and their programs."""
+
+    @_abc_1.abstractmethod
+    def GetStatus(
+        self,
+        request: _health_pb2.GetStatusRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_health_pb2.GetStatusResponse, _abc.Awaitable[_health_pb2.GetStatusResponse]]:
+        """Counts hosts by their health, and groups the reasons by cause. Labels that
+        select no host are NOT_FOUND.
+        """
 
     @_abc_1.abstractmethod
     def ListHosts(

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from apufleet.v1 import health_pb2 as _health_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -122,6 +123,8 @@ class Host(_message.Message):
     STATE_REASON_FIELD_NUMBER: _builtins.int
     CORDONED_FIELD_NUMBER: _builtins.int
     ATTENTION_FIELD_NUMBER: _builtins.int
+    HEALTH_FIELD_NUMBER: _builtins.int
+    HEALTH_REASONS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique in the fleet. The agent's --name, or else its host name."""
     online: _builtins.bool
@@ -154,6 +157,8 @@ class Host(_message.Message):
     """For people: why it takes no jobs until someone sees to it, such as a worker
     that SIGKILL did not end. Empty if all is well. It stays while offline.
     """
+    health: _health_pb2.Health.ValueType
+    """Whether its GPU can be trusted. An agent's own description leaves this out."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Set by the agent's --label, and used to select hosts."""
@@ -169,6 +174,10 @@ class Host(_message.Message):
     @_builtins.property
     def runtimes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Runtime]:
         """The torch installations that a job can run in. The first is the default."""
+
+    @_builtins.property
+    def health_reasons(self) -> _containers.RepeatedCompositeFieldContainer[_health_pb2.HealthReason]:
+        """Why, the worst first, and then its warnings."""
 
     def __init__(
         self,
@@ -189,10 +198,12 @@ class Host(_message.Message):
         state_reason: _builtins.str = ...,
         cordoned: _builtins.bool = ...,
         attention: _builtins.str = ...,
+        health: _health_pb2.Health.ValueType = ...,
+        health_reasons: _abc.Iterable[_health_pb2.HealthReason] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["last_seen_at", b"last_seen_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent_version", b"agent_version", "attention", b"attention", "cordoned", b"cordoned", "gpus", b"gpus", "labels", b"labels", "last_seen_at", b"last_seen_at", "metrics_address", b"metrics_address", "name", b"name", "online", b"online", "queued_jobs", b"queued_jobs", "running_job_id", b"running_job_id", "runtimes", b"runtimes", "simulated", b"simulated", "state", b"state", "state_reason", b"state_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "agent_version", b"agent_version", "attention", b"attention", "cordoned", b"cordoned", "gpus", b"gpus", "health", b"health", "health_reasons", b"health_reasons", "labels", b"labels", "last_seen_at", b"last_seen_at", "metrics_address", b"metrics_address", "name", b"name", "online", b"online", "queued_jobs", b"queued_jobs", "running_job_id", b"running_job_id", "runtimes", b"runtimes", "simulated", b"simulated", "state", b"state", "state_reason", b"state_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -65,6 +65,8 @@ class Schedule(_message.Message):
     NEXT_TIMES_FIELD_NUMBER: _builtins.int
     LAST_TIME_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
+    REQUIRED_FIELD_NUMBER: _builtins.int
+    MAX_AGE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique. Letters, digits, '.', '_' and '-'."""
     cron: _builtins.str
@@ -87,6 +89,8 @@ class Schedule(_message.Message):
     """A paused schedule makes no jobs, and its waiting jobs do not start."""
     hosts: _builtins.int
     """Output only: how many hosts its labels select."""
+    required: _builtins.bool
+    """A host is untested until it has run these checks on its present build."""
     @_builtins.property
     def spec(self) -> _job_pb2.JobSpec:
         """What to run. Leave the seed unset, so that each run explores."""
@@ -120,6 +124,13 @@ class Schedule(_message.Message):
     def last_time(self) -> _timestamp_pb2.Timestamp:
         """Output only: its latest tick."""
 
+    @_builtins.property
+    def max_age(self) -> _duration_pb2.Duration:
+        """A host is stale if it has not run one of these checks for this long. Unset
+        means 8 days, or the longest time between ticks and a day if that is more.
+        If set, it also holds for the basic cases that the schedule runs.
+        """
+
     def __init__(
         self,
         *,
@@ -139,10 +150,12 @@ class Schedule(_message.Message):
         next_times: _abc.Iterable[_timestamp_pb2.Timestamp] | None = ...,
         last_time: _timestamp_pb2.Timestamp | None = ...,
         hosts: _builtins.int = ...,
+        required: _builtins.bool = ...,
+        max_age: _duration_pb2.Duration | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "every", b"every", "last_time", b"last_time", "spec", b"spec"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "every", b"every", "last_time", b"last_time", "max_age", b"max_age", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "deadline", b"deadline", "every", b"every", "hosts", b"hosts", "labels", b"labels", "last_time", b"last_time", "max_hosts", b"max_hosts", "name", b"name", "next_times", b"next_times", "on_join", b"on_join", "on_stack_change", b"on_stack_change", "paused", b"paused", "priority", b"priority", "spec", b"spec", "time_zone", b"time_zone", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "deadline", b"deadline", "every", b"every", "hosts", b"hosts", "labels", b"labels", "last_time", b"last_time", "max_age", b"max_age", "max_hosts", b"max_hosts", "name", b"name", "next_times", b"next_times", "on_join", b"on_join", "on_stack_change", b"on_stack_change", "paused", b"paused", "priority", b"priority", "required", b"required", "spec", b"spec", "time_zone", b"time_zone", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
