@@ -149,7 +149,8 @@ class _Step:
             self._done += 1
             return
         compiling = case.compiles and (case.drawn or self._id(case.name) not in self._compiled)
-        if not self._announce("case", case.name, where, drawn=case.drawn, compiling=compiling):
+        facts = {"drawn": case.drawn, "compiling": compiling, "brief": case.brief}
+        if not self._announce("case", case.name, where, **facts):
             self._done += 1
             return
         started = time.perf_counter()

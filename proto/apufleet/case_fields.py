@@ -1,5 +1,6 @@
 """The fields of a result that stored rows and older agents give only through their text."""
 
+import re
 from typing import NamedTuple
 
 from apufleet.v1 import result_pb2
@@ -9,6 +10,16 @@ from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, CaseR
 # has no column for the field.
 QUARANTINED = "not run: it is quarantined on this stack"
 HAZARDOUS = "not run unattended while"
+# The detail that gives the bytes which a case could take, if it failed or memory cut it down.
+MEMORY_BUDGET = "memory_budget"
+# The detail that lists the doctor's cases whose rules could not be applied.
+NOT_EXAMINED = "not_examined"
+
+_NO_MEMORY = r"needs [\d,]+ MiB of \w+ memory|out of memory: "
+_LEFT_OUT = re.compile(
+    rf"{_NO_MEMORY}|{HAZARDOUS}|by a smaller batch, one step would take|one call would take"
+)
+_CUT_DOWN = re.compile(rf"scaled down from |in part, without [^:]*: (?:{_NO_MEMORY})")
 
 
 class Fields(NamedTuple):
@@ -31,3 +42,13 @@ def of(case: CaseResult) -> Fields:
     elif case_id == "attention/support":
         role = result_pb2.CASE_ROLE_BACKEND_LIST
     return Fields(case.withheld or withheld, case.role or role)
+
+
+def is_left_out(case: CaseResult) -> bool:
+    """Whether a skipped case could run another time, with more memory or time or no users."""
+    return bool(case.withheld or _LEFT_OUT.match(case.message))
+
+
+def is_cut_down(case: CaseResult) -> bool:
+    """Whether a case did only part of its work, for lack of memory."""
+    return bool(_CUT_DOWN.match(case.message))

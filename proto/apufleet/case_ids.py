@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 # These have a result only when they go wrong, so any later run of the check speaks for them.
 _STAGES = ("start", "import-torch", "list-cases", "open-device", "between-cases", "exit")
+# The doctor's rules are cases of `probe`, which have a result only when they find a problem.
+DOCTOR = "probe/doctor/"
 
 
 def matches(case_id: str, patterns: Sequence[str]) -> bool:

@@ -9,6 +9,8 @@ from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN, CaseResult
 
 # The key in CaseResult.details that holds the id of the known issue.
 DETAIL = "known_issue"
+# How the message of such a result starts.
+_PREFIX = "known issue ("
 
 
 def covers(issue: KnownIssue, stack: Fingerprint) -> bool:
@@ -34,10 +36,27 @@ def apply(
             known = CaseResult()
             known.CopyFrom(case)
             known.verdict = VERDICT_WARN
-            known.message = f"known issue ({issue.reason}): {case.message}".removesuffix(": ")
+            known.message = explained(case.message, issue)
             known.details[DETAIL] = issue.id
             return known
     return case
+
+
+def explained(message: str, issue: KnownIssue) -> str:
+    """Put a known issue's reason before a failure's message."""
+    return f"{_PREFIX}{issue.reason}): {message}".removesuffix(": ")
+
+
+def unexplained(message: str, issue: KnownIssue) -> str:
+    """Undo `explained`."""
+    return message.removeprefix(explained("", issue)).removeprefix(": ")
+
+
+def is_known(case: CaseResult) -> bool:
+    """Whether a result is a failure that a known issue has turned into a warning."""
+    # A result that is cut down to its verdict loses its details.
+    marked = DETAIL in case.details or case.message.startswith(_PREFIX)
+    return case.verdict == VERDICT_WARN and marked
 
 
 def _is_version(found: str, wanted: str) -> bool:

@@ -47,6 +47,18 @@ def values_for(check: Check, params: Mapping[str, str], device: str) -> dict[str
     return values
 
 
+def changed(check: Check, params: Mapping[str, str], device: str) -> dict[str, str]:
+    """Those of a job's parameters that differ from the check's defaults, by their plain names."""
+    if not params:
+        return {}
+    usual, given = values_for(check, {}, device), values_for(check, params, device)
+    return {
+        name: params.get(f"{check.name}.{name}", params.get(name, ""))
+        for name in usual
+        if given[name] != usual[name]
+    }
+
+
 def allowed(parameter: Parameter) -> str:
     """The choices or the range, for people."""
     if parameter.choices:

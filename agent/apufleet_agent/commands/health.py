@@ -1,6 +1,5 @@
 """`apufleet-agent health`."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -22,12 +21,12 @@ def _unknown_on_error(ctx: click.Context, as_json: bool) -> Iterator[None]:
         raise
     except Exception as error:
         from apufleet_agent.health import printing
-        from apufleet_agent.health.assessment import Health, Problem, State
+        from apufleet_agent.health.assessment import Problem, State, Status
 
         text = str(error) if isinstance(error, ApufleetError) else repr(error)
         if isinstance(error, click.ClickException):
             text = error.format_message()
-        found = Health(State.UNKNOWN, [Problem(State.UNKNOWN, "error", text)])
+        found = Status(State.UNKNOWN, [Problem(State.UNKNOWN, "error", text)])
         click.echo(printing.as_json(found) if as_json else printing.as_line(found, 0))
         ctx.exit(found.state)
 
@@ -45,13 +44,13 @@ class _Plugin(Command):
 @click.command(cls=_Plugin)
 @click.option("--runtime", metavar="NAME", multiple=True, help="Only this one; by default, all.")
 @click.option(
-    "--max-age", type=DURATION, default="8d", help="Warn of an older verdict: 8d, or 0 for never."
+    "--max-age", type=DURATION, help="Older checks are stale; 0 for never. By default, 8d."
 )
 @options.as_json
 @options.agents_state_dir
 @options.root
 def health(
-    runtime: tuple[str, ...], max_age: float, as_json: bool, state_dir: Path, root: Path
+    runtime: tuple[str, ...], max_age: float | None, as_json: bool, state_dir: Path, root: Path
 ) -> None:
     """Say in one line whether this host is fit for work. It runs nothing.
 
@@ -67,5 +66,5 @@ def health(
     if known and (missing := [name for name in runtime if name not in known]):
         raise InvalidInput(unknown("runtime", missing[0], known))
     found = assess(evidence, runtime, max_age)
-    click.echo(printing.as_json(found) if as_json else printing.as_line(found, time.time()))
+    click.echo(printing.as_json(found) if as_json else printing.as_line(found, evidence.now))
     click.get_current_context().exit(found.state)

@@ -26,7 +26,7 @@ def status(watch: bool, state_dir: Path, root: Path) -> None:
 
     from apufleet.printing.terminal import Styled, print_line, print_table, safe
     from apufleet.printing.words import state_name
-    from apufleet_agent.health import state, status_screen
+    from apufleet_agent.health import state, state_socket, status_screen
     from apufleet_agent.holds.files import active_holds
     from apufleet_agent.idleness.observer import Observer
     from apufleet_agent.idleness.states import Judgement, advance
@@ -40,7 +40,7 @@ def status(watch: bool, state_dir: Path, root: Path) -> None:
     while True:
         judgement = advance(judgement, observer.observe(), limits)
         before, sample = sample, sampler.sample()
-        saved = state.load(state_dir)
+        saved = state_socket.ask(state_dir) or state.load(state_dir)
         # A killed agent leaves its pid in the file.
         if saved and not os.path.exists(f"/proc/{saved.pid}"):
             saved = msgspec.structs.replace(saved, pid=0)

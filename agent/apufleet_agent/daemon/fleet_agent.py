@@ -18,11 +18,14 @@ from apufleet.printing.words import outcome_name, state_name
 from apufleet.stacks import build_of
 from apufleet.state_dirs import write_atomically
 from apufleet.v1 import host_pb2, job_pb2
-from apufleet.v1.agent_pb2 import AttemptReport, FailingChecks, Offer
+from apufleet.v1.agent_pb2 import AttemptReport, Offer
+from apufleet.v1.health_pb2 import HealthReason
+from apufleet.v1.standing_pb2 import HealthRecord
 from apufleet_agent.config.runtimes import RuntimeConfig
 from apufleet_agent.daemon.settings import Settings
 from apufleet_agent.doctor.hazards import known_to_hang
-from apufleet_agent.health import faults, state
+from apufleet_agent.health import faults, state, state_socket
+from apufleet_agent.health.own_record import OwnRecord
 from apufleet_agent.health.state import RuntimeStatus, SavedState
 from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.jobs.runner import JobRunner
@@ -73,10 +76,11 @@ class FleetAgent:
         self._simulated = (root / MARKER).exists()
         self._refreshed = asyncio.Event()
         saved = state.load(state_dir) or SavedState()
-        self._checks, self._stacks = saved.checks, saved.runtimes
+        catalogue = settings.installation.catalogue()
+        self._record = OwnRecord(saved, settings.name, catalogue, spool.journals)
+        self._stacks: dict[str, RuntimeStatus] = {}
         self._faults = saved.faults if saved.faults.boot_id == boot_id else faults.Faults(boot_id)
-        reports = (journal.report for journal in spool.journals.values())
-        self._crashes = [report for report in reports if report.attempt.HasField("harm")]
+        self._on_disk: SavedState | None = saved
         self._log_seen: KernelEvents | None = None
         self._beat = self._log_time = 0.0
         self._attempts = {outcome_name(each): 0 for each in job_pb2.AttemptOutcome.values() if each}
@@ -92,9 +96,9 @@ class FleetAgent:
             self._describe,
             self._runner,
             self._events,
-            lambda: any(check.verdict == "fail" for check in self._checks),
-            self._told_of_failures,
+            self._record_came,
         )
+        self._poll_health()
 
     @property
     def saved_state(self) -> SavedState:
@@ -102,10 +106,8 @@ class FleetAgent:
         running, journals = self._runner.running, list(self._runner.spool.journals.values())
         spooled = [journal for journal in journals if journal.ended]
         host_state, reason = self._monitor.state()
-        return SavedState(
-            checks=self._checks,
-            runtimes=self._stacks,
-            faults=self._faults,
+        return msgspec.structs.replace(
+            self._lasting_state,
             pid=os.getpid(),
             beat=self._beat,
             log_time=self._log_time,
@@ -114,10 +116,18 @@ class FleetAgent:
             collector=str(self._stream.address),
             connected=self._stream.connected,
             running_job=running.key.job_id if running else "",
-            attention=self._pid_files.attention,
             spooled_reports=len(spooled),
             spooled_bytes=sum(journal.size for journal in spooled),
             attempts=dict(self._attempts),
+        )
+
+    @property
+    def _lasting_state(self) -> SavedState:
+        return msgspec.structs.replace(
+            self._record.saved,
+            runtimes=self._stacks,
+            faults=self._faults,
+            attention=self._pid_files.attention,
         )
 
     def reload(self) -> None:
@@ -151,21 +161,27 @@ class FleetAgent:
 
     def _attempt_ended(self, offer: Offer, report: AttemptReport) -> None:
         self._attempts[outcome_name(report.attempt.outcome)] += 1
-        installation = self._settings.installation
-        self._checks = state.after_attempt(self._checks, offer, report, time.time(), installation)
+        self._record.catch_up(self._runner.spool.journals)
         self._faults = faults.after_attempt(self._faults, offer, report)
-        self._note_stacks()
-        state.save(self._settings.state_dir, self.saved_state)
+        self._poll_health()
+        self._save(self.saved_state)
 
-    def _told_of_failures(self, told: FailingChecks) -> None:
-        named = {each.job_id for each in told.checks}
-        for report in self._crashes:
-            self._checks = state.after_crash(self._checks, report, told, time.time())
-        self._crashes = [report for report in self._crashes if report.key.job_id not in named]
-        self._checks = state.apply_shared_failures(self._checks, told, self._stacks)
-        state.save(self._settings.state_dir, self.saved_state)
+    def _record_came(self, record: HealthRecord) -> None:
+        # It knows nothing of a report that is on its way, and another will follow that.
+        if not any(journal.ended for journal in self._runner.spool.due().values()):
+            self._record.replace(record)
+            self._poll_health()
+            self._save(self.saved_state)
+
+    def _save(self, current: SavedState) -> None:
+        if current != self._on_disk and state.save(self._settings.state_dir, current):
+            self._on_disk = current
+        elif self._on_disk and self._on_disk.record != current.record:
+            state.discard(self._settings.state_dir)
+            self._on_disk = None
 
     def _poll_health(self) -> None:
+        self._note_stacks()
         kernel_log, before = self._monitor.sampler.kernel_log, self._faults
         if (events := kernel_log.read()) is None:
             # With no GPU, there is no fault to miss.
@@ -176,6 +192,12 @@ class FleetAgent:
         self._log_seen = events
         if self._faults != before or time.monotonic() - self._beat >= state.BEAT_SECONDS:
             self._beat, self._log_time = time.monotonic(), kernel_log.now()
+            self._record.follow_clock()
+        reasons = self._lasting_state.own_reasons(self._record.now(), kernel_log.now())
+        # A fault's time comes from two clocks, and so wavers.
+        if list(map(_gist, reasons)) != list(map(_gist, self._runner.reasons)):
+            self._runner.reasons = reasons
+            self._runner.changed.set()
 
     def _note_stacks(self) -> None:
         described = {name: runtime.description for name, runtime in self._runtimes.items()}
@@ -185,18 +207,15 @@ class FleetAgent:
         }
 
     async def _keep_state(self) -> None:
-        saved = None
+        tried = None
         try:
             while True:
                 self._poll_health()
-                if (current := self.saved_state) != saved:
-                    state.save(self._settings.state_dir, saved := current)
+                if (current := self.saved_state) != tried:
+                    self._save(tried := current)
                 await asyncio.sleep(_STATE_SECONDS)
         finally:
-            lasting = SavedState(
-                self._checks, self._stacks, self._faults, attention=self._pid_files.attention
-            )
-            state.save(self._settings.state_dir, lasting)
+            self._save(self._lasting_state)
 
     async def serve(self, stopping: asyncio.Event) -> None:
         stream = self._stream
@@ -209,7 +228,8 @@ class FleetAgent:
             await set_within(self._refreshed, _PATIENCE_SECONDS)
             await stream.run()
 
-        async with asyncio.TaskGroup() as group:
+        answering = state_socket.serving(self._settings.state_dir, lambda: self.saved_state)
+        async with answering, asyncio.TaskGroup() as group:
             tasks = [group.create_task(connect()), group.create_task(self._keep_state())]
             tasks.append(group.create_task(self._events.run(self._runner.changed.set)))
             await stopping.wait()
@@ -263,6 +283,10 @@ async def _refresh(runtime: Runtime) -> None:
     # The last description is kept until the next try.
     with contextlib.suppress(Killed):
         await runtime.refresh()
+
+
+def _gist(reason: HealthReason) -> tuple[str, str, str]:
+    return reason.kind, reason.cause, reason.detail
 
 
 def _agent_id(path: Path) -> str:

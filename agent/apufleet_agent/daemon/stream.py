@@ -19,13 +19,13 @@ from apufleet.v1.agent_pb2 import (
     ConnectRequest,
     ConnectResponse,
     Cordon,
-    FailingChecks,
     Hello,
     OfferReply,
 )
 from apufleet.v1.agent_pb2_grpc import AgentServiceStub
 from apufleet.v1.event_pb2 import EventKind
 from apufleet.v1.host_pb2 import Host
+from apufleet.v1.standing_pb2 import HealthRecord
 from apufleet_agent.daemon.credentials import Credentials
 from apufleet_agent.jobs.runner import JobRunner
 from apufleet_agent.reports.kernel_events import EventQueue, Waiting
@@ -80,11 +80,10 @@ class CollectorStream:
         describe: Callable[[], Host],
         runner: JobRunner,
         events: EventQueue,
-        has_failures: Callable[[], bool] = lambda: False,
-        on_failing: Callable[[FailingChecks], None] = lambda _: None,
+        on_record: Callable[[HealthRecord], None] = lambda _: None,
     ) -> None:
         self.connected = False
-        self._has_failures, self._on_failing = has_failures, on_failing
+        self._on_record = on_record
         # In an order of its own, which spreads a fleet over its collectors.
         self._addresses = random.sample(addresses, len(addresses))
         self.address = self._addresses[0]
@@ -159,7 +158,7 @@ class CollectorStream:
         hello = Hello(
             host=host,
             agent_id=self._agent_id,
-            has_failures=self._has_failures(),
+            judges_health=True,
             catalogue=self._runner.installation.catalogue(),
             attempts=[journal.report.key for journal in self._runner.spool.due().values()],
         )
@@ -203,8 +202,8 @@ class CollectorStream:
                     self._runner.cancel(message.cancel)
                 case "cordon":
                     self._runner.set_cordon(message.cordon)
-                case "failing":
-                    self._on_failing(message.failing)
+                case "health_record":
+                    self._on_record(message.health_record)
                 case "report_ack":
                     self._runner.acknowledge(message.report_ack)
                     outbox.delivered = True

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from apufleet.case_fields import NOT_EXAMINED
+from apufleet.case_ids import DOCTOR
 from apufleet.specs import Step
 from apufleet.v1.result_pb2 import VERDICT_PASS, VERDICT_SKIP, CaseResult, Verdict
 from apufleet_agent.doctor import evaluation
@@ -9,13 +11,12 @@ from apufleet_agent.doctor.facts import Host, Stack
 from apufleet_agent.doctor.rules import Evaluation
 from apufleet_checks.patterns import matches
 
-_PREFIX = "probe/doctor/"
 _NO_FINDINGS, _NOT_EXAMINED = "no-findings", "not-examined"
 _RULES = [rule.id for rule in evaluation.HOST_RULES + evaluation.RUNTIME_RULES]
 
 
 def is_wanted(patterns: Sequence[str]) -> bool:
-    return any(matches(_PREFIX + name, patterns) for name in (*_RULES, _NO_FINDINGS, _NOT_EXAMINED))
+    return any(matches(DOCTOR + name, patterns) for name in (*_RULES, _NO_FINDINGS, _NOT_EXAMINED))
 
 
 def cases(
@@ -32,25 +33,26 @@ def cases(
     )
     if step.device == "cpu":
         evaluated.soften()
-    reported = {case.id for case in finished if case.id.startswith(_PREFIX)}
+    reported = {case.id for case in finished if case.id.startswith(DOCTOR)}
     found: dict[str, CaseResult] = {}
 
     def add(name: str, verdict: Verdict.ValueType, message: str, **details: str) -> None:
-        case = CaseResult(check=step.check, id=_PREFIX + name, verdict=verdict, message=message)
-        case.device, case.variant = step.device, step.variant
+        case = CaseResult(check=step.check, id=DOCTOR + name, verdict=verdict, message=message)
+        case.device, case.variant, case.brief = step.device, step.variant, True
         case.details.update(details)
         found.setdefault(name, case)
 
     for each in evaluated.findings:
         add(each.id, each.severity, each.evidence, fix=each.fix, source=each.source)
     no_gpu = "" if host.sample.gpus else "amdgpu drives no GPU here, so there is little to judge"
-    if not matches(_PREFIX + _NO_FINDINGS, patterns):
+    if not matches(DOCTOR + _NO_FINDINGS, patterns):
         # Someone who asks for a rule by name gets its answer, whatever that is.
         for rule in _RULES:
             reason = evaluated.unknown.get(rule, no_gpu)
             add(rule, VERDICT_SKIP if reason else VERDICT_PASS, reason or "no problem")
-    elif stack and not found and reported <= {_PREFIX + _NOT_EXAMINED}:
+    elif stack and not found and reported <= {DOCTOR + _NOT_EXAMINED}:
         add(_NO_FINDINGS, VERDICT_PASS, no_gpu or "no problem in what could be examined")
     if evaluated.unknown:
-        add(_NOT_EXAMINED, VERDICT_SKIP, "\n".join(evaluated.gaps()))
+        rules = ", ".join(DOCTOR + rule for rule in evaluated.unknown)
+        add(_NOT_EXAMINED, VERDICT_SKIP, "\n".join(evaluated.gaps()), **{NOT_EXAMINED: rules})
     return [c for c in found.values() if matches(c.id, patterns) and c.id not in reported]

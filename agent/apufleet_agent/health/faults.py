@@ -4,15 +4,20 @@ import dataclasses
 
 import msgspec
 
+from apufleet.policy import health_reasons
+from apufleet.policy.health_reasons import FINAL_FAULTS
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
+from apufleet.v1.health_pb2 import HEALTH_HEALTHY, HealthReason
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from apufleet_agent.telemetry.incidents import Incident
 from apufleet_agent.telemetry.kernel_log import KernelEvents
 
-# The driver has given up after these. After the others, it may still be at work.
-FINAL = ("reset_failed", "wedged")
-_KINDS = (*FINAL, "reset", "ring_timeout", "mes", "smu")
+_KINDS = (*FINAL_FAULTS, "reset", "ring_timeout", "mes", "smu")
+# In seconds. A reset that works takes a few.
+_RECOVERY = 30
+# One lost message to the SMU logs no recovery; a hung SMU goes on complaining.
+_SMU_QUIET = 120
 
 
 class Faults(msgspec.Struct, frozen=True):
@@ -56,6 +61,22 @@ def after_attempt(faults: Faults, offer: Offer, report: AttemptReport) -> Faults
         return faults
     last = max(each.last_sequence for each in faults.unrecovered)
     return msgspec.structs.replace(faults, unrecovered=(), worked_after=last)
+
+
+def reason(host: str, fault: Incident, log_now: float, now: float) -> HealthReason:
+    """Weigh a fault: it fails the host, or only warns while the driver may still be at work."""
+    age = log_now - fault.seconds_since_boot
+    found = health_reasons.fault(host, fault.kind, fault.pci, fault.message)
+    found.time.FromSeconds(max(round(now - age), 0))
+    if fault.kind == "smu":
+        lasted = fault.last_seconds - fault.seconds_since_boot
+        lasting = lasted >= _RECOVERY and log_now - fault.last_seconds <= _SMU_QUIET
+    else:
+        lasting = fault.kind in FINAL_FAULTS or age > _RECOVERY
+    if not lasting:
+        found.health, found.kind = HEALTH_HEALTHY, "recovering"
+        found.cause = "the GPU has had a fault, from which it may yet recover"
+    return found
 
 
 def _has_recovered(incident: Incident, events: KernelEvents) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from apufleet_agent.health import faults, state
+from apufleet_agent.health import faults, state, state_socket
 from apufleet_agent.health.assessment import Evidence, is_answering
 from apufleet_agent.holds import files
 from apufleet_agent.telemetry.files import parse_int, read_boot_id, read_text
@@ -14,7 +14,7 @@ from apufleet_agent.telemetry.kernel_log import KernelLog
 
 
 def gather(state_dir: Path, root: Path) -> Evidence:
-    saved = state.load(state_dir) or state.SavedState()
+    saved = state_socket.ask(state_dir) or state.load(state_dir) or state.SavedState()
     running = files.is_locked(state_dir / files.WATCHER_LOCK)
     this_boot = running or saved.faults.boot_id == read_boot_id(root)
     known = saved.faults if this_boot else faults.Faults()
@@ -29,4 +29,6 @@ def gather(state_dir: Path, root: Path) -> Evidence:
             else:
                 known = msgspec.structs.replace(known, blind=known.blind or log.problem)
                 log_now = parse_int(read_text(root / "proc/uptime").partition(".")[0]) or 0
-    return Evidence(saved, known, running, this_boot, time.time(), monotonic, log_now)
+    return Evidence(
+        saved, known, running, this_boot, time.time() + saved.clock_offset, monotonic, log_now
+    )

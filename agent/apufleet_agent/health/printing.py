@@ -3,54 +3,55 @@
 import json
 from collections import Counter
 
+from apufleet.policy.health import name_of
 from apufleet.printing.terminal import safe
-from apufleet_agent.health.assessment import Health
+from apufleet_agent.health.assessment import State, Status
 
 # NRPE 2 passes on 1,024 bytes, and the perfdata must fit as well.
 _MAX_TEXT = 700
 
 
-def as_line(health: Health, now: float) -> str:
+def as_line(status: Status, now: float) -> str:
     # A bar would start the perfdata.
-    text = safe(_summary(health)).replace("|", "/").encode()
+    text = safe(_summary(status)).replace("|", "/").encode()
     shown = text[:_MAX_TEXT].decode(errors="ignore") + ("..." if len(text) > _MAX_TEXT else "")
-    data = [f"{name}={value};;;0" for name, value in _counts(health).items()]
-    if health.checks:
-        data.append(f"oldest={max(round(now - min(c.time for c in health.checks)), 0)}s;;;0")
-    return f"APUFLEET {health.state.name} - {shown} | {' '.join(data)}"
+    data = [f"{name}={value};;;0" for name, value in _counts(status).items()]
+    if status.checks:
+        data.append(f"oldest={max(round(now - min(c.time for c in status.checks)), 0)}s;;;0")
+    return f"APUFLEET {status.state.name} - {shown} | {' '.join(data)}"
 
 
-def as_json(health: Health) -> str:
-    problems = [
-        {"state": each.state.name.lower(), "kind": each.kind, "text": each.text}
-        for each in health.problems
-    ]
-    checks = [
-        {
-            **{key: getattr(each, key) for key in ("check", "runtime", "device", "verdict")},
-            "time": each.time,
-            "job_id": each.job_id,
-            "failing": sorted(each.failing),
-            "shared": each.is_shared,
-            "quarantined": [key.partition(" ")[2] for key in each.quarantined],
-        }
-        for each in health.checks
-    ]
-    state = {"state": health.state.name.lower(), "code": health.state.value}
-    document = {**state, "summary": _summary(health), "problems": problems, "checks": checks}
+def as_json(status: Status) -> str:
+    problems = [each._asdict() | {"state": each.state.name.lower()} for each in status.problems]
+    keys = ("check", "runtime", "device", "verdict", "time", "job_id", "failing", "quarantined")
+    document = {
+        "state": status.state.name.lower(),
+        "code": status.state.value,
+        "health": name_of(status.health),
+        "summary": _summary(status),
+        "problems": problems,
+        "checks": [
+            {key: getattr(each, key) for key in keys} | {"shared": each.is_shared}
+            for each in status.checks
+        ],
+    }
     return json.dumps(document, indent=2)
 
 
-def _summary(health: Health) -> str:
-    if health.problems:
-        return "; ".join(each.text for each in health.problems)
-    return "passed " + ", ".join(sorted({c.check for c in health.checks if c.verdict == "pass"}))
+def _summary(status: Status) -> str:
+    texts = [each.text for each in status.problems]
+    if status.state == State.OK:
+        passed = {each.check for each in status.checks if each.verdict in ("pass", "warn")}
+        texts.insert(0, "passed " + ", ".join(sorted(passed)))
+    elif command := status.problems[0].command:
+        texts.insert(1, f"to clear it: {command}")
+    return "; ".join(texts)
 
 
-def _counts(health: Health) -> dict[str, int]:
-    kinds = Counter(each.kind for each in health.problems)
+def _counts(status: Status) -> dict[str, int]:
+    kinds = Counter(each.kind for each in status.problems)
     return {
-        "passed": sum(each.verdict == "pass" for each in health.checks),
+        "passed": sum(each.verdict == "pass" for each in status.checks),
         "failed": kinds["own_failure"] + kinds["new_failure"],
         "shared": kinds["shared_failure"],
         "untested": kinds["untested"] + kinds["quarantined"],

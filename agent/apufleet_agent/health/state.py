@@ -1,21 +1,21 @@
 """The status of the agent and its checks, in the state directory for `status` and `health`."""
 
+import contextlib
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
+from google.protobuf.message import DecodeError
 
-from apufleet import specs
-from apufleet.case_ids import is_stage
-from apufleet.errors import InvalidInput
-from apufleet.stacks import build_of
+from apufleet.policy import health, standings
 from apufleet.state_dirs import write_atomically
-from apufleet.v1 import job_pb2
-from apufleet.v1.agent_pb2 import AttemptReport, FailingChecks, Offer
-from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_WARN, CaseResult
-from apufleet.verdicts import WORST_FIRST, verdict_name
-from apufleet_agent.config.installation import BARE, Installation
+from apufleet.v1 import standing_pb2
+from apufleet.v1.health_pb2 import HealthReason
+from apufleet.v1.standing_pb2 import HealthRecord, Standing
+from apufleet_agent.health import faults, first_release
 from apufleet_agent.health.faults import Faults
 
 log = logging.getLogger(__name__)
@@ -23,41 +23,25 @@ log = logging.getLogger(__name__)
 FILE = "standing.json"
 # A running agent writes the file at least this often.
 BEAT_SECONDS = 15
-_VERDICTS = tuple(map(verdict_name, WORST_FIRST))
-_RAN_TO_ITS_END = (
-    job_pb2.ATTEMPT_OUTCOME_COMPLETED,
-    job_pb2.ATTEMPT_OUTCOME_CRASHED,
-    job_pb2.ATTEMPT_OUTCOME_TIMED_OUT,
-)
 
 
-class CheckStatus(msgspec.Struct, frozen=True):
+class CheckStatus(NamedTuple):
+    """A check's standing, summed up."""
+
     check: str
     runtime: str
     # "gpu" or "cpu".
     device: str
     verdict: str
-    # Seconds since 1970, by this host's clock.
+    # When it last tested something, by the collector's clock.
     time: float
     job_id: str
-    # The verdicts of cases that failed or warned when they last ran, by "DEVICE ID".
-    troubles: dict[str, str] = {}
-    # The software that it ran on.
-    build: str = ""
-    # The cases that were left out for a quarantine, likewise by "DEVICE ID".
-    quarantined: tuple[str, ...] = ()
-    # The ids of failing cases that, as the collector says, fail on most hosts of that build.
-    excused: tuple[str, ...] = ()
-    # Whether the collector has said, since this job, which of its failures are shared.
-    answered: bool = False
-
-    @property
-    def failing(self) -> set[str]:
-        return {key.partition(" ")[2] for key, found in self.troubles.items() if found == "fail"}
-
-    @property
-    def is_shared(self) -> bool:
-        return bool(self.failing) and self.failing <= set(self.excused)
+    # The ids of cases.
+    failing: list[str]
+    quarantined: list[str]
+    # Whether the collector has said if its build shares the failure, and what it said.
+    answered: bool
+    is_shared: bool
 
 
 class RuntimeStatus(msgspec.Struct, frozen=True):
@@ -68,7 +52,17 @@ class RuntimeStatus(msgspec.Struct, frozen=True):
 
 
 class SavedState(msgspec.Struct, frozen=True):
-    checks: tuple[CheckStatus, ...] = ()
+    host: str = ""
+    # Two HealthRecords: the collector's latest with this host's attempts since, and the failures
+    # that the collector has no record of.
+    record: bytes = b""
+    unrecorded: bytes = b""
+    # The attempts in the spool that the record counts.
+    counted: tuple[str, ...] = ()
+    # Seconds by which the collector's clock is ahead of this host's. The record goes by the first.
+    clock_offset: float = 0
+    check_names: tuple[str, ...] = ()
+    basic_checks: tuple[str, ...] = ()
     runtimes: dict[str, RuntimeStatus] = {}
     faults: Faults = Faults()
     # The rest holds only while this process is running, but a stuck worker outlasts it.
@@ -86,126 +80,109 @@ class SavedState(msgspec.Struct, frozen=True):
     spooled_bytes: int = 0
     attempts: dict[str, int] = {}
 
+    @property
+    def checks(self) -> list[CheckStatus]:
+        """The checks of the runtimes as they are configured, without any variant."""
+        both = (HealthRecord.FromString(each) for each in (self.record, self.unrecorded))
+        found = {
+            (each.check, each.runtime, each.device): each
+            for record in both
+            for each in record.standings
+            if not each.variant and each.runtime in (self.runtimes or [each.runtime])
+        }
+        return [_summary(found[key]) for key in sorted(found)]
+
+    def own_reasons(self, now: float, log_now: float) -> list[HealthReason]:
+        """List the reasons that a collector can know only from this agent."""
+        found = [faults.reason(self.host, each, log_now, now) for each in self.faults.unrecovered]
+        for standing in HealthRecord.FromString(self.unrecorded).standings:
+            if standing.check in self.check_names:
+                found += health.failures(self.host, standing)
+        return found
+
+    def assess(
+        self,
+        now: float,
+        log_now: float,
+        runtimes: Collection[str] = (),
+        max_age: float | None = None,
+    ) -> health.Assessment:
+        """Judge the host by these runtimes, or by all. `now` is by the collector's clock."""
+        record = HealthRecord.FromString(self.record)
+        facts = health.Facts(
+            host=self.host,
+            runtimes=[
+                health.RuntimeFacts(name, each.device, each.build, each.problem)
+                for name, each in self.runtimes.items()
+                if name in (runtimes or [name])
+            ],
+            checks=self.check_names,
+            basic_checks=self.basic_checks,
+            standings=record.standings,
+            requirements=record.requirements,
+            reported=[*self.own_reasons(now, log_now), *record.findings],
+            attention=self.attention,
+        )
+        return health.assess(facts, now, max_age)
+
+
+def decode(content: bytes) -> SavedState | None:
+    """Read what this or an earlier release has saved, or return None if it is damaged."""
+    try:
+        saved = msgspec.json.decode(content, type=SavedState)
+        for record in (saved.record, saved.unrecorded):
+            HealthRecord.FromString(record)
+        old = [] if saved.host else first_release.standings(content)
+    except (ValueError, DecodeError):
+        return None
+    if not old:
+        return saved
+    return msgspec.structs.replace(
+        saved,
+        record=HealthRecord(standings=old).SerializeToString(),
+        check_names=tuple(each.check for each in old),
+        runtimes=saved.runtimes or {each.runtime: RuntimeStatus(each.device) for each in old},
+    )
+
 
 def load(state_dir: Path) -> SavedState | None:
     try:
-        return msgspec.json.decode((state_dir / FILE).read_bytes(), type=SavedState)
-    except (OSError, ValueError):
+        return decode((state_dir / FILE).read_bytes())
+    except OSError:
         return None
 
 
-def save(state_dir: Path, saved: SavedState) -> None:
+def save(state_dir: Path, saved: SavedState) -> bool:
+    """Return whether it was written."""
     path = state_dir / FILE
     try:
         # Readable so that `status` works for every user, and written too often to sync.
         write_atomically(path, msgspec.json.encode(saved), mode=0o644, sync=False)
     except OSError as error:
         log.warning("cannot write %s: %s", path, error.strerror)
+        return False
+    return True
 
 
-def after_attempt(
-    checks: Sequence[CheckStatus],
-    offer: Offer,
-    report: AttemptReport,
-    now: float,
-    installation: Installation = BARE,
-) -> tuple[CheckStatus, ...]:
-    """Update the checks from a report. A whole run replaces all; a partial one hides no failure."""
-    spec = offer.spec
-    # An experiment with variables says nothing of the runtime as it is configured.
-    if spec.env or spec.variants:
-        return tuple(checks)
-    try:
-        steps = specs.steps(spec, installation.catalogue()) if spec.checks else []
-    except InvalidInput:
-        steps = []
-    same_stack = report.attempt.fingerprint.digest == offer.fingerprint_digest
-    earlier = list(offer.finished) if same_stack else []
-    # Such as a missing interpreter, which belongs to no check and stops them all.
-    general = [case for case in report.cases if not case.device and case.verdict == VERDICT_ERROR]
-    statuses = {(check.check, check.runtime, check.device): check for check in checks}
-    build, digest = (
-        build_of(report.attempt.fingerprint.components),
-        report.attempt.fingerprint.digest,
+def discard(state_dir: Path) -> None:
+    """Empty a file that is out of date and cannot be replaced. That works on a full disk too."""
+    with contextlib.suppress(OSError):
+        os.truncate(state_dir / FILE, 0)
+
+
+def _summary(standing: Standing) -> CheckStatus:
+    def ids(state: standing_pb2.CaseState.ValueType) -> list[str]:
+        return sorted({each for group in standings.groups(standing, state) for each in group.ids})
+
+    return CheckStatus(
+        check=standing.check,
+        runtime=standing.runtime,
+        device=standing.device,
+        verdict=standings.verdict(standing),
+        time=standings.last_tested(standing),
+        job_id=standings.evidence(standing).job_id,
+        failing=ids(standing_pb2.CASE_STATE_FAILED),
+        quarantined=ids(standing_pb2.CASE_STATE_QUARANTINED),
+        answered=standing.HasField("shared"),
+        is_shared=standing.shared,
     )
-    quarantined = {each.case_id for each in offer.quarantined if each.fingerprint_digest == digest}
-    for check, device, brief in {(s.check, s.device.partition(":")[0], s.brief) for s in steps}:
-        if not (cases := _of(report.cases, check, device) or general):
-            continue
-        cases = _of(earlier, check, device) + cases
-        whole = (
-            report.attempt.outcome in _RAN_TO_ITS_END
-            and device in spec.devices
-            and not (brief or spec.cases or spec.params or any(c.ended_check for c in cases))
-        )
-        last = statuses.get((check, spec.runtime, device))
-        before = None if whole else last
-        troubles = before.troubles if before else {}
-        verdicts = {key: verdict for key, verdict in troubles.items() if not is_stage(key)}
-        verdicts |= {f"{case.device} {case.id}": verdict_name(case.verdict) for case in cases}
-        ran = {f"{case.device} {case.id}": case for case in cases}
-        left_out = {k for k, c in ran.items() if c.id in quarantined and c.verdict == VERDICT_WARN}
-        # Not running a case mends nothing.
-        verdicts |= {key: "fail" for key in left_out if last and last.troubles.get(key) == "fail"}
-        left_out |= set(before.quarantined if before else ()) - ran.keys()
-        tested = {found for key, found in verdicts.items() if key not in left_out} - {"skip"}
-        present = {*verdicts.values(), *(["error"] if left_out and not tested else [])}
-        # A failure stays shared while that case goes on failing on that build.
-        failing = {key.partition(" ")[2] for key, found in verdicts.items() if found == "fail"}
-        shared = failing & set(last.excused) if last and build in ("", last.build) else set()
-        statuses[check, spec.runtime, device] = CheckStatus(
-            check=check,
-            runtime=spec.runtime,
-            device=device,
-            verdict=next(verdict for verdict in _VERDICTS if verdict in present),
-            time=now,
-            job_id=offer.key.job_id,
-            troubles={key: found for key, found in verdicts.items() if found in ("fail", "warn")},
-            build=build or (last.build if last else ""),
-            quarantined=tuple(sorted(left_out)),
-            excused=tuple(sorted(shared)),
-        )
-    return tuple(statuses[key] for key in sorted(statuses))
-
-
-def after_crash(
-    checks: Sequence[CheckStatus], report: AttemptReport, told: FailingChecks, now: float
-) -> tuple[CheckStatus, ...]:
-    """Record the failures of an attempt that took the host down.
-
-    Its journal does not name the runtime, so that is taken from the collector's message.
-    """
-    statuses = {(check.check, check.runtime, check.device): check for check in checks}
-    for each in told.checks:
-        place = (each.check, each.runtime, each.device)
-        cases = _of(report.cases, each.check, each.device)
-        failed = {f"{c.device} {c.id}": "fail" for c in cases if c.verdict == VERDICT_FAIL}
-        if failed and each.job_id == report.key.job_id:
-            troubles = (statuses[place].troubles if place in statuses else {}) | failed
-            statuses[place] = CheckStatus(*place, "fail", now, each.job_id, troubles, each.build)
-    return tuple(statuses[key] for key in sorted(statuses))
-
-
-def apply_shared_failures(
-    checks: Sequence[CheckStatus], told: FailingChecks, runtimes: Mapping[str, RuntimeStatus]
-) -> tuple[CheckStatus, ...]:
-    """Mark the failures that the collector calls shared, if it means the same job or build."""
-    said = {(each.check, each.runtime, each.device): each for each in told.checks}
-
-    def heard(check: CheckStatus) -> CheckStatus:
-        about = said.get((check.check, check.runtime, check.device))
-        same_job = about is not None and about.job_id == check.job_id
-        applies = about is not None and (same_job or about.build == check.build)
-        shared = check.failing & set(about.shared_cases) if about and applies else set()
-        # As a bad build is rolled back, the last host to be tested again seems to fail alone.
-        if (runtime := runtimes.get(check.runtime)) and runtime.build != check.build:
-            shared = shared or set(check.excused)
-        return msgspec.structs.replace(
-            check, excused=tuple(sorted(shared)), answered=check.answered or same_job
-        )
-
-    return tuple(map(heard, checks))
-
-
-def _of(cases: Sequence[CaseResult], check: str, device: str) -> list[CaseResult]:
-    return [case for case in cases if case.check == check and case.device.startswith(device)]

@@ -1,8 +1,10 @@
 """One screen about a host, made from two samples a moment apart."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
+from apufleet.policy.health import name_of
 from apufleet.quantities import format_duration, format_quantity, format_size
 from apufleet_agent.health.state import SavedState
 from apufleet_agent.telemetry import memory
@@ -149,9 +151,14 @@ def _agent(saved: SavedState | None, now: float) -> Iterator[Row]:
         spool = saved.spooled_reports and f"{saved.spooled_reports} reports to send"
         yield "agent", _list([f"{link} {saved.collector}", job, spool])
         yield "needs attention", saved.attention
+    if saved.pid:
+        log_now = saved.log_time + time.monotonic() - saved.beat
+        judged = saved.assess(now + saved.clock_offset, log_now)
+        causes = "; ".join(each.cause for each in judged.reasons if each.health == judged.health)
+        yield "health", ": ".join(filter(None, [name_of(judged.health), causes]))
     groups: dict[str, list[str]] = {}
     for check in saved.checks:
-        age = format_duration(max(round(now - check.time), 1))
+        age = format_duration(max(round(now + saved.clock_offset - check.time), 1))
         groups.setdefault(f"{check.runtime} on {check.device}", []).append(
             f"{check.check} {check.verdict} ({age} ago)"
         )

@@ -6,7 +6,7 @@ It knows nothing of connections: a job runs to its end whether or not the stream
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from apufleet.printing import words
 from apufleet.v1 import job_pb2
@@ -19,6 +19,7 @@ from apufleet.v1.agent_pb2 import (
     OfferReply,
     ReportAck,
 )
+from apufleet.v1.health_pb2 import HealthReason
 from apufleet_agent.config.installation import BARE, Installation
 from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.jobs.attempt import AttemptRun
@@ -55,6 +56,8 @@ class JobRunner:
         self.monitor = monitor
         # By runtime: the doctor's evidence that its stack hangs the GPU.
         self.hangs: Mapping[str, str] = {}
+        # What only this agent knows of the host's health.
+        self.reasons: Sequence[HealthReason] = ()
         self._task: asyncio.Task[None] | None = None
         self._problem = ""
         self._closing = False
@@ -86,6 +89,7 @@ class JobRunner:
             ready=not reason,
             reason=reason,
             attention=self.pid_files.attention,
+            reasons=self.reasons,
             state=state,
             state_reason=state_reason,
             wait_reason=self.monitor.wait_reason(),
@@ -105,7 +109,7 @@ class JobRunner:
         if self.monitor.holds and not self.monitor.holds.begin_work():
             return OfferReply(key=offer.key, reason="the host is held")
         try:
-            journal = self.spool.begin(offer.key)
+            journal = self.spool.begin(offer.key, offer)
         except OSError as error:
             self._end_work()
             self._problem = f"the agent cannot write its spool: {error.strerror}"

@@ -25,6 +25,6 @@ def agent_series(state: str, saved: SavedState | None) -> Iterator[Series]:
         yield "apufleet_attempts_total", (outcome,), count
     for check in saved.checks:
         labels = (check.check, check.runtime, check.device)
-        yield "apufleet_check_last_run_timestamp_seconds", labels, check.time
+        yield "apufleet_check_last_run_timestamp_seconds", labels, check.time - saved.clock_offset
         for verdict in map(verdict_name, WORST_FIRST):
             yield "apufleet_check_verdict", (*labels, verdict), verdict == check.verdict

@@ -2,7 +2,7 @@
 
 The file has one JSON object a line, and is only ever appended to:
 
-    {"format": 1, "boot_id": ..., "report": {"key": ...}}   first
+    {"format": 1, "boot_id": ..., "report": {"key": ...}}   first; and "offer", what was asked
     {"report": ...}                 part of an AttemptReport; the parts are merged in order. The
                                     one with the outcome has "cases", how many there are by then
     {"running": ..., "seconds": ...}  the CaseResult, as yet without verdict, about to run; and
@@ -25,7 +25,7 @@ from google.protobuf.message import Message
 
 from apufleet.state_dirs import sync_to_disk
 from apufleet.v1 import job_pb2
-from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
+from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.job_pb2 import Attempt
 from apufleet.v1.result_pb2 import CaseResult, Telemetry
 from apufleet_agent.reports import harm
@@ -33,6 +33,8 @@ from apufleet_agent.reports import harm
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+# Enough to tell, after a crash, what the results say of each check.
+_KEPT_OF_OFFER = ("spec", "finished", "fingerprint_digest", "schedule")
 
 
 class Journal:
@@ -41,6 +43,8 @@ class Journal:
     def __init__(self, key: AttemptKey, path: Path | None = None) -> None:
         self.report = AttemptReport(key=key, attempt=Attempt(number=key.number))
         self.path = path
+        # None if the file is from the first release, which did not keep it.
+        self.offer: Offer | None = None
         # Bytes, with those that are not yet written.
         self.size = 0
         # Bytes of the report's parts so far, in the form in which they are sent.
@@ -53,10 +57,15 @@ class Journal:
     def ended(self) -> bool:
         return self.report.attempt.outcome != job_pb2.ATTEMPT_OUTCOME_UNSPECIFIED
 
-    def begin(self, boot_id: str) -> None:
+    def begin(self, boot_id: str, offer: Offer | None = None) -> None:
         """Put the start on disk, or raise OSError."""
+        self.offer = offer
         if self.path:
-            self._queue({"format": FORMAT, "boot_id": boot_id, "report": _plain(self.report)})
+            first = {"format": FORMAT, "boot_id": boot_id, "report": _plain(self.report)}
+            if offer is not None:
+                asked = _plain(offer)
+                first["offer"] = {key: asked[key] for key in asked.keys() & _KEPT_OF_OFFER}
+            self._queue(first)
             self._write()
             sync_to_disk(self.path)
             sync_to_disk(self.path.parent)
@@ -128,6 +137,8 @@ def recover(key: AttemptKey, path: Path, boot_id: str) -> Journal:
             if record.get("format", FORMAT) > FORMAT:
                 raise NewerFormat
             first_boot = record.get("boot_id", first_boot)
+            if "offer" in record:
+                journal.offer = ParseDict(record["offer"], Offer(), ignore_unknown_fields=True)
             if "orphaned" in record:
                 running = None
             elif "running" in record:

@@ -46,6 +46,7 @@ def brief(case: CaseResult, why: str) -> CaseResult:
         attempt=case.attempt,
         withheld=case.withheld,
         role=case.role,
+        brief=case.brief,
         details={"left_out": why},
     )
 

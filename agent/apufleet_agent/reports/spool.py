@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from apufleet.errors import Unavailable
-from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
+from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet_agent.reports import limits
 from apufleet_agent.reports.journal import Journal, NewerFormat, recover
 
@@ -101,13 +101,13 @@ class Spool:
         elif delivery.rests_until > now:
             log.error("the collector keeps failing on report %s (%s); it rests", name, cause)
 
-    def begin(self, key: AttemptKey) -> Journal:
+    def begin(self, key: AttemptKey, offer: Offer | None = None) -> Journal:
         """Start an attempt's journal. Raise OSError unless its first line is safely on disk."""
         if not _FILE.fullmatch(file := f"{name_of(key)}.jsonl"):
             raise OSError(0, "the job's id cannot name a file")
         journal = Journal(key, self._directory / file)
         try:
-            journal.begin(self._boot_id)
+            journal.begin(self._boot_id, offer)
         except OSError:
             with contextlib.suppress(OSError):
                 (self._directory / file).unlink()

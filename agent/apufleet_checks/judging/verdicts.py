@@ -96,7 +96,8 @@ def judge(
             try:
                 trial.require_memory(on_device * kind.itemsize, problem.elements * _HOST_BYTES)
             except Skip as skip:
-                skips.append(str(skip))
+                # First, since the message then shows that more memory would test more.
+                skips.insert(0, str(skip))
                 continue
             try:
                 found = _solve(trial, Run(trial, problem, kind, shared), dtype)

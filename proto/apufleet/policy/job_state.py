@@ -17,7 +17,7 @@ from apufleet.v1.result_pb2 import (
 MAX_RETRIES = 5
 _RAN_TO_ITS_END = ("completed", "timed_out", "crashed")
 # An attempt that is cancelled while its job is not has been ended from outside, like a lost one.
-_USES_A_RETRY = ("lost", "cancelled")
+USES_A_RETRY = ("lost", "cancelled")
 
 
 class Attempted(NamedTuple):
@@ -82,7 +82,7 @@ def decide(
             return cut_short("finished", last.reason)
         return Resolution("finished", *verdicts.judge(cases()))
     detail = f": {last.reason}" if last.reason else ""
-    losses = sum(attempt.outcome in _USES_A_RETRY for attempt in attempts)
+    losses = sum(attempt.outcome in USES_A_RETRY for attempt in attempts)
     if losses > MAX_RETRIES:
         return cut_short("finished", f"gave up after {losses} lost attempts{detail}")
     if before.state == "finished":

@@ -81,6 +81,8 @@ def facts(schedule: Schedule) -> dict[str, str]:
         "zone": (schedule.time_zone or "UTC") if zoned else "",
         "priority": str(schedule.priority or ""),
         "deadline": _length(schedule.deadline),
+        "max age": _length(schedule.max_age),
+        "required": "yes" * schedule.required,
         "last": _times(schedule, last),
         "next": "" if schedule.paused else _times(schedule, schedule.next_times[:_TIMES_SHOWN]),
     }

@@ -378,10 +378,12 @@ class Requirement(_message.Message):
     period: _builtins.float
     """The longest time between the schedule's ticks, or 0 if it has none."""
     since: _builtins.float
-    """When the schedule first asked this of the host."""
+    """When the schedule first asked this of the host. 0 if its case patterns may
+    match nothing in this check, which then counts only once it has run.
+    """
     @_builtins.property
     def options(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The options of `apufleet submit` that choose the same cases."""
+        """The arguments of `apufleet submit` that run the same cases."""
 
     def __init__(
         self,

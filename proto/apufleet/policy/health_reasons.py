@@ -1,0 +1,83 @@
+"""The wording of the reasons for a host's health, and the commands that clear them."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+
+from apufleet.v1.health_pb2 import HEALTH_FAILING, Health, HealthReason
+from apufleet.v1.standing_pb2 import Cases, Run, Standing
+
+# The kinds of kernel event after which the driver has given up.
+FINAL_FAULTS = ("reset_failed", "wedged")
+_CASES_LISTED = 3
+_QUARANTINE = re.compile(r"; quarantine ([0-9a-f]+)\)")
+
+
+def of_cases(
+    health: Health.ValueType,
+    kind: str,
+    what: str,
+    standing: Standing,
+    cases: Sequence[Cases],
+    command: str,
+) -> HealthReason:
+    """Make a reason about some cases of a check. `what` follows its name, such as "fails"."""
+    # The newest lead, and a group has a message only for its first case.
+    lead = next((group for group in reversed(cases) if group.message), cases[-1])
+    count = sum(len(group.ids) for group in cases)
+    first = (case_id for group in (lead, *cases) for case_id in group.ids[:_CASES_LISTED])
+    more = f" (and {count - 1:,} more)" if count > 1 else ""
+    reason = HealthReason(
+        health=health,
+        kind=kind,
+        cause=f"{standing.check} {what} {where(standing.runtime, standing.variant)}",
+        detail=": ".join(filter(None, [f"{lead.ids[0]} on {lead.device}", lead.message])) + more,
+        command=command,
+        runtime=standing.runtime,
+        checks=[standing.check],
+        cases=list(dict.fromkeys(first))[:_CASES_LISTED],
+        case_count=count,
+    )
+    return dated(reason, lead.run)
+
+
+def fault(host: str, kind: str, pci: str, message: str) -> HealthReason:
+    """Make the reason for a GPU that has not recovered from a kernel event."""
+    return HealthReason(
+        health=HEALTH_FAILING,
+        kind="fault",
+        cause="the GPU has not recovered from a fault, and may need a reboot",
+        detail=f"{kind} on {pci or 'a GPU'}: {message}",
+        command=submit(host, ["quick", "--device", "gpu"]),
+    )
+
+
+def dated(reason: HealthReason, run: Run) -> HealthReason:
+    reason.job_id = run.job_id
+    if run.time > 0:
+        reason.time.FromMilliseconds(round(run.time * 1000))
+    return reason
+
+
+def where(runtime: str, variant: str = "") -> str:
+    return f"in runtime {runtime}" + (f" with {variant}" if variant else "")
+
+
+def submit(host: str, arguments: Iterable[str]) -> str:
+    return shlex.join(["apufleet", "submit", *arguments, "--host", host, "--now", "--wait"])
+
+
+def options(runtime: str, device: str, variant: str, params: Mapping[str, str]) -> list[str]:
+    """List the options of `apufleet submit` that choose these. The default device may be empty."""
+    found = ["--runtime", runtime]
+    found += ["--device", device] if device else []
+    found += ["--variant", variant] if variant else []
+    return found + [word for key in sorted(params) for word in ("--param", f"{key}={params[key]}")]
+
+
+def lifting(quarantined: Iterable[Cases], command: str) -> str:
+    """Put the clearing of these cases' quarantines before a command, where their ids are known."""
+    ids = [match[1] for group in quarantined if (match := _QUARANTINE.search(group.message))]
+    return (
+        f"apufleet quarantine clear {' '.join(dict.fromkeys(ids))}; {command}" if ids else command
+    )
