@@ -8,6 +8,7 @@ import resource
 import signal
 import socket
 import sys
+from datetime import UTC, datetime
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
@@ -21,10 +22,11 @@ from apufleet.v1 import agent_pb2_grpc, fleet_pb2_grpc
 from apufleet_collector.access import setup
 from apufleet_collector.access.setup import Tls
 from apufleet_collector.db.database import Database, opened
+from apufleet_collector.findings import first_release
 from apufleet_collector.hosts import connections
 from apufleet_collector.maintenance import pruning
 from apufleet_collector.rpc import reflection
-from apufleet_collector.rpc.agents import failure_notices
+from apufleet_collector.rpc.agents import health_records
 from apufleet_collector.rpc.agents.reconciler import Reconciler
 from apufleet_collector.rpc.agents.service import AgentService
 from apufleet_collector.rpc.fleet_service import FleetService
@@ -71,9 +73,22 @@ async def serve(settings: Settings) -> None:
     with opened(settings.url) as database:
         if not database.shared:
             await database.write(connections.disconnect_all)
+        await _complete_migration(database, stop)
         tls = None if settings.insecure else setup.prepare(database, settings)
-        await _run(settings, database, tls, stop)
+        if not stop.is_set():
+            await _run(settings, database, tls, stop)
     log.info("stopped")
+
+
+async def _complete_migration(database: Database, stop: asyncio.Event) -> None:
+    """Work out the standings of a database from 0.1.0, in a transaction for each host."""
+    if host_ids := await database.read(first_release.pending):
+        log.info("working out the health of %d hosts from their stored results", len(host_ids))
+    for host_id in host_ids:
+        if stop.is_set():
+            return
+        systemd.notify("EXTEND_TIMEOUT_USEC=90000000")
+        await database.write(first_release.complete_host, host_id, datetime.now(UTC))
 
 
 async def _run(
@@ -103,7 +118,7 @@ async def _run(
         await server.start()
         rounds = [asyncio.create_task(each) for each in (reconciler.run(set_healthy), guard.run())]
         rounds.append(asyncio.create_task(pruning.run(database, settings.prune_after)))
-        rounds.append(asyncio.create_task(failure_notices.run(database, agents.streams)))
+        rounds.append(asyncio.create_task(health_records.run(database, agents.streams)))
         log.info("using the database %s", database.name)
         log.info("serving gRPC on %s %s", listen, "with TLS" if tls else "without TLS or tokens")
         log.info("serving metrics on %s://%s/metrics", "https" if tls else "http", http)

@@ -135,6 +135,7 @@ class ScriptedAgent:
         self._channel = channel
         self._outbox = queue.SimpleQueue()
         self._inbox = queue.SimpleQueue()
+        self.told = []
         self._call = AgentServiceStub(self._channel).Connect(iter(self._outbox.get, None))
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -182,8 +183,10 @@ class ScriptedAgent:
     def _read(self):
         try:
             for message in self._call:
-                # This one comes at times of its own.
-                if not message.HasField("failing"):
+                # These come at times of their own.
+                if message.WhichOneof("body") in ("failing", "health_record"):
+                    self.told.append(message)
+                else:
                     self._inbox.put(message)
             self._inbox.put(EOFError("the collector closed the stream"))
         except grpc.RpcError as error:

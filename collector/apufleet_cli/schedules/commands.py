@@ -108,6 +108,8 @@ def apply(client: "Client", file: Path, dry_run: bool, prune: bool, as_json: boo
     "--max-hosts", type=click.IntRange(0, _INT32 - 1), metavar="N", help="How many may run at once."
 )
 @click.option("--deadline", type=DURATION, help="Expire this long after a tick, not at the next.")
+@click.option("--max-age", type=DURATION, help="A host is stale once its last run is this old.")
+@click.option("--required", is_flag=True, help="A host is untested until it has run on its build.")
 @click.option("--paused", is_flag=True, help="Make no jobs until it is resumed.")
 @click.option("--replace", is_flag=True, help="Replace a schedule that has this name.")
 @_dry_run
@@ -121,6 +123,7 @@ def add(
     label: Sequence[tuple[str, str]],
     every: float | None,
     deadline: float | None,
+    max_age: float | None,
     replace: bool,
     dry_run: bool,
     as_json: bool,
@@ -137,6 +140,8 @@ def add(
         set_duration(schedule.every, every)
     if deadline is not None:
         set_duration(schedule.deadline, deadline)
+    if max_age is not None:
+        set_duration(schedule.max_age, max_age)
     (change,) = client.apply_schedules([schedule], dry_run=True)
     if change.action == SCHEDULE_ACTION_UPDATED and not replace:
         raise Conflict(

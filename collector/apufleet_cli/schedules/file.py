@@ -190,6 +190,8 @@ _KEYS = _JOB_KEYS | {
     "priority": _whole(-(2**31), 2**31 - 1),
     "max_hosts": _whole(0, 2**31 - 1),
     "deadline": _duration,
+    "max_age": _duration,
+    "required": _flag,
     "on_stack_change": _flag,
     "on_join": _flag,
     "paused": _flag,

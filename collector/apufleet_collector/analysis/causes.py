@@ -58,13 +58,14 @@ def usual_stack(peers: Sequence[Mapping[str, str]]) -> dict[str, str]:
 
 
 def took(cause: Cause, bad: Mapping[str, str], other: Mapping[str, str]) -> bool:
-    """Whether another host's stack has the changes or, if there were none, is the same."""
+    """Whether another host's stack has the changes or, if there were none, the same build."""
     if not cause.changes:
-        return other == bad
+        return stacks.build_of(other) == stacks.build_of(bad)
     return all(other.get(change.component, "") == change.after for change in cause.changes)
 
 
-def attribute(cause: Cause, groups: Iterable[Peers]) -> Attribution:
+def attribute(groups: Iterable[Peers], which: str, *, of_speed: bool) -> Attribution:
+    """The one rule for "bad build or bad machine". `which` describes the hosts of that build."""
     found = Attribution()
     for group in groups:
         if group.same_build:
@@ -75,7 +76,6 @@ def attribute(cause: Cause, groups: Iterable[Peers]) -> Attribution:
             found.other_builds_affected += group.hosts * group.affected
     same = found.same_build_affected / max(found.same_build, 1)
     other = found.other_builds_affected / max(found.other_builds, 1)
-    which = "that took the same change" if cause.changes else "on the same stack"
     if found.same_build:
         counts = f"{found.same_build_affected} of {counted(found.same_build, 'other host')} {which}"
         counts += f" {'shows' if found.same_build_affected == 1 else 'show'} it too"
@@ -83,7 +83,8 @@ def attribute(cause: Cause, groups: Iterable[Peers]) -> Attribution:
         counts = f"no other host {which} has run it"
     if found.other_builds:
         counts += f"; {found.other_builds_affected} of {found.other_builds} on other builds"
-    if same > 0.5 and other < 0.5:
+    # A hot room can slow hosts of every build, but it does not give them the same wrong answer.
+    if same > 0.5 and (other < 0.5 or not of_speed):
         found.suspect, lead = SUSPECT_BUILD, "points to the build"
     elif found.same_build and same <= 0.25 and other <= 0.25:
         found.suspect, lead = SUSPECT_MACHINE, "points to this machine"

@@ -1,4 +1,4 @@
-"""The latest verdict of each case of one check on one host, in a few hundred bytes.
+"""How each case of one check has fared on one host, in a few hundred bytes.
 
 A set of cases is an integer with a bit for each row of `cases`. With it, a failure finds its last
 good run, and other hosts' verdicts on it, without an index over every result ever stored.
@@ -6,14 +6,12 @@ good run, and other hosts' verdicts on it, without an index over every result ev
 
 import zlib
 from collections.abc import Iterable
-from typing import Self
+from typing import NamedTuple, Self
 
 import msgspec
 
-from apufleet.verdicts import WORST_FIRST, verdict_name
-
-# The verdicts that a scorecard keeps by case, the worst first.
-_TROUBLES = [name for name in map(verdict_name, WORST_FIRST) if name not in ("pass", "skip")]
+# Enough to outlast a rollout, its undoing and another try.
+_BUILDS_KEPT = 4
 
 
 class Passes(msgspec.Struct, array_like=True):
@@ -24,17 +22,28 @@ class Passes(msgspec.Struct, array_like=True):
     cases: bytes
 
 
-class Scorecard(msgspec.Struct):
-    # Oldest first.
+class Verdicts(NamedTuple):
+    """The cases that passed, and those that failed, when they last ran on one build."""
+
+    build: str
+    passed: bytes
+    failed: bytes
+
+
+class Scorecard(msgspec.Struct, omit_defaults=True):
+    # Oldest first, as are the builds.
     passes: list[Passes] = []
-    # By verdict: the cases whose latest one it is, other than a pass or a skip.
-    troubles: dict[str, bytes] = {}
-    # Which of those cases are stages.
+    builds: list[Verdicts] = []
+    # The cases that stand failed, or find the stack unusable, by the build on which they did.
+    broken: dict[str, bytes] = {}
+    # Which of those are stages.
     stages: bytes = b""
     # By "DEVICE NAME": the last attempt in which a fused attention back end worked.
     backends: dict[str, int] = {}
     # The back ends that have stopped working.
     lost_backends: set[str] = set()
+    # From the first release, until it is migrated: the cases of each verdict.
+    troubles: dict[str, bytes] = {}
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
@@ -44,67 +53,45 @@ class Scorecard(msgspec.Struct):
         return zlib.compress(msgspec.msgpack.encode(self), 1)
 
     def last_pass(self, case_id: int) -> Passes | None:
-        return next((each for each in self.passes if _has(each.cases, case_id)), None)
+        return next((each for each in self.passes if has(each.cases, case_id)), None)
 
-    def fails(self, case_id: int) -> bool:
-        """Whether the case's latest verdict is a failure or, for a stage, an error."""
-        stage = _has(self.stages, case_id) and _has(self.troubles.get("error", b""), case_id)
-        return stage or _has(self.troubles.get("fail", b""), case_id)
-
-    def failing(self) -> list[int]:
-        cases = _int(self.troubles.get("fail", b""))
-        return [case_id for case_id, bit in enumerate(f"{cases:b}"[::-1]) if bit == "1"]
-
-    def is_stage(self, case_id: int) -> bool:
-        return _has(self.stages, case_id)
-
-    @property
-    def verdict(self) -> str:
-        worst = (verdict for verdict in _TROUBLES if verdict in self.troubles)
-        return next(worst, "pass" if self.passes else "skip")
-
-    def record(
-        self,
-        attempt_id: int,
-        fingerprint_id: int | None,
-        verdicts: dict[int, str],
-        worked: Iterable[int],
-        stages: Iterable[int],
+    def note_passes(
+        self, attempt_id: int, fingerprint_id: int | None, passed: bytes, failed: bytes
     ) -> None:
-        """Take in one attempt's verdicts, by case. Cases in `worked` passed, or only advised."""
-        passed = _set(worked)
-        sets = {
-            wanted: _set(case for case, verdict in verdicts.items() if verdict == wanted)
-            for wanted in _TROUBLES
-        }
         self.passes = [
             Passes(each.attempt_id, each.fingerprint_id, _bytes(left))
             for each in self.passes
-            if (left := _int(each.cases) & ~passed & ~sets["fail"])
+            if (left := _int(each.cases) & ~_int(passed) & ~_int(failed))
         ]
         if passed:
-            self.passes.append(Passes(attempt_id, fingerprint_id, _bytes(passed)))
-        replaced = _set(verdicts) | _int(self.stages)
-        self.troubles = {
-            verdict: _bytes(cases)
-            for verdict, new in sets.items()
-            if (cases := _int(self.troubles.get(verdict, b"")) & ~replaced | new)
-        }
-        self.stages = _bytes(_set(stages))
+            self.passes.append(Passes(attempt_id, fingerprint_id, passed))
 
-    def keep_troubles_of(self, case_ids: Iterable[int]) -> None:
-        """Forget the bad verdicts of all other cases, which a whole run has shown to be gone."""
-        kept = _set(case_ids)
-        left = {verdict: _int(cases) & kept for verdict, cases in self.troubles.items()}
-        self.troubles = {verdict: _bytes(cases) for verdict, cases in left.items() if cases}
+    def note_build(self, build: str, passed: bytes, failed: bytes) -> None:
+        if not (build and (passed or failed)):
+            return
+        old = next((each for each in self.builds if each.build == build), Verdicts(build, b"", b""))
+        new = Verdicts(
+            build,
+            _bytes((_int(old.passed) | _int(passed)) & ~_int(failed)),
+            _bytes(_int(old.failed) & ~_int(passed) | _int(failed)),
+        )
+        self.builds = [*(each for each in self.builds if each is not old), new][-_BUILDS_KEPT:]
 
 
-def _set(case_ids: Iterable[int]) -> int:
-    return sum(1 << case_id for case_id in set(case_ids))
+def case_set(case_ids: Iterable[int]) -> bytes:
+    return _bytes(sum(1 << case_id for case_id in set(case_ids)))
 
 
-def _has(cases: bytes, case_id: int) -> bool:
+def members(cases: bytes) -> list[int]:
+    return [case_id for case_id, bit in enumerate(f"{_int(cases):b}"[::-1]) if bit == "1"]
+
+
+def has(cases: bytes, case_id: int) -> bool:
     return case_id >> 3 < len(cases) and bool(cases[case_id >> 3] >> (case_id & 7) & 1)
+
+
+def both(some: bytes, others: bytes) -> bytes:
+    return _bytes(_int(some) & _int(others))
 
 
 def _int(cases: bytes) -> int:

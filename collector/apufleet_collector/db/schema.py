@@ -138,6 +138,8 @@ hosts = Table(
     # The digest of its agent's last description, which is stored again only if it differs.
     Column("digest", Text),
     _required("catalogue_id", ForeignKey("catalogues.id")),
+    # The HealthReasons that its agent reports. NULL for an agent of the first release.
+    Column("reasons", Json),
 )
 
 labels = Table(
@@ -196,6 +198,8 @@ schedules = Table(
     # NULL while it is paused, and if it fires only on changes.
     Column("next_tick", Time),
     Column("last_tick", Time),
+    # Since when it has asked this of these hosts.
+    Column("since", Time),
     sqlite_autoincrement=True,
 )
 
@@ -446,11 +450,20 @@ standings = Table(
     # False for an experiment: a submitted job with variables of its own.
     _required("routine", Boolean),
     _required("verdict", Text),
+    # The job that explains the verdict.
     _required("job", Text),
     Column("fingerprint_id", Integer),
+    # When it last tested something or, if it never has, when it last ran.
     _required("checked_at", Time),
-    # The latest verdict of each case: see analysis/scorecards.py.
+    # How each case has fared, to compare with other hosts: see analysis/scorecards.py.
     _required("scorecard", LargeBinary),
+    # A Standing in protobuf's binary form, compressed. NULL only until a migration is complete.
+    Column("standing", LargeBinary),
+    # The latest attempt that it counts. No foreign key, since retention may remove that.
+    Column("attempt_id", Serial),
+    # Rises with each change.
+    _required("revision", BigInteger, server_default="0"),
+    Index(None, "host_id", "revision"),
 )
 
 findings = Table(

@@ -12,7 +12,7 @@ from apufleet.v1.job_pb2 import JobSpec
 from apufleet_collector.db import columns
 from apufleet_collector.db.columns import UNFINISHED
 from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, jobs
-from apufleet_collector.findings import reruns
+from apufleet_collector.findings import check_status, reruns
 from apufleet_collector.hosts import connections, cordons
 from apufleet_collector.hosts.connections import HostEpoch
 from apufleet_collector.jobs import known_issues, quarantines, queue, results, transitions
@@ -221,7 +221,9 @@ def _update(db: Connection, attempt: AnyRow, **values: Any) -> None:
 
 def _lose(db: Connection, attempt: AnyRow, reason: str, now: datetime) -> None:
     _update(db, attempt, outcome="lost", reason=reason, ended_at=now)
-    transitions.update_state(db, attempt.job_id, now)
+    if transitions.update_state(db, attempt.job_id, now) == "finished":
+        # The job has been given up, so its checks could not be run.
+        check_status.record_stored(db, attempt.host_id, [attempt.id], now)
 
 
 def _withdraw(db: Connection, attempt: AnyRow, note: str, now: datetime) -> None:

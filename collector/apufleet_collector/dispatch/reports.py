@@ -9,18 +9,17 @@ from sqlalchemy import Connection, bindparam, select
 from apufleet.errors import quoted
 from apufleet.v1.agent_pb2 import AttemptReport
 from apufleet.v1.job_pb2 import Attempt, JobSpec
-from apufleet.v1.result_pb2 import CaseResult
 from apufleet_collector.db import bulk, columns, interning, quotas
 from apufleet_collector.db.columns import HOST_STATES, OUTCOMES
 from apufleet_collector.db.schema import AnyRow, attempts, jobs
-from apufleet_collector.findings import check_status, speed, updates
+from apufleet_collector.findings import attempt_runs, check_status, speed, updates
 from apufleet_collector.findings.context import ReportContext, RunRef
 from apufleet_collector.hosts import connections
 from apufleet_collector.jobs import quarantines, results, transitions
 
 _OF_JOBS = (
     select(*attempts.c["id", "job_id", "host_id", "number", "reported", "host_state"])
-    .add_columns(*jobs.c["public_id", "state", "offers", "schedule_id", "rerun_schedule_id"])
+    .add_columns(*jobs.c["public_id", "state", "offers", "schedule_id"])
     .add_columns(jobs.c.spec)
     .join_from(attempts, jobs)
     .where(jobs.c.public_id.in_(bindparam("jobs", expanding=True)))
@@ -71,14 +70,23 @@ def store_reports(
             attempt_id=attempt.id,
             job_id=attempt.job_id,
             spec=columns.load(attempt.spec, JobSpec()),
-            scheduled=bool(attempt.schedule_id or attempt.rerun_schedule_id),
             host_state=closing["host_state"],
             ref=RunRef(attempt.public_id, closing["fingerprint_id"], now),
         )
         with_cases.append((run, list(report.cases)))
         reported.append(transitions.Reported(run.job_id, attempt.state, attempt.offers, report))
-    if with_cases:
-        _store_and_analyse(db, with_cases, reported, now, analyse=analyse)
+    timed = speed.assign(db, with_cases) if analyse and with_cases else [{} for _ in with_cases]
+    results.store(
+        db,
+        [
+            (run.attempt_id, cases, {position: each.row.id for position, each in own.items()})
+            for (run, cases), own in zip(with_cases, timed, strict=True)
+        ],
+    )
+    transitions.update_reported(db, reported, now)
+    if analyse and fresh:
+        judged = {run.host_id: (run, own) for (run, _), own in zip(with_cases, timed, strict=True)}
+        _analyse(db, fresh, judged, now)
     return refusals
 
 
@@ -102,38 +110,19 @@ def _closing_columns(
     }
 
 
-def _store_and_analyse(
+def _analyse(
     db: Connection,
-    reports: Sequence[tuple[ReportContext, Sequence[CaseResult]]],
-    reported: Sequence[transitions.Reported],
+    reports: Sequence[tuple[AnyRow, AttemptReport]],
+    timed: Mapping[int, tuple[ReportContext, Mapping[int, speed.Timing]]],
     now: datetime,
-    *,
-    analyse: bool,
 ) -> None:
-    """Store the results of closed attempts on distinct, locked hosts; update jobs and findings."""
-    runs = [run for run, _ in reports]
-    timed = speed.assign(db, reports) if analyse else [{} for _ in reports]
-    case_ids = results.store(
-        db,
-        [
-            (run.attempt_id, cases, {position: each.row.id for position, each in own.items()})
-            for (run, cases), own in zip(reports, timed, strict=True)
-        ],
-    )
-    states = transitions.update_reported(db, reported, now)
-    if not analyse:
-        return
-    all_updates = updates.of_runs(db, runs)
-    speed.judge(db, zip(runs, timed, all_updates, strict=True))
-    check_status.record(
-        db,
-        [
-            check_status.Report(run, dict(zip(ids, cases, strict=True)), own, state == "finished")
-            for (run, cases), ids, own, state in zip(
-                reports, case_ids, all_updates, states, strict=True
-            )
-        ],
-    )
-    for run, own_updates in zip(runs, all_updates, strict=True):
-        own_updates.close(run)
-    quotas.check_analysis(db, [run.host_id for run in runs])
+    """Update standings and findings from stored reports of distinct, locked hosts."""
+    host_ids = [attempt.host_id for attempt, _ in reports]
+    by_host = dict(zip(host_ids, updates.of_hosts(db, host_ids, now), strict=True))
+    if timed:
+        speed.judge(db, ((run, own, by_host[host_id]) for host_id, (run, own) in timed.items()))
+    shown = attempt_runs.of_reports(db, {attempt.id: report for attempt, report in reports})
+    check_status.record(db, shown, by_host)
+    for each in shown:
+        by_host[each.host_id].close(each.runtime)
+    quotas.check_analysis(db, host_ids)

@@ -1,18 +1,17 @@
 """What the other hosts show of a finding's worst case. It is read afresh each time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, Text, bindparam, cast, func, select
 
-from apufleet import case_ids
 from apufleet.v1.finding_pb2 import Attribution, Cause
 from apufleet_collector.analysis import causes, outliers
-from apufleet_collector.analysis.scorecards import Scorecard
-from apufleet_collector.db.schema import AnyRow, finding_cases, findings, series, standings
+from apufleet_collector.db.schema import AnyRow, finding_cases, findings, series
 from apufleet_collector.findings import context
 from apufleet_collector.findings.peers import RECENT
+from apufleet_collector.findings.shared_failures import FailureEvidence
 
 _TRAITS = (
     *series.c["fingerprint_id", "first_fingerprint_id", "status"],
@@ -24,6 +23,14 @@ _ALIKE = (
     .where(series.c.workload_id == bindparam("workload"), series.c.level.is_not(None))
     .where(series.c.updated_at > bindparam("since"))
     .group_by(*_TRAITS[:-1], "behind")
+)
+_FAILING = (
+    select(*finding_cases.c["finding_id", "standing"])
+    .add_columns(func.aggregate_strings(cast(finding_cases.c.case_id, Text), " "))
+    .join_from(findings, finding_cases)
+    .where(findings.c.ended_at.is_(None), findings.c.kind == "new_failure")
+    .where(~finding_cases.c.recovered)
+    .group_by(*finding_cases.c["finding_id", "standing"])
 )
 
 
@@ -40,14 +47,17 @@ class PeerEvidence:
     def __init__(self, db: Connection, now: datetime) -> None:
         self._db, self._since = db, now - RECENT
         self._read: dict[object, tuple[dict[int, _PeerResult], Counter[_PeerResult]]] = {}
-        self._cards: dict[str, list[tuple[AnyRow, Scorecard]]] = {}
         self._answers: dict[object, Attribution] = {}
+        self._failures = FailureEvidence(db, now)
+        self._failing: dict[int, dict[str, str]] | None = None
 
     def attribute(self, finding: AnyRow, case: AnyRow, cause: Cause) -> Attribution:
+        if finding.kind == "new_failure":
+            return self._of_failure(finding)
         topic = (finding.kind, case.workload_id or case.subject)
         if topic not in self._read:
-            read = self._of_speed if case.workload_id else self._of_verdict
-            by_host = read(finding.kind, case)
+            is_timed = case.workload_id
+            by_host = self._of_speed(finding.kind, case) if is_timed else self._of_backend(case)
             self._read[topic] = by_host, Counter(by_host.values())
         by_host, counts = self._read[topic]
         own = by_host.get(finding.host_id)
@@ -58,8 +68,19 @@ class PeerEvidence:
             for host_id in self._past(finding, case, cause):
                 others -= Counter([by_host[host_id]] if host_id in by_host else [])
                 others[_PeerResult(finding.bad_fingerprint_id, None, True)] += 1
-            self._answers[question] = causes.attribute(cause, self._groups(finding, cause, others))
+            self._answers[question] = causes.attribute(
+                self._groups(finding, cause, others),
+                "that took the same change" if cause.changes else "on the same build",
+                of_speed=bool(case.workload_id),
+            )
         return self._answers[question]
+
+    def _of_failure(self, finding: AnyRow) -> Attribution:
+        if self._failing is None:
+            self._failing = defaultdict(dict)
+            for finding_id, standing, case_ids in self._db.execute(_FAILING):
+                self._failing[finding_id][standing] = case_ids
+        return self._failures.attribute(finding.host_id, self._failing[finding.id])
 
     def _past(self, finding: AnyRow, case: AnyRow, cause: Cause) -> set[int]:
         """Return the other hosts whose finding on this case, after the same change, has ended."""
@@ -117,25 +138,10 @@ class PeerEvidence:
             found |= dict.fromkeys(map(int, str(hosts).split()), result)
         return found
 
-    def _of_verdict(self, kind: str, case: AnyRow) -> dict[int, _PeerResult]:
-        if case.standing not in self._cards:
-            query = select(*standings.c["host_id", "fingerprint_id", "scorecard"]).where(
-                standings.c.digest == case.standing, standings.c.checked_at > self._since
-            )
-            rows = self._db.execute(query)
-            self._cards[case.standing] = [(row, Scorecard.unpack(row.scorecard)) for row in rows]
-        found = {}
+    def _of_backend(self, case: AnyRow) -> dict[int, _PeerResult]:
         backend = case.subject.split(" ", 2)[2]
-        stage = case_ids.is_stage(case.name)
-        for row, card in self._cards[case.standing]:
-            if (
-                backend in card.lost_backends
-                if kind == "backend_gone"
-                else card.fails(case.case_id)
-            ):
-                found[row.host_id] = _PeerResult(row.fingerprint_id, None, True)
-            elif backend in card.backends if kind == "backend_gone" else stage and card.passes:
-                found[row.host_id] = _PeerResult(row.fingerprint_id, None, False)
-            elif case.case_id and (passed := card.last_pass(case.case_id)):
-                found[row.host_id] = _PeerResult(passed.fingerprint_id, None, False)
-        return found
+        return {
+            row.host_id: _PeerResult(row.fingerprint_id, None, backend in card.lost_backends)
+            for row, card in self._failures.scorecards(case.standing).values()
+            if row.recent and (backend in card.lost_backends or backend in card.backends)
+        }

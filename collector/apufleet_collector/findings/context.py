@@ -1,13 +1,15 @@
 """The context of a report, as its analysis needs it, and of the runs that it is compared with."""
 
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
+from apufleet.policy import check_runs
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import CaseResult, Telemetry
+from apufleet.v1.standing_pb2 import Run
 from apufleet_collector.db import cache
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, jobs
@@ -35,29 +37,23 @@ class ReportContext(NamedTuple):
     attempt_id: int
     job_id: int
     spec: JobSpec
-    # Whether a schedule, rather than a person's experiment, is behind it.
-    scheduled: bool
     host_state: str | None
     ref: RunRef
 
     def variant(self, case: CaseResult) -> str:
         """Return all the variables that the job set for the case, by --env or by --variant."""
-        if not self.spec.env and not case.variant:
-            return ""
-        env = dict(self.spec.env)
-        for variant in self.spec.variants:
-            if case.variant == ",".join(f"{k}={v}" for k, v in sorted(variant.env.items())):
-                env |= variant.env
-                break
-        else:
-            env |= dict(pair.partition("=")[::2] for pair in case.variant.split(",") if "=" in pair)
-        return ",".join(f"{name}={value}" for name, value in sorted(env.items()))
+        return check_runs.variant_of(self.spec, case.variant)
 
 
 def ref_of(db: Connection, attempt_id: int) -> RunRef | None:
     """Return a reference to an attempt, or None if retention has removed it."""
     row = db.execute(_RUN, {"attempt": attempt_id}).first()
     return row and ref(row)
+
+
+def ref_of_run(db: Connection, run: Run) -> RunRef:
+    stack = select(fingerprints.c.id).where(fingerprints.c.digest == run.fingerprint_digest)
+    return RunRef(run.job_id, db.scalar(stack), datetime.fromtimestamp(run.time, UTC))
 
 
 def ref(row: AnyRow, telemetry: bytes | None = None) -> RunRef:

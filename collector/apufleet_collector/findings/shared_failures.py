@@ -1,129 +1,125 @@
-"""Failures that hosts of one build share, which are the build's fault and not a host's."""
+"""Whether a host's failures are its own, or are shared by the other hosts of their build."""
 
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, select
 
-from apufleet.stacks import build_of
-from apufleet_collector.analysis.scorecards import Scorecard
-from apufleet_collector.db.database import batches
-from apufleet_collector.db.schema import AnyRow, cases, hosts, runtimes, standings
-from apufleet_collector.findings import context
+from apufleet.v1.finding_pb2 import SUSPECT_BUILD, Attribution
+from apufleet_collector.analysis import causes
+from apufleet_collector.analysis.scorecards import Scorecard, Verdicts, both, case_set, has, members
+from apufleet_collector.db.schema import AnyRow, standings
 from apufleet_collector.findings.peers import RECENT
 
-_FAILING = select(standings.c.digest).where(standings.c.verdict == "fail", standings.c.routine)
-_ALIKE = (
-    select(hosts.c.name, *standings.c["digest", "runtime", "check_name", "device", "verdict"])
-    .add_columns(*standings.c["routine", "job", "fingerprint_id", "scorecard", "variant"])
-    .join_from(standings, hosts)
-    .join(runtimes, (runtimes.c.host_id == hosts.c.id) & (runtimes.c.name == standings.c.runtime))
-    .where(standings.c.digest.in_(_FAILING.correlate(None)))
-)
+_CARDS = select(
+    *standings.c["host_id", "fingerprint_id", "scorecard"],
+    (standings.c.checked_at > bindparam("since", type_=standings.c.checked_at.type)).label(
+        "recent"
+    ),
+).where(standings.c.digest == bindparam("digest"))
+
+# A host's verdicts on each build that it has lately run.
+_History = tuple[Verdicts, ...]
 
 
-class Failure(NamedTuple):
-    host: str
-    runtime: str
-    check: str
-    device: str
-    job: str
-    build: str
-    # Whether each failing case also fails on most other hosts that have run it on this build.
-    shared: bool
-    variant: str
-    # The failing cases, by their keys in `cases`.
-    cases: frozenset[int]
+class _Tally(NamedTuple):
+    """How many hosts have run a case on a build, and else on others, and how many failed it."""
+
+    same_failed: int = 0
+    same_passed: int = 0
+    other_failed: int = 0
+    other_passed: int = 0
+
+    @property
+    def sharing(self) -> tuple[float, int]:
+        """A sort key that puts first the case which is most clearly one host's own."""
+        return self.same_failed / max(self.same_failed + self.same_passed, 1), -self.same_passed
 
 
-class SharedFailure(NamedTuple):
-    failure: Failure
-    # The ids of the failing cases if the build shares the failure. Otherwise empty.
-    shared_cases: tuple[str, ...]
+class FailureEvidence:
+    """Attributes failures to build or machine. It reads the fleet once for each check."""
+
+    def __init__(self, db: Connection, now: datetime) -> None:
+        self._db, self._since = db, now - RECENT
+        self.scorecards = functools.cache(self._scorecards)
+        self._histories = functools.cache(self._count_histories)
+        self._tally = functools.cache(self._tally_case)
+        self._least_shared = functools.cache(self._find_least_shared)
+
+    def is_shared(self, host_id: int, digest: str) -> bool:
+        """Whether the build is to blame for each case that a host fails in a row of `standings`."""
+        return self.attribute(host_id, {digest: ""}).suspect == SUSPECT_BUILD
+
+    def attribute(self, host_id: int, failing: Mapping[str, str]) -> Attribution:
+        """Judge by the case that fewest others share.
+
+        `failing` has keys in `cases`, joined by spaces, by the digest of their row in `standings`.
+        With no keys, all of the row's failing cases count.
+        """
+        tallies = []
+        for digest, keys in failing.items():
+            if not (own := self.scorecards(digest).get(host_id)):
+                continue
+            row, card = own
+            chosen = {build: both(cases, _parsed(keys)) for build, cases in card.broken.items()}
+            history = tuple(card.builds) if row.recent else ()
+            tallies += [
+                self._least_shared(digest, build, cases, card.stages, history)
+                for build, cases in (chosen if any(chosen.values()) else card.broken).items()
+                if cases
+            ]
+        return _attribution(min(tallies, key=lambda each: each.sharing, default=_Tally()))
+
+    def _scorecards(self, digest: str) -> dict[int, tuple[AnyRow, Scorecard]]:
+        rows = self._db.execute(_CARDS, {"digest": digest, "since": self._since}).all()
+        return {row.host_id: (row, Scorecard.unpack(row.scorecard)) for row in rows}
+
+    def _count_histories(self, digest: str) -> Counter[_History]:
+        cards = self.scorecards(digest).values()
+        return Counter(tuple(card.builds) for row, card in cards if row.recent)
+
+    def _tally_case(self, digest: str, build: str, case_id: int, is_stage: bool) -> _Tally:
+        return _count(self._histories(digest).items(), build, case_id, is_stage)
+
+    def _find_least_shared(
+        self, digest: str, build: str, cases: bytes, stages: bytes, own: _History
+    ) -> _Tally:
+        def others(case_id: int) -> _Tally:
+            asked = (build, case_id, has(stages, case_id))
+            fleet, itself = self._tally(digest, *asked), _count([(own, 1)], *asked)
+            return _Tally(*(a - b for a, b in zip(fleet, itself, strict=True)))
+
+        return min(map(others, members(cases)), key=lambda each: each.sharing)
 
 
-def failures(db: Connection, now: datetime) -> list[Failure]:
-    """List the checks that fail now. One that fails under several variants is listed for each."""
-    recent = standings.c.checked_at > now - RECENT
-    rows = db.execute(_ALIKE.add_columns(recent.label("recent"))).all()
-    cards = [Scorecard.unpack(row.scorecard) for row in rows]
-    ids = {row.fingerprint_id for row in rows} | {p.fingerprint_id for c in cards for p in c.passes}
-    builds = {key: build_of(stack) for key, stack in context.stacks(db, ids).items()}
-    groups = defaultdict(list)
-    for row, card in zip(rows, cards, strict=True):
-        groups[row.digest, builds[row.fingerprint_id]].append((row, card))
-    return [
-        failure
-        for (_, build), group in groups.items()
-        for failure in _failures_of_build(group, build, builds)
-    ]
+def _count(
+    histories: Iterable[tuple[Sequence[Verdicts], int]], build: str, case_id: int, is_stage: bool
+) -> _Tally:
+    counts = [0, 0, 0, 0]
+    for history, hosts in histories:
+        place = None
+        for each in history:
+            failed = has(each.failed, case_id)
+            # A stage never passes by name: whoever ran a case has got past it.
+            if failed or (each.passed if is_stage else has(each.passed, case_id)):
+                place = 2 * (each.build != build) + (not failed)
+                if each.build == build:
+                    break
+        if place is not None:
+            counts[place] += hosts
+    return _Tally(*counts)
 
 
-def by_host(db: Connection, now: datetime) -> dict[str, list[SharedFailure]]:
-    """Return what to tell each host of its failures, so that its health command can weigh them."""
-    # An agent's own verdicts leave variants out.
-    plain = [each for each in failures(db, now) if not each.variant]
-    wanted = set[int]().union(*{each.cases for each in plain if each.shared})
-    names = {
-        row.id: row.name
-        for batch in batches(sorted(wanted))
-        for row in db.execute(select(cases.c.id, cases.c.name).where(cases.c.id.in_(batch)))
-    }
-
-    @functools.cache
-    def named(keys: frozenset[int]) -> tuple[str, ...]:
-        return tuple(sorted({names[key] for key in keys if key in names}))
-
-    found = defaultdict(list)
-    for each in sorted(plain, key=lambda each: (each.host, each.runtime, each.check, each.device)):
-        found[each.host].append(SharedFailure(each, named(each.cases) if each.shared else ()))
-    return dict(found)
+@functools.lru_cache(maxsize=64)
+def _parsed(keys: str) -> bytes:
+    return case_set(map(int, keys.split()))
 
 
-def revision(db: Connection) -> tuple[object, ...]:
-    """Return a value that changes with each result, unless another collector's was later."""
-    return tuple(db.execute(select(func.count(), func.max(standings.c.checked_at))).one())
-
-
-def _failures_of_build(
-    group: list[tuple[AnyRow, Scorecard]], build: str, builds: Mapping[int | None, str]
-) -> list[Failure]:
-    """List the failures of one check on the hosts of one build."""
-    recent_cards = [card for row, card in group if row.recent]
-    failing = functools.cache(lambda bits: frozenset(Scorecard(troubles={"fail": bits}).failing()))
-    fails = Counter[int]()
-    for bits, count in Counter(card.troubles.get("fail", b"") for card in recent_cards).items():
-        fails.update(dict.fromkeys(failing(bits), count))
-    # A stage never passes by name: whoever ran the check and did not fail there has passed it.
-    stages = {
-        key for card in recent_cards if card.stages for key in card.failing() if card.is_stage(key)
-    }
-
-    @functools.cache
-    def is_common(case_id: int) -> bool:
-        if not build or fails[case_id] < 2:
-            return False
-        if case_id in stages:
-            return fails[case_id] - 1 > len(recent_cards) - fails[case_id]
-        passes = (card.last_pass(case_id) for card in recent_cards)
-        return fails[case_id] - 1 > sum(builds[p.fingerprint_id] == build for p in passes if p)
-
-    shared = functools.cache(lambda bits: all(map(is_common, failing(bits))))
-    return [
-        Failure(
-            row.name,
-            row.runtime,
-            row.check_name,
-            row.device,
-            row.job,
-            build,
-            shared(card.troubles["fail"]),
-            row.variant,
-            failing(card.troubles["fail"]),
-        )
-        for row, card in group
-        if row.verdict == "fail" and row.routine
-    ]
+@functools.lru_cache(maxsize=256)
+def _attribution(tally: _Tally) -> Attribution:
+    kinds = ((True, True), (True, False), (False, True), (False, False))
+    groups = [causes.Peers(*kind, hosts) for kind, hosts in zip(kinds, tally, strict=True)]
+    return causes.attribute(groups, "on the same build", of_speed=False)

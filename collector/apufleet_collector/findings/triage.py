@@ -56,6 +56,17 @@ def unended(db: Connection, now: datetime) -> list[Finding]:
     return _messages(db, db.execute(query).all(), now, 1)
 
 
+def of_speed(db: Connection, host_ids: Sequence[int] | None) -> list[tuple[AnyRow, str]]:
+    """List the unended findings that say that a host is slow or lost a back end, with summaries."""
+    query = select(findings).where(findings.c.ended_at.is_(None)).order_by(findings.c.id)
+    query = query.where(findings.c.kind.not_in(("new_failure", "improvement")))
+    if host_ids is not None:
+        query = query.where(findings.c.host_id.in_(host_ids))
+    rows = db.execute(query).all()
+    cases = _cases(db, [row.id for row in rows], 1)
+    return [(row, _summary(row, cases[row.id][0])) for row in rows]
+
+
 def get(db: Connection, prefix: str, now: datetime) -> Finding:
     return _whole(db, pagination.find_by_prefix(db, findings, "finding", prefix).id, now)
 
@@ -188,7 +199,10 @@ def _summary(finding: AnyRow, lead: AnyRow) -> str:
     case = f"{lead.name} ({lead.variant})" if lead.variant else lead.name
     more = f" and {counted(lead.total - 1, 'more case')}" if lead.total > 1 else ""
     if finding.kind == "new_failure":
-        return f"{case}{more} used to pass and now {'fail' if more else 'fails'}"
+        fails, has = ("fail", "have") if more else ("fails", "has")
+        if finding.good_fingerprint_id is None and "last_good_job_id" not in finding.cause:
+            return f"{case}{more} {fails}, and {has} never passed on this host"
+        return f"{case}{more} used to pass and now {fails}"
     if finding.kind == "backend_gone":
         others = f" and {lead.total - 1} more" if more else ""
         backend = lead.name.split("/")[1]

@@ -12,14 +12,14 @@ from apufleet_collector.analysis import causes
 from apufleet_collector.db import columns
 from apufleet_collector.db.schema import AnyRow, finding_cases, findings
 from apufleet_collector.findings import context
-from apufleet_collector.findings.context import ReportContext, RunRef
+from apufleet_collector.findings.context import RunRef
 
 # Cases that are confirmed a little later than others still belong to the same event.
 _SAME_EVENT = timedelta(days=2)
 _UNENDED = (findings.c.host_id == bindparam("host"), findings.c.ended_at.is_(None))
 _FOLLOWED = (
     select(*finding_cases.c["finding_id", "subject", "name", "expected", "standing"])
-    .add_columns(findings.c.host_id)
+    .add_columns(*findings.c["host_id", "kind", "device"])
     .join_from(findings, finding_cases)
     .where(findings.c.host_id.in_(bindparam("hosts", expanding=True)))
     .where(findings.c.ended_at.is_(None), ~finding_cases.c.recovered)
@@ -38,7 +38,7 @@ class Detection(NamedTuple):
 
     kind: str
     device: str
-    # None for an outlier, and if the good run is no longer stored.
+    # None for an outlier, a case that has never passed, and a good run that is no longer stored.
     good: RunRef | None
     bad: RunRef
     # The values for its row in `finding_cases`.
@@ -76,7 +76,8 @@ class FindingUpdates:
             self._recovered.append({**_key(row), "recovered": True})
             self._notes[row.finding_id] = note
 
-    def close(self, run: ReportContext | None = None) -> None:
+    def close(self, runtime: str = "") -> None:
+        """Write it all. New findings are of this runtime."""
         for rows in (self._values, self._recovered):
             if rows:
                 self._db.execute(_UPDATE, rows)
@@ -92,8 +93,7 @@ class FindingUpdates:
                 detection
             )
         for (kind, device, good, bad), detections in events.items():
-            assert run is not None
-            identity = {"kind": kind, "runtime": run.spec.runtime, "device": device}
+            identity = {"kind": kind, "runtime": runtime, "device": device}
             self._file(
                 identity | {"good_fingerprint_id": good, "bad_fingerprint_id": bad}, detections
             )
@@ -151,14 +151,12 @@ class FindingUpdates:
         return finding_id
 
 
-def of_runs(db: Connection, reported: Sequence[ReportContext]) -> list[FindingUpdates]:
-    """Return a FindingUpdates for each report, in one query. No two reports may share a host."""
+def of_hosts(db: Connection, host_ids: Sequence[int], now: datetime) -> list[FindingUpdates]:
+    """Return a FindingUpdates for each of these distinct hosts, in one query."""
     followed = defaultdict(list)
-    for row in db.execute(_FOLLOWED, {"hosts": [run.host_id for run in reported]}):
+    for row in db.execute(_FOLLOWED, {"hosts": host_ids}):
         followed[row.host_id].append(row)
-    return [
-        FindingUpdates(db, run.host_id, run.ref.time, followed[run.host_id]) for run in reported
-    ]
+    return [FindingUpdates(db, host_id, now, followed[host_id]) for host_id in host_ids]
 
 
 def _key(row: AnyRow) -> dict[str, Any]:

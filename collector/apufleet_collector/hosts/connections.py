@@ -96,14 +96,14 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> HostEpoc
     values = {
         "agent_id": hello.agent_id,
         "connected": True,
-        **vars(JUST_CONNECTED),
+        **_columns(JUST_CONNECTED),
         "last_seen_at": now,
         "address": address,
         "catalogue_id": interning.catalogue_id(db, hello.catalogue),
     }
     asked = {"host": name, **online_params(now)}
     if not (row := db.execute(_BY_NAME, asked).first()):
-        first = {"name": name, "epoch": 0, "first_seen_at": now, "stacks": {}}
+        first = {"name": name, "epoch": 0, "first_seen_at": now, "stacks": {}, "attention": ""}
         db.execute(insert_missing(db, hosts), values | first | _description(hello.host))
         row = db.execute(_BY_NAME, asked).one()
     if row.online and row.agent_id != hello.agent_id:
@@ -129,17 +129,24 @@ def record(db: Connection, heartbeats: dict[HostEpoch, Heartbeat]) -> set[HostEp
     replaced = {each for each in heartbeats if epochs.get(each.host_id) != each.epoch}
     rows = [
         {"id": each.host_id, "last_seen_at": beat.at, "connected": beat.connected}
-        | vars(beat.status)
+        | _columns(beat.status)
         for each, beat in heartbeats.items()
         if each not in replaced
     ]
-    bulk.update(db, hosts, ("id",), rows)
+    for heard in (True, False):
+        bulk.update(db, hosts, ("id",), [row for row in rows if ("attention" in row) == heard])
     return replaced
 
 
 def disconnect_all(db: Connection) -> None:
     """Set every host offline. This is for a collector that starts and is the only one."""
     db.execute(update(hosts).where(hosts.c.connected).values(connected=False))
+
+
+def _columns(status: AgentState) -> dict[str, Any]:
+    """What an agent has said against its host stands until it says otherwise."""
+    kept = ("attention", "reasons") if status is JUST_CONNECTED else ()
+    return {name: value for name, value in vars(status).items() if name not in kept}
 
 
 def _describe(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:

@@ -12,7 +12,7 @@ from apufleet.names import check_labels
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.fleet_pb2 import HostSelector, ListHostsRequest, ListHostsResponse
 from apufleet.v1.host_pb2 import Fingerprint, Gpu, Host, Runtime
-from apufleet_collector.db import columns, pagination
+from apufleet_collector.db import cache, columns, pagination
 from apufleet_collector.db.columns import HOST_STATES, RUNTIME_KINDS, UNFINISHED
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import (
@@ -125,8 +125,13 @@ def selected(db: Connection, selector: HostSelector) -> Sequence[AnyRow]:
 
 
 def catalogue(db: Connection, catalogue_id: int) -> Catalogue:
-    query = select(catalogues.c.body).where(catalogues.c.id == catalogue_id)
-    return Catalogue.FromString(db.execute(query).scalar_one())
+    """Return a stored catalogue. Callers share the message, so do not change it."""
+    found: Catalogue | None = cache.get(db, "catalogue bodies").get(catalogue_id)
+    if found is None:
+        query = select(catalogues.c.body).where(catalogues.c.id == catalogue_id)
+        found = Catalogue.FromString(db.execute(query).scalar_one())
+        cache.put(db, "catalogue bodies", {catalogue_id: found})
+    return found
 
 
 def checks(db: Connection, name: str) -> Catalogue:

@@ -1,8 +1,7 @@
 """Case results and their measurements, as rows and back."""
 
 import struct
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -11,7 +10,14 @@ from apufleet import case_fields
 from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally, Telemetry
 from apufleet_collector.db import bulk, interning
 from apufleet_collector.db.columns import BETTER, CONDITIONS, VERDICTS
-from apufleet_collector.db.schema import attempts, case_results, cases, measurements, quantities
+from apufleet_collector.db.schema import (
+    AnyRow,
+    attempts,
+    case_results,
+    cases,
+    measurements,
+    quantities,
+)
 
 _CASE = cases.c.id == case_results.c.case_id
 _COUNTING = (attempts.c.job_id == bindparam("job"), ~attempts.c.superseded)
@@ -30,6 +36,13 @@ _FINISHED = (
     .where(*_COUNTING)
     .order_by(attempts.c.number, case_results.c.position)
 )
+_OF_ATTEMPTS = (
+    select(*cases.c["check_name", "name", "device", "variant"])
+    .add_columns(*case_results.c["verdict", "ended_check", "message", "details"])
+    .select_from(case_results.join(cases, _CASE))
+    .where(case_results.c.attempt_id.in_(bindparam("attempts", expanding=True)))
+    .order_by(*case_results.primary_key)
+)
 _CASE_COLUMNS = (
     *("attempt_id", "position", "case_id", "seconds", "ended_check", "verdict", "message"),
     *("details", "conditions", "definition", "telemetry", "series_id"),
@@ -40,19 +53,14 @@ _NUMBER_COLUMNS = ("attempt_id", "position", "ordinal", "value", "samples", "qua
 Attempted: TypeAlias = tuple[int, Sequence[CaseResult], Mapping[int, int]]
 
 
-def store(db: Connection, reports: Sequence[Attempted]) -> list[list[int]]:
-    """Store the results of attempts. Returns, for each attempt, each result's key in `cases`."""
+def store(db: Connection, reports: Sequence[Attempted]) -> None:
+    """Store the results of attempts."""
     placed = [
         (attempt_id, position, case, series_ids.get(position))
         for attempt_id, results, series_ids in reports
         for position, case in enumerate(results)
     ]
-    case_ids = interning.row_ids(
-        db,
-        cases,
-        ("check_name", "name", "device", "variant"),
-        [(case.check, case.id, case.device, case.variant) for _, _, case, _ in placed],
-    )
+    case_ids = case_keys(db, [(c.check, c.id, c.device, c.variant) for _, _, c, _ in placed])
     rows = (
         (
             attempt_id,
@@ -72,8 +80,11 @@ def store(db: Connection, reports: Sequence[Attempted]) -> list[list[int]]:
     )
     bulk.insert(db, case_results, _CASE_COLUMNS, rows)
     _store_measurements(db, placed)
-    remaining = iter(case_ids)
-    return [list(islice(remaining, len(results))) for _, results, _ in reports]
+
+
+def case_keys(db: Connection, named: Sequence[tuple[str, str, str, str]]) -> list[int]:
+    """Return the keys in `cases` for these checks, ids, devices and variants."""
+    return interning.row_ids(db, cases, ("check_name", "name", "device", "variant"), named)
 
 
 def load(
@@ -140,6 +151,22 @@ def tally(db: Connection, job_id: int) -> Tally:
 
 def finished(db: Connection, job_id: int) -> list[CaseResult]:
     """Return as much of a job's current results as an agent needs in order to resume."""
+    found = _in_brief(db.execute(_FINISHED, {"job": job_id}))
+    for case in found:
+        case.ClearField("message")
+    return found
+
+
+def of_attempts(db: Connection, attempt_ids: Sequence[int]) -> list[CaseResult]:
+    """Return as much of some attempts' results as a standing needs."""
+    rows = db.execute(_OF_ATTEMPTS, {"attempts": attempt_ids}).all()
+    found = _in_brief(rows)
+    for case, row in zip(found, rows, strict=True):
+        case.details.update(row.details or {})
+    return found
+
+
+def _in_brief(rows: Iterable[AnyRow]) -> list[CaseResult]:
     found = [
         CaseResult(
             check=row.check_name,
@@ -150,11 +177,10 @@ def finished(db: Connection, job_id: int) -> list[CaseResult]:
             message=row.message,
             ended_check=row.ended_check,
         )
-        for row in db.execute(_FINISHED, {"job": job_id})
+        for row in rows
     ]
     for case in found:
         case.withheld, case.role = case_fields.of(case)
-        case.ClearField("message")
     return found
 
 

@@ -72,13 +72,13 @@ def update_state(db: Connection, job_id: int, now: datetime, waiting_note: str =
     return after.state
 
 
-def update_reported(db: Connection, reported: Sequence[Reported], now: datetime) -> list[str]:
+def update_reported(db: Connection, reported: Sequence[Reported], now: datetime) -> None:
     """Do as `update_state` for each job, but with no reads if the report is the job's only one."""
-    states, changes = [], []
+    changes = []
     for job_id, state, offers, report in reported:
         attempt, cases = report.attempt, report.cases
         if state != "running" or offers != 1 or attempt.reason or attempt.HasField("harm"):
-            states.append(update_state(db, job_id, now))
+            update_state(db, job_id, now)
             continue
         tally = verdicts.tally(case.verdict for case in cases)
         after = job_state.decide(
@@ -87,7 +87,6 @@ def update_reported(db: Connection, reported: Sequence[Reported], now: datetime)
             bool(tally.failed),
             functools.partial(list, cases),
         )
-        states.append(after.state)
         changes.append(
             {
                 "job": job_id,
@@ -101,7 +100,6 @@ def update_reported(db: Connection, reported: Sequence[Reported], now: datetime)
         )
     if changes:
         db.execute(_CHANGE, changes)
-    return states
 
 
 def end(db: Connection, job_id: int, state: str, reason: str, now: datetime) -> None:

@@ -16,7 +16,6 @@ from sqlalchemy import (
     Table,
     delete,
     exists,
-    func,
     literal,
     select,
     true,
@@ -44,6 +43,7 @@ from apufleet_collector.db.schema import (
     submissions,
     tokens,
 )
+from apufleet_collector.findings import standing_rows
 from apufleet_collector.hosts import connections, inventory
 
 # How much faster than real time the retention clock may run, to make up for a collector's downtime.
@@ -79,20 +79,20 @@ def _unneeded_jobs(db: Connection, hosts: set[int]) -> ColumnElement[bool]:
         for cause in db.scalars(unended)
         for field in ("last_good_job_id", "first_bad_job_id")
     }
+    # A row names one job, and its cases may have failed in several.
+    failing = select(standings).where(standings.c.host_id.in_(hosts), standings.c.verdict == "fail")
+    cited |= {
+        group.run.job_id
+        for row in db.execute(failing)
+        for group in standing_rows.unpack(row).troubles
+    }
     later = jobs.alias("later")
     newer = exists().where(later.c.host_id == jobs.c.host_id, later.c.id > jobs.c.id)
     of_host = exists().where(standings.c.host_id == jobs.c.host_id)
-    # `standings` names a check's latest job, which need not be the one in which a case failed.
-    explains_a_failure = (
-        (func.coalesce(jobs.c.verdict, "") == "fail")
-        & of_host.where(standings.c.verdict == "fail")
-        & ~newer.where(later.c.verdict == "fail")
-    )
     return (
         jobs.c.public_id.not_in(cited)
         & jobs.c.public_id.not_in(select(quarantines.c.job))
         & ~of_host.where(standings.c.job == jobs.c.public_id)
-        & ~explains_a_failure
         # A cancelled job's attempt may still be running.
         & ~exists().where(attempts.c.job_id == jobs.c.id, attempts.c.outcome.is_(None))
         & ((jobs.c.state != "finished") | newer.where(later.c.state == "finished"))

@@ -1,9 +1,9 @@
 """Whether a waiting job may start, and if not, why. Pure functions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _NOT_FREE = ("busy", "held", "unknown")
 
@@ -19,6 +19,8 @@ class AgentState:
     wait_reason: str = ""
     withheld_runtimes: Mapping[str, str] = field(default_factory=dict)
     attention: str = ""
+    # HealthReasons, as they are stored. None for an agent that does not judge its health.
+    reasons: Sequence[Mapping[str, Any]] | None = None
 
     @property
     def willingness(self) -> tuple[bool, bool, frozenset[str]]:

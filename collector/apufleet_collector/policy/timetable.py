@@ -67,6 +67,16 @@ class Timetable:
             last = next((tick for tick in earlier if tick <= until), since)
         return last if last > since else None
 
+    def longest_gap(self) -> timedelta | None:
+        """Return the longest time between two ticks. One of a week or less may be understated."""
+        if not self.cron:
+            return self.every
+        # Four years, to take in each length of month.
+        times = (EPOCH + timedelta(weeks=week) for week in range(4 * 53))
+        ticks = {tick for time in times if (tick := self.next_tick(time))}
+        earlier = {tick: self.last_tick(tick - _SECOND, EPOCH) for tick in ticks}
+        return max((tick - last for tick, last in earlier.items() if last), default=None)
+
     def window(self, at: datetime) -> Window | None:
         """Return the window that is open at `at`, or else the next.
 

@@ -12,13 +12,13 @@ from grpc import StatusCode
 from sqlalchemy import Connection
 
 from apufleet.errors import Unavailable
-from apufleet.v1 import access_pb2, comparison_pb2, finding_pb2, history_pb2
+from apufleet.v1 import access_pb2, comparison_pb2, finding_pb2, health_pb2, history_pb2
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.agent_pb2 import AttemptKey
 from apufleet.v1.fleet_pb2_grpc import FleetServiceServicer
 from apufleet_collector.access import audit_log, tokens
 from apufleet_collector.db.database import Database
-from apufleet_collector.findings import time_series, triage
+from apufleet_collector.findings import known_failures, time_series, triage
 from apufleet_collector.hosts import cordons, inventory, kernel_events
 from apufleet_collector.jobs import known_issues, listing, quarantines, submission, transitions
 from apufleet_collector.maintenance import pruning, retention
@@ -29,7 +29,7 @@ from apufleet_collector.rpc.size_limits import truncated
 from apufleet_collector.rpc.status_codes import Context, reported
 from apufleet_collector.rpc.validation import check_request
 from apufleet_collector.schedules import definitions, scheduler
-from apufleet_collector.views import comparisons, exports, stacks
+from apufleet_collector.views import comparisons, exports, health, stacks
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -89,12 +89,18 @@ class FleetService(FleetServiceServicer):
     async def ListHosts(
         self, request: api.ListHostsRequest, context: Context
     ) -> api.ListHostsResponse:
-        return await self._database.read(truncated(inventory.page), request, datetime.now(UTC))
+        return await self._database.read(truncated(health.host_page), request, datetime.now(UTC))
 
     @_call()
     async def GetHost(self, request: api.GetHostRequest, context: Context) -> api.GetHostResponse:
-        host = await self._database.read(inventory.get, request.name, datetime.now(UTC))
+        host = await self._database.read(health.host, request.name, datetime.now(UTC))
         return api.GetHostResponse(host=host)
+
+    @_call()
+    async def GetStatus(
+        self, request: health_pb2.GetStatusRequest, context: Context
+    ) -> health_pb2.GetStatusResponse:
+        return await self._database.read(truncated(health.status), request, datetime.now(UTC))
 
     @_call()
     async def ListChecks(
@@ -113,7 +119,9 @@ class FleetService(FleetServiceServicer):
     async def CordonHosts(
         self, request: api.CordonHostsRequest, context: Context
     ) -> api.CordonHostsResponse:
-        changed = await self._change(request, cordons.change, request, datetime.now(UTC))
+        now = datetime.now(UTC)
+        changed = await self._change(request, cordons.change, request, now)
+        await self._database.read(health.fill_in, changed, now)
         self._signals.urgent.set()
         return api.CordonHostsResponse(hosts=changed)
 
@@ -187,7 +195,7 @@ class FleetService(FleetServiceServicer):
     async def CreateKnownIssue(
         self, request: api.CreateKnownIssueRequest, context: Context
     ) -> api.CreateKnownIssueResponse:
-        issue = await self._change(request, known_issues.create, request, datetime.now(UTC))
+        issue = await self._change(request, known_failures.create, request, datetime.now(UTC))
         return api.CreateKnownIssueResponse(known_issue=issue)
 
     @_call()
@@ -200,7 +208,7 @@ class FleetService(FleetServiceServicer):
     async def DeleteKnownIssue(
         self, request: api.DeleteKnownIssueRequest, context: Context
     ) -> api.DeleteKnownIssueResponse:
-        issue = await self._change(request, known_issues.remove, request.id)
+        issue = await self._change(request, known_failures.remove, request.id, datetime.now(UTC))
         return api.DeleteKnownIssueResponse(known_issue=issue)
 
     @_call()

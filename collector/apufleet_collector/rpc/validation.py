@@ -17,6 +17,7 @@ from apufleet.quantities import MAX_SECONDS
 from apufleet.v1.agent_pb2 import AgentStatus, AttemptReport, EventBatch, Hello
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.event_pb2 import KernelEvent
+from apufleet.v1.health_pb2 import HEALTH_UNTESTED, Health
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.job_pb2 import ATTEMPT_OUTCOME_LOST, Attempt
 from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult, Telemetry
@@ -45,6 +46,8 @@ MAX_ATTEMPTS_LISTED = 10_000
 _MAX_THROTTLING = 32
 # Beyond any reading in any unit, bytes and hertz included.
 _MAX_READING = 1e18
+# The end of the year 9999, after which a time has no JSON form.
+_LAST_SECOND = 253_402_300_800
 
 
 def check_request(request: Message) -> None:
@@ -115,6 +118,13 @@ def storable(text: str, limit: int = MAX_SHORT_TEXT) -> str:
 
 def repair_status(status: AgentStatus) -> None:
     _keep_first(status.withheld_runtimes, MAX_RUNTIMES)
+    del status.reasons[MAX_ENTRIES:]
+    for reason in status.reasons:
+        del reason.checks[MAX_ENTRIES:], reason.cases[MAX_ENTRIES:]
+        if not reason.health or reason.health not in Health.values():
+            reason.health = HEALTH_UNTESTED
+        if not (0 <= reason.time.seconds < _LAST_SECOND and 0 <= reason.time.nanos < 10**9):
+            reason.ClearField("time")
     repair(status)
 
 

@@ -21,6 +21,8 @@ MAX_SCHEDULES = 1000
 NEXT_TIMES = 3
 NO_JOB = "no job yet"
 _TIMING = frozenset(("cron", "every", "time_zone", "paused"))
+# After a change to one of these, a host has time to catch up before it is stale.
+_ASKED = _TIMING | {"spec", "labels"}
 
 
 def find(db: Connection, name: str) -> AnyRow:
@@ -151,11 +153,13 @@ def _lock_hosts(db: Connection) -> None:
 
 
 def _columns(schedule: Schedule, row: AnyRow | None, now: datetime) -> dict[str, Any]:
+    changed = _differences(_stored(row), schedule) if row else []
     return {
         "name": schedule.name,
         "body": _body(schedule),
         "paused": schedule.paused,
         "next_tick": _next_tick(schedule, row, now),
+        "since": now if not row or _ASKED.intersection(changed) else row.since,
     }
 
 
@@ -195,7 +199,7 @@ def _body(schedule: Schedule) -> bytes:
     for field in ("paused", "next_times", "last_time", "hosts"):
         plain.ClearField(field)
     # Seconds and nanoseconds of opposite signs have no JSON form.
-    for duration in (plain.every, plain.deadline, plain.spec.timeout):
+    for duration in (plain.every, plain.deadline, plain.max_age, plain.spec.timeout):
         if duration.nanos:
             duration.FromNanoseconds(duration.ToNanoseconds())
     return plain.SerializeToString(deterministic=True)

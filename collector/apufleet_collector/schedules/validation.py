@@ -27,9 +27,10 @@ def check(db: Connection, schedule: Schedule, now: datetime) -> list[str]:
         with errors_in("name"):
             names.check_name("schedule", schedule.name)
         timetable = Timetable.of(schedule)
-        seconds = schedule.deadline.ToNanoseconds() / 1e9
-        if schedule.HasField("deadline") and not 0 < seconds <= MAX_SECONDS:
-            raise InvalidInput("deadline: it must be more than 0 s and at most ten years")
+        for field in ("deadline", "max_age"):
+            seconds = getattr(schedule, field).ToNanoseconds() / 1e9
+            if schedule.HasField(field) and not 0 < seconds <= MAX_SECONDS:
+                raise InvalidInput(f"{field}: it must be more than 0 s and at most ten years")
         with errors_in("labels"):
             targets = inventory.labelled(db, schedule.labels, now)
         with errors_in("spec"):

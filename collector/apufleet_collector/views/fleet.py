@@ -9,10 +9,11 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from apufleet import case_ids
+from apufleet.policy import standings as rules
 from apufleet.stacks import build_of
+from apufleet.v1.standing_pb2 import CASE_STATE_FAILED
 from apufleet.verdicts import WORST_FIRST
 from apufleet_collector.analysis import baselines
-from apufleet_collector.analysis.scorecards import Scorecard
 from apufleet_collector.db.columns import VERDICTS
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import (
@@ -27,9 +28,11 @@ from apufleet_collector.db.schema import (
     standings,
     workloads,
 )
-from apufleet_collector.findings import context
+from apufleet_collector.findings import context, standing_rows
 from apufleet_collector.findings.peers import RECENT
+from apufleet_collector.findings.shared_failures import FailureEvidence
 from apufleet_collector.hosts import inventory
+from apufleet_collector.views import health_facts
 
 _COLUMNS = hosts.c[
     "id", "name", "state", "state_reason", "cordon_reason", "attention", "last_seen_at",
@@ -58,6 +61,7 @@ class CheckVerdict(NamedTuple):
     device: str
     verdict: str
     checked_at: datetime
+    # The job that explains the verdict.
     job: str
     fingerprint_id: int | None
 
@@ -69,6 +73,15 @@ class CheckVerdict(NamedTuple):
     def rank(self) -> int:
         """A sort key that puts the worst verdict first."""
         return WORST_FIRST.index(VERDICTS.value(self.verdict))
+
+
+class Failure(NamedTuple):
+    place: Place
+    build: str
+    # Whether its build is to blame.
+    shared: bool
+    # Whether all its failing cases belong to acknowledged findings.
+    acknowledged: bool
 
 
 class Headline(NamedTuple):
@@ -133,55 +146,45 @@ def stacks(db: Connection) -> dict[tuple[str, str], Stack]:
 
 
 def verdicts(db: Connection, host_ids: Sequence[int] | None = None) -> list[CheckVerdict]:
-    """Return each check's worst verdict among its routine variants, in runtimes that exist."""
-    query = (
-        select(hosts.c.name, *standings.c["runtime", "check_name", "device", "verdict"])
-        .add_columns(*standings.c["checked_at", "job", "fingerprint_id"])
-        .join_from(standings, hosts)
-        .join(
-            runtimes, (runtimes.c.host_id == hosts.c.id) & (runtimes.c.name == standings.c.runtime)
-        )
-        .where(standings.c.routine)
-    )
-    if host_ids is not None:
-        query = query.where(standings.c.host_id.in_(host_ids))
+    """Return each check's worst verdict among the variants that count towards its host's health."""
     found: dict[Place, CheckVerdict] = {}
-    for row in map(CheckVerdict._make, db.execute(query).all()):
-        other = found.setdefault(row.place, row)
-        if other is row:
-            continue
-        older, newer = sorted((row, other), key=lambda each: each.checked_at)
-        # A variant that no schedule runs any more must not fail the check for ever.
-        if newer.checked_at - older.checked_at > RECENT:
-            found[row.place] = newer
-        else:
-            found[row.place] = min(newer, older, key=lambda each: each.rank)
+    for host, row in health_facts.counting(db, host_ids):
+        each = CheckVerdict(
+            host, row.runtime, row.check_name, row.device, row.verdict, row.checked_at, row.job,
+            row.fingerprint_id,
+        )  # fmt: skip
+        other = found.setdefault(each.place, each)
+        if other is not each:
+            found[each.place] = min(
+                each, other, key=lambda it: (it.rank, -it.checked_at.timestamp())
+            )
     return list(found.values())
 
 
-def acknowledged(db: Connection) -> set[Place]:
-    """Return the failing checks whose failing cases all belong to acknowledged findings."""
+def failures(db: Connection, now: datetime) -> list[Failure]:
+    """List the checks that fail now. One that fails under several variants is listed for each."""
     answered = (findings.c.state == "acknowledged") & (findings.c.kind == "new_failure")
-    known: defaultdict[tuple[int, str], set[int]] = defaultdict(set)
-    for host_id, digest, case_id in db.execute(
-        select(findings.c.host_id, finding_cases.c.standing, finding_cases.c.case_id)
+    known: defaultdict[tuple[int, str], set[tuple[str, str]]] = defaultdict(set)
+    for host_id, digest, device, name in db.execute(
+        select(findings.c.host_id, finding_cases.c.standing, findings.c.device)
+        .add_columns(finding_cases.c.name)
         .join_from(findings, finding_cases)
         .where(answered, ~finding_cases.c.recovered)
     ):
-        known[host_id, digest].add(case_id)
-    rows = db.execute(
-        select(hosts.c.name, *standings.c["runtime", "check_name", "device"])
-        .add_columns(*standings.c["host_id", "digest", "scorecard"])
-        .join_from(standings, hosts)
-        .where(standings.c.verdict == "fail", standings.c.routine)
-        .where(standings.c.host_id.in_(select(findings.c.host_id).where(answered)))
-    )
-    covered: dict[Place, bool] = {}
-    for row in rows:
-        place = (row.name, row.runtime, row.check_name, row.device)
-        failing = set(Scorecard.unpack(row.scorecard).failing())
-        covered[place] = covered.get(place, True) and failing <= known[row.host_id, row.digest]
-    return {place for place, whole in covered.items() if whole}
+        known[host_id, digest].add((device, name))
+    evidence, found = FailureEvidence(db, now), []
+    for host, row in health_facts.counting(db, None, standings.c.verdict == "fail"):
+        failed = rules.groups(standing_rows.unpack(row), CASE_STATE_FAILED)
+        own = known.get((row.host_id, row.digest))
+        found.append(
+            Failure(
+                (host, row.runtime, row.check_name, row.device),
+                failed[-1].run.build,
+                evidence.is_shared(row.host_id, row.digest),
+                bool(own and rules.keys(failed) <= own),
+            )
+        )
+    return found
 
 
 def slowed(db: Connection) -> dict[tuple[str, str, str], str]:

@@ -42,6 +42,9 @@ FAMILIES = {
     "apufleet_host_status": _family(
         "host state", "1 on offline, or else on the host's state, where a cordon counts as held."
     ),
+    "apufleet_host_health": _family(
+        "host health", "1 on the host's health: failing, untested, stale, degraded or healthy."
+    ),
     "apufleet_host_needs_attention": _family(
         "host", "1 while it takes no jobs until someone looks at it. Otherwise absent."
     ),
@@ -58,7 +61,7 @@ FAMILIES = {
         "1 on the worst of the latest verdicts of a check's cases.",
     ),
     "apufleet_verdict_timestamp_seconds": _family(
-        "host runtime check device", "When the check last gave a result."
+        "host runtime check device", "When the check last tested something, or else last ran."
     ),
     "apufleet_failure": _family(
         "host runtime check device build scope state",

@@ -1,7 +1,7 @@
 """The collector's /metrics, read from the database at each scrape."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -10,12 +10,13 @@ from sqlalchemy import Connection
 
 from apufleet import __version__
 from apufleet.errors import Unavailable
+from apufleet.policy.health import name_of
 from apufleet_collector.db.columns import FINDING_KINDS, FINDING_STATES, SUSPECTS
 from apufleet_collector.db.database import Database
-from apufleet_collector.findings import shared_failures, triage
+from apufleet_collector.findings import triage
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import listing
-from apufleet_collector.views import fleet
+from apufleet_collector.views import fleet, health
 from apufleet_collector.web.metric_families import FAMILIES, HEADLINES_A_HOST, VERSIONS
 
 Series = tuple[str, tuple[str, ...], float | None]
@@ -111,17 +112,16 @@ def _hosts(db: Connection, now: datetime) -> Iterator[Series]:
 
 
 def _verdicts(db: Connection, now: datetime) -> Iterator[Series]:
-    # Among the variants of a check, a failure of the host's own comes last and so stays.
-    ordered = sorted(
-        shared_failures.failures(db, now), key=lambda each: (not each.shared, each.build)
-    )
-    failures = {(each.host, each.runtime, each.check, each.device): each for each in ordered}
-    acknowledged = fleet.acknowledged(db)
+    for host, judged in health.of_hosts(db, now).items():
+        yield "apufleet_host_health", (host, name_of(judged.health)), 1
     for each in fleet.verdicts(db):
-        place = each.place
-        yield "apufleet_verdict", (*place, each.verdict), 1
-        yield "apufleet_verdict_timestamp_seconds", place, int(each.checked_at.timestamp())
-        if each.verdict == "fail" and (failure := failures.get(place)):
-            scope = "build" if failure.shared else "host"
-            state = "acknowledged" if place in acknowledged else "open"
-            yield "apufleet_failure", (*place, failure.build, scope, state), 1
+        yield "apufleet_verdict", (*each.place, each.verdict), 1
+        yield "apufleet_verdict_timestamp_seconds", each.place, int(each.checked_at.timestamp())
+    by_place = defaultdict(list)
+    for failure in fleet.failures(db, now):
+        by_place[failure.place].append(failure)
+    for place, variants in by_place.items():
+        worst = max(variants, key=lambda each: (not each.shared, each.build))
+        scope = "build" if worst.shared else "host"
+        state = "acknowledged" if all(each.acknowledged for each in variants) else "open"
+        yield "apufleet_failure", (*place, worst.build, scope, state), 1

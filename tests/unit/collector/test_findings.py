@@ -7,7 +7,7 @@ from apufleet.v1 import finding_pb2 as api
 from apufleet.v1.fleet_pb2 import CordonHostsRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
 from apufleet_collector.dispatch import offers
-from apufleet_collector.findings import reruns, shared_failures, time_series, triage
+from apufleet_collector.findings import reruns, time_series, triage
 from apufleet_collector.hosts import cordons
 from apufleet_collector.views import fleet
 from tests.support.scripted_agent import case, schedule, timing
@@ -174,7 +174,7 @@ def test_an_outlier_among_its_own_build_even_if_it_reported_first(bench, store):
 
 def test_a_case_that_used_to_pass(bench):
     for host in "abc":
-        good = bench.run(case("probe/x"), case("probe/never", "fail"), host=host)
+        good = bench.run(case("probe/x"), host=host)
     assert bench.findings() == []
     bench.run(case("probe/other"), host="c", stack="between")
     for host in "bc":
@@ -285,7 +285,7 @@ def test_a_disturbed_rerun_is_tried_again_but_not_for_ever(bench, store):
 
 def test_a_failure_is_shared_only_if_most_of_its_build_has_each_failing_case(bench, store):
     def shared():
-        return {each.host: each.shared for each in store.read(shared_failures.failures)}
+        return {each.place[0]: each.shared for each in store.read(fleet.failures)}
 
     bench.run(case("probe/x", "fail"), case("probe/y"), host="a", stack=BOARD)
     bench.run(case("probe/x"), host="older", stack={**BOARD, "kernel": "6.1"})

@@ -45,7 +45,12 @@ class AgentService(AgentServiceServicer):
             address = _peer_address(context.peer())
             # Parsed, a catalogue takes several times the memory, and a whole fleet may be in line.
             wire = hello.SerializeToString()
-            hello = Hello(host=Host(name=hello.host.name), attempts=hello.attempts)
+            hello = Hello(
+                host=Host(name=hello.host.name),
+                attempts=hello.attempts,
+                has_failures=hello.has_failures,
+                judges_health=hello.judges_health,
+            )
             host_epoch, unwanted, cordon_reason = await self._admit(hello.host.name, wire, address)
             del wire
             stream = AgentStream(

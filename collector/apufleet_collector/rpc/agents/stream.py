@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,17 +21,15 @@ from apufleet.v1.agent_pb2 import (
     Cordon,
     EventAck,
     EventBatch,
-    FailingCheck,
-    FailingChecks,
     Hello,
     OfferReply,
     ReportAck,
     Welcome,
 )
+from apufleet_collector.db import columns
 from apufleet_collector.db.columns import HOST_STATES
 from apufleet_collector.db.database import Database
 from apufleet_collector.dispatch import offers
-from apufleet_collector.findings.shared_failures import SharedFailure
 from apufleet_collector.hosts import connections
 from apufleet_collector.hosts.connections import Heartbeat, HostEpoch
 from apufleet_collector.policy.eligibility import AgentState
@@ -75,9 +73,12 @@ class AgentStream:
         # The cordon's reason as it is, and as the agent last heard it. None is no cordon.
         self._cordon: str | None = None
         self._cordon_sent: str | None = None
-        # None until first sent to an agent that has failures, since it may hold outdated notices.
-        self._notices: Sequence[SharedFailure] | None = None if hello.has_failures else ()
-        self._notices_due = False
+        # Whether the agent takes HealthRecords. If not, it takes FailingChecks.
+        self.judges_health = hello.judges_health
+        self._has_failures = hello.has_failures
+        # Rises when the agent says something that its next record must count.
+        self.news = 0
+        self._record: tuple[int, ConnectResponse] | None = None
         self._unreported = {_pair(key) for key in hello.attempts}
         # By attempt: whether its cancel has been sent on this stream.
         self._cancels: dict[tuple[str, int], bool] = {}
@@ -101,10 +102,10 @@ class AgentStream:
             self._cordon = reason
             self._woken.set()
 
-    def notify(self, notices: Sequence[SharedFailure]) -> None:
-        before, self._notices = self._notices, notices
-        if notices is not before and notices != before:
-            self._notices_due = True
+    def tell(self, record: ConnectResponse, news: int) -> None:
+        """Send what was read of the host's health, unless there has been news since the reading."""
+        if self.judges_health or record.failing.checks or self._has_failures:
+            self._record, self._has_failures = (news, record), True
             self._woken.set()
 
     def end(self, why: ApufleetError) -> None:
@@ -162,6 +163,7 @@ class AgentStream:
                 await self._database.write(
                     connections.describe, self.host_epoch, request.host, self._heard_at
                 )
+                self.news += 1
                 self._signals.urgent.set()
             case "hello":
                 raise InvalidInput("Hello may be sent only once")
@@ -175,6 +177,7 @@ class AgentStream:
             wait_reason=status.wait_reason,
             withheld_runtimes=dict(status.withheld_runtimes),
             attention=status.attention,
+            reasons=list(map(columns.dump, status.reasons)) if self.judges_health else None,
         )
         if said.willingness != self._willingness:
             # The host has changed, which explains any decline so far.
@@ -212,6 +215,7 @@ class AgentStream:
         )
         if ack.refusal:
             log.warning("refused a report from %s: %s", self.name, ack.refusal)
+        self.news += 1
         self._unreported.discard(_pair(report.key))
         self._cancels.pop(_pair(report.key), None)
         self._pass_on_slot()
@@ -247,9 +251,9 @@ class AgentStream:
                     self._cordon_sent = reason = self._cordon
                     cordon = Cordon(cordoned=reason is not None, reason=reason or "")
                     await self._context.write(ConnectResponse(cordon=cordon))
-                if self._notices_due:
-                    self._notices_due = False
-                    await self._context.write(_failing(self._notices or ()))
+                record, self._record = self._record, None
+                if record and record[0] == self.news:
+                    await self._context.write(record[1])
                 for job_id, number in [key for key, sent in self._cancels.items() if not sent]:
                     self._cancels[job_id, number] = True
                     key = AttemptKey(job_id=job_id, number=number)
@@ -276,21 +280,6 @@ async def read_request(context: Context) -> ConnectRequest | None:
     except DecodeError as error:
         raise InvalidInput(f"the agent sent a message that does not parse: {error}") from None
     return request if isinstance(request, ConnectRequest) else None
-
-
-def _failing(notices: Sequence[SharedFailure]) -> ConnectResponse:
-    checks = [
-        FailingCheck(
-            runtime=each.runtime,
-            check=each.check,
-            device=each.device,
-            job_id=each.job,
-            build=each.build,
-            shared_cases=cases,
-        )
-        for each, cases in notices
-    ]
-    return ConnectResponse(failing=FailingChecks(checks=checks))
 
 
 def _pair(key: AttemptKey) -> tuple[str, int]:

@@ -1,0 +1,174 @@
+"""Completes the standings that 0.1.0 stored, from the results behind them.
+
+Its rows do not say which cases ran, and forgot a failure at the next skip. So the attempts that
+matter are counted again, and what retention has removed of them shows no pass.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import Connection, delete, func, select
+
+from apufleet.policy import standings as rules
+from apufleet.policy.check_runs import CheckRun
+from apufleet.policy.standings import Key
+from apufleet.stacks import build_of
+from apufleet.v1 import standing_pb2 as states
+from apufleet.v1.result_pb2 import VERDICT_FAIL
+from apufleet.v1.standing_pb2 import Run
+from apufleet_collector.analysis.scorecards import Scorecard, case_set, members
+from apufleet_collector.db.database import batches
+from apufleet_collector.db.schema import (
+    AnyRow,
+    attempts,
+    case_results,
+    cases,
+    finding_cases,
+    findings,
+    fingerprints,
+    jobs,
+    standings,
+)
+from apufleet_collector.findings import attempt_runs, check_status, context, standing_rows
+from apufleet_collector.findings.standing_rows import StandingRow, broken, digest_of
+from apufleet_collector.findings.updates import FindingUpdates
+from apufleet_collector.hosts import connections
+
+_STATES = {
+    "fail": states.CASE_STATE_FAILED,
+    "error": states.CASE_STATE_ERROR,
+    "warn": states.CASE_STATE_WARNED,
+}
+# Enough to reach past a few partial runs to the last whole one.
+_LATEST_JOBS = 5
+_OLD = standings.c.standing.is_(None)
+
+
+def pending(db: Connection) -> Sequence[int]:
+    """List the hosts that have rows to complete."""
+    return db.scalars(select(standings.c.host_id).where(_OLD).distinct()).all()
+
+
+def complete_host(db: Connection, host_id: int, now: datetime) -> None:
+    connections.lock(db, host_id)
+    own = standings.c.host_id == host_id
+    stored = db.execute(select(standings).where(own, _OLD)).all()
+    # These stood for a runtime that could not start, which its checks' own rows now show.
+    db.execute(delete(standings).where(own, _OLD, standings.c.device == ""))
+    old = {(row := StandingRow.of(each)).place: (row, each) for each in stored if each.device}
+    passes = {place: Scorecard(row.card.passes) for place, (row, _) in old.items()}
+    for row, _ in old.values():
+        row.card.passes = []
+    for attempt_id in _telling_attempts(db, host_id, stored, list(passes.values())):
+        for shown in attempt_runs.stored(db, [attempt_id]):
+            for run in (each for each in shown.runs if each.place in old):
+                row = old[run.place][0]
+                _drop_mended(db, row, run, attempt_id, passes[run.place])
+                row.add(db, shown, run)
+    for row, each in old.values():
+        _keep_troubles(db, row, each)
+        row.card.passes, row.standing.runs = passes[row.place].passes, 1
+        _open_findings(db, row, now)
+    standing_rows.write(db, [row for row, _ in old.values()])
+
+
+def _drop_mended(
+    db: Connection, row: StandingRow, run: CheckRun, attempt_id: int, old: Scorecard
+) -> None:
+    """Leave out failures that have passed since, as retention may have removed that pass."""
+    failed = [(case.device, case.id) for case in run.cases if case.verdict == VERDICT_FAIL]
+    mended = {
+        key
+        for key, case_id in row.keys(db, failed).items()
+        if (passed := old.last_pass(case_id)) and passed.attempt_id > attempt_id
+    }
+    if mended:
+        run.cases = [case for case in run.cases if (case.device, case.id) not in mended]
+        run.complete, run.harmed = False, None
+
+
+def _telling_attempts(
+    db: Connection, host_id: int, stored: Sequence[AnyRow], cards: Sequence[Scorecard]
+) -> list[int]:
+    """List, oldest first, the attempts that may hold the last word on some case of a host."""
+    own = attempts.c.host_id == host_id
+    latest = select(jobs.c.id).where(jobs.c.host_id == host_id, jobs.c.ended_at.is_not(None))
+    job_ids = set(db.scalars(latest.order_by(jobs.c.id.desc()).limit(_LATEST_JOBS)))
+    named = jobs.c.public_id.in_({row.job for row in stored})
+    job_ids |= set(db.scalars(select(jobs.c.id).where(named)))
+    # The latest of each kind, such as a weekly one's.
+    finished = select(func.max(jobs.c.id)).where(jobs.c.host_id == host_id, jobs.c.passed > 0)
+    job_ids |= set(db.scalars(finished.where(jobs.c.state == "finished").group_by(jobs.c.schedule)))
+    found = {each.attempt_id for card in cards for each in card.passes}
+    failures = (
+        select(func.max(attempts.c.id))
+        .select_from(jobs.join(attempts).join(case_results))
+        .where(jobs.c.host_id == host_id, jobs.c.verdict == "fail")
+        .where(case_results.c.verdict == "fail")
+        .group_by(case_results.c.case_id, jobs.c.gpu_runtime)
+    )
+    found |= set(db.scalars(failures))
+    for batch in batches(list(found)):
+        job_ids |= set(db.scalars(select(attempts.c.job_id).where(attempts.c.id.in_(batch))))
+    return sorted(
+        attempt_id
+        for batch in batches(list(job_ids))
+        for attempt_id in db.scalars(select(attempts.c.id).where(own, attempts.c.job_id.in_(batch)))
+    )
+
+
+def _keep_troubles(db: Connection, row: StandingRow, stored: AnyRow) -> None:
+    """Keep what the old row held against the host, where no stored attempt shows it any more."""
+    stack = db.execute(
+        select(fingerprints).where(fingerprints.c.id == stored.fingerprint_id)
+    ).first()
+    run = Run(job_id=stored.job, time=stored.checked_at.timestamp())
+    if stack:
+        run.build, run.fingerprint_digest = build_of(stack.components), stack.digest
+    standing = row.standing
+    if not standing.HasField("latest"):
+        standing.latest.CopyFrom(run)
+    shown = rules.keys(standing.troubles)
+    # A failure that was reported after its case is now that case's own.
+    harmed = any(group.state == states.CASE_STATE_QUARANTINED for group in standing.troubles)
+    for word, state in _STATES.items():
+        by_device = defaultdict(list)
+        own = rules.keys(rules.groups(standing, state)) if word == "fail" else shown
+        for key in _named(db, members(row.card.troubles.get(word, b""))):
+            if key not in own and not (harmed and key[1].endswith("/aftermath")):
+                by_device[key[0]].append(key[1])
+        for device, ids in by_device.items():
+            standing.troubles.add(state=state, ids=ids, device=device, run=run)
+            if word == "fail":
+                keys = row.keys(db, [(device, case_id) for case_id in ids])
+                row.card.note_build(run.build, b"", case_set(keys.values()))
+    row.card.troubles = {}
+
+
+def _open_findings(db: Connection, row: StandingRow, now: datetime) -> None:
+    """Open a finding for each standing failure that has none, unless someone has accepted it."""
+    answered = db.execute(
+        select(findings.c.device, finding_cases.c.name)
+        .join_from(findings, finding_cases)
+        .where(findings.c.host_id == row.host_id, finding_cases.c.standing == digest_of(row.place))
+        .where(findings.c.state != "resolved", ~finding_cases.c.recovered)
+    )
+    failing = broken(row.standing)
+    by_job = defaultdict(list)
+    for key in failing.keys() - set(map(tuple, answered)):
+        by_job[failing[key].run.job_id].append(key)
+    updates = FindingUpdates(db, row.host_id, now)
+    for keys in by_job.values():
+        bad = context.ref_of_run(db, failing[keys[0]].run)
+        check_status.open_findings(db, row, keys, bad, updates, row.card, {})
+    updates.close(row.place.runtime)
+
+
+def _named(db: Connection, case_ids: Sequence[int]) -> list[Key]:
+    query = select(cases.c.device, cases.c.name).order_by(cases.c.id)
+    return [
+        (row.device, row.name)
+        for batch in batches(case_ids)
+        for row in db.execute(query.where(cases.c.id.in_(batch)))
+    ]

@@ -1,0 +1,75 @@
+"""Each host's health, by the rule that the agents apply too."""
+
+from collections import Counter
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlalchemy import Connection, select
+
+from apufleet.policy import health
+from apufleet.policy.health import Assessment
+from apufleet.v1.fleet_pb2 import ListHostsRequest, ListHostsResponse
+from apufleet.v1.health_pb2 import GetStatusRequest, GetStatusResponse, HealthGroup
+from apufleet.v1.host_pb2 import Host
+from apufleet_collector.db.database import batches
+from apufleet_collector.db.schema import hosts
+from apufleet_collector.hosts import inventory
+from apufleet_collector.views import health_facts
+
+
+def of_hosts(
+    db: Connection, now: datetime, host_ids: Sequence[int] | None = None, runtime: str = ""
+) -> dict[str, Assessment]:
+    """Judge hosts, in order of name. With a runtime: only those that have it, and by it alone."""
+    found = {}
+    for _, (facts, _) in health_facts.read(db, now, host_ids):
+        own = [each for each in facts.runtimes if runtime in ("", each.name)]
+        if own or not runtime:
+            found[facts.host] = health.assess(facts._replace(runtimes=own), now.timestamp())
+    return found
+
+
+def status(db: Connection, request: GetStatusRequest, now: datetime) -> GetStatusResponse:
+    chosen = inventory.labelled(db, request.labels, now)
+    judged = of_hosts(db, now, [row.id for row in chosen] if request.labels else None)
+    groups: dict[tuple[int, str], HealthGroup] = {}
+    for name, (_, reasons) in judged.items():
+        for reason in reasons:
+            if (key := (reason.health, reason.cause)) not in groups:
+                groups[key] = HealthGroup(reason=reason, hosts=[name])
+            elif groups[key].hosts[-1] != name:
+                groups[key].hosts.append(name)
+    response = GetStatusResponse(
+        hosts=len(judged),
+        offline_hosts=[row.name for row in chosen if not row.online],
+        groups=sorted(groups.values(), key=lambda each: (each.reason.health, -len(each.hosts))),
+    )
+    for value, count in Counter(each.health for each in judged.values()).items():
+        setattr(response, health.name_of(value), count)
+    return response
+
+
+def host(db: Connection, name: str, now: datetime) -> Host:
+    found = inventory.get(db, name, now)
+    fill_in(db, [found], now)
+    return found
+
+
+def host_page(db: Connection, request: ListHostsRequest, now: datetime) -> ListHostsResponse:
+    page = inventory.page(db, request, now)
+    fill_in(db, page.hosts, now)
+    return page
+
+
+def fill_in(db: Connection, described: Sequence[Host], now: datetime) -> None:
+    """Set the health of these hosts, and its reasons."""
+    host_ids = [
+        host_id
+        for names in batches([each.name for each in described])
+        for host_id in db.scalars(select(hosts.c.id).where(hosts.c.name.in_(names)))
+    ]
+    judged = of_hosts(db, now, host_ids)
+    for each in described:
+        if own := judged.get(each.name):
+            each.health = own.health
+            each.health_reasons.extend(own.reasons)

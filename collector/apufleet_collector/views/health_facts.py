@@ -1,0 +1,174 @@
+"""Reads all that hosts' health is judged from."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import Column, ColumnElement, Connection, Select, exists, select
+
+from apufleet.policy import health, health_reasons
+from apufleet.policy.check_runs import Place
+from apufleet.policy.health import Facts, RuntimeFacts
+from apufleet.stacks import build_of
+from apufleet.v1.health_pb2 import HEALTH_DEGRADED, HEALTH_HEALTHY, HealthReason
+from apufleet.v1.standing_pb2 import Standing
+from apufleet_collector.db import columns
+from apufleet_collector.db.database import batches
+from apufleet_collector.db.schema import AnyRow, hosts, kernel_events, labels, runtimes, standings
+from apufleet_collector.findings import context, standing_rows, triage
+from apufleet_collector.findings.shared_failures import FailureEvidence
+from apufleet_collector.hosts import inventory
+from apufleet_collector.views.requirements import Asked, Requirements
+
+_HOSTS = select(*hosts.c["id", "name", "catalogue_id", "first_seen_at", "attention", "reasons"])
+_RUNTIMES = select(*runtimes.c["host_id", "name", "device", "fingerprint_id", "problem"]).order_by(
+    runtimes.c.host_id, runtimes.c.position
+)
+_STANDINGS = select(
+    *standings.c["host_id", "digest", "runtime", "check_name", "device", "variant", "verdict"],
+    standings.c.standing,
+).where(standings.c.routine, standings.c.device != "")
+# Final faults that no GPU has passed a check since.
+_FAULTS = (
+    select(*kernel_events.c["host_id", "kind", "pci", "message", "occurred_at"])
+    .where(kernel_events.c.kind.in_(health_reasons.FINAL_FAULTS))
+    .where(
+        ~exists().where(
+            standings.c.host_id == kernel_events.c.host_id,
+            standings.c.device == "gpu",
+            standings.c.verdict.in_(("pass", "warn")),
+            standings.c.checked_at > kernel_events.c.occurred_at,
+        )
+    )
+    .order_by(kernel_events.c.occurred_at)
+)
+_SLOWER = {"outlier": "slower than its peers"}
+
+
+class _Host(NamedTuple):
+    row: AnyRow
+    runtimes: Sequence[RuntimeFacts]
+    checks: frozenset[str]
+    basic_checks: Sequence[str]
+    asked: Asked
+
+
+class HostFacts(NamedTuple):
+    facts: Facts
+    # The part of `facts.reported` that its agent does not know by itself.
+    findings: Sequence[HealthReason]
+
+
+def read(
+    db: Connection, now: datetime, host_ids: Sequence[int] | None = None
+) -> Iterator[tuple[int, HostFacts]]:
+    """Yield the facts of these hosts or of all, by id, in order of name."""
+    found, evidence = _hosts(db, host_ids), FailureEvidence(db, now)
+    stored = defaultdict(list)
+    for row in _rows(db, _STANDINGS, standings.c.host_id, host_ids):
+        stored[row[0]].append(row)
+    findings = defaultdict(list)
+    for batch in [None] if host_ids is None else batches(host_ids):
+        for row, summary in triage.of_speed(db, batch):
+            findings[row.host_id].append(_of_finding(row, summary))
+    faults = {row.host_id: row for row in _rows(db, _FAULTS, kernel_events.c.host_id, host_ids)}
+
+    def standing(row: AnyRow) -> Standing:
+        unpacked = standing_rows.unpack(row)
+        if row.verdict == "fail":
+            unpacked.shared = evidence.is_shared(row.host_id, row.digest)
+        return unpacked
+
+    for host_id, host in found.items():
+        reported = [columns.load(each, HealthReason()) for each in host.row.reasons or ()]
+        # An agent of the first release sends the kernel's events, but does not say what lasts.
+        if host.row.reasons is None and (fault := faults.get(host_id)):
+            reported.append(
+                health_reasons.fault(host.row.name, fault.kind, fault.pci, fault.message)
+            )
+            reported[-1].time.FromDatetime(fault.occurred_at)
+        facts = Facts(
+            host=host.row.name,
+            runtimes=host.runtimes,
+            checks=host.checks,
+            basic_checks=host.basic_checks,
+            standings=[standing(row) for row in stored[host_id] if _is_asked(row, host)],
+            requirements=host.asked.requirements,
+            reported=[*reported, *findings[host_id]],
+            attention=host.row.attention,
+        )
+        yield host_id, HostFacts(facts, findings[host_id])
+
+
+def counting(
+    db: Connection, host_ids: Sequence[int] | None, *conditions: ColumnElement[bool]
+) -> Iterator[tuple[str, AnyRow]]:
+    """Yield the rows of `standings` that count towards health, each with its host's name."""
+    found = _hosts(db, host_ids)
+    query = _STANDINGS.add_columns(*standings.c["job", "fingerprint_id", "checked_at"])
+    for row in _rows(db, query.where(*conditions), standings.c.host_id, host_ids):
+        host = found[row.host_id]
+        present = row.check_name in host.checks and any(
+            each.name == row.runtime for each in host.runtimes
+        )
+        if present and _is_asked(row, host):
+            yield host.row.name, row
+
+
+def _is_asked(row: AnyRow, host: _Host) -> bool:
+    """A variant that no schedule runs any more must not fail a host for ever."""
+    return not row.variant or Place(*row[2:6]) in host.asked.places
+
+
+def _hosts(db: Connection, host_ids: Sequence[int] | None) -> dict[int, _Host]:
+    labelled: defaultdict[int, dict[str, str]] = defaultdict(dict)
+    for host_id, name, value in _rows(db, select(labels), labels.c.host_id, host_ids):
+        labelled[host_id][name] = value
+    rows = _rows(db, _RUNTIMES, runtimes.c.host_id, host_ids)
+    stacks = context.stacks(db, (row.fingerprint_id for row in rows))
+    builds = {key: build_of(stack) for key, stack in stacks.items()}
+    own = defaultdict(list)
+    for host_id, name, device, stack, problem in rows:
+        own[host_id].append(RuntimeFacts(name, device, builds[stack], problem))
+    rows = sorted(_rows(db, _HOSTS, hosts.c.id, host_ids), key=lambda row: row.name)
+    catalogues = {key: inventory.catalogue(db, key) for key in {row.catalogue_id for row in rows}}
+    checks = {
+        key: (frozenset(check.name for check in each.checks), health.basic_checks(each))
+        for key, each in catalogues.items()
+    }
+    requirements, found = Requirements(db), {}
+    for row in rows:
+        devices = tuple((each.name, each.device) for each in own[row.id])
+        asked = requirements.of(labelled[row.id], row.catalogue_id, devices, row.first_seen_at)
+        found[row.id] = _Host(row, own[row.id], *checks[row.catalogue_id], asked)
+    return found
+
+
+def _rows(
+    db: Connection,
+    query: Select[*tuple[Any, ...]],
+    host: Column[int],
+    host_ids: Sequence[int] | None,
+) -> Sequence[AnyRow]:
+    if host_ids is None:
+        return db.execute(query).all()
+    return [row for batch in batches(host_ids) for row in db.execute(query.where(host.in_(batch)))]
+
+
+def _of_finding(row: AnyRow, summary: str) -> HealthReason:
+    where = health_reasons.where(row.runtime)
+    reason = HealthReason(
+        health=HEALTH_DEGRADED,
+        kind="slow",
+        cause=f"it is {_SLOWER.get(row.kind, 'slower than it was')} {where}",
+        detail=summary,
+        command=f"apufleet findings accept {row.public_id}",
+        runtime=row.runtime,
+        finding_id=row.public_id,
+        time=row.began_at,
+    )
+    if row.kind == "backend_gone":
+        reason.health, reason.kind = HEALTH_HEALTHY, row.kind
+        reason.cause = f"a fused attention back end has gone {where}"
+    return reason
