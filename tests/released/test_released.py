@@ -15,6 +15,7 @@ import pytest
 import sqlalchemy as sql
 
 from apufleet.options import config_file
+from apufleet.policy.health import name_of
 from apufleet.tokens import Secret
 from apufleet.v1 import job_pb2, result_pb2
 from apufleet_agent.config.runtimes import load_runtimes
@@ -33,7 +34,9 @@ from apufleet_cli.main import main as cli
 from apufleet_cli.schedules.file import ScheduleFile
 from apufleet_collector.db import migrations, urls
 from apufleet_collector.db.database import Database, opened
+from apufleet_collector.findings import first_release
 from apufleet_collector.main import main as collector
+from apufleet_collector.views.health import of_hosts
 from tests.support import histories
 from tests.support.scripted_agent import case, timing
 from tests.unit.collector.conftest import Store
@@ -82,6 +85,53 @@ def _in_utc(row):
     return {k: v.replace(tzinfo=UTC) if isinstance(v, datetime) else v for k, v in row.items()}
 
 
+def migrated(database):
+    """As a collector finds it once it serves."""
+    store = Store(database)
+    store.wait(3600)
+    with database.reading() as db:
+        pending = first_release.pending(db)
+    for host_id in pending:
+        store.write(first_release.complete_host, host_id)
+    return store
+
+
+def healths(store):
+    return {
+        name: [name_of(health), *dict.fromkeys(each.kind for each in reasons)]
+        for name, (health, reasons) in store.read(of_hosts).items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("change", "host", "health"),
+    [
+        ("", "halo", ["degraded", "slow"]),
+        ("", "other", ["failing", "own_failure"]),
+        ("", "newcomer", ["untested", "untested"]),
+        # Retention has taken the results.
+        ("DELETE FROM case_results", "halo", ["untested", "untested"]),
+        ("DELETE FROM case_results", "other", ["failing", "own_failure"]),
+        # As that release left a failure that was skipped the next time.
+        (
+            "UPDATE standings SET verdict = 'pass', scorecard = x'78da6b000000810081' "
+            "WHERE verdict = 'fail'",
+            "other",
+            ["failing", "own_failure"],
+        ),
+    ],
+)
+def test_the_first_releases_verdicts_become_no_pass_that_they_were_not(
+    tmp_path, change, host, health
+):
+    load(SAMPLES[0], path := tmp_path / "test.db")
+    with closing(sqlite3.connect(path)) as file:
+        # The sample's "halo" ran its last jobs on another stack than it had described.
+        file.executescript(f"UPDATE runtimes SET fingerprint_id = 2 WHERE host_id = 1; {change}")
+    with opened(urls.sqlite(path)) as database:
+        assert healths(migrated(database))[host][:2] == health
+
+
 @each_release
 def test_its_database_is_read_whole_and_goes_on_working(sample, database_url, tmp_path):
     url = urls.parse(database_url)
@@ -89,8 +139,8 @@ def test_its_database_is_read_whole_and_goes_on_working(sample, database_url, tm
     if url.drivername != "sqlite":
         load_into_postgresql(tmp_path / "test.db", url)
     with opened(url) as database:
-        store = Store(database)
-        store.wait(3600)
+        store = migrated(database)
+        assert healths(store)["other"][0] == "failing"
         then = json.loads((sample / "database.json").read_text())
         now = histories.facts(store)
         assert {name: now[name] for name in then} == then

@@ -16,7 +16,8 @@ from sqlalchemy import insert
 
 from apufleet import __version__
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
-from apufleet_agent.health.state import CheckStatus, SavedState, save
+from apufleet.v1.standing_pb2 import HealthRecord
+from apufleet_agent.health.state import SavedState, save
 from apufleet_agent.holds import files
 from apufleet_agent.jobs import failing_seeds, gtt_leaks
 from apufleet_agent.reports import kernel_events
@@ -70,8 +71,11 @@ def write_agent_state(state):
     asyncio.run(write_spool(state / "spool"))
     (state / "agent-id").write_text("0" * 32)
     (state / "credentials/halo").write_text(f"{histories.CREDENTIAL.reveal()}\n")
-    check = CheckStatus("probe", "default", "gpu", "fail", TIME, "a" * 16)
-    save(state, SavedState(checks=(check,)))
+    run = {"job_id": "a" * 16, "time": TIME}
+    failed = {"state": "CASE_STATE_FAILED", "ids": ["probe/kernel"], "device": "gpu:0", "run": run}
+    place = {"check": "probe", "runtime": "default", "device": "gpu"}
+    record = HealthRecord(standings=[{**place, "troubles": [failed], "tested": run}])
+    save(state, SavedState("halo", record.SerializeToString()))
     for file in (failing_seeds.FILE, gtt_leaks.FILE):
         with StateFile(state / file).entry("default gpu numerics/sum") as notes:
             notes[1151] = "a"

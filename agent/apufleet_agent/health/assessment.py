@@ -85,6 +85,8 @@ def assess(evidence: Evidence, runtimes: Sequence[str], max_age: float | None) -
 
 def _problem(reason: HealthReason, evidence: Evidence, checks: Sequence[CheckStatus]) -> Problem:
     kind, text = reason.kind, ": ".join(filter(None, [reason.cause, reason.detail]))
+    if reason.health == health_pb2.HEALTH_UNTESTED:
+        kind = "untested"
     age = evidence.now - reason.time.seconds
     if reason.health == health_pb2.HEALTH_FAILING and reason.HasField("time"):
         job = f", job {reason.job_id[:8]}" if reason.job_id else ""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from apufleet.policy import check_runs, health, standings
+from apufleet.policy import check_runs, standings
 from apufleet.policy.check_runs import Place
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.check_pb2 import Catalogue
@@ -34,7 +34,7 @@ class OwnRecord:
             counted=saved.counted,
             clock_offset=saved.clock_offset,
             check_names=tuple(check.name for check in catalogue.checks),
-            basic_checks=tuple(health.basic_checks(catalogue)),
+            basic_checks=tuple(check_runs.basic_checks(catalogue)),
         )
         # The collector's time at this host's boot, once it is known.
         self._booted: float | None = None

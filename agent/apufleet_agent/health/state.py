@@ -11,6 +11,7 @@ import msgspec
 from google.protobuf.message import DecodeError
 
 from apufleet.policy import health, standings
+from apufleet.policy.health_reasons import FINAL_FAULTS
 from apufleet.state_dirs import write_atomically
 from apufleet.v1 import standing_pb2
 from apufleet.v1.health_pb2 import HealthReason
@@ -94,7 +95,8 @@ class SavedState(msgspec.Struct, frozen=True):
 
     def own_reasons(self, now: float, log_now: float) -> list[HealthReason]:
         """List the reasons that a collector can know only from this agent."""
-        found = [faults.reason(self.host, each, log_now, now) for each in self.faults.unrecovered]
+        gravest = sorted(self.faults.unrecovered, key=lambda each: each.kind not in FINAL_FAULTS)
+        found = [faults.reason(self.host, each, log_now, now) for each in gravest]
         for standing in HealthRecord.FromString(self.unrecorded).standings:
             if standing.check in self.check_names:
                 found += health.failures(self.host, standing)

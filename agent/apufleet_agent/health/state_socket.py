@@ -16,14 +16,16 @@ from apufleet_agent.health.state import SavedState
 log = logging.getLogger(__name__)
 
 FILE = "standing.sock"
-_TIMEOUT = 2
+# In seconds. A frozen agent must not hold `health` up, and its file is then read instead.
+_PATIENCE = 0.4
+_LONGEST_READ = 5
 
 
 def ask(state_dir: Path) -> SavedState | None:
     """Return None unless an agent answers."""
     try:
         with _address(state_dir) as address, socket.socket(socket.AF_UNIX) as client:
-            client.settimeout(_TIMEOUT)
+            client.settimeout(_PATIENCE)
             client.connect(address)
             with client.makefile("rb") as answer:
                 return state.decode(answer.read())
@@ -39,7 +41,7 @@ async def serving(state_dir: Path, present: Callable[[], SavedState]) -> AsyncIt
         writer.write(msgspec.json.encode(present()))
         writer.close()
         # A client that does not read must not keep a descriptor.
-        asyncio.get_running_loop().call_later(_TIMEOUT, writer.transport.abort)
+        asyncio.get_running_loop().call_later(_LONGEST_READ, writer.transport.abort)
 
     with contextlib.ExitStack() as stack:
         try:

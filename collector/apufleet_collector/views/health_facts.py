@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, exists, select
 
-from apufleet.policy import health, health_reasons
-from apufleet.policy.check_runs import Place
+from apufleet.policy import health_reasons
+from apufleet.policy.check_runs import Place, basic_checks
 from apufleet.policy.health import Facts, RuntimeFacts
 from apufleet.stacks import build_of
 from apufleet.v1.health_pb2 import HEALTH_DEGRADED, HEALTH_HEALTHY, HealthReason
@@ -134,7 +134,7 @@ def _hosts(db: Connection, host_ids: Sequence[int] | None) -> dict[int, _Host]:
     rows = sorted(_rows(db, _HOSTS, hosts.c.id, host_ids), key=lambda row: row.name)
     catalogues = {key: inventory.catalogue(db, key) for key in {row.catalogue_id for row in rows}}
     checks = {
-        key: (frozenset(check.name for check in each.checks), health.basic_checks(each))
+        key: (frozenset(check.name for check in each.checks), basic_checks(each))
         for key, each in catalogues.items()
     }
     requirements, found = Requirements(db), {}

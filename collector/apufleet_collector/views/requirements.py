@@ -101,7 +101,9 @@ def _period(body: bytes) -> float:
 
 
 def _has_cases(task: Task, checks: set[str], patterns: Sequence[str]) -> bool:
-    """Whether the patterns are sure to be meant for this check. They may leave its name out."""
+    """Whether a step is sure to have cases. A pattern may leave out the name of its check."""
+    if task.step.brief:
+        return False
     named = any(fnmatch.fnmatchcase(task.place.check, each.partition("/")[0]) for each in patterns)
     certain = named and all(each.partition("/")[0] != "*" for each in patterns)
     return not patterns or len(checks) == 1 or certain

@@ -45,6 +45,10 @@ FAMILIES = {
     "apufleet_host_health": _family(
         "host health", "1 on the host's health: failing, untested, stale, degraded or healthy."
     ),
+    "apufleet_host_health_reason": _family(
+        "host health kind runtime",
+        "1 for each kind of reason that a host has, with the health that it would give alone.",
+    ),
     "apufleet_host_needs_attention": _family(
         "host", "1 while it takes no jobs until someone looks at it. Otherwise absent."
     ),

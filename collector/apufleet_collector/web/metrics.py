@@ -114,6 +114,9 @@ def _hosts(db: Connection, now: datetime) -> Iterator[Series]:
 def _verdicts(db: Connection, now: datetime) -> Iterator[Series]:
     for host, judged in health.of_hosts(db, now).items():
         yield "apufleet_host_health", (host, name_of(judged.health)), 1
+        reasons = ((name_of(each.health), each.kind, each.runtime) for each in judged.reasons)
+        for labels in dict.fromkeys(reasons):
+            yield "apufleet_host_health_reason", (host, *labels), 1
     for each in fleet.verdicts(db):
         yield "apufleet_verdict", (*each.place, each.verdict), 1
         yield "apufleet_verdict_timestamp_seconds", each.place, int(each.checked_at.timestamp())

@@ -20,6 +20,7 @@ from apufleet.v1.standing_pb2 import Run
 
 # The values of Completion.selection that are no digest.
 WHOLE, BRIEF = "", "brief"
+_BASIC_SUITES = ("quick", "correctness")
 _RAN_TO_ITS_END = (
     job_pb2.ATTEMPT_OUTCOME_COMPLETED,
     job_pb2.ATTEMPT_OUTCOME_CRASHED,
@@ -63,6 +64,12 @@ class CheckRun:
     complete: bool = False
     # The device and id of the case that harmed the GPU or the host.
     harmed: tuple[str, str] | None = None
+
+
+def basic_checks(catalogue: Catalogue) -> list[str]:
+    """List the checks whose brief cases are basic: those that `quick` and `correctness` share."""
+    suites = [suite.checks for suite in catalogue.suites if suite.name in _BASIC_SUITES]
+    return [name for name in (suites[0] if suites else ()) if all(name in each for each in suites)]
 
 
 def tasks(spec: JobSpec, catalogue: Catalogue) -> list[Task]:
@@ -135,14 +142,19 @@ def split(
             each.cases.append(_not_started(each, given_up or general or ""))
     if attempt.harm.case_id:
         _blame(list(runs.values()), attempt.harm)
-    # A site's check may have no brief case. Only an agent that marks brief cases can show that.
-    marks = any(case.brief for case in report.cases)
+    # A site's check may be basic with no brief case. Only an agent that marks them can tell.
+    basic = basic_checks(catalogue) if any(case.brief for case in report.cases) else []
     return [
         each
         for each in runs.values()
         if each.cases
         or (each.complete and each.earlier)
-        or (each.complete and marks and each.task and each.task.selection == BRIEF)
+        or (
+            each.complete
+            and each.place.check in basic
+            and each.task
+            and each.task.selection == BRIEF
+        )
     ]
 
 

@@ -11,7 +11,6 @@ from apufleet.policy import standings
 from apufleet.policy.check_runs import BRIEF, WHOLE, Place, kind_of
 from apufleet.quantities import format_duration
 from apufleet.v1 import standing_pb2 as states
-from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.health_pb2 import (
     HEALTH_FAILING,
     HEALTH_HEALTHY,
@@ -27,7 +26,6 @@ _GRACE = 86400
 MAX_AGE = 7 * 86400 + _GRACE
 # A time further ahead than this came from a wrong clock, and shows nothing to be recent.
 _AHEAD = 3600
-_BASIC_SUITES = ("quick", "correctness")
 # By the state of its cases: a warning's kind, and what follows the check's name.
 _WARNINGS = (
     ((states.CASE_STATE_KNOWN_ISSUE,), "known_issue", "has a known issue"),
@@ -77,18 +75,14 @@ class _Gap(NamedTuple):
     detail: str = ""
     run: Run = Run()
     cases: Sequence[Cases] = ()
+    # Whether it was tried and could not run, so that waiting will not mend it.
+    blocked: bool = False
 
 
 def name_of(health: Health.ValueType) -> str:
     """Return a word such as "failing"."""
     known = health and health in Health.values()
     return Health.Name(health).removeprefix("HEALTH_").lower() if known else "unknown"
-
-
-def basic_checks(catalogue: Catalogue) -> list[str]:
-    """List the checks whose brief cases are basic: those that `quick` and `correctness` share."""
-    suites = [suite.checks for suite in catalogue.suites if suite.name in _BASIC_SUITES]
-    return [name for name in (suites[0] if suites else ()) if all(name in each for each in suites)]
 
 
 def assess(facts: Facts, now: float, max_age: float | None = None) -> Assessment:
@@ -111,12 +105,16 @@ def assess(facts: Facts, now: float, max_age: float | None = None) -> Assessment
         if standing.troubles:
             found += failures(facts.host, standing, runtimes[standing.runtime].device)
     if not (runtimes and facts.basic_checks):
-        found.append(HealthReason(health=HEALTH_UNTESTED, kind="untested", cause="nothing has run"))
+        found.append(
+            HealthReason(health=HEALTH_UNTESTED, kind="untested", cause="no test is known")
+        )
     clock = _Clock(now, max_age)
     for runtime in facts.runtimes:
         found += _of_runtime(facts, runtime, counting, clock)
     told = {
-        (each.runtime, each.cases[0]) for each in found if each.kind == "untested" and each.cases
+        (each.runtime, each.cases[0])
+        for each in found
+        if each.health == HEALTH_UNTESTED and each.cases
     }
     for standing in counting.values():
         if standing.troubles:
@@ -163,7 +161,7 @@ def _of_runtime(
     if runtime.problem or not runtime.build:
         yield HealthReason(
             health=HEALTH_UNTESTED,
-            kind="untested",
+            kind="not_run" if runtime.problem else "untested",
             cause=f"runtime {name} " + ("cannot start" if runtime.problem else "has not been read"),
             detail=runtime.problem,
             command=command,
@@ -205,11 +203,15 @@ def _of_basics(
     if standing is None:
         return never
     brief = [group for group in standing.brief if _covers(runtime.device, group.device)]
-    could_not = f"the basic cases could not all run {where}"
+
+    def could_not(detail: str, run: Run, cases: Sequence[Cases] = ()) -> _Gap:
+        cause = f"the basic cases could not all run {where}"
+        return _Gap(HEALTH_UNTESTED, cause, detail, run, cases, blocked=True)
+
     if blocked := _blocked(standing, runtime.device, brief):
-        return _Gap(HEALTH_UNTESTED, could_not, _message(blocked), blocked[-1].run, blocked)
+        return could_not(_message(blocked), blocked[-1].run, blocked)
     if standing.nothing_tested:
-        return _Gap(HEALTH_UNTESTED, could_not, standing.nothing_tested, standing.latest)
+        return could_not(standing.nothing_tested, standing.latest)
     # Only a run that has gone to its end shows which cases there are.
     if (whole := _completion(standing, runtime.device, (WHOLE, BRIEF))) is None:
         return never
@@ -219,7 +221,7 @@ def _of_basics(
         skipped = standings.groups(standing, states.CASE_STATE_LEFT_OUT)
         skipped = [each for each in skipped if each.run.build == runtime.build]
         if left_out := _among(skipped, standings.keys(behind)):
-            return _Gap(HEALTH_UNTESTED, could_not, _message(left_out), left_out[-1].run, left_out)
+            return could_not(_message(left_out), left_out[-1].run, left_out)
     if any(not run.build for run in runs):
         return never
     if any(run.build != runtime.build for run in runs):
@@ -228,7 +230,7 @@ def _of_basics(
     if brief:
         runs = [group.run for group in brief if group.state != states.CASE_STATE_UNSUPPORTED]
     if not runs:
-        return _Gap(HEALTH_UNTESTED, could_not, "all are skipped as unsupported", standing.latest)
+        return could_not("all are skipped as unsupported", standing.latest)
     for run in sorted(runs, key=lambda run: run.time):
         if complaint := clock.complaint(run.time, limit):
             return _Gap(HEALTH_STALE, f"the basic cases {where} {complaint}", run=run)
@@ -248,7 +250,9 @@ def _of_requirement(
         blocked = _blocked(standing, asked.device, ()) if standing is not None else []
         if blocked or detail:
             cause = f"{what} could not all run"
-            return _Gap(HEALTH_UNTESTED, cause, detail or _message(blocked), cases=blocked)
+            return _Gap(
+                HEALTH_UNTESTED, cause, detail or _message(blocked), cases=blocked, blocked=True
+            )
         if run is None or run.build != runtime.build:
             return _Gap(HEALTH_UNTESTED, f"{what} have not all run on the present build")
     if not (asked.max_age or asked.period):
@@ -314,7 +318,7 @@ def _by_cause(gaps: Mapping[str, _Gap]) -> list[tuple[_Gap, list[str]]]:
 def _reason(gap: _Gap, checks: Sequence[str], runtime: str, command: str) -> HealthReason:
     reason = HealthReason(
         health=gap.health,
-        kind=name_of(gap.health),
+        kind="not_run" if gap.blocked else name_of(gap.health),
         cause=gap.cause,
         detail="; ".join(filter(None, [", ".join(checks), gap.detail])),
         command=command,

@@ -378,8 +378,8 @@ class Requirement(_message.Message):
     period: _builtins.float
     """The longest time between the schedule's ticks, or 0 if it has none."""
     since: _builtins.float
-    """When the schedule first asked this of the host. 0 if its case patterns may
-    match nothing in this check, which then counts only once it has run.
+    """When the schedule first asked this of the host. 0 if it may choose none of
+    this check's cases. The check then counts only once it has run.
     """
     @_builtins.property
     def options(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:

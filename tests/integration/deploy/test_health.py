@@ -71,23 +71,23 @@ def test_a_builds_failure_warns_and_a_hosts_own_is_critical(fleet):
     # The first host of a rollout fails alone, until a second one does.
     check("a", "x")
     until_told(a, shared=False)
-    assert kinds(a) == (2, "own_failure")
+    assert kinds(a) == (2, "own_failure", "untested")
     check("b", "x")
     until_told(a, shared=True)
     until_told(b, shared=True)
-    assert kinds(a) == (1, "shared_failure")
+    assert kinds(a) == (1, "shared_failure", "untested")
 
     check("b", "x", "y")
     until_told(b, shared=False)
-    assert kinds(b) == (2, "own_failure")
+    assert kinds(b) == (2, "own_failure", "untested")
 
     # The word is kept on disk, and one that changed meanwhile comes on connecting.
     a.stop()
-    assert kinds(a) == (1, "shared_failure", "agent")
+    assert kinds(a) == (1, "shared_failure", "untested", "agent")
     check("b")
     a.start()
     until_told(a, shared=False)
-    assert health(b).stdout.startswith("APUFLEET OK - passed site | passed=1;;;0 failed=0;;;0")
+    assert kinds(b) == (3, "untested")
 
 
 def test_the_examples_hold_the_host_and_drain_it_only_when_critical(fleet, tmp_path):

@@ -112,7 +112,7 @@ def test_a_job_whose_every_attempt_is_lost_leaves_the_host_untested(store, host,
             host.end(offer, outcome="lost", reason=f"{SUM}: the worker was killed")
         else:
             host.time_out(offer.key)
-    assert host.health() == "untested untested"
+    assert host.health() == "untested not_run"
     assert "given up" in host.reasons()[0].detail
 
 
@@ -144,18 +144,18 @@ def test_an_upgrade_or_a_broken_runtime_leaves_the_host_untested(host):
     assert "since its build changed" in host.reasons()[0].cause
     host.run("probe")
     host.run(fates={SUM: "no memory"})
-    assert host.health() == "untested untested"
+    assert host.health() == "untested not_run"
     host.run("correctness")
     assert host.health() == "healthy"
     host.connect("b", problem="python has no torch")
-    assert [(each.kind, each.detail) for each in host.reasons()] == [("untested", host.problem)]
+    assert [(each.kind, each.detail) for each in host.reasons()] == [("not_run", host.problem)]
 
 
 def test_a_runtime_that_cannot_start_is_an_error_of_each_check(store, host):
     error = case("runtime/start", "error", message="no such image", ended_check=True)
     error.device = ""
     host.end(host.start("quick"), error, stack=None)
-    assert host.health() == "untested untested not_run"
+    assert host.health() == "untested not_run"
     assert verdict(store, "matmul").verdict == "error"
     host.run()
     assert host.health() == "healthy"
@@ -342,6 +342,14 @@ def test_a_schedules_patterns_ask_nothing_of_a_check_that_they_do_not_match(stor
     store.apply(schedule(spec=spec, required=True))
     assert host.reasons()[0].checks == ["numerics"]
     host.run("correctness", cases=[DEEP])
+    assert host.health() == "healthy"
+
+
+def test_a_check_with_no_brief_case_holds_no_host_back(store):
+    host = Host(store)
+    store.apply(schedule(cron="@daily"))
+    store.wait(9 * DAY)
+    host.end(host.start("quick"), result("probe/kernel"))
     assert host.health() == "healthy"
 
 
