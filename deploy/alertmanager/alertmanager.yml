@@ -27,3 +27,8 @@ inhibit_rules:
   - source_matchers: ['alertname = "ApufleetGpuReset"']
     target_matchers: ['alertname = "ApufleetGpuFault"']
     equal: [host]
+  # A failing host has paged already, and its alert outlasts those about its kernel's log.
+  - source_matchers:
+      - 'alertname =~ "ApufleetHostFailing|ApufleetHostNeedsAttention|ApufleetWrongResult"'
+    target_matchers: ['alertname =~ "ApufleetGpuReset|ApufleetGpuFault"']
+    equal: [host]

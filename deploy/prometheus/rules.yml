@@ -2,6 +2,9 @@
 #
 # Collectors that share a database all serve the same series, so `max by` drops their `instance`
 # before anything is counted.
+#
+# The collector judges health, and serves it as apufleet_host_health. Other series only choose which
+# alert tells of it. No rule here sets a limit on the age of a result.
 groups:
   - name: apufleet-results
     rules:
@@ -29,6 +32,19 @@ groups:
           summary: "{{ $labels.check }} fails across build {{ $labels.build }} (hosts: {{ $value }})"
           runbook: docs/runbook.md#apufleetbuildwrongresult
 
+      # Whatever makes a host failing and has no alert of its own, such as a GPU that has not recovered.
+      - alert: ApufleetHostFailing
+        expr: |
+          max by (host) (apufleet_host_health{job="apufleet-collector", health="failing"})
+          unless on (host) apufleet_failure{job="apufleet-collector"}
+          unless on (host) apufleet_host_needs_attention{job="apufleet-collector"}
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.host }} is failing: `apufleet hosts {{ $labels.host }}` says why"
+          runbook: docs/runbook.md#apufleethostfailing
+
       - alert: ApufleetRegression
         expr: |
           max by (host, kind) (
@@ -55,22 +71,36 @@ groups:
           summary: "Build {{ $labels.build }} has a confirmed regression (hosts: {{ $value }})"
           runbook: docs/runbook.md#apufleetbuildregression
 
-      - alert: ApufleetNotTested
+      # Checks that could not run. A failing host is never called untested, so one whose failure is
+      # acknowledged counts too.
+      - record: host_runtime:apufleet_untested_checks:count
         expr: |
           count by (host, runtime) (
             max by (host, runtime, check) (
               apufleet_verdict{job="apufleet-collector", verdict="error"}
             )
           )
+          and on (host) (
+            apufleet_host_health{job="apufleet-collector", health="untested"}
+            or apufleet_failure{job="apufleet-collector", state="acknowledged"}
+          )
+
+      # Only where they are more than one host of a build, and more than half of them.
+      - record: build:apufleet_untested_hosts:count
+        expr: |
+          count by (build) (group by (host, build) (
+            apufleet_stack_info{job="apufleet-collector", build!=""}
+            and on (host, runtime) host_runtime:apufleet_untested_checks:count
+          )) > 1 > count by (build) (group by (host, build) (
+            apufleet_stack_info{job="apufleet-collector"}
+          )) / 2
+
+      - alert: ApufleetNotTested
+        expr: |
+          host_runtime:apufleet_untested_checks:count
           unless on (host, runtime) (
-            apufleet_stack_info{job="apufleet-collector"} and on (build) (
-              count by (build) (group by (host, build) (
-                apufleet_stack_info{job="apufleet-collector", build!=""}
-                and on (host, runtime) apufleet_verdict{job="apufleet-collector", verdict="error"}
-              )) > 1 > count by (build) (group by (host, build) (
-                apufleet_stack_info{job="apufleet-collector"}
-              )) / 2
-            )
+            apufleet_stack_info{job="apufleet-collector"}
+            and on (build) build:apufleet_untested_hosts:count
           )
         for: 1h
         labels:
@@ -79,15 +109,8 @@ groups:
           summary: "{{ $labels.host }} could not be tested in runtime {{ $labels.runtime }} (checks: {{ $value }})"
           runbook: docs/runbook.md#apufleetnottested
 
-      # More than one host of a build, and more than half of them.
       - alert: ApufleetBuildNotTested
-        expr: |
-          count by (build) (group by (host, build) (
-            apufleet_stack_info{job="apufleet-collector", build!=""}
-            and on (host, runtime) apufleet_verdict{job="apufleet-collector", verdict="error"}
-          )) > 1 > count by (build) (group by (host, build) (
-            apufleet_stack_info{job="apufleet-collector"}
-          )) / 2
+        expr: build:apufleet_untested_hosts:count
         for: 15m
         labels:
           severity: critical
@@ -95,29 +118,39 @@ groups:
           summary: "Build {{ $labels.build }} could not be tested (hosts: {{ $value }})"
           runbook: docs/runbook.md#apufleetbuildnottested
 
-      # Eight days are a weekly schedule and a day in which to fall idle.
+      # One alert for stale and untested, so that a move between them does not start it again. An
+      # untested host has a day in which to run, from when it joined or was last known well or bad.
+      # With `for: 1d`, a host that sleeps each night would never alert.
       - alert: ApufleetChecksStale
         expr: |
-          time() - (
-            max by (host) (apufleet_verdict_timestamp_seconds{job="apufleet-collector"})
-            or max by (host) (apufleet_host_joined_timestamp_seconds{job="apufleet-collector"})
-          ) > 8 * 86400
+          max by (host) (
+            apufleet_host_health{job="apufleet-collector", health="stale"}
+            or apufleet_host_health{job="apufleet-collector", health="untested"}
+              unless on (host) last_over_time(
+                apufleet_host_health{job="apufleet-collector", health!~"untested|stale"}[1d]
+              )
+              unless on (host)
+                apufleet_host_joined_timestamp_seconds{job="apufleet-collector"} > time() - 86400
+          )
           and on (host) apufleet_host_online{job="apufleet-collector"} == 1
+          unless on (host) host_runtime:apufleet_untested_checks:count
         for: 1h
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.host }} is online but has run no check for over 8 days"
+          summary: "{{ $labels.host }} is online, but is stale or untested"
           runbook: docs/runbook.md#apufleetchecksstale
 
   - name: apufleet-hardware
     rules:
+      # These two wait for ApufleetHostFailing, which inhibits them if the GPU does not recover.
       - alert: ApufleetGpuReset
         expr: |
           sum by (host) (
             increase(apu_kernel_events_total{job="apufleet-agent",
               kind=~"reset|reset_failed|ring_reset|ring_reset_failed|vram_lost|wedged"}[30m])
           ) > 0
+        for: 2m
         labels:
           severity: critical
         annotations:
@@ -130,6 +163,7 @@ groups:
             increase(apu_kernel_events_total{job="apufleet-agent",
               kind=~"ring_timeout|page_fault|mes|smu|thermal|svm_mapping"}[30m])
           ) > 0
+        for: 2m
         labels:
           severity: warning
         annotations:

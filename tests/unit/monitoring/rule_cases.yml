@@ -39,7 +39,28 @@ tests:
               runbook: docs/runbook.md#apufleetbuildwrongresult
       - {alertname: ApufleetBuildWrongResult, eval_time: 8m, exp_alerts: []}
 
-  - name: the same for regressions, while improvements never alert
+  - name: a failing host alerts for as long as it fails, unless another alert tells of it
+    interval: 1m
+    input_series:
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="wedged",health="failing"}'
+        values: 1x60 stale
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="b",host="wedged",health="failing"}'
+        values: 1x60 stale
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="known",health="failing"}'
+        values: 1x65
+      - series: 'apufleet_failure{job="apufleet-collector",instance="a",host="known",runtime="rocm",check="numerics",device="gpu",build="b1",scope="host",state="acknowledged"}'
+        values: 1x65
+    alert_rule_test:
+      - alertname: ApufleetHostFailing
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: {severity: critical, host: wedged}
+            exp_annotations:
+              summary: "wedged is failing: `apufleet hosts wedged` says why"
+              runbook: docs/runbook.md#apufleethostfailing
+      - {alertname: ApufleetHostFailing, eval_time: 62m, exp_alerts: []}
+
+  - name: a regression alerts until it is acknowledged, a build's once, and other findings never
     interval: 1m
     input_series:
       - series: 'apufleet_findings{job="apufleet-collector",instance="a",host="own",kind="regression",state="open",suspect="unclear",build="b1"}'
@@ -80,9 +101,23 @@ tests:
               runbook: docs/runbook.md#apufleetbuildregression
       - {alertname: ApufleetBuildRegression, eval_time: 8m, exp_alerts: []}
 
-  - name: errors that last are one alert for a runtime
+  - name: errors that leave a host untested are one alert for a runtime
     interval: 1m
     input_series:
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h1",health="untested"}'
+        values: 1x70
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h2",health="untested"}'
+        values: 1x70
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="well",health="healthy"}'
+        values: 1x70
+      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="well",runtime="rocm",check="probe",verdict="error"}'
+        values: 1x70
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="known",health="failing"}'
+        values: 1x70
+      - series: 'apufleet_failure{job="apufleet-collector",instance="a",host="known",runtime="rocm",check="numerics",device="gpu",build="b1",scope="host",state="acknowledged"}'
+        values: 1x70
+      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="known",runtime="rocm",check="probe",verdict="error"}'
+        values: 1x70
       - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="h1",runtime="rocm",check="probe",verdict="error"}'
         values: 1x70
       - series: 'apufleet_verdict{job="apufleet-collector",instance="b",host="h1",runtime="rocm",check="probe",verdict="error"}'
@@ -100,10 +135,20 @@ tests:
             exp_annotations:
               summary: "h1 could not be tested in runtime rocm (checks: 2)"
               runbook: docs/runbook.md#apufleetnottested
+          - exp_labels: {severity: warning, host: known, runtime: rocm}
+            exp_annotations:
+              summary: "known could not be tested in runtime rocm (checks: 1)"
+              runbook: docs/runbook.md#apufleetnottested
 
   - name: a build whose hosts mostly cannot be tested is one alert
     interval: 1m
     input_series:
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h1",health="untested"}'
+        values: 1x70
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h2",health="untested"}'
+        values: 1x70
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h4",health="untested"}'
+        values: 1x70
       - series: 'apufleet_stack_info{job="apufleet-collector",instance="a",host="h1",runtime="rocm",build="b1"}'
         values: 1x70
       - series: 'apufleet_stack_info{job="apufleet-collector",instance="b",host="h1",runtime="rocm",build="b1"}'
@@ -137,37 +182,33 @@ tests:
               summary: "h4 could not be tested in runtime rocm (checks: 1)"
               runbook: docs/runbook.md#apufleetnottested
 
-  - name: an online host with no result in 8 days is stale, even one that never had any
+  - name: a stale host alerts while it is online, even if it is untested in between
     interval: 1m
     input_series:
       - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="busy",sleeps="false"}'
         values: 1x70
-      - series: 'apufleet_host_online{job="apufleet-collector",instance="b",host="busy",sleeps="false"}'
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="busy",health="stale"}'
         values: 1x70
-      - series: 'apufleet_verdict_timestamp_seconds{job="apufleet-collector",instance="a",host="busy",check="probe"}'
-        values: -700000+0x70
-      - series: 'apufleet_verdict_timestamp_seconds{job="apufleet-collector",instance="b",host="busy",check="probe"}'
-        values: -700000+0x70
-      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="never",sleeps="false"}'
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="b",host="busy",health="stale"}'
         values: 1x70
-      - series: 'apufleet_host_joined_timestamp_seconds{job="apufleet-collector",instance="a",host="never"}'
-        values: -700000+0x70
-      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="fresh",sleeps="false"}'
+      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="both",sleeps="false"}'
         values: 1x70
-      - series: 'apufleet_host_joined_timestamp_seconds{job="apufleet-collector",instance="a",host="fresh"}'
-        values: -700000+0x70
-      - series: 'apufleet_verdict_timestamp_seconds{job="apufleet-collector",instance="a",host="fresh",check="soak"}'
-        values: -700000+0x70
-      - series: 'apufleet_verdict_timestamp_seconds{job="apufleet-collector",instance="a",host="fresh",check="probe"}'
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="both",health="stale"}'
+        values: 1x19 stale _x19 1x30
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="both",health="untested"}'
+        values: _x20 1x19 stale
+      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="laptop",sleeps="true"}'
+        values: 1x70
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="laptop",health="stale"}'
+        values: 1x70
+      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="asleep",sleeps="true"}'
         values: 0x70
-      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="new",sleeps="false"}'
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="asleep",health="stale"}'
         values: 1x70
-      - series: 'apufleet_host_joined_timestamp_seconds{job="apufleet-collector",instance="a",host="new"}'
-        values: 0x70
-      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="away",sleeps="false"}'
-        values: 0x70
-      - series: 'apufleet_verdict_timestamp_seconds{job="apufleet-collector",instance="a",host="away",check="probe"}'
-        values: -700000+0x70
+      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="slow",sleeps="false"}'
+        values: 1x70
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="slow",health="degraded"}'
+        values: 1x70
     alert_rule_test:
       - {alertname: ApufleetChecksStale, eval_time: 30m, exp_alerts: []}
       - alertname: ApufleetChecksStale
@@ -175,11 +216,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, host: busy}
             exp_annotations:
-              summary: "busy is online but has run no check for over 8 days"
+              summary: "busy is online, but is stale or untested"
               runbook: docs/runbook.md#apufleetchecksstale
-          - exp_labels: {severity: warning, host: never}
+          - exp_labels: {severity: warning, host: both}
             exp_annotations:
-              summary: "never is online but has run no check for over 8 days"
+              summary: "both is online, but is stale or untested"
+              runbook: docs/runbook.md#apufleetchecksstale
+          - exp_labels: {severity: warning, host: laptop}
+            exp_annotations:
+              summary: "laptop is online, but is stale or untested"
               runbook: docs/runbook.md#apufleetchecksstale
 
   - name: new incidents alert for a while, and old ones and reboots do not

@@ -13,11 +13,13 @@ from tests.support.programs import ROOT, program
 
 CASES = Path(__file__).with_name("rule_cases.yml")
 GROUPS = yaml.safe_load((DEPLOY / "prometheus/rules.yml").read_text())["groups"]
-RULES = {rule["alert"]: rule for group in GROUPS for rule in group["rules"]}
+ALL = {rule.get("alert") or rule["record"]: rule for group in GROUPS for rule in group["rules"]}
+RULES = {name: rule for name, rule in ALL.items() if "alert" in rule}
 
 
 def test_the_cases_pass():
-    done = subprocess.run([program("promtool"), "test", "rules", CASES], capture_output=True)
+    command = [program("promtool"), "test", "rules", CASES, CASES.with_name("long_rule_cases.yml")]
+    done = subprocess.run(command, capture_output=True)
     assert done.returncode == 0, (done.stdout + done.stderr).decode()
 
 
@@ -32,10 +34,13 @@ def test_each_alert_has_a_case_that_fires_one_that_does_not_and_a_runbook_entry(
         assert rule["annotations"]["runbook"] == f"docs/runbook.md#{name.lower()}"
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", ALL)
 def test_a_rule_reads_real_metrics_from_the_job_that_serves_them(name):
     """The cases are made up, and would pass with a name that nothing serves."""
-    for metric, matchers, job in selectors(RULES[name]["expr"]):
+    expression = ALL[name]["expr"]
+    while recorded := re.search(r"\w+:\w+:\w+", expression):
+        expression = expression.replace(recorded[0], ALL[recorded[0]]["expr"])
+    for metric, matchers, job in selectors(expression):
         assert matchers["job"] == job or metric == "up"
         if metric == "apu_kernel_events_total":
             assert set(matchers["kind"].split("|")) <= set(KINDS)
