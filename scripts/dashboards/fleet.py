@@ -1,16 +1,23 @@
 """Which hosts need attention, and why. No chart has a line for each host."""
 
+from grafana_foundation_sdk.builders.dashboard import ThresholdsConfig
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from scripts.dashboards import frame, panels
-from scripts.dashboards.panels import DAY, STALE, STATES, VERDICTS, setting, steps
+from scripts.dashboards.panels import HEALTHS, STATES, VERDICTS, setting, steps
 from scripts.dashboards.queries import anywhere, chosen, labelled, numbered, or_zero
 
 _ONLINE = f"max by (host) ({chosen('apufleet_host_online')})"
-_AGE = (
-    f"time() - (max by (host) ({chosen('apufleet_verdict_timestamp_seconds')})"
-    f" or max by (host) ({chosen('apufleet_host_joined_timestamp_seconds')}))"
-)
+_WITH_HEALTH = {word: chosen("apufleet_host_health", f'health="{word}"') for word in HEALTHS}
+# One series a host: the worse, while two collectors' scrapes disagree.
+_HEALTH = numbered(_WITH_HEALTH, "host")
+_MEANINGS = {
+    "failing": "a case that stands failed, acknowledged or not, or a GPU that has not recovered",
+    "untested": "basic cases that have not all run on the present build",
+    "stale": "results that are too old",
+    "degraded": "a finding that they are slow",
+    "healthy": "a recent pass on the present build, and nothing against them",
+}
 _OPEN = 'state="open"'
 _FINDINGS = chosen("apufleet_findings", _OPEN, 'kind!="improvement"')
 # A day of every kind would be some 70 million samples for 1,000 hosts.
@@ -25,20 +32,22 @@ def _problems() -> str:
     failures = {
         scope: chosen("apufleet_failure", _OPEN, f'scope="{scope}"') for scope in ("host", "build")
     }
-    errors = chosen("apufleet_verdict", 'verdict="error"')
+    stuck = chosen("apufleet_host_needs_attention")
+    listed = f"{chosen('apufleet_failure')} or {stuck}"
     absent = chosen("apufleet_host_online", 'sleeps="false"')
     # A new failure has its row as a failure.
     worse = chosen("apufleet_findings", _OPEN, 'kind!~"improvement|new_failure"')
     found = [
         ("critical", "Fails", failures["host"], "check"),
         ("critical", "Fails, as its whole build does", failures["build"], "check"),
-        ("critical", "Takes no jobs", chosen("apufleet_host_needs_attention"), ""),
+        ("critical", "Takes no jobs", stuck, ""),
+        ("critical", "Failing", f"{_WITH_HEALTH['failing']} unless on (host) ({listed})", ""),
         ("critical", "GPU reset or lost in the last day", f"increase({_RESETS}[1d]) > 0", "kind"),
         ("warning", "GPU fault in the last hour", f"increase({_FAULTS}[1h]) > 0", "kind"),
         ("warning", "Open finding", worse, "kind"),
-        ("warning", "Could not be tested", errors, "check"),
+        ("warning", "Untested", _WITH_HEALTH["untested"], ""),
         ("warning", "Offline", f"max by (host) ({absent}) == 0", ""),
-        ("note", "No check for over 8 days", f"{_AGE} > {STALE}", ""),
+        ("note", "Stale", _WITH_HEALTH["stale"], ""),
     ]
     parts = []
     for urgency, problem, series, detail in found:
@@ -48,39 +57,47 @@ def _problems() -> str:
     return "\nor ".join(parts)
 
 
-def _summary() -> list[object]:
-    def worry(colour: str) -> object:
-        return steps("green", (1, colour))
+def _worry(colour: str) -> ThresholdsConfig:
+    return steps("text", (1, colour))
 
-    failing = chosen("apufleet_verdict", 'verdict="fail"')
+
+def _counts() -> list[object]:
+    tiles = [
+        panels.number(
+            word.capitalize(),
+            f"Hosts with {_MEANINGS[word]}.",
+            or_zero(f"count({_HEALTH} == {place})"),
+            colours=_worry(colour),
+        )
+        for place, (word, colour) in enumerate(HEALTHS.items(), 1)
+    ]
+    about = "Each counts once in the tiles beside this, by the worst that holds, online or not."
+    return [panels.number("Hosts", about, or_zero(f"count({_ONLINE})")), *reversed(tiles)]
+
+
+def _summary() -> list[object]:
     queued = anywhere("apufleet_jobs", 'state="queued"')
-    return [
+    tiles = [
         panels.number(
             "Need attention",
             "Hosts with at least one row in the table below.",
             or_zero(f"count(group by (host) ({_problems()}))"),
-            colours=worry("orange"),
-        ),
-        panels.number(
-            "Failing",
-            "Hosts on which a check fails, acknowledged or not.",
-            or_zero(f"count(group by (host) ({failing}))"),
-            colours=worry("red"),
+            colours=_worry("orange"),
         ),
         panels.number(
             "Open findings",
-            "Confirmed changes for the worse that nobody has acknowledged.",
+            "Failures and confirmed changes for the worse that nobody has acknowledged.",
             or_zero(f"sum(max by (host, kind, state, suspect, build) ({_FINDINGS}))"),
-            colours=worry("orange"),
+            colours=_worry("orange"),
         ),
-        panels.number("Online", "Hosts whose agent is connected.", or_zero(f"sum({_ONLINE})")),
         panels.number(
             "Offline",
-            "Hosts whose agent is not connected, with those that sleep.",
+            "Hosts whose agent is not connected, with those that sleep, whatever their health.",
             or_zero(f"count({_ONLINE} == 0)"),
         ),
         panels.number("Queued jobs", "In the whole fleet.", or_zero(f"max({queued})")),
     ]
+    return [tile.span(6) for tile in tiles]
 
 
 def _attention() -> list[object]:
@@ -114,25 +131,24 @@ def _status() -> str:
 
 def _results() -> list[object]:
     verdicts = {word: chosen("apufleet_verdict", f'verdict="{word}"') for word in VERDICTS}
-    stale = panels.table(
-        "Longest unchecked",
-        "The 50 hosts whose latest result is oldest. One with none counts from when it joined.",
-        f"sort_desc(topk(50, {_AGE}))",
-        {"host": "Host", "Value": "Since the last result"},
-        unit="s",
+    health = panels.table(
+        "Health by host",
+        "Worst first. `apufleet status` gives the reasons.",
+        f"sort_desc({_HEALTH})",
+        {"host": "Host", "Value": "Health"},
         width=8,
     )
     versions = "build, kernel, rocm, hip, torch"
     return [
+        panels.painted(health, "Health", setting("mappings", panels.words(HEALTHS))).height(12),
         panels.matrix(
             "Verdicts by host and check",
-            "The worst among a host's runtimes and devices, with the worst hosts first.",
+            "The worst among a host's runtimes and devices. A pass may be old, or of an old build.",
             f"sort_desc({numbered(verdicts, 'host, check')})",
             "check",
-        ).height(12),
-        panels.painted(stale, "Since the last result").thresholds(
-            steps("green", (2 * DAY, "yellow"), (STALE, "red"))
-        ),
+        )
+        .height(12)
+        .span(16),
         panels.table(
             "Stack versions",
             "A build also covers firmware and driver parameters: `apufleet stacks` shows those.",
@@ -140,7 +156,7 @@ def _results() -> list[object]:
             f"({chosen('apufleet_stack_info')})))",
             {"Value": "Hosts", "build": "Build", "kernel": "Kernel"}
             | {"rocm": "ROCm", "hip": "HIP", "torch": "torch"},
-            width=16,
+            width=24,
         ),
     ]
 
@@ -177,8 +193,12 @@ def _hardware() -> list[object]:
 def build() -> Dashboard:
     return frame.assemble(
         "Fleet",
-        "Which hosts need attention and why, their verdicts and what they run.",
+        "Which hosts need attention and why, their health and what they run.",
         span="24h",
         refresh="1m",
-        sections={"": [*_summary(), *_attention()], "Results": _results(), "Hardware": _hardware()},
+        sections={
+            "": [*_counts(), *_summary(), *_attention()],
+            "Results": _results(),
+            "Hardware": _hardware(),
+        },
     )

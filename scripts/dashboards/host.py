@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from scripts.dashboards import frame, panels
-from scripts.dashboards.panels import STATES, VERDICTS, chart, number, setting, steps
+from scripts.dashboards.panels import HEALTHS, STATES, VERDICTS, chart, number, setting, steps
 from scripts.dashboards.queries import numbered, own
 
 _DASHED = [
@@ -32,7 +32,16 @@ def _state() -> str:
 
 def _summary() -> list[object]:
     used = f"{_top('apu_memory_pool_used_bytes')} / {_top('apu_memory_pool_bytes')}"
+    health = numbered(
+        {word: own("apufleet_host_health", f'health="{word}"') for word in HEALTHS}, "host"
+    )
     return [
+        number(
+            "Health", "As the collector judges it. `apufleet hosts NAME` says why.", health
+        ).mappings(panels.words(HEALTHS)),
+        panels.timeline(
+            "Health over time", "A host keeps its health while offline.", health, "health", HEALTHS
+        ).span(20),
         number("State", "Whether checks may run now.", _state()).mappings(panels.words(STATES)),
         number("GPU load", "Activity of the GPU.", _top("apu_gpu_busy_ratio"), "percentunit"),
         number("Power", "The whole package.", _top("apu_socket_power_watts"), "watt"),

@@ -12,6 +12,13 @@ from scripts.dashboards import queries
 
 # Best first, so that the worst has the highest number.
 VERDICTS = {"skip": "text", "pass": "green", "warn": "yellow", "error": "orange", "fail": "red"}
+HEALTHS = {
+    "healthy": "green",
+    "degraded": "yellow",
+    "stale": "blue",
+    "untested": "orange",
+    "failing": "red",
+}
 STATES = {
     "idle": "green",
     "resident": "blue",
@@ -20,9 +27,6 @@ STATES = {
     "unknown": "orange",
     "offline": "red",
 }
-DAY = 86400
-# As in the alert rules.
-STALE = 8 * DAY
 
 
 def steps(base: str, *above: tuple[float, str]) -> dashboard.ThresholdsConfig:

@@ -20,6 +20,14 @@ def panel(name, title):
     return found
 
 
+def words(name, title):
+    """The word that a panel shows for each number."""
+    config = panel(name, title)["fieldConfig"]
+    settings = {s["id"]: s["value"] for each in config["overrides"] for s in each["properties"]}
+    [mapping] = (config["defaults"] | settings)["mappings"]
+    return {int(number): shown["text"] for number, shown in mapping["options"].items()}
+
+
 def variables(board):
     return {each["name"]: each for each in board["templating"]["list"]}
 

@@ -80,6 +80,11 @@ class Alertmanager(Server):
             f"--storage.path={directory}/alertmanager",
         )
 
+    def send(self, label_sets):
+        body = json.dumps([{"labels": labels} for labels in label_sets]).encode()
+        url, headers = f"http://{self.address}/api/v2/alerts", {"Content-Type": "application/json"}
+        urllib.request.urlopen(urllib.request.Request(url, body, headers), timeout=30).close()
+
     def alerts(self, **labels):
         found = json.loads(self.get("/api/v2/alerts"))
         return [each for each in found if labels.items() <= each["labels"].items()]

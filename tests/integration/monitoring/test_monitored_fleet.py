@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import subprocess
+from collections import Counter
 from functools import partial
 from types import SimpleNamespace
 
@@ -80,6 +81,22 @@ def test_a_planted_wrong_result_reaches_alertmanager_once(watched):
     [alert] = wait_for(lambda: watched.alertmanager.alerts(**wanted), "the alert")
     assert alert["annotations"]["summary"] == f"matmul fails on {HOST} in runtime default"
     assert (alert["status"]["state"], alert["receivers"]) == ("active", [{"name": "operators"}])
+    # Pending alerts too. The case has never passed, so it is a finding as well as a failure.
+    assert watched.prometheus.now(f'apufleet_findings{{host="{HOST}", kind="new_failure"}}')
+    raised = {each["alertname"] for each in watched.prometheus.now(f'ALERTS{{host="{HOST}"}}')}
+    assert raised <= {"ApufleetWrongResult", "ApufleetGpuReset"}
+
+
+def test_a_reset_from_which_the_gpu_does_not_recover_pages_once(watched):
+    sent = [("HostFailing", "wedged"), ("GpuReset", "wedged"), ("GpuReset", "recovered")]
+    watched.alertmanager.send({"alertname": f"Apufleet{name}", "host": at} for name, at in sent)
+
+    def state(name, host):
+        [alert] = watched.alertmanager.alerts(alertname=f"Apufleet{name}", host=host)
+        return alert["status"]["state"]
+
+    wait_for(lambda: state(*sent[1]) == "suppressed", "the reset to be inhibited")
+    assert state(*sent[0]) == state(*sent[2]) == "active"
 
 
 def test_three_hosts_slowed_by_one_build_are_one_alert(watched):
@@ -134,11 +151,25 @@ def columns(table):
 
 def test_the_fleet_is_counted_once_by_two_collectors(watched):
     queued = Scrape(watched.collector.metrics()).value("apufleet_jobs", state="queued")
-    counts = {"Offline": 8, "Failing": 2, "Open findings": 4, "Queued jobs": queued}
+    counts = {"Offline": 8, "Failing": 2, "Open findings": 5, "Queued jobs": queued}
     assert {title: rows(watched, "fleet", title)[0]["Value"] for title in counts} == counts
     assert rows(watched, "fleet", "Failing", host=["halo-01"]) == [{"Value": 0}]
     stacks = rows(watched, "fleet", "Stack versions")
     assert {r["rocm"]: r["Value"] for r in stacks if "rocm" in r} == {"7.1.1": 5, "7.2.0": 3}
+
+
+def test_the_dashboards_show_the_collectors_health_and_the_counts_add_up(watched):
+    served = Scrape(watched.collector.metrics()).all("apufleet_host_health")
+    healths = {each.labels["host"]: each.labels["health"] for each in served}
+    words = dashboards.words("fleet", "Health by host")
+    tiles = {word: rows(watched, "fleet", word.title())[0]["Value"] for word in words.values()}
+    assert Counter(tiles) == Counter(healths.values())
+    assert rows(watched, "fleet", "Hosts") == [{"Value": sum(tiles.values())}]
+    table = rows(watched, "fleet", "Health by host")
+    assert {row["host"]: words[row["Value"]] for row in table} == healths
+    assert {row["host"] for row in table[:2]} == {HOST, showcase.BROKEN}
+    [own] = rows(watched, "host", "Health", host=HOST)
+    assert words[own["Value"]] == "failing"
 
 
 def test_the_tables_say_what_is_wrong(watched):
@@ -148,10 +179,8 @@ def test_the_tables_say_what_is_wrong(watched):
         (HOST, "GPU reset or lost in the last day", "reset"),
         (showcase.BROKEN, "Fails", "numerics"),
     }
-    grid = dashboards.panel("fleet", "Verdicts by host and check")
-    [words] = grid["fieldConfig"]["overrides"][0]["properties"][0]["value"]
-    cells = rows(watched, "fleet", grid["title"])
-    shown = [words["options"][str(int(cell["Value"]))]["text"] for cell in cells]
+    grid = ("fleet", "Verdicts by host and check")
+    shown = [dashboards.words(*grid)[cell["Value"]] for cell in rows(watched, *grid)]
     assert shown[:3] == ["fail", "fail", "pass"]
     slowest = rows(watched, "benchmarks", "Slowest now against baseline")[0]
     assert slowest["host"] in showcase.UPGRADED

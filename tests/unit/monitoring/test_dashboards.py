@@ -7,7 +7,9 @@ import re
 import pytest
 import yaml
 
-from tests.support.dashboards import DASHBOARDS, expressions, panels, variables
+from apufleet.policy.health import name_of
+from apufleet.v1.health_pb2 import Health
+from tests.support.dashboards import DASHBOARDS, expressions, panels, variables, words
 from tests.support.monitoring import DEPLOY, selectors
 
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
@@ -92,6 +94,12 @@ def test_each_links_to_the_others(board):
     others = {each["uid"] for each in DASHBOARDS.values()} - {board["uid"]}
     assert len(others) == 2
     assert set(re.findall(r"/d/([\w-]+)", json.dumps(board))) == others
+
+
+def test_every_health_is_shown_and_the_worst_has_the_highest_number():
+    best_first = [name_of(each) for each in sorted(Health.values(), reverse=True) if each]
+    for shown in (("fleet", "Health by host"), ("host", "Health"), ("host", "Health over time")):
+        assert words(*shown) == dict(enumerate(best_first, 1))
 
 
 def test_grafanas_scrape_interval_is_that_of_prometheus():
