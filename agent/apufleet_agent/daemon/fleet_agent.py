@@ -192,7 +192,7 @@ class FleetAgent:
         self._log_seen = events
         if self._faults != before or time.monotonic() - self._beat >= state.BEAT_SECONDS:
             self._beat, self._log_time = time.monotonic(), kernel_log.now()
-            self._record.follow_clock()
+        self._record.follow_clock()
         reasons = self._lasting_state.own_reasons(self._record.now(), kernel_log.now())
         # A fault's time comes from two clocks, and so wavers.
         if list(map(_gist, reasons)) != list(map(_gist, self._runner.reasons)):

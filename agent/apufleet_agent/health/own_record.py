@@ -17,6 +17,9 @@ from apufleet_agent.reports.journal import Journal
 
 log = logging.getLogger(__name__)
 
+# Seconds. A smaller difference is the time that a message or a reading takes.
+_CLOCKS_AGREE = 1
+
 
 class OwnRecord:
     def __init__(
@@ -47,10 +50,13 @@ class OwnRecord:
     def follow_clock(self) -> None:
         """Make up for any step of this host's clock since the collector last gave its time."""
         if self._booted is not None:
-            self._change(clock_offset=self._booted + _since_boot() - time.time())
+            offset = self._booted + _since_boot() - time.time()
+            if abs(offset - self.saved.clock_offset) > _CLOCKS_AGREE:
+                self._change(clock_offset=offset)
 
     def catch_up(self, journals: Mapping[str, Journal]) -> None:
         """Count the spool's attempts that have ended, each once."""
+        self.follow_clock()
         ended = {name: journal for name, journal in journals.items() if journal.ended}
         for name, journal in ended.items():
             if name not in self.saved.counted and journal.offer is not None:

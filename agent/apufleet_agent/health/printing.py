@@ -35,7 +35,7 @@ def as_json(status: Status) -> str:
             for each in status.checks
         ],
     }
-    return json.dumps(document, indent=2)
+    return json.dumps(document, indent=2, default=sorted)
 
 
 def _summary(status: Status) -> str:

@@ -38,8 +38,8 @@ class CheckStatus(NamedTuple):
     time: float
     job_id: str
     # The ids of cases.
-    failing: list[str]
-    quarantined: list[str]
+    failing: set[str]
+    quarantined: set[str]
     # Whether the collector has said if its build shares the failure, and what it said.
     answered: bool
     is_shared: bool
@@ -173,8 +173,8 @@ def discard(state_dir: Path) -> None:
 
 
 def _summary(standing: Standing) -> CheckStatus:
-    def ids(state: standing_pb2.CaseState.ValueType) -> list[str]:
-        return sorted({each for group in standings.groups(standing, state) for each in group.ids})
+    def ids(state: standing_pb2.CaseState.ValueType) -> set[str]:
+        return {each for group in standings.groups(standing, state) for each in group.ids}
 
     return CheckStatus(
         check=standing.check,

@@ -23,6 +23,8 @@ from apufleet_collector.db.schema import AnyRow, standings
 from apufleet_collector.findings.attempt_runs import AttemptRuns
 from apufleet_collector.jobs import results
 
+_WORKED = (states.CASE_STATE_PASSED, states.CASE_STATE_WARNED)
+
 
 @functools.lru_cache(maxsize=256)
 def digest_of(place: Place) -> str:
@@ -91,26 +93,19 @@ class StandingRow:
         keys = self.keys(db, fared.keys() | before.keys())
         self.standing = rules.after(self.standing, run, lambda key: bool(card.last_pass(keys[key])))
         now = broken(self.standing)
-        worked = {
-            key
-            for key, state in fared.items()
-            if state in (states.CASE_STATE_PASSED, states.CASE_STATE_WARNED)
-        } - now.keys()
-        passed = case_set(keys[key] for key in worked if not case_ids.is_stage(key[1]))
+        worked = {key for key, state in fared.items() if state in _WORKED} - now.keys()
+        worked = {key for key in worked if not case_ids.is_stage(key[1])}
         failed = {key for key, state in fared.items() if state == states.CASE_STATE_FAILED}
-        card.note_passes(
-            shown.attempt_id,
-            shown.ref.fingerprint_id,
-            passed,
-            case_set(map(keys.__getitem__, failed)),
-        )
         wrong = {key for key, state in fared.items() if state in rules.WRONG}
         wrong |= {key for key in fared.keys() & now.keys() if now[key].run == run.run}
         # A stage or a doctor's rule passes by having no result.
-        worked |= before.keys() - now.keys()
-        card.note_build(
-            run.run.build, *(case_set(map(keys.__getitem__, each)) for each in (worked, wrong))
+        ended = before.keys() - now.keys()
+        passed, failed_bits, wrong_bits, ended_bits = (
+            case_set(map(keys.__getitem__, each)) for each in (worked, failed, wrong, ended)
         )
+        card.note_passes(shown.attempt_id, shown.ref.fingerprint_id, passed, failed_bits)
+        card.note_build(run.run.build, ended_bits, b"")
+        card.note_build(run.run.build, passed, wrong_bits)
         self.routine |= shown.scheduled or not self.place.variant
         self.attempt_id = max(self.attempt_id, shown.attempt_id)
         self.fingerprint_id = shown.ref.fingerprint_id or self.fingerprint_id

@@ -80,7 +80,7 @@ class Requirements:
 
     def _unfold(
         self, index: int, catalogue_id: int, runtimes: Runtimes
-    ) -> tuple[list[Task], list[str]]:
+    ) -> tuple[Sequence[Task], list[str]]:
         catalogue = inventory.catalogue(self._db, catalogue_id)
         known = [Runtime(name=name, device=device) for name, device in runtimes]
         try:

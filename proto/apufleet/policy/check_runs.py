@@ -1,5 +1,6 @@
 """An attempt's report, split into what it shows of each check. Pure functions."""
 
+import functools
 import hashlib
 import json
 from collections import defaultdict
@@ -72,8 +73,18 @@ def basic_checks(catalogue: Catalogue) -> list[str]:
     return [name for name in (suites[0] if suites else ()) if all(name in each for each in suites)]
 
 
-def tasks(spec: JobSpec, catalogue: Catalogue) -> list[Task]:
+def tasks(spec: JobSpec, catalogue: Catalogue) -> Sequence[Task]:
     """List the steps of a resolved spec, or none if the host can no longer run it."""
+    unseeded = JobSpec()
+    unseeded.CopyFrom(spec)
+    unseeded.ClearField("seed")
+    return _tasks(unseeded.SerializeToString(deterministic=True), catalogue.SerializeToString())
+
+
+# A fleet's hosts mostly report the same job.
+@functools.lru_cache(maxsize=16)
+def _tasks(spec_bytes: bytes, catalogue_bytes: bytes) -> Sequence[Task]:
+    spec, catalogue = JobSpec.FromString(spec_bytes), Catalogue.FromString(catalogue_bytes)
     try:
         steps = specs.steps(spec, catalogue)
     except InvalidInput:

@@ -58,7 +58,7 @@ def test_absurd_reports_are_stored_and_everything_can_still_be_read(fleet, scrip
     assert plain.tally.passed == len(flood)
     assert "without analysis: a host can have at most 2,000" in plain.attempts[0].reason
 
-    assert len(operator.stub.ListFindings(ListFindingsRequest()).findings) == 1
+    assert len(operator.stub.ListFindings(ListFindingsRequest()).findings) == 2
     assert operator.stub.ListSeries(ListSeriesRequest()).series
     metrics = collector.metrics()
     assert "apufleet_findings{" in metrics
