@@ -3,8 +3,8 @@
 # Collectors that share a database all serve the same series, so `max by` drops their `instance`
 # before anything is counted.
 #
-# The collector judges health, and serves it as apufleet_host_health. Other series only choose which
-# alert tells of it. No rule here sets a limit on the age of a result.
+# The collector judges health, and serves its reasons as apufleet_host_health_reason, so a worse
+# reason hides no other. No rule here sets a limit on the age of a result.
 groups:
   - name: apufleet-results
     rules:
@@ -32,11 +32,15 @@ groups:
           summary: "{{ $labels.check }} fails across build {{ $labels.build }} (hosts: {{ $value }})"
           runbook: docs/runbook.md#apufleetbuildwrongresult
 
-      # Whatever makes a host failing and has no alert of its own, such as a GPU that has not recovered.
+      # Whatever makes a host failing and has no alert of its own. A GPU fault has no runtime, so an
+      # acknowledged or shared failure does not hide it.
       - alert: ApufleetHostFailing
         expr: |
-          max by (host) (apufleet_host_health{job="apufleet-collector", health="failing"})
-          unless on (host) apufleet_failure{job="apufleet-collector"}
+          max by (host) (
+            apufleet_host_health_reason{job="apufleet-collector", health="failing"}
+            unless on (host, runtime) apufleet_failure{job="apufleet-collector"}
+          )
+          unless on (host) apufleet_failure{job="apufleet-collector", scope="host", state="open"}
           unless on (host) apufleet_host_needs_attention{job="apufleet-collector"}
         for: 1m
         labels:
@@ -71,33 +75,23 @@ groups:
           summary: "Build {{ $labels.build }} has a confirmed regression (hosts: {{ $value }})"
           runbook: docs/runbook.md#apufleetbuildregression
 
-      # Checks that could not run. A failing host is never called untested, so one whose failure is
-      # acknowledged counts too.
-      - record: host_runtime:apufleet_untested_checks:count
-        expr: |
-          count by (host, runtime) (
-            max by (host, runtime, check) (
-              apufleet_verdict{job="apufleet-collector", verdict="error"}
-            )
-          )
-          and on (host) (
-            apufleet_host_health{job="apufleet-collector", health="untested"}
-            or apufleet_failure{job="apufleet-collector", state="acknowledged"}
-          )
-
-      # Only where they are more than one host of a build, and more than half of them.
+      # Hosts that could not be tested, where they are more than one of a build, and more than half.
       - record: build:apufleet_untested_hosts:count
         expr: |
           count by (build) (group by (host, build) (
             apufleet_stack_info{job="apufleet-collector", build!=""}
-            and on (host, runtime) host_runtime:apufleet_untested_checks:count
+            and on (host, runtime)
+              apufleet_host_health_reason{job="apufleet-collector", health="untested", kind="not_run"}
           )) > 1 > count by (build) (group by (host, build) (
             apufleet_stack_info{job="apufleet-collector"}
           )) / 2
 
       - alert: ApufleetNotTested
         expr: |
-          host_runtime:apufleet_untested_checks:count
+          max by (host, runtime) (
+            apufleet_host_health_reason{job="apufleet-collector", health="untested", kind="not_run"}
+          )
+          unless on (host, runtime) apufleet_failure{job="apufleet-collector", state="open"}
           unless on (host, runtime) (
             apufleet_stack_info{job="apufleet-collector"}
             and on (build) build:apufleet_untested_hosts:count
@@ -106,7 +100,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.host }} could not be tested in runtime {{ $labels.runtime }} (checks: {{ $value }})"
+          summary: "{{ $labels.host }} could not be tested in runtime {{ $labels.runtime }}"
           runbook: docs/runbook.md#apufleetnottested
 
       - alert: ApufleetBuildNotTested
@@ -119,21 +113,22 @@ groups:
           runbook: docs/runbook.md#apufleetbuildnottested
 
       # One alert for stale and untested, so that a move between them does not start it again. An
-      # untested host has a day in which to run, from when it joined or was last known well or bad.
-      # With `for: 1d`, a host that sleeps each night would never alert.
+      # untested host counts once Prometheus has known it for a day, and not seen it tested in that
+      # day. With `for: 1d`, a host that sleeps each night would never alert.
       - alert: ApufleetChecksStale
         expr: |
           max by (host) (
-            apufleet_host_health{job="apufleet-collector", health="stale"}
-            or apufleet_host_health{job="apufleet-collector", health="untested"}
-              unless on (host) last_over_time(
-                apufleet_host_health{job="apufleet-collector", health!~"untested|stale"}[1d]
-              )
-              unless on (host)
-                apufleet_host_joined_timestamp_seconds{job="apufleet-collector"} > time() - 86400
+            apufleet_host_health_reason{job="apufleet-collector", kind="stale"}
+            or apufleet_host_health_reason{job="apufleet-collector", kind="untested"}
+              and on (host) last_over_time(apufleet_host_health{job="apufleet-collector"}[1d] offset 1d)
+              unless on (host) last_over_time((
+                apufleet_host_health{job="apufleet-collector"} unless on (host)
+                  apufleet_host_health_reason{job="apufleet-collector", health=~"untested|stale"}
+              )[1d:5m])
           )
           and on (host) apufleet_host_online{job="apufleet-collector"} == 1
-          unless on (host) host_runtime:apufleet_untested_checks:count
+          unless on (host)
+            apufleet_host_health_reason{job="apufleet-collector", health="untested", kind="not_run"}
         for: 1h
         labels:
           severity: warning

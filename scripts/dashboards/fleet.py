@@ -1,5 +1,7 @@
 """Which hosts need attention, and why. No chart has a line for each host."""
 
+from functools import partial
+
 from grafana_foundation_sdk.builders.dashboard import ThresholdsConfig
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
@@ -33,7 +35,9 @@ def _problems() -> str:
         scope: chosen("apufleet_failure", _OPEN, f'scope="{scope}"') for scope in ("host", "build")
     }
     stuck = chosen("apufleet_host_needs_attention")
-    listed = f"{chosen('apufleet_failure')} or {stuck}"
+    reason = partial(chosen, "apufleet_host_health_reason")
+    failing = reason('health="failing"', 'kind!="stuck_worker"')
+    unlisted = f"{failing} unless on (host, runtime) {chosen('apufleet_failure')}"
     absent = chosen("apufleet_host_online", 'sleeps="false"')
     # A new failure has its row as a failure.
     worse = chosen("apufleet_findings", _OPEN, 'kind!~"improvement|new_failure"')
@@ -41,13 +45,13 @@ def _problems() -> str:
         ("critical", "Fails", failures["host"], "check"),
         ("critical", "Fails, as its whole build does", failures["build"], "check"),
         ("critical", "Takes no jobs", stuck, ""),
-        ("critical", "Failing", f"{_WITH_HEALTH['failing']} unless on (host) ({listed})", ""),
+        ("critical", "Failing", unlisted, "kind"),
         ("critical", "GPU reset or lost in the last day", f"increase({_RESETS}[1d]) > 0", "kind"),
         ("warning", "GPU fault in the last hour", f"increase({_FAULTS}[1h]) > 0", "kind"),
         ("warning", "Open finding", worse, "kind"),
-        ("warning", "Untested", _WITH_HEALTH["untested"], ""),
+        ("warning", "Untested", reason('health="untested"'), "kind"),
         ("warning", "Offline", f"max by (host) ({absent}) == 0", ""),
-        ("note", "Stale", _WITH_HEALTH["stale"], ""),
+        ("note", "Stale", reason('health="stale"'), "runtime"),
     ]
     parts = []
     for urgency, problem, series, detail in found:

@@ -160,7 +160,16 @@ def _health() -> list[object]:
         {"check": "Check", "runtime": "Runtime", "device": "Device", "Value": "Verdict"},
     )
     incidents = f"sum by (kind) (increase({own('apu_kernel_events_total')}[$__rate_interval])) > 0"
+    reasons = {word: own("apufleet_host_health_reason", f'health="{word}"') for word in HEALTHS}
+    why = panels.table(
+        "Reasons",
+        "Worst first, with the health that each would give alone. A healthy one is a warning.",
+        f"sort_desc({numbered(reasons, 'kind, runtime')})",
+        {"Value": "Health", "kind": "Kind", "runtime": "Runtime"},
+        width=24,
+    )
     return [
+        panels.painted(why, "Health", setting("mappings", panels.words(HEALTHS))).height(6),
         panels.painted(table, "Verdict", setting("mappings", panels.words(VERDICTS))).height(8),
         chart(
             "Kernel events",

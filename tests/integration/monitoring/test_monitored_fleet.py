@@ -179,6 +179,9 @@ def test_the_tables_say_what_is_wrong(watched):
         (HOST, "GPU reset or lost in the last day", "reset"),
         (showcase.BROKEN, "Fails", "numerics"),
     }
+    reason = rows(watched, "host", "Reasons", host=showcase.BROKEN)[0]
+    assert reason["kind"] == "own_failure"
+    assert dashboards.words("host", "Reasons")[reason["Value"]] == "failing"
     grid = ("fleet", "Verdicts by host and check")
     shown = [dashboards.words(*grid)[cell["Value"]] for cell in rows(watched, *grid)]
     assert shown[:3] == ["fail", "fail", "pass"]

@@ -9,20 +9,24 @@ tests:
         values: 1x52
       - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="new",health="untested"}'
         values: 1x52
-      - series: 'apufleet_host_joined_timestamp_seconds{job="apufleet-collector",instance="a",host="new"}'
-        values: 0x52
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="new",health="untested",kind="untested",runtime="rocm"}'
+        values: 1x52
       - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="upgraded",sleeps="true"}'
         values: 1x15 0x15 1x20
       - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="upgraded",health="healthy"}'
         values: 1 stale
       - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="upgraded",health="untested"}'
         values: _ 1x52
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="upgraded",health="untested",kind="untested",runtime="rocm"}'
+        values: _ 1x52
       - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="retested",sleeps="false"}'
         values: 1x52
       - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="retested",health="healthy"}'
-        values: 1 stale _x31 1 stale
+        values: _x32 1 stale
       - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="retested",health="untested"}'
-        values: _ 1x30 stale 1x20
+        values: 1x31 stale 1x20
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="retested",health="untested",kind="untested",runtime="rocm"}'
+        values: 1x31 stale 1x20
     alert_rule_test:
       - {alertname: ApufleetChecksStale, eval_time: 24h, exp_alerts: []}
       - alertname: ApufleetChecksStale
@@ -35,4 +39,32 @@ tests:
           - exp_labels: {severity: warning, host: upgraded}
             exp_annotations:
               summary: "upgraded is online, but is stale or untested"
+              runbook: docs/runbook.md#apufleetchecksstale
+
+  - name: an upgrade gives a failing host its day too, and a stale host none
+    interval: 30m
+    input_series:
+      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="known",sleeps="false"}'
+        values: 1x52
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="known",health="failing"}'
+        values: 1x52
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="known",health="untested",kind="untested",runtime="rocm"}'
+        values: _x48 1x4
+      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="both",sleeps="false"}'
+        values: 1x52
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="both",health="stale"}'
+        values: 1x50 stale
+      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="both",health="untested"}'
+        values: _x51 1x1
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="both",health="stale",kind="stale",runtime="rocm"}'
+        values: 1x50 stale
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="both",health="untested",kind="untested",runtime="rocm"}'
+        values: _x51 1x1
+    alert_rule_test:
+      - alertname: ApufleetChecksStale
+        eval_time: 26h
+        exp_alerts:
+          - exp_labels: {severity: warning, host: both}
+            exp_annotations:
+              summary: "both is online, but is stale or untested"
               runbook: docs/runbook.md#apufleetchecksstale

@@ -42,14 +42,20 @@ tests:
   - name: a failing host alerts for as long as it fails, unless another alert tells of it
     interval: 1m
     input_series:
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="wedged",health="failing"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="wedged",health="failing",kind="fault"}'
         values: 1x60 stale
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="b",host="wedged",health="failing"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="b",host="wedged",health="failing",kind="fault"}'
         values: 1x60 stale
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="known",health="failing"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="wedged",health="failing",kind="own_failure",runtime="rocm"}'
         values: 1x65
-      - series: 'apufleet_failure{job="apufleet-collector",instance="a",host="known",runtime="rocm",check="numerics",device="gpu",build="b1",scope="host",state="acknowledged"}'
+      - series: 'apufleet_failure{job="apufleet-collector",instance="a",host="wedged",runtime="rocm",check="numerics",device="gpu",build="b1",scope="host",state="acknowledged"}'
         values: 1x65
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="paged",health="failing",kind="fault"}'
+        values: 1x65
+      - series: 'apufleet_failure{job="apufleet-collector",instance="a",host="paged",runtime="rocm",check="numerics",device="gpu",build="b1",scope="host",state="open"}'
+        values: 1x65
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="unstored",health="failing",kind="own_failure",runtime="rocm"}'
+        values: 1x60 stale
     alert_rule_test:
       - alertname: ApufleetHostFailing
         eval_time: 60m
@@ -57,6 +63,10 @@ tests:
           - exp_labels: {severity: critical, host: wedged}
             exp_annotations:
               summary: "wedged is failing: `apufleet hosts wedged` says why"
+              runbook: docs/runbook.md#apufleethostfailing
+          - exp_labels: {severity: critical, host: unstored}
+            exp_annotations:
+              summary: "unstored is failing: `apufleet hosts unstored` says why"
               runbook: docs/runbook.md#apufleethostfailing
       - {alertname: ApufleetHostFailing, eval_time: 62m, exp_alerts: []}
 
@@ -101,30 +111,24 @@ tests:
               runbook: docs/runbook.md#apufleetbuildregression
       - {alertname: ApufleetBuildRegression, eval_time: 8m, exp_alerts: []}
 
-  - name: errors that leave a host untested are one alert for a runtime
+  - name: what could not run and leaves a host untested is one alert for a runtime
     interval: 1m
     input_series:
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h1",health="untested"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="h1",health="untested",kind="not_run",runtime="rocm"}'
         values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h2",health="untested"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="b",host="h1",health="untested",kind="not_run",runtime="rocm"}'
         values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="well",health="healthy"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="h2",health="untested",kind="untested",runtime="rocm"}'
         values: 1x70
-      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="well",runtime="rocm",check="probe",verdict="error"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="h2",health="healthy",kind="not_run",runtime="rocm"}'
         values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="known",health="failing"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="known",health="untested",kind="not_run",runtime="rocm"}'
         values: 1x70
       - series: 'apufleet_failure{job="apufleet-collector",instance="a",host="known",runtime="rocm",check="numerics",device="gpu",build="b1",scope="host",state="acknowledged"}'
         values: 1x70
-      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="known",runtime="rocm",check="probe",verdict="error"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="paged",health="untested",kind="not_run",runtime="rocm"}'
         values: 1x70
-      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="h1",runtime="rocm",check="probe",verdict="error"}'
-        values: 1x70
-      - series: 'apufleet_verdict{job="apufleet-collector",instance="b",host="h1",runtime="rocm",check="probe",verdict="error"}'
-        values: 1x70
-      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="h1",runtime="rocm",check="numerics",verdict="error"}'
-        values: 1x70
-      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="h2",runtime="rocm",check="probe",verdict="skip"}'
+      - series: 'apufleet_failure{job="apufleet-collector",instance="a",host="paged",runtime="rocm",check="numerics",device="gpu",build="b1",scope="host",state="open"}'
         values: 1x70
     alert_rule_test:
       - {alertname: ApufleetNotTested, eval_time: 30m, exp_alerts: []}
@@ -133,22 +137,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, host: h1, runtime: rocm}
             exp_annotations:
-              summary: "h1 could not be tested in runtime rocm (checks: 2)"
+              summary: "h1 could not be tested in runtime rocm"
               runbook: docs/runbook.md#apufleetnottested
           - exp_labels: {severity: warning, host: known, runtime: rocm}
             exp_annotations:
-              summary: "known could not be tested in runtime rocm (checks: 1)"
+              summary: "known could not be tested in runtime rocm"
               runbook: docs/runbook.md#apufleetnottested
 
   - name: a build whose hosts mostly cannot be tested is one alert
     interval: 1m
     input_series:
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h1",health="untested"}'
-        values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h2",health="untested"}'
-        values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="h4",health="untested"}'
-        values: 1x70
       - series: 'apufleet_stack_info{job="apufleet-collector",instance="a",host="h1",runtime="rocm",build="b1"}'
         values: 1x70
       - series: 'apufleet_stack_info{job="apufleet-collector",instance="b",host="h1",runtime="rocm",build="b1"}'
@@ -159,11 +157,11 @@ tests:
         values: 1x70
       - series: 'apufleet_stack_info{job="apufleet-collector",instance="a",host="h4",runtime="rocm",build="b2"}'
         values: 1x70
-      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="h1",runtime="rocm",check="probe",verdict="error"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="h1",health="untested",kind="not_run",runtime="rocm"}'
         values: 1x70
-      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="h2",runtime="rocm",check="probe",verdict="error"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="h2",health="untested",kind="not_run",runtime="rocm"}'
         values: 1x70
-      - series: 'apufleet_verdict{job="apufleet-collector",instance="a",host="h4",runtime="rocm",check="probe",verdict="error"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="h4",health="untested",kind="not_run",runtime="rocm"}'
         values: 1x70
     alert_rule_test:
       - {alertname: ApufleetBuildNotTested, eval_time: 10m, exp_alerts: []}
@@ -179,35 +177,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, host: h4, runtime: rocm}
             exp_annotations:
-              summary: "h4 could not be tested in runtime rocm (checks: 1)"
+              summary: "h4 could not be tested in runtime rocm"
               runbook: docs/runbook.md#apufleetnottested
 
-  - name: a stale host alerts while it is online, even if it is untested in between
+  - name: a stale host alerts while it is online
     interval: 1m
     input_series:
       - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="busy",sleeps="false"}'
         values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="busy",health="stale"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="busy",health="stale",kind="stale",runtime="rocm"}'
         values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="b",host="busy",health="stale"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="b",host="busy",health="stale",kind="stale",runtime="rocm"}'
         values: 1x70
-      - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="both",sleeps="false"}'
-        values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="both",health="stale"}'
-        values: 1x19 stale _x19 1x30
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="both",health="untested"}'
-        values: _x20 1x19 stale
       - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="laptop",sleeps="true"}'
         values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="laptop",health="stale"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="laptop",health="stale",kind="stale",runtime="rocm"}'
         values: 1x70
       - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="asleep",sleeps="true"}'
         values: 0x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="asleep",health="stale"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="asleep",health="stale",kind="stale",runtime="rocm"}'
         values: 1x70
       - series: 'apufleet_host_online{job="apufleet-collector",instance="a",host="slow",sleeps="false"}'
         values: 1x70
-      - series: 'apufleet_host_health{job="apufleet-collector",instance="a",host="slow",health="degraded"}'
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="slow",health="degraded",kind="slow",runtime="rocm"}'
         values: 1x70
     alert_rule_test:
       - {alertname: ApufleetChecksStale, eval_time: 30m, exp_alerts: []}
@@ -217,10 +209,6 @@ tests:
           - exp_labels: {severity: warning, host: busy}
             exp_annotations:
               summary: "busy is online, but is stale or untested"
-              runbook: docs/runbook.md#apufleetchecksstale
-          - exp_labels: {severity: warning, host: both}
-            exp_annotations:
-              summary: "both is online, but is stale or untested"
               runbook: docs/runbook.md#apufleetchecksstale
           - exp_labels: {severity: warning, host: laptop}
             exp_annotations:

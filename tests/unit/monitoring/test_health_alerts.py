@@ -19,8 +19,9 @@ from tests.support.scripted_agent import fingerprint
 from tests.support.stores import Store
 
 WRONG = {"numerics/add": "fail"}
-# Each history begins with a pass of `quick`, unless its name begins with "new". The
-# hosts joined nine days ago, and Prometheus has never seen them well, so none has a day to run.
+ERROR = {"matmul/square": "error"}
+# Each history begins with a pass of `quick`: nine days ago if its name begins with "old", and none
+# if with "new". Hosts whose names differ only in a last digit share a build.
 ALERTS = {
     "well": None,
     "fails-then-skips": "WrongResult",
@@ -31,40 +32,59 @@ ALERTS = {
     "shares-1": None,
     "shares-2": None,
     "all-quarantined": "NotTested",
-    "new-with-one-case": "ChecksStale",
-    "upgraded": "ChecksStale",
     "old-but-for-probe": "ChecksStale",
-    "torch-does-not-start": "ChecksStale",
+    "old-acknowledged": "ChecksStale",
+    "acknowledged-then-wedged": "HostFailing",
+    "acknowledged-then-torch-does-not-start": "NotTested",
+    "torch-does-not-start": "NotTested",
+    "loses-torch-1": None,
+    "loses-torch-2": None,
+    "minor-error": None,
     "errors": "NotTested",
     "wedged": "HostFailing",
     "stuck": "HostNeedsAttention",
 }
+BUILD_ALERTS = {"shares-": "BuildWrongResult", "broken": "BuildNotTested"}
+# These raise nothing for a day, and then ChecksStale.
+WAITING = (
+    "new-with-one-case",
+    "upgraded",
+    "acknowledged-then-upgraded",
+    "minor-error-then-upgraded",
+    "minor-errors-then-upgraded-1",
+    "minor-errors-then-upgraded-2",
+)
 
 
 def live(store):
     store.now = datetime.now(UTC) - timedelta(days=9)
-    hosts = {name: Host(store, name, name.rstrip("12")) for name in ALERTS}
+    hosts = {name: Host(store, name, name.rstrip("12")) for name in (*ALERTS, *WAITING)}
     hosts["old-but-for-probe"].run()
+    hosts["old-acknowledged"].run()
     store.now = datetime.now(UTC) - timedelta(minutes=10)
     for name, host in hosts.items():
         if not name.startswith(("new", "old")):
-            host.run()
-    hosts["acknowledged"].run(fates=WRONG)
-    [finding] = store.read(triage.unended)
-    store.write(triage.acknowledge, AcknowledgeFindingRequest(id=finding.id))
+            host.run(fates=ERROR if name.startswith("minor") else {})
+        if "acknowledged" in name:
+            host.run("numerics", WRONG)
+    for finding in store.read(triage.unended):
+        store.write(triage.acknowledge, AcknowledgeFindingRequest(id=finding.id))
     for name, host in hosts.items():
         if name.startswith(("fails", "shares", "new-and-wrong")):
             host.run(fates=WRONG)
+        if "upgraded" in name:
+            host.connect(f"after {host.stack}")
+        if "torch" in name:
+            host.connect("broken" if "loses" in name else "", problem="No module named torch")
+        if "wedged" in name:
+            host.wedge()
     hosts["fails-then-skips"].run(fates={"numerics/add": "no memory"})
     hosts["fails-then-quarantined"].run(fates={"numerics/add": "quarantined"})
     hosts["fails-then-loses-state"].lose_state()
     hosts["all-quarantined"].run(all_cases="quarantined")
     hosts["new-with-one-case"].run("numerics", cases=["numerics/add"])
-    hosts["upgraded"].connect("another")
     hosts["old-but-for-probe"].run("probe")
-    hosts["torch-does-not-start"].connect("", problem="No module named torch")
     hosts["errors"].run(all_cases="error")
-    hosts["wedged"].wedge()
     store.now = datetime.now(UTC)
     for host in hosts.values():
         host.say()
@@ -76,32 +96,36 @@ def series(name, labels):
 
 
 def held(text):
-    """A scrape as promtool's input, unchanged for over an hour. promtool's clock starts at 0."""
-    now = datetime.now(UTC).timestamp()
+    """A scrape as promtool's input, unchanged for 26 hours and with nothing before it."""
     for family in text_string_to_metric_families(text):
         for name, labels, value, *_ in family.samples:
-            number = value - now if name.endswith("_timestamp_seconds") else value
             scraped = series(name, labels | {"job": "apufleet-collector"})
-            yield {"series": scraped, "values": f"{number:.0f}+0x14"}
+            yield {"series": scraped, "values": f"{value:.0f}+0x26"}
+
+
+def firing(time, by_host):
+    wanted = [{"alertname": f"Apufleet{name}", "host": at} for at, name in by_host.items() if name]
+    for stack, name in BUILD_ALERTS.items():
+        build = build_of(fingerprint(stack).components)
+        wanted.append({"alertname": f"Apufleet{name}", "build": build})
+    found = 'ALERTS{alertstate="firing", alertname!~".*(NotScraped|NoCollector)"}'
+    return {
+        "expr": f"count by (alertname, host, build) ({found})",
+        "eval_time": time,
+        "exp_samples": [{"labels": series("", labels), "value": 1} for labels in wanted],
+    }
 
 
 def test_each_history_raises_one_alert_that_lasts(tmp_path):
     with opened(urls.sqlite(tmp_path / "fleet.db")) as database:
         live(Store(database))
         scraped = list(held(exposition(database, [])))
-    wanted = [{"alertname": f"Apufleet{name}", "host": at} for at, name in ALERTS.items() if name]
-    shared = build_of(fingerprint("shares-").components)
-    wanted.append({"alertname": "ApufleetBuildWrongResult", "build": shared})
-    firing = 'ALERTS{alertstate="firing", alertname!~".*(NotScraped|NoCollector)"}'
-    query = {
-        "expr": f"count by (alertname, host, build) ({firing})",
-        "eval_time": "70m",
-        "exp_samples": [{"labels": series("", labels), "value": 1} for labels in wanted],
-    }
+    late = ALERTS | dict.fromkeys(WAITING, "ChecksStale")
+    queries = [firing("1h", ALERTS), firing("24h", ALERTS), firing("25h", late)]
     cases = {
         "rule_files": [str(DEPLOY / "prometheus/rules.yml")],
-        "evaluation_interval": "5m",
-        "tests": [{"interval": "5m", "input_series": scraped, "promql_expr_test": [query]}],
+        "evaluation_interval": "1h",
+        "tests": [{"interval": "1h", "input_series": scraped, "promql_expr_test": queries}],
     }
     (path := tmp_path / "cases.yml").write_text(yaml.safe_dump(cases))
     done = subprocess.run([program("promtool"), "test", "rules", path], capture_output=True)
