@@ -1,5 +1,5 @@
 #!/bin/sh
-# slurm.conf: Epilog=/etc/slurm/apufleet/epilog.sh
+# Slurm's Epilog. It needs the settings in the slurm.conf beside it.
 # Lets checks run again, and drains the node if the job has left its GPU hung.
 PATH=${PATH:+$PATH:}/usr/local/bin:/usr/bin:/bin
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# slurm.conf: Prolog=/etc/slurm/apufleet/prolog.sh
+# Slurm's Prolog. It needs the settings in the slurm.conf beside it.
 # Keeps checks off the node during the job. If this fails, Slurm drains the node and requeues the job.
 # Slurm gives its scripts no PATH.
 PATH=${PATH:+$PATH:}/usr/local/bin:/usr/bin:/bin
