@@ -17,6 +17,7 @@ import yaml
 from apufleet import Client, __version__
 from apufleet_agent.simulation import SimulatedHost
 from tests.support.containers import Image, Network, ask_prometheus, scraped
+from tests.support.manual import block_with
 from tests.support.programs import ROOT, program
 from tests.support.waiting import wait_for
 
@@ -113,6 +114,20 @@ def test_the_least_install_needs_no_operator_and_the_longest_name_fits():
     assert {kind for kind, _ in objects} == kinds
     assert max(len(name) for _, name in objects) <= 63
     assert pod_of(objects, "DaemonSet")["spec"]["nodeSelector"] == {"apufleet/agent": "true"}
+
+
+@pytest.mark.parametrize("release", ["2026", "1-apufleet", "9." + "r" * 51])
+def test_a_release_that_starts_with_a_digit_has_valid_services(release):
+    services = of_kind(render(release=release), "Service")
+    assert len(services) == 2
+    for service in services:
+        assert re.fullmatch(r"[a-z][a-z0-9-]{,61}[a-z0-9]", service["metadata"]["name"])
+
+
+def test_the_guides_install_needs_no_operator():
+    command = block_with("docs/guides/containers.md", "helm install")
+    objects = render(settings=re.findall(r"--set (\S+)", command))
+    assert not [each for each in objects.values() if "coreos" in each["apiVersion"]]
 
 
 def test_agents_alone_can_serve_collectors_elsewhere():

@@ -1,6 +1,9 @@
-{{/* Short enough that every suffix fits in a Service's 63 characters. */}}
+{{/* A Service's name starts with a letter, and has at most 63 characters with any suffix. */}}
 {{- define "apufleet.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-apufleet" .Release.Name) (contains "apufleet" .Release.Name) -}}
+{{- if regexMatch "^[0-9]" $name -}}
+{{- $name = printf "apufleet-%s" .Release.Name -}}
+{{- end -}}
 {{- $name | replace "." "-" | trunc 53 | trimSuffix "-" -}}
 {{- end -}}
 
