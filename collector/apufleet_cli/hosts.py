@@ -34,7 +34,7 @@ def hosts(
         print_text(f"No host has {words.pairs(labels)}.")
     elif not found:
         print_text("No hosts yet. `apufleet tokens create` prints a token, with which one joins:")
-        print_line(f"  apufleet-agent serve --collector {client.address} --token TOKEN")
+        print_line(f"  apufleet-agent serve --collector {client.address} --token-file FILE")
     elif names:
         for number, host in enumerate(found):
             if number:

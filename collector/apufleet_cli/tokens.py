@@ -64,9 +64,8 @@ def create(client: "Client", role: str, name: str, expires: str | None, as_json:
         print_line(f"Token {made.token.id} ({_role(made.token)}) {_life(made.token)}.", err=True)
     if joins and not as_json:
         where = f"THIS-HOST:{client.address.port}" if client.address.is_loopback else client.address
-        print_line(
-            f"On each host: apufleet-agent serve --collector {where} --token TOKEN", err=True
-        )
+        print_line("Put it in a FILE that only you can read. Then, on each host:", err=True)
+        print_line(f"  apufleet-agent serve --collector {where} --token-file FILE", err=True)
 
 
 @tokens.command("list")

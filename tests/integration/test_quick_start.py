@@ -8,6 +8,7 @@ import tarfile
 
 import pytest
 
+from tests.support.manual import blocks
 from tests.support.programs import BIN, ROOT, free_port
 from tests.support.waiting import wait_for
 
@@ -16,8 +17,7 @@ COVERED_ELSEWHERE = ("make ", "python3 -m venv")
 
 
 def commands(page):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.S)
-    lines = [line for block in blocks for line in block.splitlines()]
+    lines = [line for block in blocks(page) for line in block.splitlines()]
     return [line for line in lines if not line.startswith(COVERED_ELSEWHERE)]
 
 
@@ -49,6 +49,7 @@ class Shell:
             "env": {"HOME": str(home), "PATH": path, "OMP_NUM_THREADS": "1"},
             "stdin": subprocess.DEVNULL,
             "stderr": subprocess.STDOUT,
+            "umask": 0o022,
         }
 
     def type(self, line):
@@ -92,6 +93,9 @@ def test_the_readme(shell):
 def test_the_quick_start(shell):
     said = {line: shell.type(line) for line in commands("docs/guides/quick-start.md")}
     assert "with TLS" in said["apufleet-collector serve"]
+    assert (shell.home / "join.token").stat().st_mode & 0o777 == 0o600
+    assert "--token-file" in next(text for line, text in said.items() if "> join.token" in line)
+    assert not re.search(r"--token\s", "".join(said.values()))
     assert re.search(r"\bpass\b", said["apufleet jobs"])
     assert "little history" in said["apufleet findings"]
     assert "matmul/fp32" in said["apufleet history matmul"]

@@ -42,7 +42,7 @@ class Credentials:
             self._own = self._store(Secret.make(join.pin))
         else:
             raise InvalidInput(
-                f"{host} has not joined yet: give --token, from `apufleet tokens create`; "
+                f"{host} has not joined yet: give --token-file, from `apufleet tokens create`; "
                 "or --insecure, for a collector on this machine that runs with it"
             )
         # A new token may be for a new CA, or may be the wrong one, which must not cut the host off.
@@ -91,7 +91,7 @@ class Credentials:
                 return pin, trust.establish(address, pin, self._access.roots)
         raise Denied(
             "it has another CA than this host's token pins, so nothing was sent; if it is the "
-            "right collector, give --token with a new join token from it"
+            "right collector, give --token-file with a new join token from it"
         )
 
     def _store(self, credential: Secret) -> Secret:

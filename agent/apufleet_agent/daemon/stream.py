@@ -120,7 +120,7 @@ class CollectorStream:
                 return cause
             if await self._credentials.enrol(self.address, _CHANNEL_OPTIONS):
                 return (await self._connect_once())[1]
-            return f"{cause}; give --token to join again"
+            return f"{cause}; give --token-file to join again"
         except ApufleetError as error:
             return str(error).removeprefix(f"cannot reach the collector at {self.address}: ")
 
