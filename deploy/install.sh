@@ -123,6 +123,7 @@ configure_agent() {
         printf '%s\n' "$text" >"$drop_ins/python.conf"
         set_key python "$(sed -n '1s/^# //p' "$drop_ins/python.conf")"
     fi
+    install -m 644 "$here"/systemd/apufleet-background{.socket,@.service} "$units/"
     [[ -z $containers ]] || install -m 644 "$here/systemd/containers.conf" "$drop_ins/"
     set_key collector "$collector"
     set_key name "$name"

@@ -1,7 +1,8 @@
 """A runtime's compiled kernels, kept between jobs within a size limit.
 
 Each build of torch and ROCm has a folder of its own: a kernel that another version compiled can
-fault the GPU, and MIOpen does not keep versions apart in a folder that it is given.
+fault the GPU, and MIOpen does not keep versions apart in a folder that it is given. So has each
+user that a container has run as, since one cannot write to another's files.
 
 The worker does the pruning because in a container it may be the only one allowed to.
 """
@@ -44,10 +45,15 @@ class CompiledCases:
         self._ids.add(case_id)
 
 
+def is_writable(directory: str) -> bool:
+    return os.access(directory, os.W_OK | os.X_OK)
+
+
 def use(root: Path, limit: int) -> Path:
     """Point each library that the user has not pointed elsewhere into this build's folder."""
     prune(root, limit)
-    directory = root / hashlib.sha256(ascii(inventory.build()).encode()).hexdigest()[:16]
+    owner = ascii((inventory.build(), os.geteuid()))
+    directory = root / hashlib.sha256(owner.encode()).hexdigest()[:16]
     for variable, name in _PLACES.items():
         # With no writable cache, the libraries keep their own defaults.
         with contextlib.suppress(OSError):
@@ -60,7 +66,8 @@ def prune(directory: Path, limit: int) -> None:
     """Remove the least recently used files until at most `limit` bytes are left."""
     files = []
     for parent, _, names in os.walk(directory):
-        for name in names:
+        # Files that this user cannot remove must not push its own out.
+        for name in names if is_writable(parent) else ():
             with contextlib.suppress(OSError):
                 status = os.lstat(path := os.path.join(parent, name))
                 files.append((max(status.st_atime, status.st_mtime), status.st_size, path))

@@ -11,6 +11,8 @@ import select
 import signal
 from typing import NoReturn
 
+from apufleet_checks import priority
+
 _PR_SET_PDEATHSIG = 1
 # How often the child is looked at where the kernel has no pidfd.
 _POLL_MILLISECONDS = 50
@@ -52,6 +54,7 @@ def _watch(child: int, journal: str) -> NoReturn:
         interval = _POLL_MILLISECONDS
     while True:
         if any(descriptor == 0 for descriptor, _ in poller.poll(interval)):
+            priority.hurry_exit()
             with contextlib.suppress(OSError):
                 os.kill(child, signal.SIGKILL)
                 os.write(os.open(journal, os.O_WRONLY | os.O_APPEND), b'\n{"orphaned":true}')

@@ -2,12 +2,15 @@
 
 import contextlib
 import os
+import time
 
 _NICEST = 19
 # Python has no call for ioprio_set. These are its numbers in the kernel's tables.
 _IOPRIO_SET = {"x86_64": 251, "aarch64": 30}
 _IOPRIO_WHO_PROCESS = 1
 _IOPRIO_IDLE = 3 << 13
+# The kernel takes one change to an autogroup in 0.1 s, from all unprivileged processes together.
+_AUTOGROUP_TRIES, _AUTOGROUP_PAUSE = 20, 0.05
 
 
 def be_first_to_die() -> None:
@@ -20,6 +23,10 @@ def lower() -> None:
     """Not SCHED_IDLE: under load, such a process can starve while it holds the GPU's memory."""
     with contextlib.suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, 0, _NICEST)
+    for _ in range(_AUTOGROUP_TRIES):
+        if _set_session_nice("self", _NICEST):
+            break
+        time.sleep(_AUTOGROUP_PAUSE)
     # Some Python builds lack ctypes.
     with contextlib.suppress(ImportError, OSError, AttributeError, KeyError):
         import ctypes
@@ -27,3 +34,21 @@ def lower() -> None:
         ctypes.CDLL(None).syscall(
             _IOPRIO_SET[os.uname().machine], _IOPRIO_WHO_PROCESS, 0, _IOPRIO_IDLE
         )
+
+
+def hurry_exit(pid: int | str = "self") -> None:
+    """Give a worker's session its usual share again, since freeing its memory takes CPU time."""
+    _set_session_nice(pid, 0)
+
+
+def _set_session_nice(pid: int | str, nice: int) -> bool:
+    """Under autogroup, sessions share a core by this value, and a worker has a session of its own.
+
+    A process's own nice value counts only within its session: see sched(7). False means try again.
+    """
+    try:
+        with open(f"/proc/{pid}/autogroup", "w") as file:
+            file.write(str(nice))
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True

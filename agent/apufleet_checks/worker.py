@@ -2,7 +2,7 @@
 
     agent                          worker
     greeting (code, settings)  ->
-                               <-  started (the variables that it got)
+                               <-  started               its variables, and if it has no cache
     inventory                  ->
                                <-  inventory
     survey (a root, nodes)     ->
@@ -44,7 +44,8 @@ def main(greeting: dict[str, Any]) -> None:
     for name in greeting["unset"]:
         os.environ.pop(name, None)
     received = variables.that_matter(os.environ)
-    channel.send("started", variables=received)
+    closed = bool(greeting["cache"]) and not kernel_cache.is_writable(greeting["cache"])
+    channel.send("started", variables=received, cache_is_closed=closed)
     cache = greeting["cache"] and kernel_cache.use(Path(greeting["cache"]), greeting["cache_limit"])
     compiled = kernel_cache.CompiledCases(cache or None)
     while (command := channel.receive())["command"] != "exit":

@@ -16,6 +16,7 @@ BENCHMARKS = (
     "suites",
     "timing",
     "giving_way",
+    "priority",
     "health",
     "detection",
     "sampling",

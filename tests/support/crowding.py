@@ -36,7 +36,17 @@ class Service(http.server.ThreadingHTTPServer):
 
 
 class Crowded(contextlib.ExitStack):
-    def __init__(self, fleet, directory, resident=True, probe=True, idle="", real_torch=False):
+    def __init__(
+        self,
+        fleet,
+        directory,
+        resident=True,
+        probe=True,
+        idle="",
+        real_torch=False,
+        gate="wait_for_gate",
+        env=None,
+    ):
         super().__init__()
         self.host = SimulatedHost(directory / "root")
         self._ticks = 1000
@@ -51,12 +61,12 @@ class Crowded(contextlib.ExitStack):
             url = f"http://127.0.0.1:{self.service.server_port}/metrics"
             config += f'[probes.chat]\nurl = "{url}"\ngauges = ["busy"]\nprocess = "llama-server"'
         (path := directory / "agent.toml").write_text(config)
-        fault = "before('mm', wait_for_gate, lambda a, *_: len(a) == 16)"
+        fault = f"before('mm', {gate}, lambda a, *_: len(a) == 16)"
         self.python = (PlantedPython if real_torch else LightPython)(directory / "stack", fault)
         self.collector = fleet.collector()
         arguments = ("--config", path, "--settle", "0.5s")
         self.agent = fleet.agent(
-            "a", self.collector, *arguments, root=self.host.root, python=self.python
+            "a", self.collector, *arguments, root=self.host.root, python=self.python, env=env
         )
         self.client = self.enter_context(self.collector.client())
 

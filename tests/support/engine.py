@@ -49,6 +49,11 @@ def run(state, arguments):
     parser.add_argument("image")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     options = parser.parse_args(arguments)
+    for device in options.device:
+        if not os.path.exists(device):
+            hint = "Run 'docker run --help' for more information"
+            print(f"docker: no such device {device}\n\n{hint}", file=sys.stderr)
+            return 125
     env = json.loads((state / "images" / options.image).read_text())["env"]
     env |= dict(pair.split("=", 1) for pair in options.e)
     mounts = [mount.split(":")[:2] for mount in options.v]

@@ -1,6 +1,7 @@
 """How a worker is started and stopped: under an interpreter, or in a container."""
 
 import asyncio
+import errno
 import os
 import secrets
 import subprocess
@@ -11,8 +12,10 @@ from pathlib import Path
 from apufleet.quantities import format_duration
 from apufleet.v1.host_pb2 import RUNTIME_KIND_CONTAINER, RUNTIME_KIND_INTERPRETER
 from apufleet_agent.config.runtimes import RuntimeConfig
-from apufleet_agent.runtimes import privileges
+from apufleet_agent.runtimes import cpu_slice, privileges
+from apufleet_agent.runtimes.worker_output import cause_in
 from apufleet_checks import variables
+from apufleet_checks.access import obstacle
 
 # Besides the variables that matter to the stack, a worker inherits only these. PYTHONPATH would
 # expose the agent's packages, and the rest may hold credentials.
@@ -50,6 +53,12 @@ class Interpreter:
         command = [self.config.python, "-c", program]
         return Launch(command, _without_empty(merged), str(cache or ""))
 
+    def likely_cause(self, error: CannotStart) -> str:
+        """Name what blocks the way to the interpreter, if anything: often a home directory."""
+        python = self.config.python
+        denied = os.strerror(errno.EACCES) in str(error) and "/" in python
+        return obstacle(python, os.X_OK) if denied else ""
+
     async def stop(self, launch: Launch) -> None:
         """Do nothing, since killing the process group is enough."""
 
@@ -72,11 +81,25 @@ class Container:
         if cache:
             # The z lets the container write there under SELinux.
             command += ["-v", f"{cache}:{_CACHE_IN_CONTAINER}:z"]
+        if cpu_slice.is_ours():
+            command.append(f"--cgroup-parent={cpu_slice.NAME}")
         command += self.config.arguments
         for key, value in _without_empty({**self.config.env, **env}).items():
             command += ["-e", f"{key}={value}"]
         command += [self.config.image, self.config.python, "-c", program]
         return Launch(command, _engine_env(), _CACHE_IN_CONTAINER if cache else "", name)
+
+    def likely_cause(self, error: CannotStart) -> str:
+        """Explain the failure of a confined Podman, whose own words name only a symptom."""
+        # The `docker` of podman-docker says on stderr what it is.
+        podman = "podman" in Path(self.config.engine).name or "using podman" in str(error)
+        remote = os.environ.get("CONTAINER_HOST") or os.environ.get("CONTAINER_CONNECTION")
+        if remote or not podman or not privileges.children_are_confined():
+            return ""
+        return (
+            "Podman cannot run containers without the privileges that this agent withholds; "
+            "set CONTAINER_HOST to a Podman socket, as docs/guides/install.md describes"
+        )
 
     async def stop(self, launch: Launch) -> None:
         """Remove the container, whose worker is the engine's child and outlives its client."""
@@ -96,8 +119,7 @@ class Container:
             pulled = await self._engine("pull", "-q", image, seconds=pull_seconds)
             result = pulled if pulled.returncode else await self._engine(*inspect)
         if result.returncode:
-            cause = result.stderr.strip().rpartition("\n")[2][:500]
-            raise CannotStart(f"image {image} is not available: {cause}")
+            raise CannotStart(f"image {image} is not available: {cause_in(result.stderr)}")
         return result.stdout.strip()
 
     async def _remove(self, containers: Sequence[str]) -> None:

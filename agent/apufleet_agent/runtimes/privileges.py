@@ -59,6 +59,12 @@ def unprivileged(command: Sequence[str]) -> list[str]:
     return [*_prefix, *command]
 
 
+def children_are_confined() -> bool:
+    """Whether `unprivileged` commands run with no_new_privs: ours for root, or a unit's."""
+    ours = bool(_prefix) and 0 in os.getresuid()
+    return ours or b"NoNewPrivs:\t1" in Path("/proc/self/status").read_bytes()
+
+
 def was_not_run(status: int | None, stderr: str) -> bool:
     """Whether an `unprivileged` command failed before its exec. If so, `stderr` says why."""
     return status == _NOT_RUN and stderr.startswith(_NOT_RUN_WORDS)

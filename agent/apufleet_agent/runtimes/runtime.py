@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import errno
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,6 @@ from apufleet_agent.runtimes.launchers import CannotStart, Container, Interprete
 from apufleet_agent.runtimes.pid_files import PidFiles
 from apufleet_agent.runtimes.worker import Worker
 from apufleet_agent.telemetry.gpus import has_gpu
-from apufleet_checks.access import obstacle
 
 log = logging.getLogger(__name__)
 
@@ -54,16 +52,18 @@ class Runtime:
     def new_worker(self, env: Mapping[str, str]) -> Worker:
         with contextlib.suppress(OSError):
             self._cache.mkdir(parents=True, exist_ok=True)
+            if isinstance(self.launcher, Container):
+                # A container may run as any user. The folder above keeps the host's users out.
+                self._cache.parent.chmod(0o700)
+                self._cache.chmod(0o1777)
         return Worker(
-            self.launcher, env, self._cache if self._cache.is_dir() else None, self._pid_files
+            self.launcher, env, self._cache if os.path.isdir(self._cache) else None, self._pid_files
         )
 
     def explain(self, error: CannotStart) -> str:
-        """Describe the error, and what blocks the way to an interpreter: often a home directory."""
-        python = self.launcher.config.python
-        denied = isinstance(self.launcher, Interpreter) and os.strerror(errno.EACCES) in str(error)
-        if denied and "/" in python and (blocked := obstacle(python, os.X_OK)):
-            return f"{error}: {blocked}".encode(errors="replace").decode()
+        """Describe the error, and what is likely to be behind it."""
+        if cause := self.launcher.likely_cause(error):
+            return f"{error}: {cause}".encode(errors="replace").decode()
         return str(error)
 
     async def refresh(self, for_job_within: float | None = None) -> host_pb2.Runtime:

@@ -9,6 +9,7 @@ import math
 import os
 import secrets
 import signal
+import socket
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import apufleet_checks
 from apufleet.quantities import format_duration
-from apufleet_agent.runtimes import privileges
+from apufleet_agent.runtimes import cpu_slice, privileges
 from apufleet_agent.runtimes.launchers import CannotStart, Launcher
 from apufleet_agent.runtimes.pid_files import (
     KILL_SECONDS,
@@ -26,8 +27,9 @@ from apufleet_agent.runtimes.pid_files import (
     in_group,
     living,
 )
-from apufleet_agent.runtimes.worker_output import Event, Lines
+from apufleet_agent.runtimes.worker_output import Event, Lines, cause_in
 from apufleet_agent.timeouts import set_within
+from apufleet_checks import priority
 
 log = logging.getLogger(__name__)
 
@@ -87,6 +89,8 @@ class Worker(asyncio.SubprocessProtocol):
         self._unset = [name for name, value in {**launcher.config.env, **env}.items() if not value]
         self._transport: asyncio.SubprocessTransport | None = None
         self._started = False
+        self._background = False
+        self._low_weight: socket.socket | None = None
         self._lines = Lines()
         self._garbled = ""
         self._events: deque[Event] = deque()
@@ -107,6 +111,8 @@ class Worker(asyncio.SubprocessProtocol):
             )
         except OSError as error:
             raise CannotStart(f"cannot run {program}: {error.strerror}") from None
+        self._background = background
+        self._low_weight = cpu_slice.lower() if background else None
         self.send(
             modules=_sources(),
             unset=self._unset,
@@ -115,7 +121,14 @@ class Worker(asyncio.SubprocessProtocol):
             background=background,
             journal=str(journal) if journal and not self._launch.container else "",
         )
-        variables: dict[str, str] = (await self.answer("started", seconds))["variables"]
+        started = await self.answer("started", seconds)
+        if started.get("cache_is_closed"):
+            log.warning(
+                "the worker of %s cannot write to %s, so every job compiles its kernels anew",
+                self._launcher.config.image or self._launcher.config.python,
+                self._launch.cache,
+            )
+        variables: dict[str, str] = started["variables"]
         self._started = True
         assert self._transport
         # A container's processes are the engine's children, and show only in its pid namespace.
@@ -179,6 +192,7 @@ class Worker(asyncio.SubprocessProtocol):
 
     async def leave(self, seconds: float) -> bool:
         """Ask the worker to exit as a user's program would, and return whether it did in time."""
+        self._hurry()
         self.send(command="exit")
         left = await set_within(self.exited, seconds)
         if left:
@@ -190,6 +204,7 @@ class Worker(asyncio.SubprocessProtocol):
         if not self._transport:
             return True
         left_cleanly = self.status == 0
+        self._hurry()
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._transport.get_pid(), signal.SIGKILL)
         # This ends a container's worker too, sooner than its engine can.
@@ -210,6 +225,14 @@ class Worker(asyncio.SubprocessProtocol):
             await set_within(self._drained, _DRAIN_SECONDS)
             self._transport.close()
         return not remaining
+
+    def _hurry(self) -> None:
+        """Give a background worker its usual share of the CPU again, to exit with."""
+        if self._low_weight:
+            self._low_weight.close()
+        if self._background and self._transport and self.status is None:
+            priority.hurry_exit(self._transport.get_pid())
+        self._background = False
 
     @property
     def alive(self) -> bool:
@@ -253,7 +276,7 @@ class Worker(asyncio.SubprocessProtocol):
 
     @property
     def _last_words(self) -> str:
-        return self.stderr.rpartition("\n")[2]
+        return cause_in(self.stderr)
 
     @property
     def _engine_failed(self) -> bool:

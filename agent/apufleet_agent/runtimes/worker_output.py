@@ -1,12 +1,16 @@
 """A worker's output, read as events and as the end of its stderr, in bounded memory."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from apufleet_checks.channel import MARKER, MAX_LINE
 
 _STDERR_TAIL = 4096
+_MAX_CAUSE = 600
+# What programs print around a cause: a traceback's frames, their usage, and where to find help.
+_AROUND_A_CAUSE = re.compile(r'Traceback \(|  File "|    |[Uu]sage:|(Run|See|Try) .* (--help|-h)\b')
 
 Event = dict[str, Any]
 
@@ -34,6 +38,15 @@ class Lines:
                 yield _parse(line[len(MARKER) :])
             elif line:
                 self.take_stderr(line + b"\n")
+
+
+def cause_in(stderr: str) -> str:
+    """Say in one line why a program failed. The cause may be on any line of its `stderr`."""
+    lines = [line for line in stderr.splitlines() if line.strip()]
+    telling = [line for line in lines if not _AROUND_A_CAUSE.match(line)] or lines
+    text = "; ".join(line.strip() for line in telling)
+    half = _MAX_CAUSE // 2
+    return text if len(text) <= _MAX_CAUSE else f"{text[:half]} ... {text[-half:]}"
 
 
 def _parse(line: bytes) -> Event | None:

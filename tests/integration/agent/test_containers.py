@@ -40,7 +40,20 @@ def test_a_job_pulls_the_image_and_runs_in_it(tmp_path, engine):
     assert attempt["fingerprint"]["components"]["image"] == "sha256:1"
     assert attempt["environments"][0]["variables"] == {"ROCM_PATH": "/rocm", "HSA_USE_SVM": "0"}
     assert len(list(tmp_path.glob("state/cache/box/*/miopen"))) == 1
+    # Open to whichever user the container runs as, and to none of the host's.
+    modes = [
+        (tmp_path / path).stat().st_mode & 0o7777 for path in ("state/cache", "state/cache/box")
+    ]
+    assert modes == [0o700, 0o1777]
     assert not engine.containers()
+
+
+def test_a_start_error_keeps_its_cause(tmp_path, engine):
+    engine.add_image("rocm", "sha256:1")
+    config = configure(engine, arguments=["--device=/no/kfd"])
+    status, job = run_locally(tmp_path, "probe", *config, python=None)
+    assert status == 3
+    assert job["reason"].endswith("at its start: docker: no such device /no/kfd")
 
 
 def test_an_image_that_cannot_be_pulled_is_an_error(tmp_path, engine):

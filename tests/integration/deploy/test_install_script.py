@@ -129,6 +129,7 @@ def test_a_host_joins_with_one_command_and_a_venv_in_a_private_home(machine):
     for user in ("bob", "apufleet-agent"):
         assert "Permission denied" in machine.run("ls '/home/alice/my venv'", user, status=2)
     machine.run("ls /etc/systemd/system/multi-user.target.wants/apufleet-{agent,collector}.service")
+    machine.run("ls /etc/systemd/system/apufleet-background{.socket,@.service}")
     assert "probe" not in machine.run("ls /run/systemd/system/*")
 
     # systemd itself reads the installed units, and the drop-in as it was meant.

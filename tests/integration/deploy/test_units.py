@@ -8,6 +8,7 @@ import tomllib
 
 import pytest
 
+from apufleet_agent.runtimes import cpu_slice
 from tests.support import private_ca
 from tests.support.fleet import Agent, Collector
 from tests.support.programs import BIN, ROOT, program
@@ -29,6 +30,7 @@ def test_systemd_accepts_the_unit_and_finds_it_confined(tmp_path, role, most):
     if role == "agent":
         (drop_ins := tmp_path / f"{unit.name}.d").mkdir()
         shutil.copy(UNITS / "containers.conf", drop_ins)
+        shutil.copy(UNITS / "podman/podman.conf", drop_ins)
     verified = analyze("verify", "--recursive-errors=no", unit)
     assert (verified.returncode, verified.stderr) == (0, "")
     unit.write_text(text.replace("ProtectSystem", "ProtectSistem"))
@@ -40,6 +42,26 @@ def test_the_agents_unit_has_nothing_that_would_blind_it():
     blinding = {"PrivateDevices", "ProtectKernelLogs", "ProtectProc", "ProcSubset", "PrivateUsers"}
     assert "DeviceAllow" in keys
     assert not keys & {*blinding, "MemoryDenyWriteExecute"}
+
+
+def test_the_agent_and_the_units_agree_on_the_slice_and_its_socket():
+    agent = (UNITS / "apufleet-agent.service").read_text()
+    listener, helper = UNITS / "apufleet-background.socket", UNITS / "apufleet-background@.service"
+    path = re.search("ListenStream=(.*)", listener.read_text())[1]
+    assert f"Slice={cpu_slice.NAME}\nEnvironment={cpu_slice.SOCKET_VARIABLE}={path}\n" in agent
+    assert f" {cpu_slice.NAME} CPUWeight=" in helper.read_text()
+    verified = analyze("verify", "--recursive-errors=no", listener, helper)
+    assert (verified.returncode, verified.stderr) == (0, "")
+
+
+def test_slurms_settings_name_the_hooks_and_are_in_the_guide():
+    lines = re.findall(r"(?m)^\w.*", (ROOT / "deploy/slurm/slurm.conf").read_text())
+    prolog, epilog, *settings = lines
+    assert (prolog, epilog) == tuple(
+        f"{hook}=/etc/slurm/apufleet/{hook.lower()}.sh" for hook in ("Prolog", "Epilog")
+    )
+    assert settings == ["PrologFlags=Alloc", "SchedulerParameters=nohold_on_prolog_fail"]
+    assert all(line in (ROOT / "docs/guides/draining.md").read_text() for line in settings)
 
 
 def test_the_shell_scripts_pass_shellcheck():

@@ -35,6 +35,18 @@ def test_inventory_reads_a_rocm_wheel_from_its_files(tmp_path, monkeypatch):
     assert "cuda" not in found
 
 
+def test_each_user_has_a_cache_and_does_not_pay_for_anothers(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "environ", {})
+    theirs = kernel_cache.use(tmp_path, 100)
+    (theirs / "kernel").write_bytes(bytes(100))
+    monkeypatch.setattr(os, "geteuid", lambda: 54321)
+    monkeypatch.setattr(kernel_cache, "is_writable", lambda path: path != str(theirs))
+    ours = kernel_cache.use(tmp_path, 100)
+    (ours / "kernel").write_bytes(bytes(100))
+    kernel_cache.prune(tmp_path, 100)
+    assert len(list(tmp_path.glob("*/kernel"))) == 2
+
+
 def test_each_build_has_its_own_kernel_cache_and_list_of_compiled_cases(tmp_path, monkeypatch):
     def use(**components):
         monkeypatch.setattr(os, "environ", {})
