@@ -45,10 +45,11 @@ async def serving(state_dir: Path, present: Callable[[], SavedState]) -> AsyncIt
 
     with contextlib.ExitStack() as stack:
         try:
-            with _address(state_dir) as address:
-                server = await asyncio.start_unix_server(answer, address)
-                stack.callback(server.close)
-                os.chmod(address, 0o666)
+            # From Python 3.13, closing the server looks the address up again.
+            address = stack.enter_context(_address(state_dir))
+            server = await asyncio.start_unix_server(answer, address)
+            stack.callback(server.close)
+            os.chmod(address, 0o666)
         except OSError as error:
             log.warning("cannot make %s: %s", state_dir / FILE, error.strerror)
         yield
