@@ -6,6 +6,7 @@
 #   make bench [ARGS=NAME]    speed and memory against their targets
 #   make chaos [ARGS=...]     a month of 200 hosts, then over 500 seeded faults; ARGS="--seed 7"
 #   make torches              the main job on three of conda-forge's torches; needs micromamba
+#   make system-test          under real systemd, Docker, Podman, Slurm and Kubernetes; needs root
 #   make generate             the code from the .proto files, and the docs' reference tables
 #   make screenshot           the README's picture of the fleet page
 #   make lock [ARGS=...]      requirements-dev.txt, from pyproject.toml; ARGS=--upgrade
@@ -18,7 +19,7 @@ UV ?= .tools/uv/bin/uv
 # Many shells export a PYTHON for other purposes.
 NAMED_PYTHON := $(if $(filter command line,$(origin PYTHON)),$(PYTHON))
 
-.PHONY: bytecode screenshot help demo test bench chaos torches lint generate release-samples lock clean torch
+.PHONY: bytecode screenshot help demo test bench chaos torches system-test lint generate release-samples lock clean torch
 
 help:
 	@sed -n '/^#/!q; s/^# \{0,1\}//p' Makefile
@@ -61,6 +62,10 @@ chaos: bytecode
 torches: bytecode
 	scripts/install_conda_torch.sh 2.4.1 2.9.1 2.14.1
 	TESTS_REQUIRE_PROGRAMS=1 $(BIN)/pytest -n 2 tests/torches $(ARGS)
+
+# The first test also builds what they all share.
+system-test: .venv/.dev
+	$(BIN)/pytest --timeout 3600 tests/system $(ARGS)
 
 lock: $(filter .tools/%,$(UV))
 	$(UV) pip compile pyproject.toml --extra collector --extra postgres --group dev \

@@ -1,10 +1,16 @@
 """What the agent asks of a container engine, and what it makes of a failure to start."""
 
+import asyncio
+import sys
+from pathlib import Path
+
 import pytest
 
 from apufleet_agent.config.runtimes import RuntimeConfig
 from apufleet_agent.runtimes import cpu_slice, privileges
-from apufleet_agent.runtimes.launchers import CannotStart, Container
+from apufleet_agent.runtimes.launchers import CannotStart, Container, Interpreter
+from apufleet_agent.runtimes.pid_files import PidFiles
+from apufleet_agent.runtimes.worker import Worker
 from apufleet_agent.runtimes.worker_output import cause_in
 
 
@@ -57,3 +63,14 @@ def test_the_services_containers_join_its_slice_unless_told_otherwise(monkeypatc
     command = Container(config, "me").launch("", {}, None).command
     parents = [word.partition("=")[2] for word in command if word.startswith("--cgroup-parent")]
     assert parents == [*ours, "mine"]
+
+
+def test_a_worker_that_cannot_write_its_cache_is_logged(caplog):
+    async def start():
+        launcher = Interpreter(RuntimeConfig(python=sys.executable))
+        worker = Worker(launcher, {}, Path("/dev/null/cache"), PidFiles())
+        await worker.start(60)
+        await worker.kill()
+
+    asyncio.run(start())
+    assert "cannot write to /dev/null/cache" in caplog.text
