@@ -10,6 +10,8 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 os.environ["OMP_NUM_THREADS"] = "1"
 for name in [name for name in os.environ if name.startswith("APUFLEET_")]:
     del os.environ[name]
+# The tests keep every core busy, and would starve their own unattended jobs.
+os.environ["APUFLEET_WORKER_PRIORITY"] = "usual"
 # Keep pytest's rewritten modules, which every worker would otherwise make anew in every run.
 sys.dont_write_bytecode = False
 # Collection makes a million objects that all live on. See pytest_collection_finish.

@@ -64,7 +64,9 @@ class Host(Service):
         (directory / "diary").touch()
         arguments = ["--name", directory.name, "--config", config, "--root", directory / "root"]
         arguments += ["--collector", ",".join(each.address for each in self.proxies)]
-        super().__init__(Agent(directory, [*arguments, "--token", token], {}), evidence)
+        # The run keeps every core busy, and would starve its own workers.
+        env = {"APUFLEET_WORKER_PRIORITY": "usual"}
+        super().__init__(Agent(directory, [*arguments, "--token", token], env), evidence)
 
     def diary(self):
         lines = (self.home / "diary").read_text().split("\n")[:-1]

@@ -58,6 +58,13 @@ def _addresses(text: str) -> list[Address]:
     type=DURATION,
     help="How long the host must be quiet before it counts as idle: 2m.",
 )
+@click.option(
+    "--worker-priority",
+    type=click.Choice(["low", "usual"]),
+    default="low",
+    show_default=True,
+    help="For the CPU and I/O, in jobs without --now.",
+)
 @options.state_dir
 @options.root
 def serve(
@@ -72,6 +79,7 @@ def serve(
     python: Path | None,
     device: str | None,
     settle: float | None,
+    worker_priority: str,
     state_dir: Path,
     root: Path,
 ) -> None:
@@ -112,6 +120,7 @@ def serve(
         limits=load_thresholds(config, settle),
         services=load_services(config),
         reread_runtimes=lambda: reread_runtimes(config, python, device),
+        low_priority=worker_priority == "low",
     )
     if collectors:
         # A token that another option has overridden is a secret too.

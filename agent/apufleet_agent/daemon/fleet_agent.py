@@ -149,7 +149,15 @@ class FleetAgent:
             self._runtimes[name] = (
                 old[name]
                 if unchanged
-                else Runtime(name, config, self._settings.root, cache, self._id, self._pid_files)
+                else Runtime(
+                    name,
+                    config,
+                    self._settings.root,
+                    cache,
+                    self._id,
+                    self._pid_files,
+                    self._settings.low_priority,
+                )
             )
 
     def _after_poll(self) -> None:

@@ -35,3 +35,5 @@ class Settings:
     services: Services
     # Reads the config file again, or raises InvalidInput.
     reread_runtimes: Callable[[], Mapping[str, RuntimeConfig]]
+    # Whether the workers of unattended jobs stand behind other work.
+    low_priority: bool = True

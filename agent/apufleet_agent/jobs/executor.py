@@ -168,7 +168,9 @@ class Executor:
                 preemption, journal = self._attempt.preemption, self._attempt.journal
                 budget = await asyncio.to_thread(host_info.memory_budget, self._sampler)
                 variables = await self._session.start(
-                    preemption.capped(budget), journal.path, background=preemption.unattended
+                    preemption.capped(budget),
+                    journal.path,
+                    background=preemption.unattended and runtime.low_priority,
                 )
                 self._note_environment(step, variables)
             if self._host_facts and self._examines_host(step):

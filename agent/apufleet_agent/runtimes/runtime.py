@@ -30,9 +30,11 @@ class Runtime:
         caches: Path,
         owner: str,
         pid_files: PidFiles | None = None,
+        low_priority: bool = True,
     ) -> None:
-        """`owner` marks this agent's containers."""
+        """`owner` marks this agent's containers. `low_priority` is for unattended workers."""
         self.name = name
+        self.low_priority = low_priority
         self.launcher: Launcher = Container(config, owner) if config.image else Interpreter(config)
         self.description = host_pb2.Runtime(
             name=name,
