@@ -12,9 +12,10 @@ from pathlib import Path
 from apufleet_agent.runtimes import cpu_slice
 from tests.benchmarks.figures import cpu_seconds
 from tests.benchmarks.giving_way import seconds_until
-from tests.support.crowding import Crowded
+from tests.support.crowding import NEWCOMER, Crowded
 from tests.support.processes import is_running
 from tests.support.programs import ROOT
+from tests.support.waiting import wait_for
 
 SECONDS = 4
 CORE = {max(os.sched_getaffinity(0))}
@@ -85,37 +86,35 @@ def background_unit(path, weigh):
         yield
 
 
+def measure(it, report, where, *, now=False, low=False, slices=False):
+    job = it.submit(now=now)
+    # On a busy machine, a low worker is slow to import torch.
+    wait_for(it.python.reached, "the worker", timeout=600)
+    worker = it.at_gate()
+    with rival() as other, in_slice("user", other) if slices else contextlib.nullcontext():
+        most = 3 if low else None
+        report.add(f"share of a contested core, {where}", share(worker, other), "%", at_most=most)
+        if low:
+            assert is_running(worker), "the worker gave way early; is this machine busy?"
+            it.host.add_process(NEWCOMER, "python", kfd=True)
+            seconds = seconds_until(lambda: not is_running(worker))
+            report.add(f"worker gone from that core, {where}", seconds * 1000, "ms", at_most=1000)
+    it.client.cancel(job.id)
+    it.client.wait(job)
+    if low:
+        it.host.remove_process(NEWCOMER)
+
+
 def run(fleet, report):
     path = fleet.directory / "background.sock"
     env = {cpu_slice.SOCKET_VARIABLE: str(path)}
-    with (
-        Crowded(fleet, fleet.directory, real_torch=True, gate=SPIN, env=env) as it,
-        rival() as other,
-    ):
-
-        def measure(where, now=False, most=None):
-            job = it.submit(now=now)
-            worker = it.at_gate()
-            report.add(
-                f"share of a contested core, {where}", share(worker, other), "%", at_most=most
-            )
-            if most:
-                with it.signals()["a new ROCm client"][0]:
-                    seconds = seconds_until(lambda: not is_running(worker))
-                    it.client.cancel(job.id)
-                report.add(
-                    f"worker gone from that core, {where}", seconds * 1000, "ms", at_most=1000
-                )
-            else:
-                it.client.cancel(job.id)
-            it.client.wait(job)
-
-        measure("with --now", now=True)
-        measure("under autogroup", most=3)
+    with Crowded(fleet, fleet.directory, real_torch=True, gate=SPIN, env=env) as it:
+        measure(it, report, "with --now", now=True)
+        measure(it, report, "under autogroup", low=True)
         if not cpu_cgroups():
             print("  The slice is not measured: that needs root and the cpu controller.")
             return
-        with in_slice("user", other), in_slice("ours", it.agent.process.pid) as weigh:
-            measure("in a slice of the usual weight")
+        with in_slice("ours", it.agent.process.pid) as weigh:
+            measure(it, report, "in a slice of the usual weight", slices=True)
             with background_unit(path, weigh):
-                measure("in the lowered slice", most=3)
+                measure(it, report, "in the lowered slice", low=True, slices=True)

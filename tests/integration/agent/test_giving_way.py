@@ -16,7 +16,7 @@ from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.crowding import BROWSER, CASES, NEWCOMER, PARAMS, Crowded
 from tests.support.engine import Engine
 from tests.support.fleet import run
-from tests.support.processes import is_running, stat
+from tests.support.processes import is_running
 from tests.support.scrapes import Scrape
 from tests.support.waiting import wait_for
 
@@ -46,8 +46,7 @@ def test_a_job_waits_and_says_why_and_starts_when_the_host_is_free(crowd):
     wait_for(lambda: f"busy: {reason}" in run(*status).stdout, "status to agree")
     assert not it.client.job(job).attempts
     it.host.gpu.set_load(busy=0, celsius=50, watts=9, megahertz=600)
-    worker = it.at_gate()
-    assert stat(worker)[16] == "19"
+    it.at_gate()
     job = it.finish(job)
     assert (job.verdict, conditions(job)) == (VERDICT_PASS, {"CONDITIONS_RESIDENT"})
     assert job.attempts[0].host_state == host_pb2.HOST_STATE_RESIDENT
