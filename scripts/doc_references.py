@@ -108,7 +108,7 @@ def _leaves(command: click.Command, path: str) -> Iterator[tuple[str, click.Comm
 
 def _options(command: click.Command) -> list[click.Option]:
     options = (each for each in command.params if isinstance(each, click.Option))
-    return [each for each in options if not each.hidden and _flag(each) != "--config"]
+    return [each for each in options if not each.hidden and _flag(each) not in ("--config", "-o")]
 
 
 def _rows(command: click.Command, flags: Container[str]) -> list[tuple[str, str]]:

@@ -20,7 +20,12 @@ if TYPE_CHECKING:
 
 @click.command(cls=Command)
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=check_names)
-@click.option("--host", metavar="NAME", shell_complete=host_names, help="Only what it can run.")
+@click.option(
+    "--host",
+    metavar="NAME",
+    shell_complete=host_names,
+    help="Only what this host can run, or any that matches.",
+)
 @json_option
 @with_client
 def checks(client: "Client", names: Sequence[str], host: str | None, as_json: bool) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from apufleet.choices import split
 from apufleet.errors import InvalidInput
 from apufleet.options import PAIR, Command, as_mapping, prevailing
 from apufleet.printing import json_form
@@ -30,8 +31,7 @@ def _with_hosts(command: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         match prevailing("names", "label", "everywhere"):
             case ["names"]:
-                hosts = [name.strip() for each in names for name in each.split(",")]
-                command(chosen={"hosts": hosts}, **options)
+                command(chosen={"hosts": split(names)}, **options)
             case ["label"]:
                 command(chosen={"labels": as_mapping(label, "--label")}, **options)
             case ["everywhere"]:

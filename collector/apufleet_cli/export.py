@@ -5,18 +5,20 @@ import io
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
 from apufleet.errors import InvalidInput, Unavailable, unknown
-from apufleet.options import DURATION, Command, UserPath
+from apufleet.options import SINCE, Command, UserPath
 from apufleet.printing import json_form, spreadsheets, words
 from apufleet.printing.terminal import print_line, safe
 from apufleet.v1.comparison_pb2 import Result
-from apufleet_cli.completion import host_names, job_ids
+from apufleet_cli.completion import job_ids
 from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.filters import host_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -28,9 +30,9 @@ _REPORT_FORMATS = ("table", "markdown", "junit")
 
 @click.command(cls=Command)
 @click.argument("patterns", metavar="[CASE]...", nargs=-1)
-@click.option("--host", metavar="NAME", shell_complete=host_names, help="Only this host's results.")
+@host_filter
 @click.option("--job", metavar="ID", shell_complete=job_ids, help="Only this job's results.")
-@click.option("--since", type=DURATION, help="Only results from within this long, as in 7d.")
+@click.option("--since", type=SINCE, help="Only results since then, as in 7d or 2026-12-24.")
 @click.option(
     "--format", "form", metavar="jsonl|csv", help="JSON Lines, unless --output ends in .csv."
 )
@@ -44,7 +46,7 @@ def export(
     patterns: Sequence[str],
     host: str | None,
     job: str | None,
-    since: float | None,
+    since: datetime | None,
     form: str | None,
     output: Path | None,
     as_json: bool,
@@ -73,6 +75,8 @@ def export(
         raise Unavailable(f"cannot write {where}: {error.strerror}") from None
     if to_file:
         print_line(f"Wrote {words.counted(count, 'result')} to {to_file}.", err=True)
+        if str(to_file) in _FORMATS:
+            print_line(f"Here -o names a file. To print them: --format {to_file}", err=True)
     elif not count:
         print_line("No result matches.", err=True)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from apufleet.choices import split
 from apufleet.errors import InvalidInput
 from apufleet.options import Group, prevailing
 from apufleet.printing import json_form
@@ -67,9 +68,9 @@ def list_(
     chosen = prevailing("state", "every")
     if len(chosen) > 1:
         raise InvalidInput("give either --state or --all")
-    states = _STATES if chosen == ["every"] else _split(state)
+    states = _STATES if chosen == ["every"] else split(state)
     most = limit + 1 if limit else None
-    found = list(client.findings(host=host or "", states=states, kinds=_split(kind), limit=most))
+    found = list(client.findings(host=host or "", states=states, kinds=split(kind), limit=most))
     shown = found[: limit or None]
     if as_json:
         click.echo(json_form.dumps(shown))
@@ -126,7 +127,3 @@ def accept(client: "Client", ids: Sequence[str], note: str | None, as_json: bool
         lambda finding: f"Accepted {finding.id} as the new baseline: {headline(finding)}",
         as_json=as_json,
     )
-
-
-def _split(values: Sequence[str]) -> list[str]:
-    return [word.strip().lower().replace("_", "-") for value in values for word in value.split(",")]

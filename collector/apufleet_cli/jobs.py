@@ -2,21 +2,24 @@
 
 import time
 from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 
+from apufleet.choices import split
 from apufleet.errors import NotFound, unknown
 from apufleet.format_options import format_options, refuse_report
-from apufleet.options import Command
+from apufleet.options import SINCE, Command
 from apufleet.printing import json_form, words
 from apufleet.printing.reports import print_report
 from apufleet.printing.terminal import Cell, print_line, print_table, print_text
 from apufleet.v1.job_pb2 import JOB_STATE_RUNNING, Job
 from apufleet.verdicts import FINAL_STATES
 from apufleet_cli.batches import for_each
-from apufleet_cli.completion import host_names, job_ids, schedule_names
+from apufleet_cli.completion import job_ids, schedule_names
 from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.filters import host_filter
 from apufleet_cli.results import verbose_option, wait_and_exit
 
 if TYPE_CHECKING:
@@ -26,7 +29,7 @@ _LIMIT = 50
 
 
 @click.command(cls=Command)
-@click.option("--host", metavar="NAME", shell_complete=host_names, help="Only this host's jobs.")
+@host_filter
 @click.option(
     "--schedule", metavar="NAME", shell_complete=schedule_names, help="Only this schedule's jobs."
 )
@@ -34,6 +37,7 @@ _LIMIT = 50
     "--state", multiple=True, metavar="S", help="queued, running, finished, cancelled or expired."
 )
 @click.option("--verdict", multiple=True, metavar="V", help="pass, warn, fail or error.")
+@click.option("--since", type=SINCE, help="Only jobs made since then, as in 2h or 2026-12-24.")
 @click.option(
     "--limit",
     type=click.IntRange(0, 10**9),
@@ -49,19 +53,18 @@ def jobs(
     schedule: str | None,
     state: Sequence[str],
     verdict: Sequence[str],
+    since: datetime | None,
     limit: int,
     as_json: bool,
 ) -> None:
     """List jobs, newest first."""
-    if host:
-        # A misspelt host would otherwise look like one with no failures.
-        client.host(host)
     found = list(
         client.jobs(
             host=host or "",
             schedule=schedule or "",
-            states=_split(state),
-            verdicts=_split(verdict),
+            states=split(state),
+            verdicts=split(verdict),
+            since=since,
             limit=limit + 1 if limit else None,
         )
     )
@@ -76,7 +79,8 @@ def jobs(
             ["job", "host", "state", "verdict", "created", "schedule", "checks", ""],
         )
     else:
-        print_text("No job matches." if host or schedule or state or verdict else "No jobs yet.")
+        filtered = host or schedule or state or verdict or since
+        print_text("No job matches." if filtered else "No jobs yet.")
     if len(found) > len(shown):
         print_line(f"These are the newest {limit}; --limit 0 lists all.", err=True)
 
@@ -87,7 +91,7 @@ def jobs(
 @format_options
 @with_client
 def show(client: "Client", job_id: str, verbose: bool, form: str | None) -> None:
-    """Show a job and its results. The start of its id is enough."""
+    """Show a job and its results. The start of its id is enough, and `last` is the newest."""
     print_report(client.job(job_id), form, verbose=verbose)
 
 
@@ -134,10 +138,6 @@ def _require_schedule(client: "Client", name: str) -> None:
     names = [each.name for each in client.schedules()]
     if name not in names and not list(client.jobs(schedule=name, limit=1)):
         raise NotFound(unknown("schedule", name, names))
-
-
-def _split(values: Sequence[str]) -> list[str]:
-    return [word.strip().lower() for value in values for word in value.split(",")]
 
 
 def _row(job: Job) -> list[Cell]:

@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from apufleet.options import PAIR, Command, as_mapping
+from apufleet.choices import split
+from apufleet.options import Command, as_mapping
 from apufleet.printing import json_form, words
 from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
 from apufleet.stacks import differences
 from apufleet.v1.comparison_pb2 import Stack
 from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.filters import label_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -25,7 +27,7 @@ _COLUMNS = 4
 @click.option(
     "--by", multiple=True, metavar="NAME,...", help="Group by these alone, as in kernel,torch."
 )
-@click.option("--label", type=PAIR, multiple=True, help="Only hosts that have all of these labels.")
+@label_filter
 @click.option("--runtime", metavar="NAME", help="Only runtimes of this name.")
 @click.option("--verbose", "-v", is_flag=True, help="Every stack, host and component.")
 @json_option
@@ -39,7 +41,7 @@ def stacks(
     as_json: bool,
 ) -> None:
     """Show which hosts run what, by the components that differ."""
-    asked = [name.strip() for value in by for name in value.split(",") if name.strip()]
+    asked = list(filter(None, split(by)))
     found = client.stacks(labels=as_mapping(label, "--label"), runtime=runtime or "", by=asked)
     if as_json:
         click.echo(json_form.dumps(found))

@@ -1,14 +1,16 @@
 """`apufleet submit`."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 
+from apufleet.choices import split
 from apufleet.errors import InvalidInput
 from apufleet.format_options import format_options, refuse_report
 from apufleet.job_options import job_options
-from apufleet.options import DURATION, PAIR, Command, as_mapping
+from apufleet.options import END, PAIR, Command, as_mapping
 from apufleet.printing import words
 from apufleet.printing.terminal import print_line
 from apufleet.v1.job_pb2 import JobSpec
@@ -23,12 +25,16 @@ if TYPE_CHECKING:
 @click.command(cls=Command)
 @click.argument("names", metavar="NAME...", nargs=-1, required=True, shell_complete=check_names)
 @click.option(
-    "--host", metavar="NAME", multiple=True, shell_complete=host_names, help="Run on these hosts."
+    "--host",
+    metavar="NAME",
+    multiple=True,
+    shell_complete=host_names,
+    help="Run on these hosts, or on those that match, as in 'halo-*'.",
 )
 @click.option("--label", type=PAIR, multiple=True, help="Run on the hosts with all these labels.")
 @click.option("--all", "everywhere", is_flag=True, help="Run on every host, online or not.")
 @click.option("--now", is_flag=True, help="Run first, even on a busy host; not on a held one.")
-@click.option("--deadline", type=DURATION, help="Expire if still waiting after this long.")
+@click.option("--deadline", type=END, help="Expire if still waiting after this long, or by then.")
 @click.option("--wait", is_flag=True, help="Show progress and results; exit by the verdict.")
 @click.option("--request-id", metavar="TEXT", help="A repeat with this id queues nothing new.")
 @job_options
@@ -42,7 +48,7 @@ def submit(
     label: Sequence[tuple[str, str]],
     everywhere: bool,
     now: bool,
-    deadline: float | None,
+    deadline: datetime | float | None,
     wait: bool,
     request_id: str | None,
     verbose: bool,
@@ -60,7 +66,7 @@ def submit(
         refuse_report(form, "add --wait")
     jobs = client.submit(
         spec,
-        hosts=[name.strip() for names in host for name in names.split(",")],
+        hosts=split(host),
         labels=as_mapping(label, "--label"),
         all=everywhere,
         now=now,

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from apufleet.errors import InvalidInput
+from apufleet.moments import parse_end
 from apufleet.options import Group, Parsed
 from apufleet.printing import json_form, words
 from apufleet.printing.terminal import print_line, print_table, print_text
-from apufleet.quantities import parse_duration
 from apufleet.tokens import Secret
 from apufleet.v1.access_pb2 import Role, Token
 from apufleet_cli.batches import for_each
@@ -27,7 +27,7 @@ _JOIN_LIFETIME = "24h"
 def _lifetime(text: str) -> str:
     if text.strip().lower() == "never":
         return "never"
-    parse_duration(text)
+    parse_end(text)
     return text
 
 
@@ -47,7 +47,7 @@ def tokens() -> None:
 @click.option("--name", default="", help="Who holds it. Jobs and changes are recorded under this.")
 @click.option(
     "--expires",
-    type=Parsed("DURATION|never", _lifetime),
+    type=Parsed("DURATION|DATE|never", _lifetime),
     help=f"By default {_JOIN_LIFETIME} for a join token, and never for the others.",
 )
 @json_option

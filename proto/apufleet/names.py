@@ -1,11 +1,12 @@
 """What host names, runtime names, labels and network addresses may look like."""
 
+import fnmatch
 import ipaddress
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from apufleet.errors import InvalidInput, quoted
+from apufleet.errors import InvalidInput, NotFound, quoted, unknown
 
 AGENT_METRICS_PORT = 21151
 COLLECTOR_PORT = 21152
@@ -13,6 +14,9 @@ COLLECTOR_HTTP_PORT = 21153
 
 MAX_LABELS = 64
 MAX_LABEL_VALUE = 256
+# Each pattern is tried on every host.
+MAX_HOST_PATTERNS = 64
+MAX_HOST_PATTERN_LENGTH = 256
 
 
 def check_name(kind: str, name: str) -> str:
@@ -23,6 +27,46 @@ def check_name(kind: str, name: str) -> str:
             "letters, digits, '.', '_' and '-', up to 253 in all"
         )
     return name
+
+
+def is_pattern(typed: str) -> bool:
+    """Whether it has a shell's wildcards, which no name can have."""
+    return any(wildcard in typed for wildcard in "*?[")
+
+
+def matching_hosts(typed: Iterable[str], known: Collection[str]) -> list[str]:
+    """The hosts that these names and patterns stand for, in order. Each must stand for some."""
+    wanted = set(typed)
+    patterns = set(filter(is_pattern, wanted))
+    if len(patterns) > MAX_HOST_PATTERNS or any(
+        len(pattern) > MAX_HOST_PATTERN_LENGTH for pattern in patterns
+    ):
+        raise InvalidInput(
+            f"give at most {MAX_HOST_PATTERNS} patterns for hosts, "
+            f"of at most {MAX_HOST_PATTERN_LENGTH} characters"
+        )
+    found = wanted - patterns
+    if missing := found.difference(known):
+        raise NotFound(unknown_host(min(missing), known))
+    for pattern in sorted(patterns):
+        if not (matches := fnmatch.filter(known, pattern)):
+            raise NotFound(unknown_host(pattern, known))
+        found.update(matches)
+    return sorted(found)
+
+
+def unknown_host(typed: str, known: Collection[str]) -> str:
+    if not known:
+        return f"{unknown('host', typed, known)}; no agent has connected yet"
+    if is_pattern(typed):
+        return f"no host matches {quoted(typed)}; they have names such as {min(known)}"
+    return unknown("host", typed, known)
+
+
+def refuse_pattern(name: str) -> None:
+    """For what is done to one host at a time."""
+    if is_pattern(name):
+        raise InvalidInput(f"{quoted(name)} is a pattern, and this takes the name of one host")
 
 
 def check_labels(labels: Mapping[str, str]) -> None:

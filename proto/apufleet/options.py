@@ -16,11 +16,14 @@ import click
 
 from apufleet import __version__
 from apufleet.errors import ApufleetError, InvalidInput, quoted, unknown
+from apufleet.moments import parse_end, parse_since
 from apufleet.names import parse_address
 from apufleet.quantities import parse_duration
 from apufleet.toml_files import as_pairs, as_text, read_toml
 
 _CONFIG = "apufleet.config"
+_SHORT_FORMAT = "short_format"
+_TYPED = click.core.ParameterSource.COMMANDLINE
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -65,6 +68,8 @@ def as_mapping(pairs: Sequence[tuple[str, str]], option: str) -> dict[str, str]:
 
 
 DURATION = Parsed("DURATION", parse_duration)
+SINCE = Parsed("AGE|DATE", parse_since)
+END = Parsed("DURATION|DATE", parse_end)
 PAIR = Parsed("K=V", parse_pair)
 
 
@@ -113,8 +118,11 @@ def prevailing(*names: str) -> list[str]:
 
 
 class Command(click.Command):
+    """Adds --config, the variables, and the short flags that mean the same in every command."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        self._add_short_flags()
         self.params.append(
             click.Option(
                 ["--config"],
@@ -134,7 +142,26 @@ class Command(click.Command):
         for name, text in texts:
             if any("\ud800" <= character <= "\udfff" for character in text):
                 raise InvalidInput(f"{name} is not valid UTF-8")
-        return super().parse_args(ctx, args)
+        rest = super().parse_args(ctx, args)
+        if form := ctx.params.pop(_SHORT_FORMAT, None):
+            if form != "json" and ctx.get_parameter_source("as_json") is _TYPED:
+                raise InvalidInput(f"--json and -o {form} conflict; give one of them")
+            ctx.params["as_json"] = form == "json"
+        return rest
+
+    def _add_short_flags(self) -> None:
+        """-l is --label. -o chooses the format, unless the command has an -o of its own."""
+        flags = _flags(self)
+        if "--label" in flags:
+            flags["--label"].opts.append("-l")
+        if "-o" in flags:
+            return
+        if "--format" in flags:
+            flags["--format"].opts.append("-o")
+        elif "--json" in flags:
+            forms = click.Choice(["table", "json"], case_sensitive=False)
+            option = click.Option(["-o", _SHORT_FORMAT], type=forms, help="-o json is --json.")
+            self.params.insert(self.params.index(flags["--json"]) + 1, option)
 
     def _load_config(self, ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
         if path is None or ctx.resilient_parsing:
@@ -178,15 +205,14 @@ class Group(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Let a command's options come before its name too, as in `apufleet --insecure hosts`."""
-        options = {
-            flag: option
-            for command in _commands(self)
-            for option in _options(command).values()
-            for flag in option.opts
-        }
+        options = {flag: each for cmd in _commands(self) for flag, each in _flags(cmd).items()}
         at = 0
-        while at < len(args) and (option := options.get(args[at].partition("=")[0])):
-            at += 1 if option.is_flag or "=" in args[at] else 2
+        while at < len(args):
+            # A value may be attached, as in --limit=5 and -ojson.
+            flag = args[at].partition("=")[0] if args[at].startswith("--") else args[at][:2]
+            if flag not in options:
+                break
+            at += 1 if options[flag].is_flag or flag != args[at] else 2
         # As in `findings --host a --help`, where no command's name follows.
         unnamed = at >= len(args) or bool(at and self._default and args[at].startswith("-"))
         if at and not unnamed:
@@ -230,12 +256,17 @@ def _commands(command: click.Command) -> Iterator[click.Command]:
         yield command
 
 
+def _flags(command: click.Command) -> dict[str, click.Option]:
+    options = (each for each in command.params if isinstance(each, click.Option))
+    return {flag: option for option in options for flag in option.opts}
+
+
 def _options(command: click.Command) -> dict[str, click.Option]:
-    """By config key: --state-dir is state_dir."""
+    """By config key: --state-dir is state_dir. An option with only a short flag has none."""
     return {
         max(option.opts, key=len).lstrip("-").replace("-", "_"): option
-        for option in command.params
-        if isinstance(option, click.Option)
+        for flag, option in _flags(command).items()
+        if flag.startswith("--")
     }
 
 

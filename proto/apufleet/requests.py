@@ -7,13 +7,17 @@ from typing import Any, TypedDict
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from apufleet.errors import InvalidInput, unknown
+from apufleet.choices import choose
+from apufleet.errors import InvalidInput
+from apufleet.moments import parse_end, parse_since, seconds_until
 from apufleet.quantities import MAX_SECONDS, parse_duration
 from apufleet.v1.job_pb2 import Job, JobSpec, Variant
 
 Names = str | Iterable[str]
 # Seconds, or text such as "5m".
 Time = float | str | timedelta
+# In place of a job's id: the newest job.
+LAST = "last"
 
 
 class SpecFields(TypedDict, total=False):
@@ -70,11 +74,23 @@ def set_duration(field: Duration, time: Time) -> None:
 
 
 def set_moment(field: Timestamp, since: datetime | Time) -> None:
-    """From a moment, or from how long ago it was."""
-    if not isinstance(since, datetime):
+    """From a moment, or from how long ago it was. Text may give either."""
+    if isinstance(since, str):
+        since = parse_since(since)
+    elif not isinstance(since, datetime):
         set_duration(ago := Duration(), since)
         since = datetime.now(UTC) - ago.ToTimedelta()
     field.FromDatetime(since.astimezone())
+
+
+def set_end(field: Duration, end: datetime | Time, *, repeatable: bool = False) -> None:
+    """From a length of time, or from the moment at which it ends. Text may give either."""
+    if isinstance(end, str):
+        end = parse_end(end)
+    if isinstance(end, datetime) and repeatable:
+        # The time that is left would make each repeat a different request.
+        raise InvalidInput("with a request id, give the deadline as a length of time, such as 8h")
+    set_duration(field, seconds_until(end) if isinstance(end, datetime) else end)
 
 
 def id_of(job: str | Job) -> str:
@@ -87,10 +103,9 @@ def numbered(
     """An enum's numbers, from numbers or from words such as "queued"."""
     numbers = {name.rpartition("_")[2].lower(): number for name, number in enum if number}
     given = [values] if isinstance(values, str) else list(values)
-    for value in given:
-        if isinstance(value, str) and value not in numbers:
-            raise InvalidInput(unknown(kind, value, numbers))
-    return [numbers[value] if isinstance(value, str) else value for value in given]
+    return [
+        numbers[choose(kind, each, numbers)] if isinstance(each, str) else each for each in given
+    ]
 
 
 def _as_text(values: Mapping[str, object]) -> dict[str, str]:

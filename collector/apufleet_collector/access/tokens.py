@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, insert, or_, select, update
 
 from apufleet.errors import Conflict, Denied, InvalidInput, NotFound, Unauthenticated, unknown
-from apufleet.names import check_name
+from apufleet.names import check_name, refuse_pattern
 from apufleet.quantities import MAX_SECONDS
 from apufleet.tokens import Secret
 from apufleet.v1 import access_pb2 as api
@@ -152,6 +152,7 @@ def _revoke(db: Connection, row: AnyRow, now: datetime) -> None:
 
 
 def _of_host(db: Connection, host: str) -> AnyRow:
+    refuse_pattern(host)
     if row := db.execute(select(tokens).where(tokens.c.host == host)).first():
         return row
     names = db.scalars(select(tokens.c.host).where(tokens.c.host.is_not(None))).all()

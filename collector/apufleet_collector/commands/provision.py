@@ -2,12 +2,14 @@
 
 import re
 from contextlib import closing
+from datetime import datetime
 from pathlib import Path
 
 import click
 
 from apufleet.errors import InvalidInput, Unavailable, quoted
-from apufleet.options import DURATION, Command, Parsed, UserPath
+from apufleet.moments import seconds_until
+from apufleet.options import END, Command, Parsed, UserPath
 from apufleet_collector.commands import options
 
 _DNS_LABEL = "[a-z0-9]([a-z0-9-]*[a-z0-9])?"
@@ -27,7 +29,7 @@ def _secret_name(text: str) -> str:
     help="For agent, a join token.",
 )
 @click.option("--name", required=True, help="Who holds the token, such as prometheus.")
-@click.option("--expires", type=DURATION, help="By default it never does.")
+@click.option("--expires", type=END, help="After this long, or on this date. By default, never.")
 @click.option(
     "--into",
     type=UserPath(file_okay=False),
@@ -44,7 +46,7 @@ def _secret_name(text: str) -> str:
 def provision(
     role: str,
     name: str,
-    expires: float | None,
+    expires: datetime | float | None,
     into: Path | None,
     kubernetes_secret: str | None,
     state_dir: Path,
@@ -61,7 +63,8 @@ def provision(
     if not (found := backups.revision(url)):
         raise Unavailable(provisioning.NOT_STARTED)
     backups.refuse_older(url, found)
-    request = provisioning.token_request("join" if role == "agent" else role, name, expires)
+    lifetime = None if expires is None else seconds_until(expires)
+    request = provisioning.token_request("join" if role == "agent" else role, name, lifetime)
     with closing(Database(url)) as database:
         if kubernetes_secret:
             click.echo(provisioning.as_kubernetes_secret(database, request, kubernetes_secret))

@@ -7,8 +7,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, bindparam, func, select
 
+from apufleet import choices
 from apufleet.errors import InvalidInput, NotFound, quoted, unknown
-from apufleet.names import check_labels
+from apufleet.names import check_labels, is_pattern, matching_hosts, refuse_pattern, unknown_host
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.fleet_pb2 import HostSelector, ListHostsRequest, ListHostsResponse
 from apufleet.v1.host_pb2 import Fingerprint, Gpu, Host, Runtime
@@ -29,7 +30,6 @@ from apufleet_collector.policy.eligibility import cordon_text
 # A collector that was killed could not set its hosts offline. A live one refreshes
 # last_seen_at at least twice within this time.
 STALE_AFTER = timedelta(seconds=60)
-_NO_HOSTS = "no agent has connected yet"
 _RUNTIMES = (
     select(*runtimes.c["host_id", "name", "kind", "source", "device", "problem", "fingerprint_id"])
     .where(runtimes.c.host_id.in_(bindparam("hosts", expanding=True)))
@@ -42,6 +42,7 @@ _WORK = (
     .where(jobs.c.host_id.in_(bindparam("hosts", expanding=True)), jobs.c.state.in_(UNFINISHED))
     .group_by(jobs.c.host_id, jobs.c.state)
 )
+_BRIEF = select(hosts.c.id, hosts.c.name, hosts.c.catalogue_id).order_by(hosts.c.name)
 _SHOWN = hosts.c[
     *("id", "name", "agent_version", "gpus", "metrics_address", "address", "simulated"),
     *("state", "state_reason", "attention", "cordon_reason", "last_seen_at"),
@@ -62,6 +63,15 @@ def find(db: Connection, name: str) -> AnyRow:
     if row := db.execute(select(hosts).where(hosts.c.name == name)).first():
         return row
     raise _unknown_host(db, name)
+
+
+def named(db: Connection, host_id: ColumnElement[Any], typed: str) -> ColumnElement[bool]:
+    """Return the condition for a request's `host`: names and patterns, with commas between."""
+    ids = [row.id for row in _by_name(db, choices.split([typed]))]
+    if len(ids) == 1:
+        return host_id == int(ids[0])
+    # Written into the statement, since there may be more than it can have parameters.
+    return host_id.in_(bindparam(None, ids, expanding=True, literal_execute=True))
 
 
 def get(db: Connection, name: str, now: datetime) -> Host:
@@ -108,18 +118,9 @@ def selected(db: Connection, selector: HostSelector) -> Sequence[AnyRow]:
     """Return the selected hosts in order of name, or raise if there are none."""
     if [bool(selector.names), bool(selector.labels), selector.all].count(True) != 1:
         raise InvalidInput("select hosts by exactly one of names, labels and all")
-    query = select(hosts.c.id, hosts.c.name, hosts.c.catalogue_id).order_by(hosts.c.name)
     if selector.names:
-        names = sorted(set(selector.names))
-        rows = [
-            row
-            for batch in batches(names)
-            for row in db.execute(query.where(hosts.c.name.in_(batch)))
-        ]
-        if missing := set(names) - {row.name for row in rows}:
-            raise _unknown_host(db, min(missing))
-        return rows
-    if found := db.execute(query.where(*_having(selector.labels))).all():
+        return _by_name(db, selector.names)
+    if found := db.execute(_BRIEF.where(*_having(selector.labels))).all():
         return found
     raise NotFound(why_none(db, selector.labels))
 
@@ -134,12 +135,12 @@ def catalogue(db: Connection, catalogue_id: int) -> Catalogue:
     return found
 
 
-def checks(db: Connection, name: str) -> Catalogue:
-    """Return one host's catalogue, or else all merged, with the newest entry for each name."""
-    if name:
-        return catalogue(db, find(db, name).catalogue_id)
+def checks(db: Connection, typed: str) -> Catalogue:
+    """Return the catalogues of these hosts or of all, merged, with each name's newest entry."""
     merged = Catalogue()
     in_use = select(hosts.c.catalogue_id).distinct().order_by(hosts.c.catalogue_id.desc())
+    if typed:
+        in_use = in_use.where(named(db, hosts.c.id, typed))
     for catalogue_id in db.scalars(in_use).all():
         other = catalogue(db, catalogue_id)
         for field in ("checks", "suites", "variables", "event_kinds"):
@@ -180,6 +181,13 @@ def stacks_in_use(db: Connection) -> dict[int, Fingerprint]:
     """Return the fingerprints that some runtime has now, by id."""
     query = select(fingerprints).where(fingerprints.c.id.in_(select(runtimes.c.fingerprint_id)))
     return {r.id: Fingerprint(digest=r.digest, components=r.components) for r in db.execute(query)}
+
+
+def _by_name(db: Connection, typed: Sequence[str]) -> Sequence[AnyRow]:
+    if len(typed) == 1 and not is_pattern(typed[0]):
+        return [find(db, typed[0])]
+    known = {row.name: row for row in db.execute(_BRIEF)}
+    return [known[name] for name in matching_hosts(typed, known)]
 
 
 def _shown_hosts(now: datetime) -> Select[*tuple[Any, ...]]:
@@ -244,13 +252,13 @@ def state_of(host: AnyRow) -> tuple[str, str]:
 
 
 def _unknown_host(db: Connection, name: str) -> NotFound:
-    known = db.scalars(select(hosts.c.name)).all()
-    return NotFound(unknown("host", name, known) + ("" if known else f"; {_NO_HOSTS}"))
+    refuse_pattern(name)
+    return NotFound(unknown_host(name, db.scalars(select(hosts.c.name)).all()))
 
 
 def why_none(db: Connection, wanted: Mapping[str, str]) -> str:
     if not db.execute(select(hosts.c.id).limit(1)).first():
-        return f"there are no hosts: {_NO_HOSTS}"
+        return "there are no hosts: no agent has connected yet"
     pairs = db.execute(select(labels.c.name, labels.c.value).distinct())
     known = {f"{name}={value}" for name, value in pairs}
     asked = sorted(f"{name}={value}" for name, value in wanted.items())

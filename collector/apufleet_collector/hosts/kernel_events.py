@@ -52,7 +52,7 @@ def page(db: Connection, request: ListEventsRequest) -> ListEventsResponse:
     columns = kernel_events.c
     query = select(kernel_events, hosts.c.name).join_from(kernel_events, hosts)
     if request.host:
-        query = query.where(columns.host_id == inventory.find(db, request.host).id)
+        query = query.where(inventory.named(db, columns.host_id, request.host))
     if request.kinds:
         query = query.where(columns.kind.in_(_checked_kinds(db, set(request.kinds))))
     if request.HasField("since"):

@@ -57,7 +57,7 @@ def summaries(db: Connection, job_ids: Iterable[int], now: datetime) -> list[Job
 def page(db: Connection, request: ListJobsRequest, now: datetime) -> ListJobsResponse:
     query = select(jobs.c.id)
     if request.host:
-        query = query.where(jobs.c.host_id == inventory.find(db, request.host).id)
+        query = query.where(inventory.named(db, jobs.c.host_id, request.host))
     if request.schedule:
         query = query.where(jobs.c.schedule == request.schedule)
     if request.states:

@@ -65,7 +65,7 @@ def _attempts(db: Connection, request: ListResultsRequest) -> Select[*tuple[Any,
         .order_by(attempts.c.id)
     )
     if request.host:
-        query = query.where(jobs.c.host_id == inventory.find(db, request.host).id)
+        query = query.where(inventory.named(db, jobs.c.host_id, request.host))
     if request.job_id:
         query = query.where(attempts.c.job_id == listing.find(db, request.job_id))
     if request.HasField("since"):

@@ -2,22 +2,23 @@
 
 import itertools
 from collections.abc import Iterator
+from datetime import datetime
 
 from apufleet.client.connection import Connection
-from apufleet.requests import Time, numbered, set_duration
+from apufleet.requests import Time, numbered, set_end
 from apufleet.v1 import access_pb2 as api
 
 
 class AccessCalls(Connection):
     def create_token(
-        self, role: str = "join", *, name: str = "", lifetime: Time | None = None
+        self, role: str = "join", *, name: str = "", lifetime: datetime | Time | None = None
     ) -> api.CreateTokenResponse:
         """For a role of "join", "viewer", "submitter" or "admin". Keep its `secret`."""
         request = api.CreateTokenRequest(
             name=name, role=numbered("role", role, api.Role.items())[0]
         )
         if lifetime is not None:
-            set_duration(request.lifetime, lifetime)
+            set_end(request.lifetime, lifetime)
         # A repeat after a lost reply would leave a token that nobody holds.
         self._ping()
         return self._call(self._stub.CreateToken, request, retry=0)

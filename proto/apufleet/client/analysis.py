@@ -7,7 +7,7 @@ from datetime import datetime
 
 from apufleet.client.connection import Connection
 from apufleet.errors import InvalidInput, NotFound, quoted
-from apufleet.requests import Names, Time, id_of, listed, numbered, set_moment
+from apufleet.requests import LAST, Names, Time, listed, numbered, set_moment
 from apufleet.v1 import comparison_pb2, finding_pb2
 from apufleet.v1.comparison_pb2 import CompareResponse, Result, Stack, Subject
 from apufleet.v1.finding_pb2 import Coverage, Finding, FindingKind, FindingState
@@ -113,7 +113,10 @@ class AnalysisCalls(Connection):
     ) -> Iterator[Result]:
         """Stored results with their context, oldest first. `since` is as for `events`."""
         request = comparison_pb2.ListResultsRequest(
-            host=host, job_id=id_of(job), cases=listed(cases), page_size=self._page_size
+            host=host,
+            job_id=self._job_id(job, host),
+            cases=listed(cases),
+            page_size=self._page_size,
         )
         if since is not None:
             set_moment(request.since, since)
@@ -126,11 +129,11 @@ class AnalysisCalls(Connection):
         host, colon, runtime = side.strip().partition(":")
         if not host:
             raise InvalidInput(f"{quoted(side)} is not a job's id, a host or HOST:RUNTIME")
-        if not colon and re.fullmatch(r"[0-9a-fA-F]{1,16}", host):
+        if not colon and re.fullmatch(f"[0-9a-f]{{1,16}}|{LAST}", host.lower()):
             try:
                 self._call(self._stub.GetHost, GetHostRequest(name=host))
             except NotFound:
-                return Subject(job_id=host)
+                return Subject(job_id=self._job_id(host))
         return Subject(host=host, runtime=runtime)
 
 

@@ -23,9 +23,11 @@ from apufleet.errors import (
 from apufleet.names import COLLECTOR_PORT, parse_address, require_loopback
 from apufleet.printing.terminal import safe
 from apufleet.quantities import format_duration
+from apufleet.requests import LAST, id_of
 from apufleet.tokens import Secret
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.fleet_pb2_grpc import FleetServiceStub
+from apufleet.v1.job_pb2 import Job
 
 T = TypeVar("T")
 
@@ -97,6 +99,15 @@ class Connection:
 
     def _ping(self) -> None:
         self._call(self._stub.ListHosts, api.ListHostsRequest(page_size=1))
+
+    def _job_id(self, job: str | Job, host: str = "") -> str:
+        """Settles once which job "last" is, so that a retry cannot mean a later one."""
+        if (typed := id_of(job)) != LAST:
+            return typed
+        page = self._call(self._stub.ListJobs, api.ListJobsRequest(host=host, page_size=1))
+        if not page.jobs:
+            raise NotFound("there is no last job: none has been made yet")
+        return page.jobs[0].id
 
     def _pages(self, method: Callable[..., T], request: Any) -> Iterator[T]:
         while True:

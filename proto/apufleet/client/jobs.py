@@ -6,21 +6,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Unpack
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from apufleet.client.connection import Connection
+from apufleet.names import matching_hosts
 from apufleet.requests import (
     Names,
     SpecFields,
     Time,
     build_spec,
-    id_of,
     listed,
     numbered,
-    set_duration,
+    set_end,
     set_moment,
 )
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.event_pb2 import KernelEvent
+from apufleet.v1.health_pb2 import GetStatusRequest, GetStatusResponse, Health
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.job_pb2 import Job, JobSpec, JobState
 from apufleet.v1.known_issue_pb2 import KnownIssue
@@ -28,11 +31,29 @@ from apufleet.v1.result_pb2 import Verdict
 
 
 class JobCalls(Connection):
-    def hosts(self, labels: Mapping[str, str] | None = None) -> Iterator[Host]:
-        """The hosts that have all of these labels, by name."""
-        request = api.ListHostsRequest(labels=labels, page_size=self._page_size)
-        for page in self._pages(self._stub.ListHosts, request):
-            yield from page.hosts
+    def status(self, labels: Mapping[str, str] | None = None) -> GetStatusResponse:
+        """The hosts with these labels, counted by health, and their problems grouped by cause."""
+        return self._call(self._stub.GetStatus, GetStatusRequest(labels=labels))
+
+    def hosts(
+        self,
+        labels: Mapping[str, str] | None = None,
+        *,
+        names: Names = (),
+        health: str | Iterable[str | int] = (),
+    ) -> Iterator[Host]:
+        """The hosts with all of these labels, by name: `hosts(names="halo-*", health="stale")`."""
+        wanted = numbered("health", health, Health.items())
+        typed = listed(names)
+        # A name is unknown only if no host has it, whatever its labels.
+        request = api.ListHostsRequest(labels=None if typed else labels, page_size=self._page_size)
+        pages = self._pages(self._stub.ListHosts, request)
+        found: Iterable[Host] = (host for page in pages for host in page.hosts)
+        if typed:
+            known = {host.name: host for host in found}
+            named = (known[name] for name in matching_hosts(typed, known))
+            found = (each for each in named if (labels or {}).items() <= dict(each.labels).items())
+        return (host for host in found if not wanted or host.health in wanted)
 
     def host(self, name: str) -> Host:
         return self._call(self._stub.GetHost, api.GetHostRequest(name=name)).host
@@ -49,11 +70,11 @@ class JobCalls(Connection):
         labels: Mapping[str, str] | None = None,
         all: bool = False,
         now: bool = False,
-        deadline: Time | None = None,
+        deadline: datetime | Time | None = None,
         request_id: str = "",
         **fields: Unpack[SpecFields],
     ) -> list[Job]:
-        """Queue one job on each host chosen by `hosts`, `labels` or `all`.
+        """Queue one job on each host chosen by `hosts` (names or patterns), `labels` or `all`.
 
         For example: `submit("matmul", hosts="halo-1", params={"sizes": [1024]}, timeout="5m")`.
         """
@@ -64,12 +85,12 @@ class JobCalls(Connection):
             now=now,
         )
         if deadline is not None:
-            set_duration(request.deadline, deadline)
+            set_end(request.deadline, deadline, repeatable=bool(request_id))
         return list(self._call(self._stub.SubmitJobs, request).jobs)
 
     def job(self, job: str | Job) -> Job:
-        """One job with all its results. Here and below, a unique prefix of an id will do."""
-        return self._call(self._stub.GetJob, api.GetJobRequest(id=id_of(job))).job
+        """One job with all its results. Here and below, the start of an id will do, or "last"."""
+        return self._call(self._stub.GetJob, api.GetJobRequest(id=self._job_id(job))).job
 
     def jobs(
         self,
@@ -78,6 +99,7 @@ class JobCalls(Connection):
         schedule: str = "",
         states: str | Iterable[str | int] = (),
         verdicts: str | Iterable[str | int] = (),
+        since: datetime | Time | None = None,
         limit: int | None = None,
     ) -> Iterator[Job]:
         """Jobs without their cases, newest first, as in `jobs(verdicts=["fail", "error"])`."""
@@ -89,10 +111,15 @@ class JobCalls(Connection):
             page_size=min(limit or self._page_size, self._page_size),
         )
         pages = self._pages(self._stub.ListJobs, request)
-        return itertools.islice((job for page in pages for job in page.jobs), limit)
+        found: Iterator[Job] = (job for page in pages for job in page.jobs)
+        if since is not None:
+            set_moment(first := Timestamp(), since)
+            start = first.ToNanoseconds()
+            found = itertools.takewhile(lambda job: job.created_at.ToNanoseconds() >= start, found)
+        return itertools.islice(found, limit)
 
     def cancel(self, job: str | Job) -> Job:
-        return self._call(self._stub.CancelJob, api.CancelJobRequest(id=id_of(job))).job
+        return self._call(self._stub.CancelJob, api.CancelJobRequest(id=self._job_id(job))).job
 
     def events(
         self,
@@ -102,7 +129,7 @@ class JobCalls(Connection):
         since: datetime | Time | None = None,
         limit: int | None = None,
     ) -> Iterator[KernelEvent]:
-        """Kernel events, newest first. `since` is a moment, or a length of time such as "2h"."""
+        """Kernel events, newest first. `since` is a moment or an age: "2026-12-24", "2h"."""
         request = api.ListEventsRequest(
             host=host, kinds=listed(kinds), page_size=min(limit or self._page_size, self._page_size)
         )
@@ -125,7 +152,7 @@ class JobCalls(Connection):
         request = api.CreateKnownIssueRequest(
             cases=listed(cases),
             reason=reason,
-            job_id=id_of(job),
+            job_id=self._job_id(job),
             host=host,
             runtime=runtime,
             stack=stack,

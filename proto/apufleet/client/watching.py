@@ -10,9 +10,6 @@ import grpc
 from apufleet.client.connection import RETRY_PAUSE
 from apufleet.client.jobs import JobCalls
 from apufleet.errors import Unavailable
-from apufleet.requests import (
-    id_of,
-)
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.job_pb2 import Job
 from apufleet.verdicts import FINAL_STATES
@@ -28,7 +25,7 @@ class Watching(JobCalls):
 
         With no argument it follows every job, for ever. Raises TimeoutError after `timeout`.
         """
-        waiting = None if jobs is None else dict.fromkeys(_ids(jobs))
+        waiting = None if jobs is None else dict.fromkeys(self._ids(jobs))
         unfinished: dict[str, Job] = {}
         end = None if timeout is None else time.monotonic() + timeout
         lost_at = None
@@ -88,7 +85,7 @@ class Watching(JobCalls):
         on_update: Callable[[Job], object] | None = None,
     ) -> Job | list[Job]:
         """Wait for one job or several to end, and return them, in order, with their results."""
-        ids = _ids(jobs)
+        ids = self._ids(jobs)
         full: dict[str, str] = {}
         for job in self.watch(ids, timeout=timeout):
             full.update(dict.fromkeys(_prefixes(job.id), job.id))
@@ -97,6 +94,9 @@ class Watching(JobCalls):
         requests = [api.GetJobRequest(id=full[typed]) for typed in ids]
         ended = [self._call(self._stub.GetJob, each, self._patience).job for each in requests]
         return ended[0] if isinstance(jobs, str | Job) else ended
+
+    def _ids(self, jobs: str | Job | Iterable[str | Job]) -> list[str]:
+        return list(map(self._job_id, [jobs] if isinstance(jobs, str | Job) else jobs))
 
     def _stream(self, ids: list[str], missed: list[str], end: float | None) -> Iterator[Job]:
         left = None if end is None else max(end - time.monotonic(), 0)
@@ -115,10 +115,6 @@ class Watching(JobCalls):
             raise self._explain(error) from None
         finally:
             call.cancel()
-
-
-def _ids(jobs: str | Job | Iterable[str | Job]) -> list[str]:
-    return [id_of(jobs)] if isinstance(jobs, str | Job) else [id_of(job) for job in jobs]
 
 
 def _prefixes(job_id: str) -> list[str]:

@@ -123,3 +123,23 @@ def test_other_endings_are_not_mistaken_for_a_failed_check(invoke):
 
 def test_version(invoke):
     assert invoke("--version").stdout == f"program {__version__}\n"
+
+
+@program.command()
+@click.option("--label", multiple=True)
+@click.option("--json", "as_json", is_flag=True)
+def listing(**options):
+    click.get_current_context().obj.update(options)
+
+
+@pytest.mark.parametrize(
+    "typed", ["listing -l a=b -o json", "-la=b -oJSON listing", "-o json listing -l a=b --json"]
+)
+def test_short_flags(invoke, typed):
+    assert invoke(*typed.split()).seen == {"label": ("a=b",), "as_json": True}
+
+
+def test_a_typed_format_beats_the_config_and_must_agree_with_json(invoke):
+    assert invoke("listing", "-o", "table", config="json = true").seen["as_json"] is False
+    assert "conflict" in invoke("listing", "-o", "table", "--json").stderr
+    assert "unknown key 'o'" in invoke("listing", config='o = "json"').stderr

@@ -5,6 +5,7 @@ import pytest
 from apufleet.errors import InvalidInput
 from apufleet.requests import build_spec, numbered
 from apufleet.v1.job_pb2 import JOB_STATE_EXPIRED, JOB_STATE_QUEUED, JobSpec, JobState
+from apufleet.v1.result_pb2 import Verdict
 
 
 @pytest.mark.parametrize("timeout", [90, "1m30s", timedelta(seconds=90)])
@@ -37,4 +38,11 @@ def test_enums_are_taken_as_words_or_numbers():
     found = numbered("state", ["queued", JOB_STATE_EXPIRED], JobState.items())
     assert found == [JOB_STATE_QUEUED, JOB_STATE_EXPIRED]
     with pytest.raises(InvalidInput, match="did you mean 'cancelled'"):
-        numbered("state", "canceled", JobState.items())
+        numbered("state", "canclled", JobState.items())
+
+
+def test_words_are_taken_in_any_case_number_and_tense():
+    typed = ["Passed", "warnings", "FAILED", "failures", " errors", "skipped"]
+    meant = ["pass", "warn", "fail", "fail", "error", "skip"]
+    found = numbered("verdict", typed, Verdict.items())
+    assert found == [Verdict.Value(f"VERDICT_{word.upper()}") for word in meant]
