@@ -1,81 +1,159 @@
 """`apufleet hosts`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from apufleet.options import PAIR, Command, as_mapping
+from apufleet.choices import split
+from apufleet.names import is_pattern
+from apufleet.options import Command, as_mapping
 from apufleet.printing import json_form, words
-from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
+from apufleet.printing.host_names import shortened
+from apufleet.printing.terminal import (
+    GAP,
+    Cell,
+    Styled,
+    columns,
+    cut,
+    print_line,
+    print_table,
+    print_text,
+    width,
+)
+from apufleet.v1.health_pb2 import HEALTH_HEALTHY, HealthReason
 from apufleet.v1.host_pb2 import Host
 from apufleet_cli.completion import host_names
 from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.filters import label_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
 
+# The room that the last column keeps before names are shortened, and before a column is added.
+_LEAST_WHY = 24
+_AMPLE_WHY = 44
+_LEAST_NAME = 20
+
 
 @click.command(cls=Command)
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=host_names)
-@click.option("--label", type=PAIR, multiple=True, help="Only hosts that have all of these labels.")
+@label_filter
+@click.option(
+    "--health", multiple=True, metavar="H", help="failing, untested, stale, degraded or healthy."
+)
 @json_option
 @with_client
 def hosts(
-    client: "Client", names: Sequence[str], label: Sequence[tuple[str, str]], as_json: bool
+    client: "Client",
+    names: Sequence[str],
+    label: Sequence[tuple[str, str]],
+    health: Sequence[str],
+    as_json: bool,
 ) -> None:
-    """List the hosts, or show the named ones in full."""
-    labels = as_mapping(label, "--label")
-    found = list(map(client.host, names) if names else client.hosts(labels))
-    found = [host for host in found if labels.items() <= dict(host.labels).items()]
+    """List the hosts with their health, or show the named ones in full.
+
+    A pattern such as 'halo-*' lists those that match.
+    """
+    labels, names = as_mapping(label, "--label"), split(names)
+    patterns = any(map(is_pattern, names))
+    if names and not (patterns or labels or health):
+        found = list(map(client.host, names))
+    else:
+        found = list(client.hosts(labels, names=names, health=split(health)))
     if as_json:
         click.echo(json_form.dumps(found))
+    elif not found and (names or health):
+        print_text("No host matches.")
     elif not found and labels:
         print_text(f"No host has {words.pairs(labels)}.")
     elif not found:
-        print_text("No hosts yet. `apufleet tokens create` prints a token, with which one joins:")
-        print_line(f"  apufleet-agent serve --collector {client.address} --token TOKEN")
-    elif names:
+        print_how_to_join(client)
+    elif names and (not patterns or len(found) == 1):
         for number, host in enumerate(found):
             if number:
                 print_line()
             _print_host(host)
-    else:
-        print_hosts(found)
+    elif not print_hosts(found):
+        print_line("Cut to fit. `apufleet hosts NAME` shows a host in full.", err=True)
 
 
-def print_hosts(found: Sequence[Host]) -> None:
-    rows: list[list[Cell]] = [
-        [
-            host.name,
-            _status(host),
-            _gpus(host),
-            _work(host),
-            " ".join(f"{runtime.name}({runtime.device})" for runtime in host.runtimes) or "none",
-            words.pairs(host.labels),
-            _state(host),
-        ]
-        for host in found
+def print_how_to_join(client: "Client") -> None:
+    print_text("No hosts yet. `apufleet tokens create` prints a token, with which one joins:")
+    print_line(f"  apufleet-agent serve --collector {client.address} --token TOKEN")
+
+
+def print_hosts(found: Sequence[Host]) -> bool:
+    """One line a host, with the columns that there is room for. Returns whether that was all."""
+    table: dict[str, list[Cell]] = {
+        "host": [host.name for host in found],
+        "health": [words.health(host.health) for host in found],
+        "state": list(map(_state, found)),
+    }
+    whys = list(map(_why, found))
+    wanted = _width("why", whys)
+    room = columns() - sum(_width(title, cells) for title, cells in table.items())
+    whole = True
+    if room < min(wanted, _LEAST_WHY):
+        lacking = min(wanted, _AMPLE_WHY) - room
+        before = _width("host", table["host"])
+        names = [host.name for host in found]
+        short = shortened(names, max(before - len(GAP) - lacking, _LEAST_NAME))
+        table["host"], whole = [short[name] for name in names], False
+        room += before - _width("host", table["host"])
+    extras: dict[str, Callable[[Host], Cell]] = {
+        "jobs": _work,
+        "gpu": _gpus,
+        "labels": lambda host: words.pairs(host.labels),
+        "runtimes": _runtimes,
+    }
+    for title, cell in extras.items():
+        cells = list(map(cell, found))
+        if room - _width(title, cells) >= min(wanted, _AMPLE_WHY):
+            table[title] = cells
+            room -= _width(title, cells)
+    table["why"] = [cut(why, room) for why in whys]
+    print_table(zip(*table.values(), strict=True), list(table))
+    return whole and max(map(width, whys)) <= room
+
+
+def _width(title: str, cells: Sequence[Cell]) -> int:
+    """Of a column with its gap. An empty one is not printed."""
+    widest = max(map(width, cells))
+    return max(widest, len(title)) + len(GAP) if widest else 0
+
+
+def _why(host: Host) -> str:
+    """The first reason for its health, and then why it takes no jobs."""
+    notes = []
+    if reasons := host.health_reasons:
+        warning = "warning: " * (reasons[0].health == HEALTH_HEALTHY)
+        notes.append(warning + reasons[0].cause + f" (+{len(reasons) - 1})" * (len(reasons) > 1))
+    notes.append(host.attention)
+    notes += [
+        f"runtime {each.name} cannot run jobs: {each.problem}"
+        for each in host.runtimes
+        if each.problem
     ]
-    print_table(rows, ["host", "status", "gpu", "jobs", "runtimes", "labels", "state"])
-    problems = [(host, each) for host in found for each in host.runtimes if each.problem]
-    needy = [host for host in found if host.attention]
-    if problems or needy:
-        print_line()
-    for host in needy:
-        print_text(Styled(f"{host.name} needs attention: {host.attention}", "red"))
-    for host, runtime in problems:
-        problem = f"{host.name}: runtime {runtime.name} cannot run jobs: {runtime.problem}"
-        print_text(Styled(problem, "yellow"))
+    if host.online and host.state_reason:
+        notes.append(words.host_state(host.state, host.state_reason).text)
+    elif host.cordoned:
+        notes.append("cordoned")
+    return "; ".join(filter(None, notes))
 
 
 def _print_host(host: Host) -> None:
-    print_line(Styled(host.name, "bold"), ": ", _status(host))
+    print_line(Styled(host.name, "bold"), ": ", words.health(host.health), ", ", _presence(host))
+    for reason in host.health_reasons:
+        _print_reason(reason)
+    if host.health_reasons:
+        print_line()
     gpus = [
         " ".join(filter(None, [gpu.name, gpu.gfx_target, f"at {gpu.pci}"])) for gpu in host.gpus
     ]
     facts = {
-        "state": _state(host).text,
+        "state": words.host_state(host.state, host.state_reason).text if host.online else "",
+        "cordoned": "its scheduled work is stopped" if host.cordoned else "",
         "attention": host.attention,
         "simulated": "the hardware is made up; jobs really run" if host.simulated else "",
         "labels": words.pairs(host.labels),
@@ -98,18 +176,35 @@ def _print_host(host: Host) -> None:
         print_table(rows, indent=4)
 
 
-def _status(host: Host) -> Styled:
-    if host.online and host.attention:
-        return Styled("needs attention", "red")
+def _print_reason(reason: HealthReason) -> None:
+    print_line()
+    print_table([[severity := words.severity(reason), Styled(reason.cause, "bold")]], indent=2)
+    indent = 2 + width(severity) + len(GAP)
+    sources = [
+        reason.job_id and f"job {reason.job_id}",
+        reason.finding_id and f"finding {reason.finding_id}",
+        words.age(reason.time) if reason.HasField("time") else "",
+    ]
+    for text in filter(None, [reason.detail, ", ".join(filter(None, sources))]):
+        print_text(text, indent)
+    if reason.command:
+        print_line(" " * indent, Styled("$ ", "dim"), Styled(reason.command, "cyan"))
+
+
+def _presence(host: Host) -> Styled:
     if host.online:
         return Styled("online", "green")
     return Styled(f"offline, seen {words.age(host.last_seen_at)}", "red")
 
 
 def _state(host: Host) -> Styled:
-    if not host.online and not host.cordoned:
-        return Styled("")
-    return words.host_state(host.state, host.state_reason)
+    if not host.online:
+        return Styled(f"offline {words.age(host.last_seen_at).removesuffix(' ago')}", "red")
+    return Styled("needs attention", "red") if host.attention else words.host_state(host.state)
+
+
+def _runtimes(host: Host) -> str:
+    return " ".join(f"{runtime.name}({runtime.device})" for runtime in host.runtimes) or "none"
 
 
 def _gpus(host: Host) -> Styled:

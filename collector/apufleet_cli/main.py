@@ -20,6 +20,7 @@ from apufleet_cli.membership import readmit, retire
 from apufleet_cli.quarantine import quarantine
 from apufleet_cli.schedules.commands import schedules
 from apufleet_cli.stacks import stacks
+from apufleet_cli.status import status
 from apufleet_cli.submit import submit
 from apufleet_cli.tokens import tokens
 
@@ -28,6 +29,7 @@ from apufleet_cli.tokens import tokens
     "apufleet",
     cls=Program,
     commands=[
+        status,
         hosts,
         checks,
         submit,

@@ -107,7 +107,7 @@ def test_on_a_pipe_it_runs_and_exits_despite_settings_and_a_taken_port(start):
         demo = start(env={"APUFLEET_DB": "nonsense", "APUFLEET_NAME": "not a name"})
         demo.wait_for("Running the suite")
         assert demo.end() == STATUS
-    assert len(re.findall(r"sim-halo-\d +online +gfx1151 \(simulated\)", demo.output)) == 2
+    assert len(re.findall(r"sim-halo-\d +untested +\w+ +gfx1151 \(simulated\)", demo.output)) == 2
     assert len(re.findall(r"[0-9a-f]{16} +sim-halo-\d +(pass|warn)", demo.output)) == 2
     assert STATUS or "FLOP/s" in demo.output
     story = demo.output.partition("Giving way")[2]

@@ -118,6 +118,7 @@ def _print_next_steps(fleet: Fleet) -> None:
     if shutil.which("apufleet") != str(programs / "apufleet") and (programs / "apufleet").exists():
         print_line(f'  export PATH={shlex.quote(str(programs))}:"$PATH"')
     print_line(f"  export APUFLEET_COLLECTOR={fleet.address} APUFLEET_INSECURE=1")
+    print_line("  apufleet status")
     print_line("  apufleet hosts")
     print_line("  apufleet checks")
     print_line("  apufleet submit matmul --host sim-halo-1 --param sizes=256,512 --now --wait")

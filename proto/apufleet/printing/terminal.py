@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import click
 
-_GAP = "  "
+GAP = "  "
 # With less room than this beside the other columns, a table's last cell goes under its row.
 NARROWEST_TEXT = 24
 # Programs colour their own stderr; spelt out, those codes would only be noise.
@@ -64,6 +64,17 @@ def width(cell: Cell) -> int:
     )
 
 
+def cut(text: str, room: int) -> str:
+    """One line of at most this width, which ends in "..." if some of it is left out."""
+    text = safe(" ".join(safe_lines(text)))
+    if width(text) <= room:
+        return text
+    text = text[: max(room - 3, 0)]
+    while text and width(text) > room - 3:
+        text = text[:-1]
+    return text.rstrip() + "..."
+
+
 def print_line(*cells: Cell, err: bool = False) -> None:
     _write("".join(map(_paint, cells)), err)
 
@@ -92,14 +103,14 @@ def print_table(
     if header:
         body.insert(0, [Styled(title.upper(), "dim") for title in header])
     widths = {at: max(width(row[at]) for row in body) for at in used if at != last}
-    start = indent + sum(widths.values()) + len(_GAP) * len(widths)
+    start = indent + sum(widths.values()) + len(GAP) * len(widths)
     room = columns() - start
     for number, row in enumerate(body):
         line = " " * indent
         for at, wide in widths.items():
             padding = " " * (wide - width(row[at]))
             line += padding + _paint(row[at]) if at in numeric else _paint(row[at]) + padding
-            line += _GAP
+            line += GAP
         text, style = _styled(row[last] if last in used else "")
         margin, lines = start, _wrap(text, room)
         if widths and room < NARROWEST_TEXT and width(text) > room:

@@ -10,6 +10,7 @@ from apufleet.printing.terminal import Styled, safe
 from apufleet.quantities import format_duration, format_quantity
 from apufleet.v1 import job_pb2, result_pb2
 from apufleet.v1.event_pb2 import KernelEvent
+from apufleet.v1.health_pb2 import HEALTH_HEALTHY, Health, HealthReason
 from apufleet.v1.host_pb2 import Fingerprint, HostState
 from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Job, JobState
 from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally, Verdict
@@ -21,6 +22,13 @@ _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "magenta"
 _STACK = ("torch", "hip", "rocm", "cuda", "python", "kernel")
 _STANDINGS = ("pass", "warn", "fail", "error", "cancelled", "expired", "running", "queued")
 _STATE_COLOURS = {"idle": "green", "resident": "green", "busy": "yellow", "held": "yellow"}
+HEALTH_COLOURS = {
+    "failing": "red",
+    "untested": "magenta",
+    "stale": "yellow",
+    "degraded": "yellow",
+    "healthy": "green",
+}
 # A timing's mark, and what it stands for.
 _CONDITIONS = {
     result_pb2.CONDITIONS_RESIDENT: ("resident", "timed beside a loaded model that was at rest"),
@@ -38,6 +46,17 @@ def host_state(value: HostState.ValueType, reason: str = "") -> Styled:
     """Such as "busy: llama-server is using the GPU"."""
     name = state_name(value)
     return Styled(f"{name}: {reason}" if reason else name, _STATE_COLOURS.get(name, ""))
+
+
+def health(value: Health.ValueType) -> Styled:
+    known = value and value in Health.values()
+    name = Health.Name(value).removeprefix("HEALTH_").lower() if known else "unknown"
+    return Styled(name, HEALTH_COLOURS.get(name, ""))
+
+
+def severity(reason: HealthReason) -> Styled:
+    """What a reason makes its host, or that it is only a warning."""
+    return Styled("warning", "dim") if reason.health == HEALTH_HEALTHY else health(reason.health)
 
 
 def mark(case: CaseResult) -> str:

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import subprocess
+from datetime import UTC, datetime
 
 import pytest
 
@@ -54,8 +55,8 @@ def start(collector, *arguments):
 
 def test_hosts(collector):
     _, off, up = collector.cli("hosts").stdout.splitlines()
-    assert off.split()[:2] == ["off", "offline,"]
-    assert up.split()[:5] == ["up", "online", "none", "default(cpu)", "rack=[red]a"]
+    assert off.split()[:3] == ["off", "untested", "offline"]
+    assert {"up", "default(cpu)", "rack=[red]a"} <= set(up.split())
     assert "torch" in collector.cli("hosts", "up").stdout
     found = parsed(collector.cli("hosts", "--label", "rack=b", "--json"))
     assert [(host["name"], host["online"]) for host in found] == [("off", False)]
@@ -99,6 +100,38 @@ def test_one_failure_among_many_jobs_exits_with_1(fleet, script):
     assert process.returncode == 1
     assert "FAIL matmul/x on cpu\n  off by [bold]3\\x1b[2J\\x07\n" in text
     assert text.endswith("5 jobs: 4 pass, 1 fail\n")
+
+
+def test_patterns_dates_and_last(fleet, script, tmp_path):
+    collector = fleet.collector()
+    assert "no last job" in collector.cli("show", "last").stderr
+    names = ("halo-1", "halo-2", "other")
+    agents = [script.agent(collector, name, labels={"rack": name[-1]}) for name in names]
+
+    def hosts_of(*arguments, key="host"):
+        return [each[key] for each in parsed(collector.cli(*arguments, "-o", "json"))]
+
+    assert hosts_of("submit", "probe", "--host", "halo-*", "--host", "halo-2") == [*names[:2]]
+    between = datetime.now(UTC).isoformat()
+    assert hosts_of("submit", "probe", "-l", "rack=r", "--deadline", "tomorrow") == ["other"]
+    for agent, verdict in zip(agents, ("fail", "pass", "fail"), strict=True):
+        agent.report(agent.accept().key, scripted.case("probe/a", verdict))
+    assert hosts_of("jobs", "--host", "halo-?", "--verdict", "Failed") == ["halo-1"]
+    assert hosts_of("jobs", "--host", "*2,other", "--since", "2020-01-01") == ["other", "halo-2"]
+    assert hosts_of("jobs", "--since", between) == ["other"]
+    assert hosts_of("hosts", "halo-[12]", "-l", "rack=2", key="name") == ["halo-2"]
+    assert hosts_of("cordon", "h*", key="name") == [*names[:2]]
+    assert parsed(collector.cli("show", "last", "-o", "json"))["host"] == "other"
+    assert collector.cli("watch", "LAST").returncode == 1
+    with collector.client() as client:
+        assert {each.host for each in client.results(host="halo-*")} == {*names[:2]}
+        assert [each.host for each in client.results(host="halo-1", job="last")] == ["halo-1"]
+        assert client.compare("halo-2", "last").after.host == "other"
+        assert client.checks("halo-*") == client.checks("other")
+        assert not list(client.events(host="halo-*", since="yesterday"))
+    # Here -o names a file.
+    assert not collector.cli("export", "-o", tmp_path / "json").stdout
+    assert len((tmp_path / "json").read_text().splitlines()) == 3
 
 
 def test_hosts_shows_what_is_wrong_with_a_runtime(fleet, script):
@@ -162,7 +195,10 @@ def test_watch_without_ids_streams_every_job(collector):
         ("submit probe --host upp", "did you mean 'up'"),
         ("submit matmul --all --param sizes=0", "out of range"),
         ("jobs --host upp", "did you mean 'up'"),
-        ("jobs --state done", "unknown state 'done'"),
+        ("jobs --state over", "unknown state 'over'"),
+        ("jobs --since 2026-13-01", "not a date such as"),
+        ("submit probe --host up,halo-*", "no host matches 'halo-*'"),
+        ("compare u* off", "takes the name of one host"),
         ("checks quik", "did you mean 'quick'"),
         ("watch 0000000000000000", "0000000000000000"),
     ],

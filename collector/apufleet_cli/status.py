@@ -1,0 +1,52 @@
+"""`apufleet status`."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from apufleet.choices import choose, split
+from apufleet.options import Command, as_mapping
+from apufleet.printing import json_form
+from apufleet.printing.status import CONDITIONS, exit_status, print_status
+from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.filters import label_filter
+from apufleet_cli.hosts import print_how_to_join
+
+if TYPE_CHECKING:
+    from apufleet import Client
+
+
+@click.command(cls=Command)
+@label_filter
+@click.option(
+    "--fail-on",
+    multiple=True,
+    metavar="WHAT",
+    help="Exit with 1 for these too: untested, stale, degraded, warning or offline.",
+)
+@click.option("--verbose", "-v", is_flag=True, help="Every cause, host and command in full.")
+@json_option
+@with_client
+def status(
+    client: "Client",
+    label: Sequence[tuple[str, str]],
+    fail_on: Sequence[str],
+    verbose: bool,
+    as_json: bool,
+) -> None:
+    """Say which hosts are bad, and why, on one screen.
+
+    Exits with 1 if any host is failing, and else with 3 if any is untested or stale, or if there
+    are no hosts.
+    """
+    conditions = [choose("condition", typed, CONDITIONS) for typed in split(fail_on)]
+    found = client.status(as_mapping(label, "--label"))
+    if as_json:
+        click.echo(json_form.dumps(found))
+    elif found.hosts:
+        print_status(found, verbose=verbose)
+    else:
+        print_how_to_join(client)
+    sys.exit(exit_status(found, conditions))

@@ -1,0 +1,135 @@
+"""A fleet's health on one screen: counts, and then problems grouped by cause."""
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from apufleet.errors import Exit
+from apufleet.printing import host_names, words
+from apufleet.printing.terminal import Cell, Styled, columns, cut, print_line, width
+from apufleet.v1.health_pb2 import HEALTH_HEALTHY, GetStatusResponse, HealthGroup
+
+# What a host can be that --fail-on can name.
+CONDITIONS = ("failing", "untested", "stale", "degraded", "warning", "offline")
+# Of a terminal's 24, which leaves one for the prompt.
+_LINES = 23
+# A pipe has no width, but the summary is as short there.
+_PIPE_COLUMNS = 80
+# So many causes are told in full, even if others must then be left out.
+_FEWEST_IN_FULL = 2
+_HINT = Styled("--verbose shows every cause, host and command in full.", "dim")
+_MARGIN = " " * len("untested  ")
+
+Line = list[Cell]
+
+
+def exit_status(status: GetStatusResponse, fail_on: Collection[str] = ()) -> Exit:
+    present = {name for name, count in _counts(status).items() if count}
+    if status.offline_hosts:
+        present.add("offline")
+    if any(group.reason.health == HEALTH_HEALTHY for group in status.groups):
+        present.add("warning")
+    if present & {"failing", *fail_on}:
+        return Exit.FAILED
+    return Exit.UNTESTED if present & {"untested", "stale"} or not status.hosts else Exit.OK
+
+
+def print_status(status: GetStatusResponse, *, verbose: bool = False) -> None:
+    """With `verbose`, every cause and every host, however long that is."""
+    for line in _everything(status) if verbose else _one_screen(status):
+        print_line(*line)
+
+
+def _counts(status: GetStatusResponse) -> dict[str, int]:
+    return {name: getattr(status, name) for name in words.HEALTH_COLOURS}
+
+
+def _headline(status: GetStatusResponse) -> Line:
+    line: Line = [Styled(_hosts(status.hosts), "bold")]
+    for name, count in _counts(status).items():
+        if count:
+            line += [
+                ", " if line[1:] else ": ",
+                Styled(f"{count:,} {name}", words.HEALTH_COLOURS[name]),
+            ]
+    return line
+
+
+def _everything(status: GetStatusResponse) -> list[Line]:
+    return _lines(status, len(status.groups), len(status.groups), sys.maxsize)
+
+
+def _one_screen(status: GetStatusResponse) -> list[Line]:
+    """As many causes as fit, and of those as many in full as fit."""
+    room = _PIPE_COLUMNS if columns() == sys.maxsize else columns()
+    most = min(len(status.groups), _LINES)
+    fewest = min(_FEWEST_IN_FULL, most)
+    layouts = [(full, most) for full in range(most, fewest - 1, -1)]
+    layouts += [(min(fewest, shown), shown) for shown in range(most - 1, 0, -1)]
+    for full, shown in layouts:
+        lines = _lines(status, full, shown, room)
+        if rest := status.groups[shown:]:
+            lines += [[], [_left_out(rest)], [_HINT]]
+        elif lines != _everything(status):
+            lines += [[], [_HINT]]
+        if _height(lines, room) <= _LINES:
+            break
+    return lines
+
+
+def _lines(status: GetStatusResponse, full: int, shown: int, room: int) -> list[Line]:
+    """With the first `full` causes in full, and a line each for the rest of the first `shown`."""
+    lines = [_headline(status)]
+    if offline := status.offline_hosts:
+        lead = f"{len(offline):,} offline: "
+        lines.append([Styled(lead, "bold"), host_names.some(offline, room - len(lead))])
+    for group in status.groups[:full]:
+        lines += [[], *_in_full(group, room)]
+    brief = [_in_brief(group, room) for group in status.groups[full:shown]]
+    return [*lines, [], *brief] if brief else lines
+
+
+def _in_full(group: HealthGroup, room: int) -> list[Line]:
+    reason, room = group.reason, room - len(_MARGIN)
+    lead = f"{_hosts(len(group.hosts))}: "
+    lines: list[Line] = [
+        [_label(group), Styled(cut(reason.cause, room), "bold")],
+        [_MARGIN, lead, host_names.some(group.hosts, room - len(lead))],
+    ]
+    # The detail and the command are those of the first host.
+    if reason.detail:
+        whose = f"on {group.hosts[0]}: " if len(group.hosts) > 1 else ""
+        lines.append([_MARGIN, cut(whose + reason.detail, room)])
+    if reason.command:
+        # Never cut, so that it can be pasted.
+        lines.append([_MARGIN, Styled("$ ", "dim"), Styled(reason.command, "cyan")])
+    return lines
+
+
+def _in_brief(group: HealthGroup, room: int) -> Line:
+    room -= len(_MARGIN)
+    where = host_names.some(group.hosts, room - width(group.reason.cause) - len(" ()"))
+    if width(f"{group.reason.cause} ({where})") > room:
+        where = _hosts(len(group.hosts))
+    return [_label(group), f"{cut(group.reason.cause, room - len(f' ({where})'))} ({where})"]
+
+
+def _left_out(groups: Sequence[HealthGroup]) -> str:
+    kinds = Counter(words.severity(group.reason).text for group in groups)
+    parts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+    return f"And {len(groups):,} more cause{'s' * (len(groups) > 1)}: {parts}."
+
+
+def _label(group: HealthGroup) -> Styled:
+    text, style = words.severity(group.reason)
+    return Styled(text.ljust(len(_MARGIN)), style)
+
+
+def _hosts(count: int) -> str:
+    return f"{count:,} host{'s' * (count != 1)}"
+
+
+def _height(lines: Sequence[Line], room: int) -> int:
+    """With the lines that the terminal will fold."""
+    return sum(max(math.ceil(sum(map(width, line)) / room), 1) for line in lines)
