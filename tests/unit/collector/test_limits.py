@@ -31,6 +31,8 @@ STATED = {
     "Devices in a job": specs.MAX_DEVICES,
     "Case patterns in a job": specs.MAX_PATTERNS,
     "Characters in a case pattern": specs.MAX_PATTERN_LENGTH,
+    "Patterns for hosts": names.MAX_HOST_PATTERNS,
+    "Characters in a pattern for hosts": names.MAX_HOST_PATTERN_LENGTH,
     "Characters in a variable's": specs.MAX_VARIABLE_LENGTH,
     "Values of one parameter": parameters.MAX_VALUES,
     "`--timeout`": f"{specs.MAX_TIMEOUT // 86400} days",
