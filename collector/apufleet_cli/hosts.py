@@ -1,6 +1,6 @@
 """`apufleet hosts`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -65,10 +65,8 @@ def hosts(
         click.echo(json_form.dumps(found))
     elif not found and (names or health):
         print_text("No host matches.")
-    elif not found and labels:
-        print_text(f"No host has {words.pairs(labels)}.")
     elif not found:
-        print_how_to_join(client)
+        print_no_hosts(client, labels)
     elif names and (not patterns or len(found) == 1):
         for number, host in enumerate(found):
             if number:
@@ -78,7 +76,10 @@ def hosts(
         print_line("Cut to fit. `apufleet hosts NAME` shows a host in full.", err=True)
 
 
-def print_how_to_join(client: "Client") -> None:
+def print_no_hosts(client: "Client", labels: Mapping[str, str]) -> None:
+    if labels:
+        print_text(f"No host has {words.pairs(labels)}.")
+        return
     print_text("No hosts yet. `apufleet tokens create` prints a token, with which one joins:")
     print_line(f"  apufleet-agent serve --collector {client.address} --token TOKEN")
 

@@ -12,7 +12,7 @@ from apufleet.printing import json_form
 from apufleet.printing.status import CONDITIONS, exit_status, print_status
 from apufleet_cli.connection import json_option, with_client
 from apufleet_cli.filters import label_filter
-from apufleet_cli.hosts import print_how_to_join
+from apufleet_cli.hosts import print_no_hosts
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -42,11 +42,11 @@ def status(
     are no hosts.
     """
     conditions = [choose("condition", typed, CONDITIONS) for typed in split(fail_on)]
-    found = client.status(as_mapping(label, "--label"))
+    found = client.status(labels := as_mapping(label, "--label"))
     if as_json:
         click.echo(json_form.dumps(found))
     elif found.hosts:
         print_status(found, verbose=verbose)
     else:
-        print_how_to_join(client)
+        print_no_hosts(client, labels)
     sys.exit(exit_status(found, conditions))

@@ -22,6 +22,7 @@ BENCHMARKS = (
     "hosts",
     "intake",
     "queries",
+    "status",
     "two_collectors",
     "result_size",
 )

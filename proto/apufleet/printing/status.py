@@ -8,7 +8,13 @@ from collections.abc import Collection, Sequence
 from apufleet.errors import Exit
 from apufleet.printing import host_names, words
 from apufleet.printing.terminal import Cell, Styled, columns, cut, print_line, width
-from apufleet.v1.health_pb2 import HEALTH_HEALTHY, GetStatusResponse, HealthGroup
+from apufleet.v1.health_pb2 import (
+    HEALTH_HEALTHY,
+    HEALTH_STALE,
+    HEALTH_UNTESTED,
+    GetStatusResponse,
+    HealthGroup,
+)
 
 # What a host can be that --fail-on can name.
 CONDITIONS = ("failing", "untested", "stale", "degraded", "warning", "offline")
@@ -97,14 +103,24 @@ def _in_full(group: HealthGroup, room: int) -> list[Line]:
         [_label(group), Styled(cut(reason.cause, room), "bold")],
         [_MARGIN, lead, host_names.some(group.hosts, room - len(lead))],
     ]
-    # The detail and the command are those of the first host.
+    # The detail is that of the first host.
     if reason.detail:
         whose = f"on {group.hosts[0]}: " if len(group.hosts) > 1 else ""
         lines.append([_MARGIN, cut(whose + reason.detail, room)])
     if reason.command:
         # Never cut, so that it can be pasted.
-        lines.append([_MARGIN, Styled("$ ", "dim"), Styled(reason.command, "cyan")])
+        lines.append([_MARGIN, Styled("$ ", "dim"), Styled(_command(group, room), "cyan")])
     return lines
+
+
+def _command(group: HealthGroup, room: int) -> str:
+    """For all the hosts if one command serves them and their names fit, and else for the first."""
+    reason, names = group.reason, ",".join(group.hosts)
+    # A failure is run again with the host's own seed, and a quarantine has its own id.
+    serves_all = reason.health in (HEALTH_UNTESTED, HEALTH_STALE) and not reason.cases
+    if not serves_all or len(names) > room:
+        return reason.command
+    return reason.command.replace(f" --host {group.hosts[0]} ", f" --host {names} ")
 
 
 def _in_brief(group: HealthGroup, room: int) -> Line:

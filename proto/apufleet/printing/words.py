@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from apufleet.policy.health import name_of
 from apufleet.printing.terminal import Styled, safe
 from apufleet.quantities import format_duration, format_quantity
 from apufleet.v1 import job_pb2, result_pb2
@@ -49,8 +50,7 @@ def host_state(value: HostState.ValueType, reason: str = "") -> Styled:
 
 
 def health(value: Health.ValueType) -> Styled:
-    known = value and value in Health.values()
-    name = Health.Name(value).removeprefix("HEALTH_").lower() if known else "unknown"
+    name = name_of(value)
     return Styled(name, HEALTH_COLOURS.get(name, ""))
 
 

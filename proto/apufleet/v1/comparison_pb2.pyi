@@ -301,7 +301,7 @@ class ListResultsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     host: _builtins.str
-    """Only results of this host."""
+    """Only results of these hosts, given as in ListJobsRequest."""
     job_id: _builtins.str
     """Only results of this job. A unique prefix will do."""
     page_size: _builtins.int

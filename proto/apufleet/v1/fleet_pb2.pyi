@@ -195,7 +195,9 @@ class ListChecksRequest(_message.Message):
 
     HOST_FIELD_NUMBER: _builtins.int
     host: _builtins.str
-    """Only what this host can run. Empty means what any host can run."""
+    """Only what these hosts can run, given as in ListJobsRequest. Empty means
+    what any host can run.
+    """
     def __init__(
         self,
         *,
@@ -266,7 +268,9 @@ class HostSelector(_message.Message):
     """Every host, online or not."""
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """These hosts."""
+        """These hosts. A name may be a shell's pattern, such as "halo-*". One that
+        matches no host is NOT_FOUND.
+        """
 
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -421,7 +425,9 @@ class ListJobsRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     SCHEDULE_FIELD_NUMBER: _builtins.int
     host: _builtins.str
-    """Only jobs for this host."""
+    """Only jobs for these hosts: one or more names or patterns, as in
+    HostSelector, with commas between.
+    """
     page_size: _builtins.int
     """The most jobs to return: 100 if 0, and never more than 1000."""
     page_token: _builtins.str
@@ -592,7 +598,7 @@ class ListEventsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     host: _builtins.str
-    """Only events of this host."""
+    """Only events of these hosts, given as in ListJobsRequest."""
     page_size: _builtins.int
     """The most events to return: 100 if 0, and never more than 1000."""
     page_token: _builtins.str

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from apufleet.policy.health_reasons import submit
 from apufleet.printing.host_names import shortened
 from apufleet.printing.status import exit_status, print_status
 from apufleet.printing.terminal import width
@@ -142,3 +143,21 @@ def test_names_that_differ_in_several_places_are_told_apart():
     assert len(set(short.values())) == 9
     assert short["tiny"] == "tiny"
     assert all(fnmatch.fnmatchcase(name, form) for name, form in short.items())
+
+
+@pytest.mark.parametrize(
+    ("health", "count", "verbose", "named"),
+    [
+        ("stale", 3, False, 3),
+        ("stale", 90, False, 1),
+        ("stale", 90, True, 90),
+        ("failing", 3, True, 1),
+    ],
+)
+def test_one_command_serves_hosts_that_only_need_a_run(screen, health, count, verbose, named):
+    names = [f"halo-{number}" for number in range(count)]
+    group = {"reason": reason(health, command=submit(names[0], ["quick"])), "hosts": names}
+    lines = screen(
+        80, print_status, GetStatusResponse(hosts=count, groups=[group]), verbose=verbose
+    )
+    assert f"          $ {submit(','.join(names[:named]), ['quick'])}" in lines
