@@ -8,7 +8,7 @@ from google.protobuf import json_format
 
 from apufleet.v1.agent_pb2 import AttemptReport
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import VERDICT_FAIL
+from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS
 from apufleet_collector.db import urls
 from apufleet_collector.db.database import opened
 from apufleet_collector.dispatch import offers, reports
@@ -31,6 +31,9 @@ def run(fleet, report):
     done = commands.run("apufleet-agent", "run", "correctness", "--json", *options, timeout=900)
     assert done.returncode == 0, done.stderr
     job = json_format.Parse(done.stdout, Job())
+    # The other passes leave no trace in what health is judged from, and take minutes to store.
+    kept = [case for case in job.cases if case.brief or case.verdict != VERDICT_PASS]
+    job = Job(attempts=job.attempts, cases=kept)
     for case in job.cases:
         case.device = "gpu:0"
     for engine in engines.chosen():
@@ -55,7 +58,7 @@ def store(database, number, job):
         sent = AttemptReport(key=key, attempt=job.attempts[0], cases=job.cases)
         sent.attempt.fingerprint.CopyFrom(hello.host.runtimes[0].fingerprint)
         if number % 20 == FAILING:
-            for case in sent.cases[number : number + 5]:
+            for case in sent.cases[number % len(sent.cases) :][:5]:
                 case.verdict, case.message = VERDICT_FAIL, "12 elements are wrong"
         assert not reports.store_report(db, host_epoch.host_id, sent, now)
 
