@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 # The room that the last column keeps before names are shortened, and before a column is added.
 _LEAST_WHY = 24
-_AMPLE_WHY = 44
+_AMPLE_WHY = 60
 _LEAST_NAME = 20
 
 

@@ -93,5 +93,6 @@ def test_the_quick_start(shell):
     said = {line: shell.type(line) for line in commands("docs/guides/quick-start.md")}
     assert "with TLS" in said["apufleet-collector serve"]
     assert re.search(r"\bpass\b", said["apufleet jobs"])
+    assert said["apufleet status"].startswith("1 host: 1 healthy")
     assert "little history" in said["apufleet findings"]
     assert "matmul/fp32" in said["apufleet history matmul"]

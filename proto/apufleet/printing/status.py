@@ -106,11 +106,20 @@ def _in_full(group: HealthGroup, room: int) -> list[Line]:
     # The detail is that of the first host.
     if reason.detail:
         whose = f"on {group.hosts[0]}: " if len(group.hosts) > 1 else ""
-        lines.append([_MARGIN, cut(whose + reason.detail, room)])
+        lines += [[_MARGIN, text] for text in _two_lines(whose + reason.detail, room)]
     if reason.command:
         # Never cut, so that it can be pasted.
         lines.append([_MARGIN, Styled("$ ", "dim"), Styled(_command(group, room), "cyan")])
     return lines
+
+
+def _two_lines(text: str, room: int) -> list[str]:
+    text = cut(text, sys.maxsize)
+    if width(text) <= room:
+        return [text]
+    first = cut(text, room).removesuffix("...")
+    first = first.rpartition(" ")[0] or first
+    return [first, cut(text[len(first) :].strip(), room)]
 
 
 def _command(group: HealthGroup, room: int) -> str:

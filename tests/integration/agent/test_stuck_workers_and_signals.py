@@ -88,7 +88,9 @@ def test_a_stuck_worker_marks_the_host_until_it_is_gone(fleet, tmp_path):
         agent.start()
         agent.wait_for_log("connected to")
         assert is_marked()
-        assert "a needs attention: a killed worker" in midway.collector.cli("hosts").stdout
+        listed = midway.collector.cli("hosts").stdout
+        assert "needs attention" in listed
+        assert "a killed worker" in listed
         assert "needs attention" in midway.local("status").stdout
     assert midway.finish(waiting) == [COMPLETED]
     assert not client.host("a").attention

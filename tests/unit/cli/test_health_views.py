@@ -72,7 +72,7 @@ def test_any_fleet_fits_one_screen_and_every_cause_is_accounted_for(screen, caus
     shown = sum(line.startswith((*HEALTHS, "warning")) for line in lines)
     left_out = re.search(r"And (\d+) more cause", "\n".join(lines))
     assert shown + int(left_out[1] if left_out else 0) == causes
-    assert shown >= min(causes, 8)
+    assert shown >= min(causes, 7)
     assert "--verbose" in lines[-1]
 
 
@@ -161,3 +161,10 @@ def test_one_command_serves_hosts_that_only_need_a_run(screen, health, count, ve
         80, print_status, GetStatusResponse(hosts=count, groups=[group]), verbose=verbose
     )
     assert f"          $ {submit(','.join(names[:named]), ['quick'])}" in lines
+
+
+def test_a_long_detail_gets_a_second_line_for_its_message(screen):
+    detail = "numerics/matmul/batched-ragged/fp32 on gpu:0: 12 elements are wrong, the worst by 41"
+    groups = [{"reason": reason("failing", detail=detail), "hosts": ["halo-0"]}]
+    lines = screen(80, print_status, GetStatusResponse(hosts=1, failing=1, groups=groups))
+    assert " ".join(line.strip() for line in lines[4:6]) == detail
