@@ -31,7 +31,7 @@ def run(fleet, report):
     done = commands.run("apufleet-agent", "run", "correctness", "--json", *options, timeout=900)
     assert done.returncode == 0, done.stderr
     job = json_format.Parse(done.stdout, Job())
-    # The other passes leave no trace in what health is judged from, and take minutes to store.
+    # The other passes add only a bit each to what health reads, and take minutes to store.
     kept = [case for case in job.cases if case.brief or case.verdict != VERDICT_PASS]
     job = Job(attempts=job.attempts, cases=kept)
     for case in job.cases:
