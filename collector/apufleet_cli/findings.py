@@ -13,8 +13,9 @@ from apufleet.printing import json_form
 from apufleet.printing.findings import coverage_text, headline, print_finding, print_findings
 from apufleet.printing.terminal import print_line, print_text
 from apufleet_cli.batches import for_each
-from apufleet_cli.completion import finding_ids, host_names
+from apufleet_cli.completion import finding_ids
 from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.filters import host_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -35,7 +36,7 @@ def findings() -> None:
 
 
 @findings.command("list")
-@click.option("--host", metavar="NAME", shell_complete=host_names, help="Only this host's.")
+@host_filter
 @click.option(
     "--kind",
     multiple=True,

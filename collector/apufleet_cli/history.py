@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,8 @@ from apufleet.printing import json_form
 from apufleet.printing.history import print_chart, print_overview
 from apufleet.printing.terminal import print_line, print_text
 from apufleet.v1.history_pb2 import Series
-from apufleet_cli.completion import host_names
 from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.filters import host_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -29,7 +30,7 @@ _SAMPLE = 2000
 
 @click.command(cls=Command)
 @click.argument("patterns", metavar="[CASE]...", nargs=-1)
-@click.option("--host", metavar="NAME", shell_complete=host_names, help="Only this host.")
+@host_filter
 @click.option("--runtime", metavar="NAME", help="Only this runtime.")
 @click.option("--device", metavar="D", help="Only cpu, gpu or gpu:N.")
 @click.option(
@@ -102,7 +103,7 @@ def _why_none(client: "Client", patterns: Sequence[str], host: str) -> str:
     where = f" on {host}" if host else ""
     others = list(client.history(host=host, points=1, limit=_SAMPLE))
     if not others:
-        submit = f"apufleet submit benchmark {f'--host {host}' if host else '--all'}"
+        submit = f"apufleet submit benchmark {f'--host {shlex.quote(host)}' if host else '--all'}"
         return f"No benchmark has been timed{where} yet. Run some with `{submit}`."
     if wider := list(client.history(patterns, host=host, points=1, limit=_SAMPLE)):
         places = sorted({f"runtime {each.runtime} on {each.device}" for each in wider})

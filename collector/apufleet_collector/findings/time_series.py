@@ -75,7 +75,7 @@ def page(db: Connection, request: ListSeriesRequest) -> ListSeriesResponse:
     query = select(series, hosts.c.name.label("host"), *workloads.c[tuple(workloads.c.keys()[2:])])
     query = query.select_from(series.join(workloads).join(hosts))
     if request.host:
-        query = query.where(series.c.host_id == inventory.find(db, request.host).id)
+        query = query.where(inventory.named(db, series.c.host_id, request.host))
     if request.cases or request.runtime or request.device:
         query = query.where(series.c.workload_id.in_(_workloads(db, request)))
     rows, token = pagination.SERIES.fetch(db, query, request, most=_PAGE_POINTS // points)

@@ -34,11 +34,10 @@ _WORST_FIRST = (
 def page(
     db: Connection, request: api.ListFindingsRequest, now: datetime
 ) -> api.ListFindingsResponse:
-    host_id = inventory.find(db, request.host).id if request.host else None
     states = FINDING_STATES.chosen("state of a finding", request.states) or UNENDED
     query = _WITH_HOST.where(findings.c.state.in_(states))
-    if host_id:
-        query = query.where(findings.c.host_id == host_id)
+    if request.host:
+        query = query.where(inventory.named(db, findings.c.host_id, request.host))
     if request.kinds:
         kinds = FINDING_KINDS.chosen("kind of finding", request.kinds)
         query = query.where(findings.c.kind.in_(kinds))
@@ -46,7 +45,7 @@ def page(
     return api.ListFindingsResponse(
         findings=_messages(db, rows, now, _CASES_LISTED),
         next_page_token=token,
-        coverage=None if request.page_token else coverage(db, host_id),
+        coverage=None if request.page_token else coverage(db, request.host),
     )
 
 
@@ -71,10 +70,10 @@ def get(db: Connection, prefix: str, now: datetime) -> Finding:
     return _whole(db, pagination.find_by_prefix(db, findings, "finding", prefix).id, now)
 
 
-def coverage(db: Connection, host_id: int | None = None) -> Coverage:
+def coverage(db: Connection, host: str = "") -> Coverage:
     query = select(series.c.status, func.count()).group_by(series.c.status)
-    if host_id:
-        query = query.where(series.c.host_id == host_id)
+    if host:
+        query = query.where(inventory.named(db, series.c.host_id, host))
     counts = dict(db.execute(query).all())
     learning = counts.pop("learning", 0)
     return Coverage(

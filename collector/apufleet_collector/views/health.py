@@ -6,6 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, select
 
+from apufleet.errors import NotFound
 from apufleet.policy import health
 from apufleet.policy.health import Assessment
 from apufleet.v1.fleet_pb2 import ListHostsRequest, ListHostsResponse
@@ -31,6 +32,8 @@ def of_hosts(
 
 def status(db: Connection, request: GetStatusRequest, now: datetime) -> GetStatusResponse:
     chosen = inventory.labelled(db, request.labels, now)
+    if request.labels and not chosen:
+        raise NotFound(inventory.why_none(db, request.labels))
     judged = of_hosts(db, now, [row.id for row in chosen] if request.labels else None)
     groups: dict[tuple[int, str], HealthGroup] = {}
     for name, (_, reasons) in judged.items():

@@ -71,6 +71,11 @@ def test_from_too_little_history_to_an_accepted_finding(cli, report):
     assert cli("findings", "--kind", "new-failure").startswith("No finding matches.")
     assert "did you mean 'regression'" in cli("findings", "--kind", "regresion", status=2)
 
+    assert cli("findings", "--host", "halo-*") == listed
+    assert [each["host"] for each in json.loads(cli("findings", "--host", "*2", "--json"))] == [
+        "halo-2"
+    ]
+    assert cli("history", "--table", "--host", "*2").count("31 % slower") == 1
     chart = cli("history", CASE, "--host", "halo-2")
     assert all(part in chart for part in ("baseline", "kernel-a -> kernel-b", "contention"))
     assert cli("history", "--table").count("31 % slower") == 2

@@ -46,7 +46,8 @@ def test_from_no_hosts_to_a_healthy_fleet_by_the_commands_that_status_gives(flee
     assert (code, text.splitlines()[0]) == (1, "2 hosts: 1 failing, 1 healthy")
     assert "matmul/square on cpu: \\x1b[2Jodd" in text
     assert status("-l", "is=good") == (0, "1 host: 1 healthy\n")
-    assert status("-l", "is=godo") == (3, "No host has is=godo.\n")
+    code, complaint = status("-l", "is=godo")
+    assert (code, "did you mean 'is=good'" in complaint) == (2, True)
     code, printed = status("-o", "json")
     assert (code, json.loads(printed)["groups"][0]["hosts"]) == (1, ["bad"])
     _, row = collector.cli("hosts", "--health", "failed", env={"COLUMNS": "80"}).stdout.splitlines()
