@@ -7,7 +7,7 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -16,7 +16,7 @@ from apufleet_collector.db.database import Database
 from apufleet_collector.settings import Settings
 from apufleet_collector.views import fleet
 from apufleet_collector.web import discovery
-from apufleet_collector.web.auth import AuthMiddleware
+from apufleet_collector.web.auth import SIGN_IN, AuthMiddleware
 from apufleet_collector.web.metrics import exposition, outage
 from apufleet_collector.web.pages import Pages, refusal
 
@@ -55,6 +55,7 @@ def build(database: Database, settings: Settings) -> Starlette:
             Route("/jobs", pages.jobs),
             Route("/jobs/{id}", pages.job),
             Route("/schedules", pages.schedules),
+            Route(SIGN_IN, lambda _: RedirectResponse("./", 303)),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
             Route("/metrics", metrics),
             Route("/sd", targets),

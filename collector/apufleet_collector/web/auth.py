@@ -13,7 +13,10 @@ from apufleet.names import Address
 from apufleet_collector.access import tokens
 from apufleet_collector.db.database import Database
 from apufleet_collector.rpc import interceptor, permissions
+from apufleet_collector.web.rendering import page
 
+# Where a browser that holds a token of the wrong role is asked for another.
+SIGN_IN = "/sign-in"
 # It makes a browser ask. The user name is ignored.
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="apufleet: give a viewer token as the password"'}
 
@@ -48,16 +51,39 @@ class AuthMiddleware:
         try:
             secret = interceptor.bearer(_as_bearer(request.headers.get("authorization", "")))
             who = await self._database.read(tokens.identify, secret, datetime.now(UTC))
-            interceptor.require(who, permissions.VIEWERS, "this page")
+            _require_viewer(who)
         except Unauthenticated as error:
-            return PlainTextResponse(f"{error}\n", 401, _CHALLENGE)
+            return _turned_away(request, 401, str(error))
         except Denied as error:
-            return PlainTextResponse(f"{error}\n", 403)
+            # A browser hides the text of a 401 behind its dialog, and after a 403 asks no more.
+            status = 401 if request.scope["path"] == SIGN_IN else 403
+            return _turned_away(request, status, str(error))
         except Unavailable:
             if text := self._when_down.get(request.scope["path"]):
                 return PlainTextResponse(text)
             return PlainTextResponse("the database is down, so no token can be checked\n", 503)
         return None
+
+
+def _require_viewer(who: tokens.Caller) -> None:
+    if who.role == "join":
+        raise Denied(f"token {who.token_id} is a join token, which only lets agents join the fleet")
+    interceptor.require(who, permissions.VIEWERS, "this page")
+
+
+def _turned_away(request: Request, status: int, why: str) -> Response:
+    """Say why, as a page to a browser and as a line to anything else."""
+    response: Response = PlainTextResponse(f"{why}\n", status)
+    if "x-apufleet-refresh" in request.headers and "authorization" in request.headers:
+        # refresh.js shows the reason. A challenge would make it wait on the browser's dialog.
+        response.headers["X-Apufleet-Refused"] = "1"
+        return response
+    if "text/html" in request.headers.get("accept", ""):
+        given = "authorization" in request.headers
+        response = page(request, "sign_in.html", status, message=why if given else "")
+    if status == 401:
+        response.headers.update(_CHALLENGE)
+    return response
 
 
 def _as_bearer(header: str) -> str:

@@ -108,7 +108,10 @@ def test_every_route_with_every_role(collector, tokens):
             if path == "/healthz" or role in READERS:
                 assert status in (200, 404), (path, role)
             else:
-                assert status == (403 if role in ROLES else 401), (path, role)
+                assert status == (403 if role in ROLES and path != "/sign-in" else 401), (
+                    path,
+                    role,
+                )
     browser = base64.b64encode(f"anyone:{tokens['viewer']}".encode()).decode()
     assert collector.get("/metrics", "", {"Authorization": f"Basic {browser}"})[0] == 200
 
