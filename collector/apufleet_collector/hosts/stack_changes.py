@@ -61,8 +61,8 @@ def add_trigger(db: Connection, schedule_id: int, host_id: int, cause: str, now:
     db.execute(insert_missing(db, triggers), row)
 
 
-def of_host(db: Connection, host_id: int, most: int) -> list[Step]:
-    """Return the latest steps in a host's history of stacks, newest first."""
+def of_host(db: Connection, host_id: int) -> list[Step]:
+    """Return the steps in a host's history of stacks, newest first."""
     own = stack_history.alias("own")
     earlier = select(fingerprints.c.components).join_from(own, fingerprints)
     earlier = earlier.where(own.c.host_id == host_id, own.c.runtime == stack_history.c.runtime)
@@ -73,7 +73,6 @@ def of_host(db: Connection, host_id: int, most: int) -> list[Step]:
         .join_from(stack_history, fingerprints)
         .where(stack_history.c.host_id == host_id)
         .order_by(stack_history.c.id.desc())
-        .limit(most)
     )
     return [
         Step(

@@ -54,12 +54,17 @@ def summaries(db: Connection, job_ids: Iterable[int], now: datetime) -> list[Job
     return [job for batch in batches(sorted(job_ids)) for job in _messages(db, batch, now)]
 
 
-def page(db: Connection, request: ListJobsRequest, now: datetime) -> ListJobsResponse:
+def page(
+    db: Connection, request: ListJobsRequest, now: datetime, among: Sequence[str] | None = None
+) -> ListJobsResponse:
+    """Return a page of jobs, newest first. With `among`, only those of the hosts that it names."""
     query = select(jobs.c.id)
     if request.host:
         query = query.where(inventory.named(db, jobs.c.host_id, request.host))
     if request.schedule:
         query = query.where(jobs.c.schedule == request.schedule)
+    if among is not None:
+        query = query.where(jobs.c.host_id.in_(select(hosts.c.id).where(hosts.c.name.in_(among))))
     if request.states:
         query = query.where(jobs.c.state.in_(STATES.chosen("state of a job", request.states)))
     if request.verdicts:

@@ -24,7 +24,6 @@ class Dot(NamedTuple):
 
 
 class Chart(NamedTuple):
-    series: Series
     dots: list[Dot]
     # Heights, and the values there.
     ticks: list[tuple[float, float]]
@@ -60,7 +59,7 @@ def lay_out(series: Series) -> Chart:
     step = _round_step((high - low) / _TICKS)
     ticks = [step * n for n in range(math.ceil(low / step), math.floor(high / step) + 1)]
     baseline = height(series.baseline) if series.baseline else None
-    return Chart(series, dots, [(height(tick), tick) for tick in ticks], baseline)
+    return Chart(dots, [(height(tick), tick) for tick in ticks], baseline)
 
 
 def _round_step(least: float) -> float:

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 from apufleet.v1.finding_pb2 import FINDING_KIND_IMPROVEMENT, Finding
 from apufleet_collector.views.fleet import CheckVerdict, HostSummary
+from apufleet_collector.web import paging, search
 
 PAGE_SIZE = 100
 # A weekly schedule, and a day for the host to fall idle.
@@ -36,11 +37,7 @@ class Row:
 @dataclass(frozen=True)
 class Grid:
     checks: Sequence[str]
-    rows: Sequence[Row]
-    # Hosts that match, on all pages.
-    matching: int
-    page: int
-    pages: int
+    rows: paging.Page[Row]
     # Over the whole fleet.
     hosts: int
     counts: Counter[str]
@@ -70,17 +67,12 @@ def build(
             if finding := slowed.get((name, each.runtime, each.check)):
                 row.slower[each.check] = finding
         row.groups = _groups(row, name in troubled, now)
-    chosen = sorted((row for row in rows.values() if _matches(row, filters)), key=_worst_first)
+    found = (rows[each.name] for each in search.matching(hosts, filters.get("q", "")))
+    chosen = sorted((row for row in found if _matches(row, filters)), key=_worst_first)
     present = {check for row in chosen for check in row.cells}
-    pages = max(-(-len(chosen) // PAGE_SIZE), 1)
-    asked = filters.get("page", "")[:6]
-    page = min(max(int(asked), 1), pages) if asked.isascii() and asked.isdigit() else 1
     return Grid(
         checks=[check for check in order if check in present] + sorted(present - set(order)),
-        rows=chosen[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
-        matching=len(chosen),
-        page=page,
-        pages=pages,
+        rows=paging.cut(chosen, PAGE_SIZE, filters.get("page")),
         hosts=len(rows),
         counts=Counter(group for row in rows.values() for group in row.groups),
         runtimes=sorted(runtimes),
@@ -106,15 +98,8 @@ def _worst_first(row: Row) -> tuple[int, str]:
 
 
 def _matches(row: Row, filters: Mapping[str, str]) -> bool:
-    """Whether a row passes the filters. A search term is in a name or label, or is KEY=VALUE."""
-    labels = [f"{key}={value}".lower() for key, value in row.host.labels.items()]
-    texts = [row.host.name.lower(), *labels]
     return (
         filters.get("show", "") in ("", *row.groups)
         and filters.get("state", "") in ("", row.host.state)
         and (not filters.get("runtime") or bool(row.cells))
-        and all(
-            term in labels if "=" in term else any(term in text for text in texts)
-            for term in filters.get("q", "").lower().split()[:16]
-        )
     )

@@ -13,8 +13,8 @@ from apufleet.printing import families, findings, jobs, schedules, sensors, tabl
 from apufleet.printing.words import fingerprint
 from apufleet.v1 import finding_pb2, fleet_pb2
 from apufleet.v1.finding_pb2 import Finding, ListFindingsRequest
-from apufleet.v1.history_pb2 import ListSeriesRequest
-from apufleet_collector.db.columns import VERDICTS
+from apufleet.v1.history_pb2 import ListSeriesRequest, Series
+from apufleet_collector.db.columns import STATES, VERDICTS
 from apufleet_collector.db.database import Database
 from apufleet_collector.findings import time_series, triage
 from apufleet_collector.hosts import inventory, kernel_events, stack_changes
@@ -22,13 +22,13 @@ from apufleet_collector.jobs import listing
 from apufleet_collector.rpc.validation import check_request
 from apufleet_collector.schedules import definitions
 from apufleet_collector.views import fleet
-from apufleet_collector.web import charts, grid
+from apufleet_collector.web import grid, paging, search
 from apufleet_collector.web.rendering import page
 
 _EVENTS_SHOWN = 5
 _CHARTS = 12
 _ROWS = 15
-_JOBS = 50
+_LISTED = 50
 _TROUBLES_SHOWN = 40
 # In characters, as for a terminal: what a laptop's window holds of a benchmark's table.
 _TABLE_WIDTH = 180
@@ -65,8 +65,11 @@ class Pages:
         states = (finding_pb2.FINDING_STATE_RESOLVED, finding_pb2.FINDING_STATE_ACCEPTED)
         with self._database.reading() as db:
             found = triage.unended(db, now)
-            ended = triage.page(db, ListFindingsRequest(states=states, page_size=_JOBS), now)
-        return page(request, "findings.html", events=_events(found), ended=ended)
+            asked = ListFindingsRequest(states=states, page_size=_LISTED)
+            asked.page_token = request.query_params.get("after", "")
+            ended, judged = triage.page(db, asked, now), triage.coverage(db)
+        events = paging.cut(_events(found), _LISTED, request.query_params.get("page"))
+        return page(request, "findings.html", events=events, ended=ended, coverage=judged)
 
     def finding(self, request: Request) -> Response:
         asked = finding_pb2.GetFindingRequest(id=request.path_params["id"])
@@ -74,48 +77,57 @@ class Pages:
         with self._database.reading() as db:
             found = triage.get(db, asked.id, datetime.now(UTC))
             worst = [case_ids.pattern_for(case.case_id) for case in found.cases[:2] if case.unit]
-            drawn = _charts(db, found.host, worst, found.runtime, found.device) if worst else []
+            timed = _series(db, found.host, worst, found.runtime, found.device) if worst else []
+        drawn = paging.cut(timed, _CHARTS, request.query_params.get("charts"))
         return page(request, "finding.html", finding=found, drawn=drawn)
 
     def host(self, request: Request) -> Response:
         name, now = request.path_params["name"], datetime.now(UTC)
-        typed = request.query_params.get("case", "").split()
+        given = request.query_params.get
+        typed = given("case", "").split()
         check_request(ListSeriesRequest(host=name, cases=typed))
+        unended = ListFindingsRequest(host=name, page_size=_ROWS)
+        logged = fleet_pb2.ListEventsRequest(host=name, page_size=_ROWS)
+        unended.page_token, logged.page_token = given("findings", ""), given("events", "")
+        recent = fleet_pb2.ListJobsRequest(host=name, page_size=_ROWS)
         with self._database.reading() as db:
             host_id = inventory.find(db, name).id
-            own = triage.page(db, ListFindingsRequest(host=name), now)
-            worst = [f.cases[0].case_id for f in own.findings[:_CHARTS] if f.cases[0].unit]
+            own = triage.page(db, unended, now)
+            worst = [each.cases[0].case_id for each in own.findings if each.cases[0].unit]
             usual = [*map(case_ids.pattern_for, worst), *self._headlines]
-            drawn = _charts(db, name, typed or usual) or ([] if typed else _charts(db, name, []))
-            recent = fleet_pb2.ListJobsRequest(host=name, page_size=_ROWS)
+            timed = _series(db, name, typed or usual) or ([] if typed else _series(db, name, []))
             context = {
                 "host": inventory.get(db, name, now),
+                "events": [[each] for event in _events(own.findings) for each in event],
+                "older_findings": own.next_page_token,
                 "verdicts": fleet.verdicts(db, [host_id]),
                 "slowed": fleet.slowed(db),
-                "steps": stack_changes.of_host(db, host_id, _ROWS),
+                "drawn": paging.cut(timed, _CHARTS, given("charts")),
+                "coverage": triage.coverage(db, host_id),
+                "steps": paging.cut(stack_changes.of_host(db, host_id), _ROWS, given("stacks")),
                 "jobs": listing.page(db, recent, now).jobs,
-                "kernel": kernel_events.page(
-                    db, fleet_pb2.ListEventsRequest(host=name, page_size=_ROWS)
-                ),
+                "kernel": kernel_events.page(db, logged),
             }
-        grouped = [[each] for event in _events(own.findings) for each in event]
-        return page(
-            request, "host.html", 200, events=grouped, coverage=own.coverage, drawn=drawn, **context
-        )
+        return page(request, "host.html", 200, **context)
 
     def jobs(self, request: Request) -> Response:
-        given = request.query_params.get
+        given, now = request.query_params.get, datetime.now(UTC)
         asked = fleet_pb2.ListJobsRequest(
-            host=given("host", "").strip(),
             schedule=given("schedule", ""),
+            states=filter(None, [STATES.value(given("state"))]),
             verdicts=filter(None, [VERDICTS.value(given("verdict"))]),
-            page_size=_JOBS,
+            page_size=_LISTED,
             page_token=given("after", ""),
         )
         check_request(asked)
         with self._database.reading() as db:
-            found = listing.page(db, asked, datetime.now(UTC))
-        return page(request, "jobs.html", jobs=found.jobs, after=found.next_page_token)
+            typed, among = given("host", "").strip(), None
+            if typed:
+                names = [each.name for each in search.matching(fleet.read(db, now), typed)]
+                # A whole name means that host alone, or halo-1 would bring halo-10 with it.
+                among = [typed] if typed in names else names
+            found = listing.page(db, asked, now, among)
+        return page(request, "jobs.html", jobs=found.jobs, after=found.next_page_token, among=among)
 
     def job(self, request: Request) -> Response:
         asked = fleet_pb2.GetJobRequest(id=request.path_params["id"])
@@ -141,7 +153,7 @@ class Pages:
     def schedules(self, request: Request) -> Response:
         now = datetime.now(UTC)
         with self._database.reading() as db:
-            asked = fleet_pb2.ListSchedulesRequest(page_size=_JOBS)
+            asked = fleet_pb2.ListSchedulesRequest(page_size=_LISTED)
             asked.page_token = request.query_params.get("after", "")
             found = definitions.page(db, asked, now)
             listed = [
@@ -169,11 +181,15 @@ def _events(found: Sequence[Finding]) -> list[list[Finding]]:
     return sorted(findings.events(found), key=urgency)
 
 
-def _charts(
+def _series(
     db: Connection, host: str, patterns: Sequence[str], runtime: str = "", device: str = ""
-) -> list[charts.Chart]:
-    """Lay out the charts of a host's matching series. Those that have changed come first."""
+) -> list[Series]:
+    """Return all of a host's matching series that have points, those that have changed first."""
     asked = ListSeriesRequest(host=host, cases=patterns, runtime=runtime, device=device)
-    asked.page_size = 2 * _CHARTS
-    found = sorted(time_series.page(db, asked).series, key=lambda each: -each.status)
-    return [charts.lay_out(each) for each in found if each.points][:_CHARTS]
+    found: list[Series] = []
+    while True:
+        answer = time_series.page(db, asked)
+        found += (each for each in answer.series if each.points)
+        if not answer.next_page_token:
+            return sorted(found, key=lambda each: -each.status)
+        asked.page_token = answer.next_page_token

@@ -1,6 +1,6 @@
 """Templates, and the rule that whatever goes into one stays text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -50,6 +50,7 @@ def _age(when: datetime | Timestamp) -> str:
 _FILTERS: dict[str, Callable[..., Any]] = {
     "age": _age,
     "moment": _moment,
+    "finding_place": findings.place,
     "finding_state": findings.state,
     "quantity": format_quantity,
     "duration": format_duration,
@@ -85,9 +86,9 @@ _ENVIRONMENT.globals.update(
 def page(request: Request, template: str, status: int = 200, **context: Any) -> HTMLResponse:
     query = dict(request.query_params)
 
-    def with_query(**changed: object) -> str:
+    def with_query(changed: Mapping[str, object]) -> str:
         """Return this page's address, with some filters changed."""
-        return "?" + urlencode({key: value for key, value in (query | changed).items() if value})
+        return "?" + urlencode({key: value for key, value in {**query, **changed}.items() if value})
 
     text = _ENVIRONMENT.get_template(template).render(
         # Relative links keep working behind a proxy that adds a prefix.

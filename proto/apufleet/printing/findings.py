@@ -48,6 +48,41 @@ def events(found: Sequence[Finding]) -> list[list[Finding]]:
     return list(grouped.values())
 
 
+def worst_first(event: Sequence[Finding]) -> list[Finding]:
+    """By the change in speed, or else by the number of cases."""
+
+    def order(finding: Finding) -> tuple[float, int, str]:
+        change = abs(finding.cases[0].change) if finding.cases else 0
+        return -change, -finding.case_count, finding.host
+
+    return sorted(event, key=order)
+
+
+def event_hosts(event: Sequence[Finding]) -> str:
+    return words.counted(len({finding.host for finding in event}), "host")
+
+
+def event_summary(event: Sequence[Finding]) -> str:
+    """Such as "up to 31 % slower in matmul/bf16/4096". It has no date: each host has its own."""
+    worst = worst_first(event)[0].summary
+    if all(finding.summary == worst for finding in event):
+        return worst
+    return f"up to {worst}" if _SPEED.match(worst) else f"at worst, {worst}"
+
+
+def event_causes(event: Sequence[Finding]) -> str:
+    """What changed, with a line for each different step."""
+    causes = list(dict.fromkeys(finding.cause.summary for finding in event))
+    if len(causes) > _CAUSES_SHOWN:
+        causes[_CAUSES_SHOWN:] = [f"and {len(causes) - _CAUSES_SHOWN} more like these"]
+    return "\n".join(causes)
+
+
+def event_evidence(event: Sequence[Finding]) -> str:
+    """What the other hosts show of the worst case."""
+    return next(filter(None, (each.attribution.summary for each in worst_first(event))), "")
+
+
 def print_findings(found: Sequence[Finding]) -> None:
     for event in events(found):
         if len(event) > 1:
@@ -112,39 +147,30 @@ def coverage_text(coverage: Coverage) -> str:
 
 def _print_brief(finding: Finding) -> None:
     print_text(Styled(headline(finding), _colour(finding)))
-    place = f"runtime {finding.runtime} on {finding.device}"
     facts = {
         _cause_title(finding): finding.cause.summary,
         "evidence:": finding.attribution.summary,
-        "finding:": f"{finding.id}, {kind(finding)}, {state(finding)}, {place}",
+        "finding:": f"{finding.id}, {kind(finding)}, {state(finding)}, runtime {place(finding)}",
         "note:": finding.note,
     }
     print_table(_facts(facts), indent=2)
 
 
 def _print_event(event: Sequence[Finding]) -> None:
-    """The newest finding speaks for all, since it has seen the most hosts."""
-    newest = event[0]
-    hosts = words.counted(len({finding.host for finding in event}), "host")
-    began = min((finding.began_at for finding in event), key=lambda when: when.seconds)
     colours = [colour for colour in map(_colour, event) if colour]
-    title = f"{hosts}: {kind(newest)} with the same cause, since {day(began)}"
+    title = f"{event_hosts(event)}: {kind(event[0])}, {event_summary(event)}"
     print_text(Styled(title, next(iter(colours), "")))
-    causes = list(dict.fromkeys(finding.cause.summary for finding in event))
-    if len(causes) > _CAUSES_SHOWN:
-        causes[_CAUSES_SHOWN:] = [f"and {len(causes) - _CAUSES_SHOWN} more like these"]
-    evidence = next((each for each in event if each.attribution.summary), newest)
-    facts = {_cause_title(newest): "\n".join(causes), "evidence:": evidence.attribution.summary}
+    facts = {_cause_title(event[0]): event_causes(event), "evidence:": event_evidence(event)}
     print_table(_facts(facts), indent=2)
-    places = len({(finding.runtime, finding.device) for finding in event}) > 1
+    places = len(set(map(place, event))) > 1
     rows = [
         [
             finding.id,
             state(finding),
-            f"{finding.runtime} on {finding.device}" if places else "",
+            place(finding) if places else "",
             headline(finding) + (f" ({finding.note})" if finding.note else ""),
         ]
-        for finding in sorted(event, key=lambda finding: finding.host)
+        for finding in worst_first(event)
     ]
     print_table(rows, indent=4)
 
@@ -184,6 +210,10 @@ def kind(finding: Finding) -> str:
     if finding.kind not in FindingKind.values():
         return "unknown"
     return FindingKind.Name(finding.kind).removeprefix("FINDING_KIND_").lower().replace("_", "-")
+
+
+def place(finding: Finding) -> str:
+    return f"{finding.runtime} on {finding.device}"
 
 
 def state(finding: Finding) -> str:

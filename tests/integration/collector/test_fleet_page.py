@@ -8,6 +8,7 @@ from selenium.webdriver.common.by import By
 
 from apufleet_collector.views.fleet import CheckVerdict, HostSummary
 from apufleet_collector.web import grid
+from tests.integration.collector.browsing import follow, texts
 from tests.support import showcase
 from tests.support.browser import chromium, emulate
 from tests.support.fleet import Fleet
@@ -36,27 +37,13 @@ def browser():
         yield browser
 
 
-def texts(browser, selector):
-    found = "return [...document.querySelectorAll(arguments[0])].map(each => each.innerText.trim())"
-    return browser.execute_script(found, selector)
-
-
-def follow(browser, selector):
-    before = browser.current_url
-    browser.find_element(By.CSS_SELECTOR, selector).click()
-    ready = "return document.readyState == 'complete'"
-    wait_for(
-        lambda: browser.current_url != before and browser.execute_script(ready), "the next page"
-    )
-
-
 def test_from_the_findings_to_a_failed_case(collector, browser):
     emulate(browser, 1200, 900)
     browser.get(collector.url)
     failure, regression = texts(browser, ".finding")
     assert f"{BROKEN}: numerics/matmul/tall/fp16 used to pass and now fails" in failure
     assert re.search(r"3\d % slower.*rocm 7.1.1 -> 7.2.0.*points to the build", regression, re.S)
-    assert "2 more findings after the same change" in regression
+    assert "3 hosts: " in regression
     assert [name.split()[0] for name in texts(browser, ".grid tbody th")][:5] == [
         BROKEN,
         *UPGRADED,
@@ -124,12 +111,12 @@ def test_text_stays_text_and_every_page_fits_a_phone(collector, browser):
 
 
 def test_it_refreshes_itself_and_keeps_what_is_open(collector, browser):
-    browser.get(collector.url)
+    browser.get(f"{collector.url}/hosts/{BROKEN}")
     browser.find_element(By.TAG_NAME, "summary").click()
     browser.execute_script("document.body.dataset.refresh = 0.1; later()")
     with collector.client() as client:
         client.cordon(BROKEN, reason="new fans")
-        wait_for(lambda: "new fans" in texts(browser, ".grid")[0], "the page to change")
+        wait_for(lambda: "new fans" in texts(browser, "dl")[0], "the page to change")
         client.uncordon(BROKEN)
     assert texts(browser, "details[open]") != []
 
@@ -160,9 +147,10 @@ def test_a_thousand_hosts_come_a_page_at_a_time_and_untested_is_not_healthy():
         CheckVerdict("h0001", "r", "probe", "gpu", "pass", now - timedelta(days=9), "", 1)
     )
     first = grid.build(members, verdicts, [], {}, [], {}, now)
-    assert (first.pages, len(first.rows)) == (10, 100)
-    assert [row.host.name for row in first.rows[:4]] == ["h0999", "h0000", "h0001", "h0002"]
+    assert (first.rows.last, len(first.rows.items)) == (10, 100)
+    assert [row.host.name for row in first.rows.items[:4]] == ["h0999", "h0000", "h0001", "h0002"]
     assert first.counts == {"failing": 1, "untested": 1, "stale": 1, "healthy": 997}
     assert (
-        grid.build(members, verdicts, [], {}, [], {"page": "99"}, now).rows[-1].host.name == "h0998"
+        grid.build(members, verdicts, [], {}, [], {"page": "99"}, now).rows.items[-1].host.name
+        == "h0998"
     )

@@ -1,0 +1,202 @@
+"""The fleet page in a real browser: signing in, and a fleet with more than fits on a page."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
+
+from apufleet.tokens import Secret
+from apufleet.v1.agent_pb2 import AgedEvent
+from apufleet_collector.db import urls
+from apufleet_collector.db.database import opened
+from apufleet_collector.hosts import kernel_events
+from tests.integration.collector.browsing import follow, refresh, texts
+from tests.support.browser import chromium, emulate
+from tests.support.fleet import Fleet
+from tests.support.scripted_agent import case, timing
+from tests.support.stores import Store
+
+LONG = [f"inference-cluster-west-building-12-rack-07-chassis-3-node-{n}" for n in (1, 2)]
+LABELS = {
+    "halo-1": {"room": "Lab 2"},
+    "halo-10": {"room": "lab 2", "owner": "o'neil"},
+    "halo-2": {"room": "lab"},
+    **dict.fromkeys(LONG),
+}
+# By host: the day of its upgrade, counted back from today, and its speed after that.
+SLOWED = {"halo-1": (9, 0.8), "halo-10": (6, 0.5), "halo-2": (4, 0.9)}
+# More than a page holds, of each.
+ENDED, OPEN, SERIES, STACKS, EVENTS = 52, 51, 13, 16, 201
+BUSY = LONG[0]
+
+
+def build(store):
+    store.now = datetime.now(UTC) - timedelta(days=14, hours=1)
+    host_epochs = {name: store.connect(name, labels=labels) for name, labels in LABELS.items()}
+
+    def run(name, *cases, **attempt):
+        store.submit(name)
+        store.run(host_epochs[name], *cases, **attempt)
+
+    for days_ago in range(14, 0, -1):
+        for name, (upgraded, slowed) in SLOWED.items():
+            speed, stack = (slowed, "b") if days_ago <= upgraded else (1, "a")
+            while store.jobs(host=name, states=["JOB_STATE_QUEUED"]):
+                store.run(host_epochs[name], case("probe/kernel"), stack=stack)
+            run(name, timing("matmul/bf16/4096", 30e12 * speed), stack=stack)
+        store.live(86400, *host_epochs.values())
+    # Each device has findings of its own.
+    for verdict, count in (("pass", ENDED + OPEN), ("fail", ENDED + OPEN), ("pass", ENDED)):
+        cases = [case("probe/kernel", verdict) for _ in range(count)]
+        for number, each in enumerate(cases):
+            each.device = f"gpu:{number}"
+        run(BUSY, *cases)
+    events = [{"sequence": n, "kind": "note", "message": f"line {n}"} for n in range(EVENTS)]
+    timings = [timing(f"matmul/bf16/{4096 + n}", 30e12) for n in range(SERIES)]
+    run(BUSY, *timings, kernel_events=events)
+    aged = [AgedEvent(event=each) for each in events[:20]]
+    store.write(kernel_events.store, host_epochs[BUSY].host_id, aged)
+    for number in range(STACKS - 1):
+        store.connect(BUSY, stack=str(number))
+    store.submit(LONG[1])
+
+
+@pytest.fixture(scope="module")
+def collector(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("crowded")
+    with opened(urls.sqlite(directory / "crowded.db")) as database:
+        build(Store(database))
+    fleet = Fleet(directory)
+    yield fleet.collector("--db", f"sqlite:///{directory}/crowded.db", secure=True)
+    fleet.close()
+
+
+@pytest.fixture(scope="module")
+def browser(collector):
+    with chromium() as browser:
+        # The collector's CA is seconds old.
+        browser.execute_cdp_cmd("Security.setIgnoreCertificateErrors", {"ignore": True})
+        emulate(browser, 1200, 900)
+        sign_in(browser, collector, collector.admin_token, "/schedules")
+        yield browser
+
+
+def sign_in(browser, collector, token, path="/"):
+    """A browser tries a password in the address when it is challenged, as it would a typed one."""
+    browser.get(f"https://anyone:{token}@{collector.http}{path}")
+
+
+def on_all_pages(browser, selector, pager):
+    found = texts(browser, selector)
+    while texts(browser, pager):
+        follow(browser, pager)
+        found += texts(browser, selector)
+    return found
+
+
+def search(browser, name, typed):
+    box = browser.find_element(By.NAME, name)
+    browser.execute_script("arguments[0].value = arguments[1]", box, typed)
+    follow(browser, "button")
+
+
+def test_a_join_token_gets_a_reason_and_another_try_and_a_revoked_one_says_so(collector):
+    with chromium() as browser:
+        browser.execute_cdp_cmd("Security.setIgnoreCertificateErrors", {"ignore": True})
+        sign_in(browser, collector, collector.token("join"))
+        assert "is a join token, which only lets agents join" in texts(browser, "body")[0]
+        again = browser.find_element(By.LINK_TEXT, "Try another token").get_dom_attribute("href")
+        # The browser sends the join token first, and uses this one only if it is asked again.
+        sign_in(browser, collector, viewer := collector.token("viewer"), again.removeprefix("."))
+        assert len(texts(browser, ".grid .host")) == len(LABELS)
+
+        refresh(browser)
+        assert texts(browser, "#cut-off:not([hidden])") == []
+        with collector.client() as client:
+            client.revoke_token(token_id := Secret.parse(viewer).id)
+        refresh(browser)
+        [notice] = texts(browser, "#cut-off:not([hidden])")
+        assert f"token {token_id} has been revoked" in notice
+
+        browser.set_network_conditions(offline=True, latency=0, throughput=0)
+        refresh(browser)
+        assert "not answering" in texts(browser, "#cut-off:not([hidden])")[0]
+
+
+def test_a_grouped_finding_has_the_worst_figure_and_each_hosts_own_date(collector, browser):
+    browser.get(f"{collector.url}/findings?page=2")
+    assert texts(browser, ".regression h3") == ["3 hosts: up to 50 % slower in matmul/bf16/4096"]
+    assert texts(browser, ".regression li") == [
+        "halo-10: 50 % slower in matmul/bf16/4096 · began 6d ago",
+        "halo-1: 20 % slower in matmul/bf16/4096 · began 9d ago",
+        "halo-2: 10 % slower in matmul/bf16/4096 · began 4d ago",
+    ]
+    assert len(texts(browser, ".regression time")) == 3
+    title = "3 hosts: regression, up to 50 % slower in matmul/bf16/4096"
+    assert title in collector.cli("findings").stdout.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("path", "item", "key", "count"),
+    [
+        ("/findings", ".finding", "page", OPEN + 1),
+        ("/findings", "tbody tr", "after", ENDED),
+        (f"/hosts/{BUSY}?case=*", "figure", "charts", SERIES),
+        (f"/hosts/{BUSY}", "#stacks + .scroll tbody tr", "stacks", STACKS),
+        (f"/hosts/{BUSY}", "#events + .scroll tbody tr", "events", 20),
+        (f"/hosts/{BUSY}", ".finding", "findings", OPEN),
+    ],
+)
+def test_a_pager_leads_to_the_rest_of_a_list(collector, browser, path, item, key, count):
+    browser.get(collector.url + path)
+    assert len(texts(browser, item)) < count
+    assert len(on_all_pages(browser, item, f"#pager-{key} [rel=next]")) == count
+    assert texts(browser, "[rel=prev], [rel=first]")
+
+
+def test_a_notice_leads_to_the_other_charts_and_to_a_jobs_other_events(collector, browser):
+    browser.get(f"{collector.url}/hosts/{BUSY}")
+    assert len(texts(browser, "figure")) == 1
+    follow(browser, f"Chart all {SERIES} series", By.LINK_TEXT)
+    follow(browser, "figure a")
+    follow(browser, f"All {EVENTS} events", By.LINK_TEXT)
+    assert len(texts(browser, "#events + pre")[0].splitlines()) == EVENTS
+
+
+def test_jobs_filter_by_state_and_by_part_of_a_name(collector, browser):
+    browser.get(f"{collector.url}/jobs")
+    for typed, hosts in {"ALO-1": ["halo-1", "halo-10"], "halo-1": ["halo-1"], "%": []}.items():
+        search(browser, "host", typed)
+        assert sorted(set(texts(browser, "td .host"))) == hosts
+    Select(browser.find_element(By.NAME, "state")).select_by_value("queued")
+    search(browser, "host", "node")
+    assert texts(browser, "td .host") == [LONG[1]]
+
+
+def test_a_label_with_a_space_can_be_searched_for(collector, browser):
+    browser.get(f"{collector.url}/hosts/halo-1")
+    follow(browser, "room=Lab 2", By.LINK_TEXT)
+    assert sorted(texts(browser, ".grid .host")) == ["halo-1", "halo-10"]
+    for typed, hosts in {
+        'room="lab 2" owner=o\'neil': ["halo-10"],
+        "10 room=\u201clab 2\u201d": ["halo-10"],
+        "room=lab halo": ["halo-2"],
+        'room="lab halo"': [],
+        "halo-?": ["halo-1", "halo-2"],
+    }.items():
+        search(browser, "q", typed)
+        assert sorted(texts(browser, ".grid .host")) == hosts, typed
+
+
+def test_a_refresh_keeps_what_is_chosen_and_typed(collector, browser):
+    browser.get(f"{collector.url}/jobs?verdict=pass")
+    Select(browser.find_element(By.NAME, "state")).select_by_value("queued")
+    Select(browser.find_element(By.NAME, "verdict")).select_by_value("")
+    browser.find_element(By.NAME, "host").send_keys("hal")
+    browser.find_element(By.TAG_NAME, "h1").click()
+    before = browser.find_element(By.TAG_NAME, "main")
+    refresh(browser)
+    assert browser.find_element(By.TAG_NAME, "main") != before
+    fields = browser.find_elements(By.CSS_SELECTOR, "input, select")
+    assert [each.get_property("value") for each in fields] == ["hal", "queued", ""]
