@@ -11,7 +11,7 @@ from apufleet.v1.agent_pb2 import AgedEvent
 from apufleet_collector.db import urls
 from apufleet_collector.db.database import opened
 from apufleet_collector.hosts import kernel_events
-from tests.integration.collector.browsing import follow, refresh, texts
+from tests.integration.collector.browsing import follow, refresh, texts, typing
 from tests.support.browser import chromium, emulate
 from tests.support.fleet import Fleet
 from tests.support.scripted_agent import case, timing
@@ -73,18 +73,19 @@ def collector(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser(collector):
+def viewer(collector):
+    return collector.token("viewer")
+
+
+@pytest.fixture(scope="module")
+def browser(collector, viewer):
     with chromium() as browser:
         # The collector's CA is seconds old.
         browser.execute_cdp_cmd("Security.setIgnoreCertificateErrors", {"ignore": True})
         emulate(browser, 1200, 900)
-        sign_in(browser, collector, collector.admin_token, "/schedules")
+        with typing(browser, viewer):
+            browser.get(f"{collector.url}/schedules")
         yield browser
-
-
-def sign_in(browser, collector, token, path="/"):
-    """A browser tries a password in the address when it is challenged, as it would a typed one."""
-    browser.get(f"https://anyone:{token}@{collector.http}{path}")
 
 
 def on_all_pages(browser, selector, pager):
@@ -99,29 +100,6 @@ def search(browser, name, typed):
     box = browser.find_element(By.NAME, name)
     browser.execute_script("arguments[0].value = arguments[1]", box, typed)
     follow(browser, "button")
-
-
-def test_a_join_token_gets_a_reason_and_another_try_and_a_revoked_one_says_so(collector):
-    with chromium() as browser:
-        browser.execute_cdp_cmd("Security.setIgnoreCertificateErrors", {"ignore": True})
-        sign_in(browser, collector, collector.token("join"))
-        assert "is a join token, which only lets agents join" in texts(browser, "body")[0]
-        again = browser.find_element(By.LINK_TEXT, "Try another token").get_dom_attribute("href")
-        # The browser sends the join token first, and uses this one only if it is asked again.
-        sign_in(browser, collector, viewer := collector.token("viewer"), again.removeprefix("."))
-        assert len(texts(browser, ".grid .host")) == len(LABELS)
-
-        refresh(browser)
-        assert texts(browser, "#cut-off:not([hidden])") == []
-        with collector.client() as client:
-            client.revoke_token(token_id := Secret.parse(viewer).id)
-        refresh(browser)
-        [notice] = texts(browser, "#cut-off:not([hidden])")
-        assert f"token {token_id} has been revoked" in notice
-
-        browser.set_network_conditions(offline=True, latency=0, throughput=0)
-        refresh(browser)
-        assert "not answering" in texts(browser, "#cut-off:not([hidden])")[0]
 
 
 def test_a_grouped_finding_has_the_worst_figure_and_each_hosts_own_date(collector, browser):
@@ -200,3 +178,25 @@ def test_a_refresh_keeps_what_is_chosen_and_typed(collector, browser):
     assert browser.find_element(By.TAG_NAME, "main") != before
     fields = browser.find_elements(By.CSS_SELECTOR, "input, select")
     assert [each.get_property("value") for each in fields] == ["hal", "queued", ""]
+
+
+def test_a_revoked_token_says_so_and_a_join_token_gets_another_try(collector, browser, viewer):
+    def notices():
+        refresh(browser)
+        return texts(browser, "#cut-off:not([hidden])")
+
+    browser.get(f"{collector.url}/schedules")
+    browser.set_network_conditions(offline=True, latency=0, throughput=0)
+    assert "The collector is not answering" in notices()[0]
+    browser.delete_network_conditions()
+    assert notices() == []
+    with collector.client() as client:
+        client.revoke_token(token_id := Secret.parse(viewer).id)
+    assert f"token {token_id} has been revoked" in notices()[0]
+
+    with typing(browser, collector.token("join")):
+        browser.refresh()
+    assert "is a join token, which only lets agents join" in texts(browser, "body")[0]
+    with typing(browser, collector.token("viewer")):
+        follow(browser, "Try another token", By.LINK_TEXT)
+    assert len(texts(browser, ".grid .host")) == len(LABELS)
