@@ -57,7 +57,8 @@ def build(path, *, days=12, text=""):
                     host_epochs[name] = store.write(offers.connect, said, "192.0.2.1").host_epoch
                     store.see(host_epochs[name])
             if day == -days:
-                store.apply(schedule(every={"seconds": 86400}, spec={"checks": ["deep"]}))
+                checks = ["correctness", "memory", "benchmark"]
+                store.apply(schedule(every={"seconds": 86400}, spec={"checks": checks}))
             store.live(86400, *host_epochs.values())
             for name, host_epoch in host_epochs.items():
                 cases = [*_checks(name, day, text), *_timings(stacks[name], draw)]

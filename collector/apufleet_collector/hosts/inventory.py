@@ -150,6 +150,10 @@ def checks(db: Connection, typed: str) -> Catalogue:
     return merged
 
 
+def runtime_names(db: Connection) -> list[str]:
+    return sorted(db.scalars(select(runtimes.c.name).distinct()))
+
+
 def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Runtime]]:
     """Return the runtimes by host id. Equal runtimes share one message, so do not change it."""
     rows = [

@@ -1,105 +1,92 @@
 """The hosts-by-checks grid: filtered, with the worst hosts first, a page at a time."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
 
+from apufleet.policy.health import Assessment, name_of
 from apufleet.v1.finding_pb2 import FINDING_KIND_IMPROVEMENT, Finding
+from apufleet.v1.health_pb2 import HEALTH_STALE, HEALTH_UNTESTED, Health
 from apufleet_collector.views.fleet import CheckVerdict, HostSummary
 from apufleet_collector.web import paging, search
 
 PAGE_SIZE = 100
-# A weekly schedule, and a day for the host to fall idle.
-STALE_AFTER = timedelta(days=8)
-# By the value of ?show=, in the order in which hosts are sorted.
-GROUPS = {
-    "failing": "failing",
-    "findings": "with findings",
-    "untested": "not tested",
-    "offline": "offline",
-    "stale": "stale",
-    "healthy": "healthy",
-}
-STATES = ("idle", "resident", "busy", "held", "unknown")
+# Values of ?show=. A host has one health, and may have either of the others besides.
+HEALTHS = tuple(name_of(each) for each in Health.values() if each)
+BESIDES = {"offline": "offline", "findings": "with findings"}
+STATES = ("idle", "resident", "busy", "held", "unknown", "offline")
 
 
 @dataclass
 class Row:
     host: HostSummary
+    judged: Assessment
+    # The values of ?show= that list it.
+    groups: set[str]
     # By check: the worst among its runtimes and devices.
     cells: dict[str, CheckVerdict] = field(default_factory=dict)
     # By benchmark: the finding that says that it is slow.
     slower: dict[str, str] = field(default_factory=dict)
-    groups: set[str] = field(default_factory=set)
+
+    def is_outdated(self, cell: CheckVerdict) -> bool:
+        """Whether it is a pass that is too old to count, or partial, or of another build."""
+        return cell.verdict == "pass" and any(
+            each.runtime == cell.runtime and cell.check in each.checks
+            for each in self.judged.reasons
+            if each.health in (HEALTH_UNTESTED, HEALTH_STALE)
+        )
 
 
 @dataclass(frozen=True)
 class Grid:
-    checks: Sequence[str]
     rows: paging.Page[Row]
-    # Over the whole fleet.
+    # The hosts that pass every filter but ?show=, and how many of them each value of it lists.
     hosts: int
     counts: Counter[str]
-    runtimes: Sequence[str]
 
 
 def build(
     hosts: Sequence[HostSummary],
-    verdicts: Iterable[CheckVerdict],
+    judged: Mapping[str, Assessment],
     findings: Iterable[Finding],
-    slowed: Mapping[tuple[str, str, str], str],
-    order: Sequence[str],
     filters: Mapping[str, str],
-    now: datetime,
 ) -> Grid:
-    """Build one page of the grid. `order` is that of the checks; `filters` is the query string."""
-    rows, runtimes = {each.name: Row(each) for each in hosts}, set()
-    own: defaultdict[str, list[CheckVerdict]] = defaultdict(list)
-    for each in verdicts:
-        runtimes.add(each.runtime)
-        if filters.get("runtime", "") in ("", each.runtime):
-            own[each.host].append(each)
-    troubled = {each.host for each in findings if each.kind != FINDING_KIND_IMPROVEMENT}
-    for name, row in rows.items():
-        for each in sorted(own[name], key=lambda each: each.rank):
-            row.cells.setdefault(each.check, each)
-            if finding := slowed.get((name, each.runtime, each.check)):
-                row.slower[each.check] = finding
-        row.groups = _groups(row, name in troubled, now)
-    found = (rows[each.name] for each in search.matching(hosts, filters.get("q", "")))
-    chosen = sorted((row for row in found if _matches(row, filters)), key=_worst_first)
-    present = {check for row in chosen for check in row.cells}
+    """Choose one page of rows by the query string. `judged` has the chosen runtime's hosts."""
+    state, show, runtime = (filters.get(key, "") for key in ("state", "show", "runtime"))
+    troubled = {
+        each.host
+        for each in findings
+        if each.kind != FINDING_KIND_IMPROVEMENT and runtime in ("", each.runtime)
+    }
+    rows = []
+    for host in search.matching(hosts, filters.get("q", "")):
+        if host.name in judged and state in ("", host.state, "" if host.online else "offline"):
+            own = judged[host.name]
+            facts = {"offline": not host.online, "findings": host.name in troubled}
+            rows.append(Row(host, own, {name_of(own.health), *filter(facts.get, facts)}))
+    chosen = sorted((row for row in rows if show in ("", *row.groups)), key=_worst_first)
     return Grid(
-        checks=[check for check in order if check in present] + sorted(present - set(order)),
         rows=paging.cut(chosen, PAGE_SIZE, filters.get("page")),
         hosts=len(rows),
-        counts=Counter(group for row in rows.values() for group in row.groups),
-        runtimes=sorted(runtimes),
+        counts=Counter(group for row in rows for group in row.groups),
     )
 
 
-def _groups(row: Row, has_findings: bool, now: datetime) -> set[str]:
-    verdicts = {cell.verdict for cell in row.cells.values()}
-    latest = max((cell.checked_at for cell in row.cells.values()), default=now)
-    facts = {
-        "failing": "fail" in verdicts or bool(row.host.attention),
-        "findings": has_findings,
-        # Not tested is never healthy.
-        "untested": "error" in verdicts or not verdicts - {"skip"},
-        "offline": not row.host.online,
-        "stale": now - latest > STALE_AFTER,
-    }
-    return {group for group, holds in facts.items() if holds} or {"healthy"}
+def fill(
+    rows: Sequence[Row],
+    verdicts: Iterable[CheckVerdict],
+    slowed: Mapping[tuple[str, str, str], str],
+    order: Sequence[str],
+) -> list[str]:
+    """Put these hosts' verdicts into their cells, and return the columns' checks, in `order`."""
+    by_name = {row.host.name: row for row in rows}
+    for each in sorted(verdicts, key=lambda each: each.rank):
+        by_name[each.host].cells.setdefault(each.check, each)
+        if finding := slowed.get((each.host, each.runtime, each.check)):
+            by_name[each.host].slower[each.check] = finding
+    present = {check for row in rows for check in row.cells}
+    return [check for check in order if check in present] + sorted(present - set(order))
 
 
-def _worst_first(row: Row) -> tuple[int, str]:
-    return min(map(list(GROUPS).index, row.groups)), row.host.name
-
-
-def _matches(row: Row, filters: Mapping[str, str]) -> bool:
-    return (
-        filters.get("show", "") in ("", *row.groups)
-        and filters.get("state", "") in ("", row.host.state)
-        and (not filters.get("runtime") or bool(row.cells))
-    )
+def _worst_first(row: Row) -> tuple[int, bool, bool, str]:
+    return row.judged.health, row.host.online, not row.judged.reasons, row.host.name

@@ -21,8 +21,8 @@ from apufleet_collector.hosts import inventory, kernel_events, stack_changes
 from apufleet_collector.jobs import listing
 from apufleet_collector.rpc.validation import check_request
 from apufleet_collector.schedules import definitions
-from apufleet_collector.views import fleet
-from apufleet_collector.web import grid, paging, search
+from apufleet_collector.views import fleet, health, health_facts
+from apufleet_collector.web import failing_cases, grid, paging, search
 from apufleet_collector.web.rendering import page
 
 _EVENTS_SHOWN = 5
@@ -48,17 +48,24 @@ class Pages:
         self._headlines = headlines
 
     def fleet(self, request: Request) -> Response:
-        now = datetime.now(UTC)
+        filters, now = request.query_params, datetime.now(UTC)
+        runtime = filters.get("runtime", "")
         with self._database.reading() as db:
-            everyone, verdicts = fleet.read(db, now), fleet.verdicts(db)
-            found, judged = triage.unended(db, now), triage.coverage(db)
-            slowed = fleet.slowed(db)
+            everyone, found = fleet.read(db, now), triage.unended(db, now)
+            table = grid.build(everyone, health.of_hosts(db, now, runtime=runtime), found, filters)
+            ids = {row.name: row.id for row in inventory.labelled(db, {}, now)}
+            verdicts = fleet.verdicts(db, [ids[row.host.name] for row in table.rows.items])
+            verdicts = [each for each in verdicts if runtime in ("", each.runtime)]
             order = [check.name for check in inventory.checks(db, "").checks]
-        table = grid.build(everyone, verdicts, found, slowed, order, request.query_params, now)
-        grouped = _events(found)
-        more = max(len(grouped) - _EVENTS_SHOWN, 0)
-        shown = grouped[:_EVENTS_SHOWN]
-        return page(request, "fleet.html", grid=table, events=shown, more=more, coverage=judged)
+            context = {
+                "grid": table,
+                "checks": grid.fill(table.rows.items, verdicts, fleet.slowed(db), order),
+                "fleet_size": len(everyone),
+                "runtimes": inventory.runtime_names(db),
+                "events": paging.cut(_events(found), _EVENTS_SHOWN, None),
+                "coverage": triage.coverage(db),
+            }
+        return page(request, "fleet.html", 200, **context)
 
     def findings(self, request: Request) -> Response:
         now = datetime.now(UTC)
@@ -91,13 +98,15 @@ class Pages:
         unended.page_token, logged.page_token = given("findings", ""), given("events", "")
         recent = fleet_pb2.ListJobsRequest(host=name, page_size=_ROWS)
         with self._database.reading() as db:
-            host_id = inventory.find(db, name).id
+            host_id, host = inventory.find(db, name).id, health.host(db, name, now)
+            [(_, (facts, _))] = health_facts.read(db, now, [host_id])
             own = triage.page(db, unended, now)
             worst = [each.cases[0].case_id for each in own.findings if each.cases[0].unit]
             usual = [*map(case_ids.pattern_for, worst), *self._headlines]
             timed = _series(db, name, typed or usual) or ([] if typed else _series(db, name, []))
             context = {
-                "host": inventory.get(db, name, now),
+                "host": host,
+                "reasons": [(it, failing_cases.of_reason(facts, it)) for it in host.health_reasons],
                 "events": [[each] for event in _events(own.findings) for each in event],
                 "older_findings": own.next_page_token,
                 "verdicts": fleet.verdicts(db, [host_id]),
@@ -133,10 +142,15 @@ class Pages:
         asked = fleet_pb2.GetJobRequest(id=request.path_params["id"])
         check_request(asked)
         with self._database.reading() as db:
-            job = listing.get(db, asked.id, datetime.now(UTC))
+            job = listing.get(db, asked.id, now := datetime.now(UTC))
+            reasons = health.host(db, job.host, now).health_reasons
         verbose = bool(request.query_params.get("all"))
         telemetry = sensors.of_job(job, verbose=True)
-        troubles = families.troubles(job.cases, verbose=verbose)
+        # A red cell names a case. It comes first, and in full however many others failed.
+        wanted = request.query_params.get("case", "")
+        named = [each for each in job.cases if each.id == wanted]
+        troubles = families.troubles(named, verbose=True)
+        troubles += families.troubles([c for c in job.cases if c.id != wanted], verbose=verbose)
         return page(
             request,
             "job.html",
@@ -144,6 +158,7 @@ class Pages:
             facts=jobs.facts(job),
             stack=fingerprint(job),
             contention=sensors.contention(job.cases),
+            standing=failing_cases.reasons_of(reasons, job, wanted),
             troubles=troubles if verbose else troubles[:_TROUBLES_SHOWN],
             more=0 if verbose else max(len(troubles) - _TROUBLES_SHOWN, 0),
             sections=tables.of_results(job, _TABLE_WIDTH, verbose),

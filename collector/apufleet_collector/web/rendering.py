@@ -12,10 +12,11 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from apufleet import __version__, stacks, verdicts
+from apufleet.policy import health
 from apufleet.printing import attempts, cases, changes, families, findings, history, words
 from apufleet.printing.terminal import Styled, safe_lines
 from apufleet.quantities import format_duration, format_quantity
-from apufleet_collector.web import charts, grid
+from apufleet_collector.web import charts, failing_cases, grid
 
 REFRESH_SECONDS = 15
 # A second defence, in case a template fails to escape some text.
@@ -49,6 +50,7 @@ def _age(when: datetime | Timestamp) -> str:
 
 _FILTERS: dict[str, Callable[..., Any]] = {
     "age": _age,
+    "health_name": health.name_of,
     "moment": _moment,
     "finding_place": findings.place,
     "finding_state": findings.state,
@@ -72,10 +74,12 @@ _ENVIRONMENT.globals.update(
     cases=cases,
     changes=changes,
     charts=charts,
+    failing_cases=failing_cases,
     families=families,
     finding_words=findings,
     grids=grid,
     history=history,
+    max_age=health.MAX_AGE,
     stacks=stacks,
     words=words,
     version=__version__,

@@ -1,12 +1,14 @@
 """The fleet page in a real browser, on a made-up fleet whose hosts send markup."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 from selenium.webdriver.common.by import By
 
-from apufleet_collector.views.fleet import CheckVerdict, HostSummary
+from apufleet.policy.health import Assessment
+from apufleet.v1.health_pb2 import HEALTH_FAILING, HEALTH_HEALTHY
+from apufleet_collector.views.fleet import HostSummary
 from apufleet_collector.web import grid
 from tests.integration.collector.browsing import follow, texts
 from tests.support import showcase
@@ -136,21 +138,13 @@ def test_a_wrong_address_gets_a_reason(collector, path, status, said):
     assert (got, said in text, "<b>No" in text) == (status, True, False)
 
 
-def test_a_thousand_hosts_come_a_page_at_a_time_and_untested_is_not_healthy():
+def test_a_thousand_hosts_come_a_page_at_a_time_the_worst_first():
     now = datetime.now(UTC)
     members = [HostSummary(f"h{n:04}", {}, True, "idle", "", "", now, "", "") for n in range(1000)]
-    verdicts = [
-        CheckVerdict(each.name, "r", "probe", "gpu", "pass", now, "", 1) for each in members[2:]
-    ]
-    verdicts[-1] = verdicts[-1]._replace(verdict="fail")
-    verdicts.append(
-        CheckVerdict("h0001", "r", "probe", "gpu", "pass", now - timedelta(days=9), "", 1)
-    )
-    first = grid.build(members, verdicts, [], {}, [], {}, now)
+    judged = {each.name: Assessment(HEALTH_HEALTHY, []) for each in members}
+    judged["h0999"] = Assessment(HEALTH_FAILING, [])
+    first = grid.build(members, judged, [], {})
     assert (first.rows.last, len(first.rows.items)) == (10, 100)
-    assert [row.host.name for row in first.rows.items[:4]] == ["h0999", "h0000", "h0001", "h0002"]
-    assert first.counts == {"failing": 1, "untested": 1, "stale": 1, "healthy": 997}
-    assert (
-        grid.build(members, verdicts, [], {}, [], {"page": "99"}, now).rows.items[-1].host.name
-        == "h0998"
-    )
+    assert [row.host.name for row in first.rows.items[:2]] == ["h0999", "h0000"]
+    assert first.counts == {"failing": 1, "healthy": 999}
+    assert grid.build(members, judged, [], {"page": "99"}).rows.items[-1].host.name == "h0998"

@@ -1,20 +1,25 @@
-"""The fleet page in a real browser: signing in, and a fleet with more than fits on a page."""
+"""The fleet page in a real browser: hosts of every health, long lists, and signing in."""
 
+import re
 from datetime import UTC, datetime, timedelta
+from urllib.parse import urlencode
 
 import pytest
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
+from apufleet.policy.health import name_of
 from apufleet.tokens import Secret
 from apufleet.v1.agent_pb2 import AgedEvent
 from apufleet_collector.db import urls
 from apufleet_collector.db.database import opened
+from apufleet_collector.dispatch import offers
 from apufleet_collector.hosts import kernel_events
 from tests.integration.collector.browsing import follow, refresh, texts, typing
+from tests.support import health_model
 from tests.support.browser import chromium, emulate
 from tests.support.fleet import Fleet
-from tests.support.scripted_agent import case, timing
+from tests.support.scripted_agent import case, hello, timing
 from tests.support.stores import Store
 
 LONG = [f"inference-cluster-west-building-12-rack-07-chassis-3-node-{n}" for n in (1, 2)]
@@ -29,10 +34,24 @@ SLOWED = {"halo-1": (9, 0.8), "halo-10": (6, 0.5), "halo-2": (4, 0.9)}
 # More than a page holds, of each.
 ENDED, OPEN, SERIES, STACKS, EVENTS = 52, 51, 13, 16, 201
 BUSY = LONG[0]
+# In the order in which the page lists them.
+HEALTHS = {
+    "broken": "failing",
+    BUSY: "failing",
+    "wedged": "failing",
+    LONG[1]: "untested",
+    "two-runtimes": "untested",
+    "upgraded": "untested",
+    "old": "stale",
+    **dict.fromkeys(SLOWED, "degraded"),
+    "sound": "healthy",
+}
+WRONG = [f"numerics/wrong/{number:02}" for number in range(12)]
 
 
 def build(store):
     store.now = datetime.now(UTC) - timedelta(days=14, hours=1)
+    health_model.Host(store, "old").run()
     host_epochs = {name: store.connect(name, labels=labels) for name, labels in LABELS.items()}
 
     def run(name, *cases, **attempt):
@@ -44,7 +63,7 @@ def build(store):
             speed, stack = (slowed, "b") if days_ago <= upgraded else (1, "a")
             while store.jobs(host=name, states=["JOB_STATE_QUEUED"]):
                 store.run(host_epochs[name], case("probe/kernel"), stack=stack)
-            run(name, timing("matmul/bf16/4096", 30e12 * speed), stack=stack)
+            run(name, case("probe/kernel"), timing("matmul/bf16/4096", 30e12 * speed), stack=stack)
         store.live(86400, *host_epochs.values())
     # Each device has findings of its own.
     for verdict, count in (("pass", ENDED + OPEN), ("fail", ENDED + OPEN), ("pass", ENDED)):
@@ -59,7 +78,34 @@ def build(store):
     store.write(kernel_events.store, host_epochs[BUSY].host_id, aged)
     for number in range(STACKS - 1):
         store.connect(BUSY, stack=str(number))
+    for name in SLOWED:
+        store.connect(name, labels=LABELS[name], stack="b")
     store.submit(LONG[1])
+    _add_other_healths(store)
+
+
+def _add_other_healths(store):
+    names = ("sound", "broken", "wedged", "upgraded", "two-runtimes")
+    _, broken, wedged, upgraded, _ = hosts = [health_model.Host(store, name) for name in names]
+    for host in hosts:
+        host.run()
+    # Two jobs fail, and then the latest is green.
+    broken.run("numerics", {"numerics/deep": "fail"})
+    broken.end(
+        broken.start("numerics", cases=["wrong"]),
+        *(
+            case(name, "fail", message="wrong", details={"rerun": f"again {name}"})
+            for name in WRONG
+        ),
+    )
+    broken.run()
+    wedged.wedge()
+    wedged.say()
+    upgraded.connect("b")
+    said = hello("two-runtimes", catalogue=health_model.CATALOGUE)
+    said.host.runtimes.add().CopyFrom(said.host.runtimes[0])
+    said.host.runtimes[1].name = "nightly"
+    store.write(offers.connect, said, "::1")
 
 
 @pytest.fixture(scope="module")
@@ -96,10 +142,63 @@ def on_all_pages(browser, selector, pager):
     return found
 
 
-def search(browser, name, typed):
-    box = browser.find_element(By.NAME, name)
+def search_jobs(browser, typed):
+    box = browser.find_element(By.NAME, "host")
     browser.execute_script("arguments[0].value = arguments[1]", box, typed)
     follow(browser, "button")
+
+
+@pytest.mark.parametrize(
+    ("query", "counts"),
+    [
+        ("", [3, 3, 1, 3, 1]),
+        ("?runtime=default&q=o&show=stale&page=2", [2, 1, 1, 3, 2]),
+        ("?runtime=nightly", [0, 1, 0, 0, 0]),
+    ],
+)
+def test_tiles_add_up_keep_the_filters_and_open_what_they_count(collector, browser, query, counts):
+    browser.get(f"{collector.url}/{query}")
+    assert texts(browser, ".counts b") == list(map(str, counts))
+    assert texts(browser, ".totals b")[0] == str(sum(counts))
+    links = browser.find_elements(By.CSS_SELECTOR, ".counts a, .totals a")
+    for text, address in [(each.text, each.get_attribute("href")) for each in links]:
+        page = collector.get(address.removeprefix(collector.url))[1]
+        assert page.count('<th scope="row">') == int(text.split()[0]), text
+
+
+def test_a_red_cell_leads_to_the_failing_case_and_the_host_lists_all(collector, browser):
+    browser.get(f"{collector.url}/?q=broken")
+    follow(browser, ".grid .verdict.fail")
+    assert f"again {WRONG[0]}" in texts(browser, ".case")[0]
+    [command] = texts(browser, ".reason pre")
+    assert re.fullmatch("apufleet submit numerics .* --host broken .*", command)
+
+    follow(browser, "h1 .host")
+    browser.find_element(By.CSS_SELECTOR, ".reason summary").click()
+    assert texts(browser, ".reason .cases a") == [*WRONG, "numerics/deep"]
+    assert texts(browser, ".reason pre") == [command]
+    # Left to itself, the job's page tells only the first three of these in full.
+    follow(browser, WRONG[-1], By.LINK_TEXT)
+    assert f"again {WRONG[-1]}" in texts(browser, ".case")[0]
+
+
+def test_a_phone_shows_each_hosts_whole_name_and_the_apis_health_and_reason(collector, browser):
+    with collector.client() as client:
+        hosts = {each.name: each for each in client.hosts()}
+    assert {name: name_of(host.health) for name, host in hosts.items()} == HEALTHS
+    emulate(browser, 320, 640)
+    browser.get(collector.url)
+    assert texts(browser, ".grid .host") == list(HEALTHS)
+    for (name, health), row in zip(HEALTHS.items(), texts(browser, ".grid tbody"), strict=True):
+        assert health in row
+        assert all(each.cause in row for each in hosts[name].health_reasons[:1])
+    too_wide = """return [...document.querySelectorAll("main *")]
+        .filter(each => each.getBoundingClientRect().right > 320
+            || each.scrollWidth > each.clientWidth + 1)
+        .map(each => each.className)"""
+    assert browser.execute_script(too_wide) == ["unseen"]
+    emulate(browser, 1200, 900)
+    assert len(texts(browser, ".grid tbody:has([href$=upgraded]) .outdated")) == 2
 
 
 def test_a_grouped_finding_has_the_worst_figure_and_each_hosts_own_date(collector, browser):
@@ -118,7 +217,7 @@ def test_a_grouped_finding_has_the_worst_figure_and_each_hosts_own_date(collecto
 @pytest.mark.parametrize(
     ("path", "item", "key", "count"),
     [
-        ("/findings", ".finding", "page", OPEN + 1),
+        ("/findings", ".finding", "page", OPEN + 2),
         ("/findings", "tbody tr", "after", ENDED),
         (f"/hosts/{BUSY}?case=*", "figure", "charts", SERIES),
         (f"/hosts/{BUSY}", "#stacks + .scroll tbody tr", "stacks", STACKS),
@@ -145,10 +244,10 @@ def test_a_notice_leads_to_the_other_charts_and_to_a_jobs_other_events(collector
 def test_jobs_filter_by_state_and_by_part_of_a_name(collector, browser):
     browser.get(f"{collector.url}/jobs")
     for typed, hosts in {"ALO-1": ["halo-1", "halo-10"], "halo-1": ["halo-1"], "%": []}.items():
-        search(browser, "host", typed)
+        search_jobs(browser, typed)
         assert sorted(set(texts(browser, "td .host"))) == hosts
     Select(browser.find_element(By.NAME, "state")).select_by_value("queued")
-    search(browser, "host", "node")
+    search_jobs(browser, "node")
     assert texts(browser, "td .host") == [LONG[1]]
 
 
@@ -163,8 +262,8 @@ def test_a_label_with_a_space_can_be_searched_for(collector, browser):
         'room="lab halo"': [],
         "halo-?": ["halo-1", "halo-2"],
     }.items():
-        search(browser, "q", typed)
-        assert sorted(texts(browser, ".grid .host")) == hosts, typed
+        page = collector.get(f"/?{urlencode({'q': typed})}")[1]
+        assert re.findall('scope="row">.*>(.+)</a>', page) == hosts, typed
 
 
 def test_a_refresh_keeps_what_is_chosen_and_typed(collector, browser):
@@ -199,4 +298,4 @@ def test_a_revoked_token_says_so_and_a_join_token_gets_another_try(collector, br
     assert "is a join token, which only lets agents join" in texts(browser, "body")[0]
     with typing(browser, collector.token("viewer")):
         follow(browser, "Try another token", By.LINK_TEXT)
-    assert len(texts(browser, ".grid .host")) == len(LABELS)
+    assert len(texts(browser, ".grid .host")) == len(HEALTHS)
