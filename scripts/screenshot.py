@@ -16,7 +16,7 @@ with tempfile.TemporaryDirectory() as directory, browser.chromium() as chromium:
         collector = fleet.collector("--db", f"sqlite:///{database}")
         showcase.connect(script, collector)
         wait_for(lambda: "not said yet" not in collector.get("/")[1], "the hosts' states")
-        browser.emulate(chromium, 1280, 1150)
+        browser.emulate(chromium, 1280, 1170)
         chromium.get(collector.url)
         chromium.save_screenshot(ROOT / "docs/fleet-page.png")
     finally:
