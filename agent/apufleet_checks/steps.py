@@ -150,7 +150,7 @@ class _Step:
             return
         compiling = case.compiles and (case.drawn or self._id(case.name) not in self._compiled)
         facts = {"drawn": case.drawn, "compiling": compiling, "brief": case.brief}
-        if not self._announce("case", case.name, where, **facts):
+        if not self._announce("case", case.name, where, off_device=not device, **facts):
             self._done += 1
             return
         started = time.perf_counter()
@@ -220,7 +220,11 @@ def _verdict_of(case: Case, trial: Trial, device: Device | None) -> tuple[str, s
         verdict, message, details = _judge(error, trial.is_large)
         trial.details |= details
         return verdict, message
-    return ("WARN", "; ".join(trial.warnings)) if trial.warnings else ("PASS", trial.message)
+    if not trial.warnings:
+        return "PASS", trial.message
+    # A warning must not hide that the case did less than its whole work.
+    cut_down = [trial.message] if trial.message.startswith(("scaled down", "in part")) else []
+    return "WARN", "; ".join(trial.warnings + cut_down)
 
 
 def _judge(error: Exception, is_large: bool = False) -> tuple[str, str, dict[str, str]]:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from apufleet import case_ids
 from apufleet.v1 import result_pb2
 from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, CaseRole, Withheld
 
@@ -10,11 +11,10 @@ from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, CaseR
 # has no column for the field.
 QUARANTINED = "not run: it is quarantined on this stack"
 HAZARDOUS = "not run unattended while"
-# The detail that gives the bytes which a case could take, if it failed or memory cut it down.
-MEMORY_BUDGET = "memory_budget"
 # The detail that lists the doctor's cases whose rules could not be applied.
 NOT_EXAMINED = "not_examined"
 
+_OFF_DEVICE = ("probe/versions", "probe/settings", "probe/host", "numerics/fp32-gemm")
 _NO_MEMORY = r"needs [\d,]+ MiB of \w+ memory|out of memory: "
 _LEFT_OUT = re.compile(
     rf"{_NO_MEMORY}|{HAZARDOUS}|by a smaller batch, one step would take|one call would take"
@@ -49,6 +49,13 @@ def is_left_out(case: CaseResult) -> bool:
     return bool(case.withheld or _LEFT_OUT.match(case.message))
 
 
+def is_on_device(case: CaseResult) -> bool:
+    """Whether a result comes of a case that opens the device. A stage is no case."""
+    case_id = case.id
+    off = case.off_device or case_id in _OFF_DEVICE or case_id.startswith(case_ids.DOCTOR)
+    return not (off or case_ids.is_stage(case_id))
+
+
 def is_cut_down(case: CaseResult) -> bool:
     """Whether a case did only part of its work, for lack of memory."""
-    return bool(_CUT_DOWN.match(case.message))
+    return bool(_CUT_DOWN.search(case.message))

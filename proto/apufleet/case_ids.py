@@ -23,4 +23,4 @@ def pattern_for(case_id: str) -> str:
 
 def is_stage(case_id: str) -> bool:
     """Whether it names a stage of the worker's life, such as importing torch, and no real case."""
-    return case_id.rpartition("/")[2] in _STAGES
+    return case_id.partition("/")[2] in _STAGES

@@ -1,5 +1,6 @@
 """Which stacks a known issue covers, and what it does to a result."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from apufleet import case_ids
@@ -47,9 +48,18 @@ def explained(message: str, issue: KnownIssue) -> str:
     return f"{_PREFIX}{issue.reason}): {message}".removesuffix(": ")
 
 
-def unexplained(message: str, issue: KnownIssue) -> str:
+def unexplained(message: str) -> str:
     """Undo `explained`."""
-    return message.removeprefix(explained("", issue)).removeprefix(": ")
+    return re.sub(rf"^{re.escape(_PREFIX)}.*?\)(: |$)", "", message)
+
+
+def reapply(case: CaseResult, issues: Iterable[KnownIssue], stack: Fingerprint) -> CaseResult:
+    """Judge a result by these known issues, in place of those that its agent had."""
+    if case.verdict == VERDICT_WARN and case.message.startswith(_PREFIX):
+        case = CaseResult.FromString(case.SerializeToString())
+        case.verdict, case.message = VERDICT_FAIL, unexplained(case.message)
+        case.details.pop(DETAIL, None)
+    return apply(case, issues, stack)
 
 
 def is_known(case: CaseResult) -> bool:

@@ -27,6 +27,12 @@ def fault():
 
 before("randn", fault)
 """
+# A check that is basic and has no brief case, which `quick` must serve for all the same.
+CONFIG = '[checks.site]\nfile = "site.py"\nsummary = "Ours."\nsuites = ["quick", "correctness"]'
+CHECK = """
+from apufleet_checks.cases import Case
+cases = lambda plan: [Case("a", lambda trial: None)]
+"""
 
 
 class Site:
@@ -34,10 +40,14 @@ class Site:
         self.fleet, self.collector = fleet, fleet.collector()
         self.python = LightPython(fleet.directory / "light", FAULT)
         self.host = SimulatedHost(fleet.directory / "root")
+        self.config = fleet.directory / "agent.toml"
+        self.config.write_text(CONFIG)
+        (fleet.directory / "site.py").write_text(CHECK)
         self.agent = self.start("halo")
 
     def start(self, name):
-        return self.fleet.agent(name, self.collector, root=self.host.root, python=self.python)
+        options = {"root": self.host.root, "python": self.python}
+        return self.fleet.agent(name, self.collector, "--config", self.config, **options)
 
     def run(self, checks, mode=""):
         (self.python.directory / "mode").write_text(mode)

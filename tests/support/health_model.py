@@ -11,10 +11,10 @@ from apufleet_agent.health.own_record import OwnRecord
 from apufleet_agent.health.state import RuntimeStatus, SavedState
 from apufleet_agent.telemetry.incidents import Incident
 from apufleet_collector.db import columns
-from apufleet_collector.dispatch import reports
+from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.views import health, health_records
 from tests.support import scripted_agent
-from tests.support.scripted_agent import fingerprint, report
+from tests.support.scripted_agent import fingerprint, hello, report
 
 BASIC = ("probe/kernel", "numerics/add", "numerics/sum")
 # In the order in which they run.
@@ -54,19 +54,20 @@ def result(case_id, fate="pass", **fields):
 
 
 class Host:
-    def __init__(self, store, name="halo", stack="a"):
+    def __init__(self, store, name="halo", stack="a", device="cpu", catalogue=CATALOGUE):
+        self.device, self.catalogue = device, catalogue
         self.store, self.name, self.faults, self.unsent = store, name, Faults(), []
         self.lose_state()
         self.connect(stack)
 
     def lose_state(self):
-        self.record = OwnRecord(SavedState(), self.name, CATALOGUE, {})
+        self.record = OwnRecord(SavedState(), self.name, self.catalogue, {})
 
     def connect(self, stack, problem=""):
         self.stack, self.problem = stack, problem
-        self.epoch = self.store.connect(
-            self.name, stack=stack, catalogue=CATALOGUE, problem=problem
-        )
+        said = hello(self.name, stack=stack, catalogue=self.catalogue, problem=problem)
+        said.host.runtimes[0].device = self.device
+        self.epoch = self.store.write(offers.connect, said, "::1").host_epoch
         self.say()
 
     def wedge(self):
@@ -81,10 +82,12 @@ class Host:
         self.store.see(self.epoch, **vars(self.store.statuses[self.epoch]))
         return self.store.start(self.epoch)
 
-    def end(self, offer, *cases, send=True, **attempt):
+    def end(self, offer, *cases, send=True, empty=(), **attempt):
         """End an attempt on the host. Unless `send`, its report waits in the spool."""
         self.store.wait(2)
         made = report(offer.key, *cases, **{"stack": self.stack, **attempt})
+        for check in empty:
+            made.empty_steps.add(check=check, device=offer.spec.devices[0])
         self.record.add(offer, made, self.now)
         self.unsent.append(made)
         if send:
@@ -124,7 +127,7 @@ class Host:
     @property
     def saved(self):
         build = build_of(fingerprint(self.stack).components) if self.stack else ""
-        runtimes = {"default": RuntimeStatus("cpu", build, self.problem)}
+        runtimes = {"default": RuntimeStatus(self.device, build, self.problem)}
         return msgspec.structs.replace(self.record.saved, runtimes=runtimes, faults=self.faults)
 
     def at_agent(self):

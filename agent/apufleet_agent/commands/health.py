@@ -31,9 +31,13 @@ def _unknown_on_error(ctx: click.Context, as_json: bool) -> Iterator[None]:
         ctx.exit(found.state)
 
 
+def _asks_for_json(args: list[str]) -> bool:
+    return any(arg in ("--json", "json", "-ojson") or arg.endswith("=json") for arg in args)
+
+
 class _Plugin(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        with _unknown_on_error(ctx, "--json" in args):
+        with _unknown_on_error(ctx, _asks_for_json(args)):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

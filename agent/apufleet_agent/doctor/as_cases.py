@@ -38,7 +38,7 @@ def cases(
 
     def add(name: str, verdict: Verdict.ValueType, message: str, **details: str) -> None:
         case = CaseResult(check=step.check, id=DOCTOR + name, verdict=verdict, message=message)
-        case.device, case.variant, case.brief = step.device, step.variant, True
+        case.device, case.variant = step.device, step.variant
         case.details.update(details)
         found.setdefault(name, case)
 

@@ -4,6 +4,7 @@ import dataclasses
 
 import msgspec
 
+from apufleet.case_fields import is_on_device
 from apufleet.policy import health_reasons
 from apufleet.policy.health_reasons import FINAL_FAULTS
 from apufleet.v1 import job_pb2
@@ -50,11 +51,12 @@ def after_log(before: Faults, events: KernelEvents) -> Faults:
 
 def after_attempt(faults: Faults, offer: Offer, report: AttemptReport) -> Faults:
     """Clear the faults after a clean run on each GPU, since not every recovery is logged."""
-    verdicts = {case.verdict for case in report.cases if case.device.startswith("gpu")}
+    on_gpu = [case for case in report.cases if case.device.startswith("gpu")]
+    verdicts = {case.verdict for case in on_gpu}
     clean = (
         report.attempt.outcome == job_pb2.ATTEMPT_OUTCOME_COMPLETED
         and "gpu" in offer.spec.devices
-        and VERDICT_PASS in verdicts
+        and any(case.verdict == VERDICT_PASS and is_on_device(case) for case in on_gpu)
         and not (verdicts & {VERDICT_FAIL, VERDICT_ERROR} or report.attempt.kernel_events)
     )
     if not clean or not faults.unrecovered:

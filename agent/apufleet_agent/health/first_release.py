@@ -40,7 +40,7 @@ def standings(content: bytes) -> list[Standing]:
 
 def _standing(old: _Check) -> Standing:
     run = Run(job_id=old.job_id, time=old.time, build=old.build)
-    found = Standing(runtime=old.runtime, check=old.check, device=old.device, latest=run, runs=1)
+    found = Standing(runtime=old.runtime, check=old.check, device=old.device, latest=run)
     if old.verdict in ("pass", "warn", "fail"):
         found.tested.CopyFrom(run)
     cases = [*old.troubles.items(), *((key, "quarantined") for key in old.quarantined)]

@@ -86,7 +86,7 @@ class OwnRecord:
             counted = theirs[place].runs if place in theirs else 0
             # A collector leaves out a variant that no schedule runs any more.
             if own.runs > counted and (place in theirs or not place.variant):
-                kept = unrecorded.setdefault(place, Standing(**place._asdict(), tested=own.tested))
+                kept = unrecorded.setdefault(place, Standing(**place._asdict(), latest=own.latest))
                 kept.troubles.extend(own.troubles)
         self._booted = record.time - _since_boot()
         self.follow_clock()
@@ -116,7 +116,7 @@ def _by_place(record: HealthRecord) -> dict[Place, Standing]:
 
 def _failures_beyond(standing: Standing, known: Standing | None) -> Standing:
     """Cut a standing down to the failing cases that another does not hold to be wrong."""
-    left = Standing(**standings.place_of(standing)._asdict(), tested=standing.tested, shared=False)
+    left = Standing(**standings.place_of(standing)._asdict(), latest=standing.latest, shared=False)
     seen = standings.keys(standings.groups(known, *standings.WRONG)) if known else set()
     for group in standings.groups(standing, CASE_STATE_FAILED):
         if ids := [each for each in group.ids if (group.device, each) not in seen]:

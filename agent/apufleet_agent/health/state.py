@@ -89,7 +89,9 @@ class SavedState(msgspec.Struct, frozen=True):
             (each.check, each.runtime, each.device): each
             for record in both
             for each in record.standings
-            if not each.variant and each.runtime in (self.runtimes or [each.runtime])
+            if standings.has_results(each)
+            and not each.variant
+            and each.runtime in (self.runtimes or [each.runtime])
         }
         return [_summary(found[key]) for key in sorted(found)]
 

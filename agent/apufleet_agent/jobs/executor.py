@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from apufleet import specs
 from apufleet.errors import InvalidInput
+from apufleet.policy.check_runs import covers
 from apufleet.specs import Step
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
@@ -166,11 +167,12 @@ class Executor:
                     spec, runtime, step.env, self._attempt, self._installation
                 )
                 preemption, journal = self._attempt.preemption, self._attempt.journal
-                budget = await asyncio.to_thread(host_info.memory_budget, self._sampler)
+                free = await asyncio.to_thread(host_info.memory_budget, self._sampler)
+                budget = preemption.capped(free)
                 variables = await self._session.start(
-                    preemption.capped(budget), journal.path, background=preemption.unattended
+                    budget, journal.path, background=preemption.unattended
                 )
-                self._note_environment(step, variables)
+                self._note_environment(step, variables, budget)
             if self._host_facts and self._examines_host(step):
                 fit, stack = await self._session.examine(
                     step, finished, host, self._host_facts, self._sampler.root, self._dependents
@@ -181,6 +183,11 @@ class Executor:
             fit = False
             self._cannot_run(step, runtime.explain(error))
         self._diagnose(spec, step, stack, finished)
+        journal = self._attempt.journal
+        brief = step.brief and not (spec.cases or self._attempt.is_stopped)
+        if fit and brief and not (finished or _of_step(journal.report.cases, step)):
+            empty = CaseResult(check=step.check, device=step.device, variant=step.variant)
+            journal.add(AttemptReport(empty_steps=[empty]))
         return None if fit else await self.end_session()
 
     def _examines_host(self, step: Step) -> bool:
@@ -204,12 +211,16 @@ class Executor:
             self._stuck |= not await session.worker.kill()
             self._session = None
 
-    def _note_environment(self, step: Step, variables: Mapping[str, str]) -> None:
+    def _note_environment(
+        self, step: Step, variables: Mapping[str, str], budget: Mapping[str, Any]
+    ) -> None:
         if all(
             known.variant != step.variant
             for known in self._attempt.journal.report.attempt.environments
         ):
             environment = WorkerEnvironment(variant=step.variant, variables=variables)
+            sizes = filter(None, (budget["gpu_budget"], budget["host_budget"]))
+            environment.memory_budget = int(min(sizes, default=0))
             self._attempt.journal.add(AttemptReport(attempt=Attempt(environments=[environment])))
 
     def _cannot_run(self, step: Step, message: str) -> None:
@@ -223,5 +234,5 @@ def _of_step(cases: Sequence[CaseResult], step: Step) -> list[CaseResult]:
         case
         for case in cases
         if (case.check, case.variant) == (step.check, step.variant)
-        and step.device in (case.device, case.device.partition(":")[0])
+        and covers(step.device, case.device)
     ]

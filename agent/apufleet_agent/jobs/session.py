@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Protocol
 
 from google.protobuf.json_format import ParseDict, ParseError
 
-from apufleet import case_fields
 from apufleet.quantities import format_duration
 from apufleet.specs import START_ALLOWANCE, Step, timeout_seconds
 from apufleet.v1.job_pb2 import JobSpec
@@ -205,6 +204,7 @@ class WorkerSession:
                     event["event"] != "case",
                 )
                 case.brief = event.get("brief", False)
+                case.off_device = event.get("off_device", False)
                 if role := event.get("role") or roles.get(case.id):
                     case.role = CaseRole.Value(f"CASE_ROLE_{role.upper()}")
                 seed = self._spec.seed if event.get("drawn") else None
@@ -276,10 +276,6 @@ class WorkerSession:
             )
             if "traceback" in case.details and self.worker.stderr:
                 case.details["stderr"] = self.worker.stderr
-        if case.verdict == VERDICT_FAIL or case_fields.is_cut_down(case):
-            budgets = (self._budget.get(key) for key in ("gpu_budget", "host_budget"))
-            if budget := min(filter(None, budgets), default=0):
-                case.details[case_fields.MEMORY_BUDGET] = str(budget)
         troubled = case.verdict in (VERDICT_FAIL, VERDICT_ERROR)
         if troubled and (hint := hint_for(case)):
             case.details.update({"hint": hint.advice, "source": hint.source})

@@ -47,6 +47,7 @@ def brief(case: CaseResult, why: str) -> CaseResult:
         withheld=case.withheld,
         role=case.role,
         brief=case.brief,
+        off_device=case.off_device,
         details={"left_out": why},
     )
 
@@ -65,4 +66,6 @@ def brief_report(report: AttemptReport) -> AttemptReport:
     )
     why = "all but the verdict: the collector failed on the whole report, which the host has kept"
     cases = [brief(case, why) for case in report.cases]
-    return AttemptReport(key=report.key, attempt=attempt, cases=cases)
+    return AttemptReport(
+        key=report.key, attempt=attempt, cases=cases, empty_steps=report.empty_steps
+    )

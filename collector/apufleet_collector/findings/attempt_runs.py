@@ -12,19 +12,19 @@ from apufleet.policy.check_runs import CheckRun
 from apufleet.policy.job_state import USES_A_RETRY
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
 from apufleet.v1.host_pb2 import Fingerprint
-from apufleet.v1.job_pb2 import Attempt, Harm, JobSpec
-from apufleet.v1.result_pb2 import VERDICT_FAIL
+from apufleet.v1.job_pb2 import Attempt, Harm, JobSpec, WorkerEnvironment
+from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN, CaseResult
 from apufleet_collector.db import columns
 from apufleet_collector.db.columns import OUTCOMES
 from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, hosts, jobs
 from apufleet_collector.findings.context import RunRef
 from apufleet_collector.hosts import inventory
-from apufleet_collector.jobs import results
+from apufleet_collector.jobs import quarantines, results
 from apufleet_collector.jobs.known_issues import for_offer
 
 _ATTEMPTS = (
     select(*attempts.c["id", "host_id", "job_id", "number", "outcome", "reason", "harm"])
-    .add_columns(*attempts.c["started_at", "ended_at", "seconds", "fingerprint_id"])
+    .add_columns(*attempts.c["started_at", "ended_at", "seconds", "fingerprint_id", "environments"])
     .add_columns(*jobs.c["public_id", "spec", "state", "offers", "schedule_id"])
     .add_columns(jobs.c.rerun_schedule_id, hosts.c.catalogue_id)
     .select_from(attempts.join(jobs).join(hosts, hosts.c.id == attempts.c.host_id))
@@ -64,6 +64,9 @@ def stored(db: Connection, attempt_ids: Sequence[int]) -> list[AttemptRuns]:
 
 def _report(db: Connection, row: AnyRow) -> AttemptReport:
     attempt = Attempt(outcome=OUTCOMES.value(row.outcome), reason=row.reason)
+    attempt.environments.extend(
+        columns.load(each, WorkerEnvironment()) for each in row.environments or ()
+    )
     if row.harm is not None:
         attempt.harm.CopyFrom(columns.load(row.harm, Harm()))
     if stack := db.execute(_STACK, {"stack": row.fingerprint_id}).first():
@@ -86,15 +89,22 @@ def _split(db: Connection, row: AnyRow, report: AttemptReport) -> AttemptRuns:
         time.timestamp(),
         _gave_up(row) if last and row.outcome in USES_A_RETRY else "",
     )
-    # The agent has applied only the known issues that there were when it began.
-    failing = [run for run in runs if any(case.verdict == VERDICT_FAIL for case in run.cases)]
-    if failing and (issues := for_offer(db)):
-        stack = report.attempt.fingerprint
-        for run in failing:
-            run.cases = [known_issues.apply(case, issues, stack) for case in run.cases]
+    # The agent has applied the known issues that there were when it began.
+    stack = report.attempt.fingerprint
+    if wrong := [run for run in runs if any(map(_is_wrong, run.cases))]:
+        issues = for_offer(db)
+        for run in wrong:
+            run.cases = [known_issues.reapply(case, issues, stack) for case in run.cases]
+            if run.harmed:
+                run.quarantine = quarantines.id_of(db, run.harmed[1], stack.digest)
     scheduled = bool(row.schedule_id or row.rerun_schedule_id)
     ref = RunRef(row.public_id, row.fingerprint_id, row.ended_at)
     return AttemptRuns(row.host_id, row.id, spec.runtime, scheduled, ref, runs)
+
+
+def _is_wrong(case: CaseResult) -> bool:
+    verdict = case.verdict
+    return verdict == VERDICT_FAIL or (verdict == VERDICT_WARN and known_issues.is_known(case))
 
 
 def _gave_up(row: AnyRow) -> str:

@@ -4,14 +4,15 @@ Its rows do not say which cases ran, and forgot a failure at the next skip. So t
 matter are counted again, and what retention has removed of them shows no pass.
 """
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, delete, select
 
 from apufleet.policy import standings as rules
-from apufleet.policy.check_runs import CheckRun
+from apufleet.policy.check_runs import CheckRun, Place
 from apufleet.policy.standings import Key
 from apufleet.stacks import build_of
 from apufleet.v1 import standing_pb2 as states
@@ -60,14 +61,19 @@ def complete_host(db: Connection, host_id: int, now: datetime) -> None:
     passes = {place: Scorecard(row.card.passes) for place, (row, _) in old.items()}
     for row, _ in old.values():
         row.card.passes = []
+    # The failures that stored attempts show, and so can also show the end of.
+    seen: defaultdict[Place, set[Key]] = defaultdict(set)
     for attempt_id in _telling_attempts(db, host_id, stored, list(passes.values())):
         for shown in attempt_runs.stored(db, [attempt_id]):
             for run in (each for each in shown.runs if each.place in old):
                 row = old[run.place][0]
                 _drop_mended(db, row, run, attempt_id, passes[run.place])
                 row.add(db, shown, run)
+                seen[run.place] |= rules.keys(rules.groups(row.standing, *rules.WRONG))
+                if run.harmed:
+                    seen[run.place].add((run.harmed[0], f"{run.place.check}/aftermath"))
     for row, each in old.values():
-        _keep_troubles(db, row, each)
+        _keep_troubles(db, row, each, seen[row.place])
         row.card.passes, row.standing.runs = passes[row.place].passes, 1
         _open_findings(db, row, now)
     standing_rows.write(db, [row for row, _ in old.values()])
@@ -84,8 +90,9 @@ def _drop_mended(
         if (passed := old.last_pass(case_id)) and passed.attempt_id > attempt_id
     }
     if mended:
+        # As earlier results, they show only that the check still has them.
+        run.earlier += [case for case in run.cases if (case.device, case.id) in mended]
         run.cases = [case for case in run.cases if (case.device, case.id) not in mended]
-        run.complete, run.harmed = False, None
 
 
 def _telling_attempts(
@@ -93,22 +100,31 @@ def _telling_attempts(
 ) -> list[int]:
     """List, oldest first, the attempts that may hold the last word on some case of a host."""
     own = attempts.c.host_id == host_id
-    latest = select(jobs.c.id).where(jobs.c.host_id == host_id, jobs.c.ended_at.is_not(None))
-    job_ids = set(db.scalars(latest.order_by(jobs.c.id.desc()).limit(_LATEST_JOBS)))
-    named = jobs.c.public_id.in_({row.job for row in stored})
-    job_ids |= set(db.scalars(select(jobs.c.id).where(named)))
-    # The latest of each kind, such as a weekly one's.
-    finished = select(func.max(jobs.c.id)).where(jobs.c.host_id == host_id, jobs.c.passed > 0)
-    job_ids |= set(db.scalars(finished.where(jobs.c.state == "finished").group_by(jobs.c.schedule)))
+    ended = select(*jobs.c["id", "public_id", "spec", "verdict"]).order_by(jobs.c.id.desc())
+    history = db.execute(ended.where(jobs.c.host_id == host_id, jobs.c.offers > 0)).all()
+    named = {row.job for row in stored}
+    job_ids = {job.id for job in history if job.public_id in named}
+    job_ids |= {job.id for job in history[:_LATEST_JOBS]}
+    # The last of each kind that ran, since a whole run shows which cases have been removed.
+    kinds = {
+        _kind(job, "checks", "devices", "params"): job.id
+        for job in reversed(history)
+        if job.verdict in ("pass", "warn", "fail") and "cases" not in job.spec
+    }
+    job_ids |= set(kinds.values())
+    failed = {job.id: _kind(job) for job in history if job.verdict == "fail"}
+    query = select(attempts.c.job_id, case_results.c.case_id).join_from(attempts, case_results)
+    last_failures = {
+        (failed[job_id], case_id): job_id
+        for batch in batches(sorted(failed))
+        for job_id, case_id in db.execute(
+            query.where(attempts.c.job_id.in_(batch), case_results.c.verdict == "fail").order_by(
+                attempts.c.id
+            )
+        )
+    }
+    job_ids |= set(last_failures.values())
     found = {each.attempt_id for card in cards for each in card.passes}
-    failures = (
-        select(func.max(attempts.c.id))
-        .select_from(jobs.join(attempts).join(case_results))
-        .where(jobs.c.host_id == host_id, jobs.c.verdict == "fail")
-        .where(case_results.c.verdict == "fail")
-        .group_by(case_results.c.case_id, jobs.c.gpu_runtime)
-    )
-    found |= set(db.scalars(failures))
     for batch in batches(list(found)):
         job_ids |= set(db.scalars(select(attempts.c.job_id).where(attempts.c.id.in_(batch))))
     return sorted(
@@ -118,7 +134,14 @@ def _telling_attempts(
     )
 
 
-def _keep_troubles(db: Connection, row: StandingRow, stored: AnyRow) -> None:
+def _kind(job: AnyRow, *more: str) -> str:
+    """Return what jobs share if their results go to the same standings, and these fields too."""
+    return json.dumps(
+        [job.spec.get(name) for name in ("runtime", "env", "variants", *more)], sort_keys=True
+    )
+
+
+def _keep_troubles(db: Connection, row: StandingRow, stored: AnyRow, seen: set[Key]) -> None:
     """Keep what the old row held against the host, where no stored attempt shows it any more."""
     stack = db.execute(
         select(fingerprints).where(fingerprints.c.id == stored.fingerprint_id)
@@ -130,13 +153,10 @@ def _keep_troubles(db: Connection, row: StandingRow, stored: AnyRow) -> None:
     if not standing.HasField("latest"):
         standing.latest.CopyFrom(run)
     shown = rules.keys(standing.troubles)
-    # A failure that was reported after its case is now that case's own.
-    harmed = any(group.state == states.CASE_STATE_QUARANTINED for group in standing.troubles)
     for word, state in _STATES.items():
         by_device = defaultdict(list)
-        own = rules.keys(rules.groups(standing, state)) if word == "fail" else shown
         for key in _named(db, members(row.card.troubles.get(word, b""))):
-            if key not in own and not (harmed and key[1].endswith("/aftermath")):
+            if key not in seen and (word == "fail" or key not in shown):
                 by_device[key[0]].append(key[1])
         for device, ids in by_device.items():
             standing.troubles.add(state=state, ids=ids, device=device, run=run)

@@ -53,7 +53,7 @@ def _restate(db: Connection, now: datetime, removed: KnownIssue | None = None) -
         if group.state == CASE_STATE_FAILED:
             return issue and Cases(state=CASE_STATE_KNOWN_ISSUE, message=explained(message, issue))
         if not issue and removed and applies(removed, group, case_id):
-            return Cases(state=CASE_STATE_FAILED, message=unexplained(message, removed))
+            return Cases(state=CASE_STATE_FAILED, message=unexplained(message))
         return None
 
     connections.lock_many(db, db.scalars(select(hosts.c.id)).all())

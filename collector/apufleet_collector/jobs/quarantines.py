@@ -26,7 +26,7 @@ def record(db: Connection, host_id: int, job_id: str, attempt: Attempt, now: dat
         insert_missing(db, quarantines),
         {
             "public_id": secrets.token_hex(6),
-            "digest": interning.digest(json.dumps([case, stack]).encode()),
+            "digest": _digest(case, stack),
             "case_name": case,
             "fingerprint_digest": stack,
             "reason": attempt.harm.reason,
@@ -35,6 +35,12 @@ def record(db: Connection, host_id: int, job_id: str, attempt: Attempt, now: dat
             "created_at": now,
         },
     )
+
+
+def id_of(db: Connection, case: str, stack: str) -> str:
+    """Return the id of a case's quarantine on a stack, or nothing if there is none."""
+    own = quarantines.c.digest == _digest(case, stack)
+    return db.scalar(select(quarantines.c.public_id).where(own)) or ""
 
 
 def for_offer(db: Connection) -> list[QuarantinedCase]:
@@ -58,6 +64,10 @@ def clear(db: Connection, prefix: str) -> Quarantine:
     row = pagination.find_by_prefix(db, quarantines, "quarantine", prefix)
     db.execute(delete(quarantines).where(quarantines.c.id == row.id))
     return _message(row)
+
+
+def _digest(case: str, stack: str) -> str:
+    return interning.digest(json.dumps([case, stack]).encode())
 
 
 def _message(row: AnyRow) -> Quarantine:

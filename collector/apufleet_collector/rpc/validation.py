@@ -130,6 +130,7 @@ def repair_status(status: AgentStatus) -> None:
 
 def repair_report(report: AttemptReport) -> None:
     repair(report.key)
+    del report.empty_steps[MAX_ENTRIES:]
     _repair_attempt(report.attempt)
     # First, since it bounds the work on the cases.
     size_limits.fit_report(report)

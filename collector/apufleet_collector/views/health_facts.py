@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, Select, exists, select
+from sqlalchemy import Column, ColumnElement, Connection, Select, select
 
 from apufleet.policy import health_reasons
-from apufleet.policy.check_runs import Place, basic_checks
+from apufleet.policy import standings as rules
+from apufleet.policy.check_runs import BRIEF, WHOLE, Place, basic_checks
 from apufleet.policy.health import Facts, RuntimeFacts
 from apufleet.stacks import build_of
 from apufleet.v1.health_pb2 import HEALTH_DEGRADED, HEALTH_HEALTHY, HealthReason
@@ -29,18 +30,10 @@ _STANDINGS = select(
     *standings.c["host_id", "digest", "runtime", "check_name", "device", "variant", "verdict"],
     standings.c.standing,
 ).where(standings.c.routine, standings.c.device != "")
-# Final faults that no GPU has passed a check since.
 _FAULTS = (
     select(*kernel_events.c["host_id", "kind", "pci", "message", "occurred_at"])
-    .where(kernel_events.c.kind.in_(health_reasons.FINAL_FAULTS))
-    .where(
-        ~exists().where(
-            standings.c.host_id == kernel_events.c.host_id,
-            standings.c.device == "gpu",
-            standings.c.verdict.in_(("pass", "warn")),
-            standings.c.checked_at > kernel_events.c.occurred_at,
-        )
-    )
+    .join_from(kernel_events, hosts)
+    .where(kernel_events.c.kind.in_(health_reasons.FINAL_FAULTS), hosts.c.reasons.is_(None))
     .order_by(kernel_events.c.occurred_at)
 )
 _SLOWER = {"outlier": "slower than its peers"}
@@ -81,9 +74,10 @@ def read(
         return unpacked
 
     for host_id, host in found.items():
+        own = [standing(row) for row in stored[host_id] if _is_asked(row, host)]
         reported = [columns.load(each, HealthReason()) for each in host.row.reasons or ()]
         # An agent of the first release sends the kernel's events, but does not say what lasts.
-        if host.row.reasons is None and (fault := faults.get(host_id)):
+        if (fault := faults.get(host_id)) and not _has_passed_since(own, fault.occurred_at):
             reported.append(
                 health_reasons.fault(host.row.name, fault.kind, fault.pci, fault.message)
             )
@@ -93,7 +87,7 @@ def read(
             runtimes=host.runtimes,
             checks=host.checks,
             basic_checks=host.basic_checks,
-            standings=[standing(row) for row in stored[host_id] if _is_asked(row, host)],
+            standings=own,
             requirements=host.asked.requirements,
             reported=[*reported, *findings[host_id]],
             attention=host.row.attention,
@@ -107,13 +101,26 @@ def counting(
     """Yield the rows of `standings` that count towards health, each with its host's name."""
     found = _hosts(db, host_ids)
     query = _STANDINGS.add_columns(*standings.c["job", "fingerprint_id", "checked_at"])
-    for row in _rows(db, query.where(*conditions), standings.c.host_id, host_ids):
+    # A row with no job says only that the check has no brief case.
+    for row in _rows(
+        db, query.where(standings.c.job != "", *conditions), standings.c.host_id, host_ids
+    ):
         host = found[row.host_id]
         present = row.check_name in host.checks and any(
             each.name == row.runtime for each in host.runtimes
         )
         if present and _is_asked(row, host):
             yield host.row.name, row
+
+
+def _has_passed_since(own: Sequence[Standing], time: datetime) -> bool:
+    """Whether `quick` or a whole check has passed on the GPU since then."""
+    return any(
+        ended.selection in (WHOLE, BRIEF) and ended.full.time > time.timestamp()
+        for each in own
+        if each.device == "gpu" and rules.verdict(each) in ("pass", "warn")
+        for ended in each.completions
+    )
 
 
 def _is_asked(row: AnyRow, host: _Host) -> bool:

@@ -71,7 +71,7 @@ class Requirements:
                     required=schedule.required,
                     max_age=0 if row.paused else schedule.max_age.ToNanoseconds() / 1e9,
                     period=0 if row.paused else _period(row.body),
-                    since=since if _has_cases(task, checks, schedule.spec.cases) else 0,
+                    since=since if _has_cases(task, checks, schedule) else 0,
                     options=options,
                 )
                 for task in tasks
@@ -100,10 +100,12 @@ def _period(body: bytes) -> float:
     return gap.total_seconds() if gap else 0
 
 
-def _has_cases(task: Task, checks: set[str], patterns: Sequence[str]) -> bool:
+def _has_cases(task: Task, checks: set[str], schedule: Schedule) -> bool:
     """Whether a step is sure to have cases. A pattern may leave out the name of its check."""
+    patterns = schedule.spec.cases
     if task.step.brief:
-        return False
+        # An agent of the first release does not report that a check has no brief case.
+        return schedule.required and not patterns
     named = any(fnmatch.fnmatchcase(task.place.check, each.partition("/")[0]) for each in patterns)
     certain = named and all(each.partition("/")[0] != "*" for each in patterns)
     return not patterns or len(checks) == 1 or certain

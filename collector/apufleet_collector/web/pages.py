@@ -112,7 +112,7 @@ class Pages:
                 "verdicts": fleet.verdicts(db, [host_id]),
                 "slowed": fleet.slowed(db),
                 "drawn": paging.cut(timed, _CHARTS, given("charts")),
-                "coverage": triage.coverage(db, host_id),
+                "coverage": triage.coverage(db, name),
                 "steps": paging.cut(stack_changes.of_host(db, host_id), _ROWS, given("stacks")),
                 "jobs": listing.page(db, recent, now).jobs,
                 "kernel": kernel_events.page(db, logged),

@@ -8,25 +8,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from apufleet import case_fields, case_ids, known_issues, parameters, specs
+from apufleet import case_ids, known_issues, parameters, specs
 from apufleet.errors import InvalidInput
+from apufleet.policy.job_state import RAN_TO_ITS_END
 from apufleet.specs import Step
 from apufleet.stacks import build_of
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.job_pb2 import Attempt, Harm, JobSpec
-from apufleet.v1.result_pb2 import CASE_ROLE_FIRST_USE, VERDICT_ERROR, VERDICT_FAIL, CaseResult
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult
 from apufleet.v1.standing_pb2 import Run
 
 # The values of Completion.selection that are no digest.
 WHOLE, BRIEF = "", "brief"
 _BASIC_SUITES = ("quick", "correctness")
-_RAN_TO_ITS_END = (
-    job_pb2.ATTEMPT_OUTCOME_COMPLETED,
-    job_pb2.ATTEMPT_OUTCOME_CRASHED,
-    job_pb2.ATTEMPT_OUTCOME_TIMED_OUT,
-)
+_RAN_TO_ITS_END = [
+    job_pb2.AttemptOutcome.Value(f"ATTEMPT_OUTCOME_{x.upper()}") for x in RAN_TO_ITS_END
+]
 
 
 class Place(NamedTuple):
@@ -65,6 +64,10 @@ class CheckRun:
     complete: bool = False
     # The device and id of the case that harmed the GPU or the host.
     harmed: tuple[str, str] | None = None
+    # The id of its quarantine, which only a collector knows.
+    quarantine: str = ""
+    # The bytes that a case could take, or 0 if that is unknown.
+    memory_budget: int = 0
 
 
 def basic_checks(catalogue: Catalogue) -> list[str]:
@@ -145,7 +148,7 @@ def split(
     # Such as a missing interpreter, which belongs to no check and stops them all.
     general = next((case.message for case in report.cases if not case.device), None)
     steps = list(planned.values())
-    unfinished = _mark_complete(steps, general is None and _ran_to_its_end(attempt, steps))
+    unfinished = _mark_complete(steps, general is None and _ran_to_its_end(attempt))
     if given_up or general is not None:
         # Where a worker was killed, the attempt's reason starts with the case.
         named = [each for each in unfinished if attempt.reason.startswith(f"{each.place.check}/")]
@@ -153,25 +156,23 @@ def split(
             each.cases.append(_not_started(each, given_up or general or ""))
     if attempt.harm.case_id:
         _blame(list(runs.values()), attempt.harm)
-    # A site's check may be basic with no brief case. Only an agent that marks them can tell.
-    basic = basic_checks(catalogue) if any(case.brief for case in report.cases) else []
-    return [
-        each
-        for each in runs.values()
-        if each.cases
-        or (each.complete and each.earlier)
-        or (
-            each.complete
-            and each.place.check in basic
-            and each.task
-            and each.task.selection == BRIEF
-        )
-    ]
+    for step in report.empty_steps:
+        if empty := planned.get((step.check, step.device, step.variant)):
+            empty.complete = not (empty.earlier or empty.cases)
+    budgets = {each.variant: each.memory_budget for each in attempt.environments}
+    for (_, _, variant), each in runs.items():
+        each.memory_budget = budgets.get(variant, 0)
+    return [each for each in runs.values() if each.cases or each.complete]
 
 
 def kind_of(device: str) -> str:
     """Return "gpu" or "cpu"."""
     return device.partition(":")[0]
+
+
+def covers(chosen: str, device: str) -> bool:
+    """Whether a job's choice of device includes this one, as "gpu" includes "gpu:1"."""
+    return chosen == device or chosen == kind_of(device)
 
 
 def variant_of(spec: JobSpec, name: str) -> str:
@@ -196,17 +197,10 @@ def _grouped(cases: Sequence[CaseResult]) -> dict[tuple[str, str, str], list[Cas
     return {key: group for key, group in found.items() if key[1]}
 
 
-def _ran_to_its_end(attempt: Attempt, steps: Sequence[CheckRun]) -> bool:
+def _ran_to_its_end(attempt: Attempt) -> bool:
     """Whether an attempt came to each of its steps."""
     cut_short = attempt.outcome == job_pb2.ATTEMPT_OUTCOME_COMPLETED and attempt.reason
-    # The first check on a device may find it unusable, and the others are then left out.
-    unusable = any(
-        case.ended_check and case_fields.of(case).role == CASE_ROLE_FIRST_USE
-        for each in steps
-        for case in (*each.earlier, *each.cases)
-    )
-    harm = attempt.HasField("harm")
-    return attempt.outcome in _RAN_TO_ITS_END and not (cut_short or harm or unusable)
+    return attempt.outcome in _RAN_TO_ITS_END and not (cut_short or attempt.HasField("harm"))
 
 
 def _mark_complete(steps: Sequence[CheckRun], to_the_end: bool) -> list[CheckRun]:
@@ -216,8 +210,7 @@ def _mark_complete(steps: Sequence[CheckRun], to_the_end: bool) -> list[CheckRun
     passed, passed_before = to_the_end, False
     for each in reversed(steps):
         ended = any(case.ended_check for case in (*each.earlier, *each.cases))
-        has_results = bool(each.earlier or each.cases) or to_the_end
-        each.complete = passed and has_results and not (passed_before or ended)
+        each.complete = passed and bool(each.earlier or each.cases) and not (passed_before or ended)
         if not (passed or ended):
             unfinished.insert(0, each)
         passed_before |= _has_begun(each.earlier)

@@ -2,13 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from apufleet import case_ids
 from apufleet.policy import health_reasons as reasons
 from apufleet.policy import standings
-from apufleet.policy.check_runs import BRIEF, WHOLE, Place, kind_of
+from apufleet.policy.check_runs import BRIEF, WHOLE, Place, covers, kind_of
 from apufleet.quantities import format_duration
 from apufleet.v1 import standing_pb2 as states
 from apufleet.v1.health_pb2 import (
@@ -19,13 +19,14 @@ from apufleet.v1.health_pb2 import (
     Health,
     HealthReason,
 )
-from apufleet.v1.standing_pb2 import Cases, Requirement, Run, Standing
+from apufleet.v1.standing_pb2 import Cases, Completion, Requirement, Run, Standing
 
 # All in seconds. A host has a day after a tick in which to fall idle.
 _GRACE = 86400
 MAX_AGE = 7 * 86400 + _GRACE
 # A time further ahead than this came from a wrong clock, and shows nothing to be recent.
 _AHEAD = 3600
+_BLOCKING = (states.CASE_STATE_ERROR, states.CASE_STATE_QUARANTINED, states.CASE_STATE_KNOWN_ISSUE)
 # By the state of its cases: a warning's kind, and what follows the check's name.
 _WARNINGS = (
     ((states.CASE_STATE_KNOWN_ISSUE,), "known_issue", "has a known issue"),
@@ -157,17 +158,21 @@ def _of_runtime(
 ) -> Iterator[HealthReason]:
     """Yield the reasons for which a runtime is untested or stale."""
     name, kind = runtime.name, kind_of(runtime.device)
-    command = reasons.submit(facts.host, ["quick", "--runtime", name])
+    quick = ["quick", "--runtime", name]
     if runtime.problem or not runtime.build:
         yield HealthReason(
             health=HEALTH_UNTESTED,
             kind="not_run" if runtime.problem else "untested",
             cause=f"runtime {name} " + ("cannot start" if runtime.problem else "has not been read"),
             detail=runtime.problem,
-            command=command,
+            command=reasons.submit(facts.host, quick),
             runtime=name,
         )
         return
+    on_gpu = (Place(name, check, "gpu", "") for check in facts.basic_checks)
+    if kind == "cpu" and any(place in counting for place in on_gpu):
+        cause = f"runtime {name} used to be tested on a GPU, and now uses the CPU"
+        yield HealthReason(health=HEALTH_HEALTHY, kind="skipped", cause=cause, runtime=name)
     limits: defaultdict[str, list[float]] = defaultdict(list)
     asked: defaultdict[tuple[str, ...], dict[str, _Gap]] = defaultdict(dict)
     for each in facts.requirements:
@@ -189,7 +194,9 @@ def _of_runtime(
             basic[check] = gap
     for gap, checks in _by_cause(basic):
         quarantined = [each for each in gap.cases if each.state == states.CASE_STATE_QUARANTINED]
-        yield _reason(gap, checks, name, reasons.lifting(quarantined, command))
+        yield _reason(
+            gap, checks, name, reasons.lifting(quarantined, reasons.submit(facts.host, quick))
+        )
     for options, gaps in asked.items():
         for gap, checks in _by_cause(gaps):
             yield _reason(gap, checks, name, reasons.submit(facts.host, options))
@@ -198,86 +205,89 @@ def _of_runtime(
 def _of_basics(
     standing: Standing | None, runtime: RuntimeFacts, clock: _Clock, limit: float
 ) -> _Gap | None:
-    where = reasons.where(runtime.name)
-    never = _Gap(HEALTH_UNTESTED, f"the basic cases have not all run {where}")
-    if standing is None:
-        return never
-    brief = [group for group in standing.brief if _covers(runtime.device, group.device)]
+    def gap(how: str, detail: str = "") -> _Gap:
+        return _Gap(HEALTH_UNTESTED, how.format(reasons.where(runtime.name)), detail)
 
     def could_not(detail: str, run: Run, cases: Sequence[Cases] = ()) -> _Gap:
-        cause = f"the basic cases could not all run {where}"
-        return _Gap(HEALTH_UNTESTED, cause, detail, run, cases, blocked=True)
+        found = gap("the basic cases could not all run {}", detail)
+        return found._replace(run=run, cases=cases, blocked=True)
 
-    if blocked := _blocked(standing, runtime.device, brief):
+    never = "the basic cases have not all run {}"
+    if standing is None:
+        return gap(never)
+    brief = [group for group in standing.brief if covers(runtime.device, group.device)]
+    if blocked := _blocked(standing, runtime.device, brief or None):
         return could_not(_message(blocked), blocked[-1].run, blocked)
     if standing.nothing_tested:
         return could_not(standing.nothing_tested, standing.latest)
     # Only a run that has gone to its end shows which cases there are.
-    if (whole := _completion(standing, runtime.device, (WHOLE, BRIEF))) is None:
-        return never
+    if not (ended := _completions(standing, runtime.device, (WHOLE, BRIEF))):
+        return gap(never)
     # An agent of the first release does not say which cases of a whole run are brief.
-    runs = [group.run for group in brief] or [whole]
-    if behind := [group for group in brief if group.run.build != runtime.build]:
+    runs = [group.run for group in brief] or [_latest(each.full for each in ended)]
+    if any(run.build != runtime.build for run in runs):
+        behind = [group for group in brief if group.run.build != runtime.build]
         skipped = standings.groups(standing, states.CASE_STATE_LEFT_OUT)
         skipped = [each for each in skipped if each.run.build == runtime.build]
         if left_out := _among(skipped, standings.keys(behind)):
             return could_not(_message(left_out), left_out[-1].run, left_out)
-    if any(not run.build for run in runs):
-        return never
-    if any(run.build != runtime.build for run in runs):
-        cause = f"the basic cases have not all run {where} since its build changed"
-        return _Gap(HEALTH_UNTESTED, cause, f"the build is now {runtime.build}")
+        if not all(run.build for run in runs):
+            return gap(never)
+        return gap(f"{never} since its build changed", f"the build is now {runtime.build}")
     if brief:
         runs = [group.run for group in brief if group.state != states.CASE_STATE_UNSUPPORTED]
     if not runs:
         return could_not("all are skipped as unsupported", standing.latest)
     for run in sorted(runs, key=lambda run: run.time):
         if complaint := clock.complaint(run.time, limit):
-            return _Gap(HEALTH_STALE, f"the basic cases {where} {complaint}", run=run)
+            cause = f"the basic cases {reasons.where(runtime.name)} {complaint}"
+            return _Gap(HEALTH_STALE, cause, run=run)
     return None
 
 
 def _of_requirement(
     asked: Requirement, standing: Standing | None, runtime: RuntimeFacts, clock: _Clock
 ) -> _Gap | None:
-    selections = (asked.selection, WHOLE) if asked.selection == BRIEF else (asked.selection,)
-    run = _completion(standing, asked.device, selections) if standing is not None else None
-    if run is None and not asked.since:
+    def gap(health: Health.ValueType, how: str, detail: str = "") -> _Gap:
+        where = reasons.where(asked.runtime, asked.variant)
+        return _Gap(health, f"schedule {asked.schedule}'s checks {where} {how}", detail)
+
+    standing = Standing() if standing is None else standing
+    selections = (BRIEF, WHOLE) if asked.selection == BRIEF else (asked.selection,)
+    ended, detail = _completions(standing, asked.device, selections), standing.nothing_tested
+    if not (ended or asked.since):
         return None
-    what = f"schedule {asked.schedule}'s checks {reasons.where(asked.runtime, asked.variant)}"
-    detail = standing.nothing_tested if standing is not None else ""
     if asked.required:
-        blocked = _blocked(standing, asked.device, ()) if standing is not None else []
-        if blocked or detail:
-            cause = f"{what} could not all run"
-            return _Gap(
-                HEALTH_UNTESTED, cause, detail or _message(blocked), cases=blocked, blocked=True
-            )
-        if run is None or run.build != runtime.build:
-            return _Gap(HEALTH_UNTESTED, f"{what} have not all run on the present build")
+        blocked, tried = _blocked(standing, asked.device, ()), [each.run.build for each in ended]
+        if blocked or detail or runtime.build not in (each.full.build for each in ended):
+            if not (blocked or detail or runtime.build in tried):
+                return gap(HEALTH_UNTESTED, "have not all run on the present build")
+            detail = _message(blocked) if blocked else detail or "cases erred or were left out"
+            found = gap(HEALTH_UNTESTED, "could not all run", detail)
+            return found._replace(cases=blocked, blocked=True)
     if not (asked.max_age or asked.period):
         return None
     limit = asked.max_age or max(MAX_AGE, asked.period + _GRACE)
-    if run is None:
+    if not ended:
         late = clock.complaint(min(asked.since, clock.now), limit)
-        return (
-            _Gap(HEALTH_STALE, f"{what} are overdue, and have never run", detail) if late else None
-        )
+        return gap(HEALTH_STALE, "are overdue, and have tested nothing", detail) if late else None
+    run = _latest(each.run for each in ended)
     complaint = clock.complaint(run.time, limit)
-    return _Gap(HEALTH_STALE, f"{what} {complaint}", detail, run) if complaint else None
+    return gap(HEALTH_STALE, complaint, detail)._replace(run=run) if complaint else None
 
 
-def _blocked(standing: Standing, device: str, brief: Sequence[Cases]) -> list[Cases]:
-    """List what has kept these brief cases from running or, with none given, any case."""
+def _blocked(standing: Standing, device: str, wanted: Sequence[Cases] | None) -> list[Cases]:
+    """List what has stopped the whole check, or these of its cases. None stands for all."""
     found = []
     for group in standing.troubles:
-        if not (_covers(device, group.device) or _covers(group.device, device)):
+        if group.state not in _BLOCKING:
             continue
-        stages = [each for each in group.ids if case_ids.is_stage(each) and "/exit" not in each]
-        if group.state in (states.CASE_STATE_ERROR, states.CASE_STATE_QUARANTINED):
-            found += [group] if stages or not brief else _among([group], standings.keys(brief))
-        elif group.state == states.CASE_STATE_KNOWN_ISSUE and stages:
+        if not (covers(device, group.device) or covers(group.device, device)):
+            continue
+        if any(case_ids.is_stage(each) and not each.endswith("/exit") for each in group.ids):
             found.append(group)
+        elif group.state != states.CASE_STATE_KNOWN_ISSUE:
+            found += [group] if wanted is None else _among([group], standings.keys(wanted))
     return found
 
 
@@ -289,17 +299,16 @@ def _message(cases: Sequence[Cases]) -> str:
     return ": ".join(filter(None, [cases[-1].ids[0], cases[-1].message]))
 
 
-def _covers(chosen: str, device: str) -> bool:
-    return chosen in (device, kind_of(device))
-
-
-def _completion(standing: Standing, device: str, selections: Collection[str]) -> Run | None:
-    runs = [
-        each.run
+def _completions(standing: Standing, device: str, selections: Collection[str]) -> list[Completion]:
+    return [
+        each
         for each in standing.completions
-        if each.selection in selections and _covers(each.device, device)
+        if each.selection in selections and covers(each.device, device)
     ]
-    return max(runs, key=lambda run: run.time, default=None)
+
+
+def _latest(runs: Iterable[Run]) -> Run:
+    return max(runs, key=lambda run: run.time)
 
 
 def _by_cause(gaps: Mapping[str, _Gap]) -> list[tuple[_Gap, list[str]]]:
@@ -331,8 +340,10 @@ def _reason(gap: _Gap, checks: Sequence[str], runtime: str, command: str) -> Hea
 
 
 def _warnings(host: str, standing: Standing, usual_device: str) -> Iterator[HealthReason]:
+    present = {group.state for group in standing.troubles}
     for wanted, kind, what in _WARNINGS:
-        if cases := standings.groups(standing, *wanted):
+        if present.intersection(wanted):
+            cases = standings.groups(standing, *wanted)
             command = _rerun(host, standing, cases, usual_device)
             yield reasons.of_cases(HEALTH_HEALTHY, kind, what, standing, cases, command)
 

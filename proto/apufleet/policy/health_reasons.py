@@ -10,7 +10,7 @@ from apufleet.v1.standing_pb2 import Cases, Run, Standing
 # The kinds of kernel event after which the driver has given up.
 FINAL_FAULTS = ("reset_failed", "wedged")
 _CASES_LISTED = 3
-_QUARANTINE = re.compile(r"; quarantine ([0-9a-f]+)\)")
+_QUARANTINE = re.compile(r"quarantine ([0-9a-f]+)\)")
 
 
 def of_cases(
@@ -64,7 +64,10 @@ def where(runtime: str, variant: str = "") -> str:
 
 
 def submit(host: str, arguments: Iterable[str]) -> str:
-    return shlex.join(["apufleet", "submit", *arguments, "--host", host, "--now", "--wait"])
+    # An agent that has never run has saved no name.
+    return shlex.join(
+        ["apufleet", "submit", *arguments, "--host", host or "HOST", "--now", "--wait"]
+    )
 
 
 def options(runtime: str, device: str, variant: str, params: Mapping[str, str]) -> list[str]:

@@ -15,7 +15,7 @@ from apufleet.v1.result_pb2 import (
 # Enough to ride out a few restarts, and few enough that a worker which the OOM killer always
 # picks does not go on for ever.
 MAX_RETRIES = 5
-_RAN_TO_ITS_END = ("completed", "timed_out", "crashed")
+RAN_TO_ITS_END = ("completed", "timed_out", "crashed")
 # An attempt that is cancelled while its job is not has been ended from outside, like a lost one.
 USES_A_RETRY = ("lost", "cancelled")
 
@@ -76,7 +76,7 @@ def decide(
         return Resolution("running", so_far, "")
     if harm is not None:
         return cut_short("finished", harm)
-    if last.outcome in _RAN_TO_ITS_END:
+    if last.outcome in RAN_TO_ITS_END:
         # Such as a runtime that has gone: what earlier attempts left untested stays untested.
         if last.reason and not any(case.attempt == last.number for case in cases()):
             return cut_short("finished", last.reason)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from apufleet import case_fields, case_ids, known_issues
-from apufleet.policy.check_runs import BRIEF, WHOLE, CheckRun, Place, kind_of
+from apufleet.policy.check_runs import BRIEF, WHOLE, CheckRun, Place, covers
 from apufleet.v1 import result_pb2
 from apufleet.v1.result_pb2 import CaseResult
 from apufleet.v1.standing_pb2 import (
@@ -31,9 +31,11 @@ from apufleet.v1.standing_pb2 import (
 
 # A case's device and id.
 Key = tuple[str, str]
+_Results = Collection[tuple[CaseResult, CaseState.ValueType]]
 
 OUTCOMES = (CASE_STATE_PASSED, CASE_STATE_WARNED, CASE_STATE_FAILED, CASE_STATE_KNOWN_ISSUE)
 WRONG = (CASE_STATE_FAILED, CASE_STATE_KNOWN_ISSUE)
+_NOT_RUN = (CASE_STATE_ERROR, CASE_STATE_QUARANTINED, CASE_STATE_LEFT_OUT)
 _MESSAGE_LENGTH = 500
 # Each choice of cases or parameters has its own, and people try many.
 _MOST_COMPLETIONS = 64
@@ -51,6 +53,7 @@ class _Entry:
     params: tuple[tuple[str, str], ...] = ()
     seed: int = 0
     memory_budget: int = 0
+    amounts: tuple[tuple[str, float], ...] = ()
     message: str = field(default="", compare=False)
 
 
@@ -108,6 +111,11 @@ def last_tested(standing: Standing) -> float:
     return (standing.tested if standing.HasField("tested") else standing.latest).time
 
 
+def has_results(standing: Standing) -> bool:
+    """Whether there is more to it than that the check has no brief case."""
+    return standing.HasField("latest") or standing.HasField("tested")
+
+
 def after(
     before: Standing | None, run: CheckRun, used_to_pass: Callable[[Key], bool] = lambda _: False
 ) -> Standing:
@@ -117,15 +125,19 @@ def after(
         standing.CopyFrom(before)
     cases = _CaseTable(standing)
     results = [(case, state_of(case)) for case in run.cases]
-    cases.end_stages(run, results)
+    whole = (
+        [*((case, state_of(case)) for case in run.earlier), *results] if run.complete else results
+    )
+    cases.end_stages(run, whole)
     cases.take(run, results, used_to_pass)
-    if any(_is_test(case.id, state) for case, state in results):
-        standing.tested.CopyFrom(run.run)
     if run.complete:
         cases.drop_removed(run)
-        _complete(standing, run, results)
+        _complete(standing, run, whole)
+    if _tests(results) and not (run.complete and standing.nothing_tested and not run.spec.cases):
+        standing.tested.CopyFrom(run.run)
     cases.write(standing)
-    standing.latest.CopyFrom(run.run)
+    if whole:
+        standing.latest.CopyFrom(run.run)
     standing.runs += 1
     if not _is_as_shared(before, standing):
         standing.ClearField("shared")
@@ -164,45 +176,45 @@ class _CaseTable:
         standing.troubles.extend(sorted(troubles, key=lambda group: group.run.time))
         standing.brief.extend(_groups(self.brief))
 
-    def end_stages(
-        self, run: CheckRun, results: Collection[tuple[CaseResult, CaseState.ValueType]]
-    ) -> None:
-        """Forget the stages that went wrong, which never pass by name, if a case got past them."""
+    def end_stages(self, run: CheckRun, results: _Results) -> None:
+        """Forget the stages that went wrong, which never pass by name, if the run got past them."""
         if not (self.outcomes or self.obstacles):
             return
-        opened = {
-            case.device
-            for case, state in results
-            # A plain "gpu" is a case that needs no device.
-            if _is_test(case.id, state) and (case.device != "gpu" or run.complete)
-        }
-        if opened and run.task:
-            opened.add(run.task.step.device)
-        self._drop(lambda key, _: key[0] in opened and case_ids.is_stage(key[1]))
+        tests = _tests(results)
+        opened = {case.device for case in tests if case_fields.is_on_device(case)}
+        reached = {case.device for case in tests}
+        if run.task and (tests or (run.complete and not results)):
+            reached.add(run.task.step.device)
 
-    def take(
-        self,
-        run: CheckRun,
-        results: Iterable[tuple[CaseResult, CaseState.ValueType]],
-        used_to_pass: Callable[[Key], bool],
-    ) -> None:
-        stamp = run.run.SerializeToString()
-        params = tuple(sorted(run.task.params.items())) if run.task else ()
+        def is_past(key: Key, _: _Entry) -> bool:
+            if not (case_ids.is_stage(key[1]) and key[0] in reached):
+                return False
+            # Which of several GPUs could not be opened is not known, so all must have been.
+            is_open = key[0] in opened or bool(opened and run.complete)
+            return is_open or not key[1].endswith("/open-device")
+
+        self._drop(is_past)
+
+    def take(self, run: CheckRun, results: _Results, used_to_pass: Callable[[Key], bool]) -> None:
+        stamp, task = run.run.SerializeToString(), run.task
+        params = tuple(sorted(task.params.items())) if task else ()
+        values = task.step.params.items() if task else ()
+        amounts = tuple(sorted((k, float(v)) for k, v in values if isinstance(v, int | float)))
+        told = _Entry(CASE_STATE_FAILED, stamp, params, run.spec.seed, run.memory_budget, amounts)
         marks = {state: _Entry(state, stamp) for state in CaseState.values()}
-        all_brief = bool(run.task and run.task.step.brief)
+        all_brief = bool(task and task.step.brief)
         for case, state in results:
             key = (case.device, case.id)
             if state == CASE_STATE_PASSED and key not in self.outcomes:
                 self.obstacles.pop(key, None)
             else:
                 message = case.message.partition("\n")[0][:_MESSAGE_LENGTH]
-                entry = _Entry(state, stamp, params, run.spec.seed, _budget(case), message)
-                self._note(key, entry, case, used_to_pass)
+                self._note(key, replace(told, state=state, message=message), case, used_to_pass)
             if key == run.harmed and run.run.fingerprint_digest:
-                note = "`apufleet quarantine` lists it"
+                note = f"it harmed the host (quarantine {run.quarantine or 'to come'})"
                 self.obstacles[key] = _Entry(CASE_STATE_QUARANTINED, stamp, params, message=note)
             # Other parameters make other cases, which `quick` would never come back to.
-            joins = (all_brief or case.brief) and not params and not case_ids.is_stage(key[1])
+            joins = (all_brief or case.brief) and not params and _is_case(key[1])
             if joins or key in self.brief:
                 if state in OUTCOMES or state == CASE_STATE_UNSUPPORTED:
                     self.brief[key] = marks[state]
@@ -221,10 +233,11 @@ class _CaseTable:
             if case_fields.NOT_EXAMINED in case.details
             for case_id in case.details[case_fields.NOT_EXAMINED].split(", ")
         }
-        devices, params = {device for device, _ in present}, tuple(sorted(task.params.items()))
+        devices = {task.step.device, *(device for device, _ in present)}
+        params = tuple(sorted(task.params.items()))
 
         def is_gone(key: Key) -> bool:
-            return key not in present and task.step.device in (key[0], kind_of(key[0]))
+            return key not in present and covers(task.step.device, key[0])
 
         def is_removed(key: Key, entry: _Entry) -> bool:
             # A brief run shows only that a case is not brief, but applies all the doctor's rules.
@@ -240,15 +253,20 @@ class _CaseTable:
             return listed and is_gone(key)
 
         self._drop(is_removed)
-        if not params:
-            self.brief = {key: entry for key, entry in self.brief.items() if not is_gone(key)}
+        for key in [] if params else list(filter(is_gone, self.brief)):
+            del self.brief[key]
+            if key[0] not in devices:
+                stamp, note = run.run.SerializeToString(), "that GPU was not found"
+                self.obstacles[key] = _Entry(CASE_STATE_UNSUPPORTED, stamp, message=note)
 
     def _note(
         self, key: Key, entry: _Entry, case: CaseResult, used_to_pass: Callable[[Key], bool]
     ) -> None:
         outcome, obstacle = self.outcomes.get(key), self.obstacles.pop(key, None)
-        if entry.state in (CASE_STATE_PASSED, CASE_STATE_WARNED) and _falls_short(outcome, case):
-            self.obstacles[key] = replace(entry, state=CASE_STATE_LEFT_OUT)
+        worked = entry.state in (CASE_STATE_PASSED, CASE_STATE_WARNED)
+        if worked and outcome and (less := _less_than(outcome, entry, case)):
+            note = f"it passed, but with less {less} than when it failed"
+            self.obstacles[key] = replace(entry, state=CASE_STATE_LEFT_OUT, message=note)
         elif entry.state == CASE_STATE_PASSED:
             del self.outcomes[key]
         elif entry.state in OUTCOMES:
@@ -269,53 +287,65 @@ class _CaseTable:
                 del table[key]
 
 
-def _is_test(case_id: str, state: CaseState.ValueType) -> bool:
-    """Whether a result comes of really running a case."""
-    if state not in OUTCOMES or case_id.startswith(case_ids.DOCTOR):
-        return False
-    return not case_ids.is_stage(case_id)
+def _is_case(case_id: str) -> bool:
+    """Whether an id has a result in every run. A stage or a doctor's rule has one only at times."""
+    return not (case_id.startswith(case_ids.DOCTOR) or case_ids.is_stage(case_id))
 
 
-def _complete(
-    standing: Standing, run: CheckRun, results: Collection[tuple[CaseResult, CaseState.ValueType]]
-) -> None:
+def _tests(results: _Results) -> list[CaseResult]:
+    """List the results that come of really running a case."""
+    return [case for case, state in results if state in OUTCOMES and _is_case(case.id)]
+
+
+def _has_tested(run: CheckRun, results: _Results) -> bool:
+    """Whether a complete run tested its device or, if it has no case for that, anything."""
+    if any(map(case_fields.is_on_device, _tests(results))):
+        return True
+    for_device = any(case_fields.is_on_device(case) for case, _ in results)
+    return not for_device and any(state in OUTCOMES for _, state in results)
+
+
+def _complete(standing: Standing, run: CheckRun, results: _Results) -> None:
     assert run.task
-    results = [*((case, state_of(case)) for case in run.earlier), *results]
-    # A choice of cases may be of the doctor's rules alone.
-    tested = any(
-        _is_test(case.id, state) or (run.spec.cases and state in OUTCOMES)
-        for case, state in results
-    )
-    if results and not tested:
+    if results and not _has_tested(run, results):
         if run.task.selection in (WHOLE, BRIEF):
-            why = next((case.message for case in run.cases if case.message), "no case ran")
+            said = (case.message for case, state in results if state not in OUTCOMES)
+            why = next(filter(None, said), "no case ran")
             standing.nothing_tested = why.partition("\n")[0][:_MESSAGE_LENGTH]
-        return
-    if not run.spec.cases:
+        # A check that has never applied to the host cannot fall behind there.
+        if standing.HasField("tested") or any(state in _NOT_RUN for _, state in results):
+            return
+    elif not run.spec.cases:
         standing.nothing_tested = ""
-    new = Completion(device=run.task.step.device, selection=run.task.selection, run=run.run)
-    others = [
-        each
+    by_choice = {
+        (each.device, each.selection): Completion.FromString(each.SerializeToString())
         for each in standing.completions
-        if (each.device, each.selection) != (new.device, new.selection)
-    ]
+    }
+    device, selection = choice = run.task.step.device, run.task.selection
+    by_choice[choice] = new = by_choice.pop(choice, Completion(device=device, selection=selection))
+    new.run.CopyFrom(run.run)
+    # An agent leaves a hazardous case out of every unattended run on a host that is in use.
+    lacking = (case for case, state in results if state in _NOT_RUN)
+    if all(case_fields.of(case).withheld == result_pb2.WITHHELD_HAZARDOUS for case in lacking):
+        new.full.CopyFrom(run.run)
     # The sort keeps the order of age, and puts those that are never dropped last.
-    kept = sorted([*others, new], key=lambda each: each.selection in (WHOLE, BRIEF))
-    copies = [Completion.FromString(each.SerializeToString()) for each in kept]
+    kept = sorted(by_choice.values(), key=lambda each: each.selection in (WHOLE, BRIEF))
     del standing.completions[:]
-    standing.completions.extend(copies[-_MOST_COMPLETIONS:])
+    standing.completions.extend(kept[-_MOST_COMPLETIONS:])
 
 
-def _budget(case: CaseResult) -> int:
-    text = case.details.get(case_fields.MEMORY_BUDGET, "")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0
-
-
-def _falls_short(outcome: _Entry | None, case: CaseResult) -> bool:
-    """Whether a case may have passed only since it had less memory than when it failed."""
-    if outcome is None or outcome.state not in WRONG or not case_fields.is_cut_down(case):
-        return False
-    return not outcome.memory_budget or _budget(case) < _SAME_BUDGET * outcome.memory_budget
+def _less_than(outcome: _Entry, now: _Entry, case: CaseResult) -> str:
+    """Name what a case had less of than when it failed, so that its pass shows nothing."""
+    if outcome.state not in WRONG:
+        return ""
+    enough = outcome.memory_budget and now.memory_budget >= _SAME_BUDGET * outcome.memory_budget
+    if case_fields.is_cut_down(case) and not enough:
+        return "memory"
+    changed, amounts = dict(outcome.params + now.params), dict(now.amounts)
+    less = (
+        name for name, was in outcome.amounts if name in changed and amounts.get(name, was) < was
+    )
+    return next(less, "")
 
 
 def _is_as_shared(before: Standing | None, now: Standing) -> bool:
@@ -337,7 +367,8 @@ def _entries(cases: Iterable[Cases]) -> dict[Key, _Entry]:
     found: dict[Key, _Entry] = {}
     for group in cases:
         params, stamp = tuple(sorted(group.params.items())), group.run.SerializeToString()
-        entry = _Entry(group.state, stamp, params, group.seed, group.memory_budget)
+        amounts = tuple(sorted(group.amounts.items()))
+        entry = _Entry(group.state, stamp, params, group.seed, group.memory_budget, amounts)
         device = group.device
         found |= dict.fromkeys(((device, case_id) for case_id in group.ids), entry)
         found[device, group.ids[0]] = replace(entry, message=group.message)
@@ -360,4 +391,5 @@ def _groups(entries: Mapping[Key, _Entry]) -> Iterator[Cases]:
             params=dict(entry.params),
             seed=entry.seed,
             memory_budget=entry.memory_budget,
+            amounts=dict(entry.amounts),
         )

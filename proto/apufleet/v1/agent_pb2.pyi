@@ -685,6 +685,7 @@ class AttemptReport(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     CASES_FIELD_NUMBER: _builtins.int
+    EMPTY_STEPS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def key(self) -> Global___AttemptKey:
         """Which attempt this is."""
@@ -699,16 +700,23 @@ class AttemptReport(_message.Message):
     def cases(self) -> _containers.RepeatedCompositeFieldContainer[_result_pb2.CaseResult]:
         """The cases of this attempt alone, in the order in which they ran."""
 
+    @_builtins.property
+    def empty_steps(self) -> _containers.RepeatedCompositeFieldContainer[_result_pb2.CaseResult]:
+        """The steps of a brief run whose check has no brief case, each with only
+        check, device and variant set.
+        """
+
     def __init__(
         self,
         *,
         key: Global___AttemptKey | None = ...,
         attempt: _job_pb2.Attempt | None = ...,
         cases: _abc.Iterable[_result_pb2.CaseResult] | None = ...,
+        empty_steps: _abc.Iterable[_result_pb2.CaseResult] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "key", b"key"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cases", b"cases", "key", b"key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "cases", b"cases", "empty_steps", b"empty_steps", "key", b"key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -365,7 +365,7 @@ class ListFindingsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     host: _builtins.str
-    """Only findings of this host."""
+    """Only findings of these hosts, given as in ListJobsRequest."""
     page_size: _builtins.int
     """The most to return: 100 if 0, and never more than 1000."""
     page_token: _builtins.str

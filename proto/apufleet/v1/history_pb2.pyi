@@ -237,7 +237,7 @@ class ListSeriesRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     host: _builtins.str
-    """Only series of this host."""
+    """Only series of these hosts, given as in ListJobsRequest."""
     runtime: _builtins.str
     """Only series in this runtime."""
     device: _builtins.str

@@ -218,6 +218,7 @@ class CaseResult(_message.Message):
     WITHHELD_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     BRIEF_FIELD_NUMBER: _builtins.int
+    OFF_DEVICE_FIELD_NUMBER: _builtins.int
     check: _builtins.str
     """The check that it belongs to, such as "matmul"."""
     id: _builtins.str
@@ -249,6 +250,10 @@ class CaseResult(_message.Message):
     """What the result says beyond its own case, if anything."""
     brief: _builtins.bool
     """Whether the suite `quick` includes the case. Only an AttemptReport has this."""
+    off_device: _builtins.bool
+    """Whether the case ran without opening the device. Only an AttemptReport has
+    this.
+    """
     @_builtins.property
     def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]:
         """The numbers that it measured, the main one first."""
@@ -283,10 +288,11 @@ class CaseResult(_message.Message):
         withheld: Global___Withheld.ValueType = ...,
         role: Global___CaseRole.ValueType = ...,
         brief: _builtins.bool = ...,
+        off_device: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["telemetry", b"telemetry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "brief", b"brief", "check", b"check", "conditions", b"conditions", "definition", b"definition", "details", b"details", "device", b"device", "ended_check", b"ended_check", "id", b"id", "measurements", b"measurements", "message", b"message", "role", b"role", "seconds", b"seconds", "telemetry", b"telemetry", "variant", b"variant", "verdict", b"verdict", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "brief", b"brief", "check", b"check", "conditions", b"conditions", "definition", b"definition", "details", b"details", "device", b"device", "ended_check", b"ended_check", "id", b"id", "measurements", b"measurements", "message", b"message", "off_device", b"off_device", "role", b"role", "seconds", b"seconds", "telemetry", b"telemetry", "variant", b"variant", "verdict", b"verdict", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -4,6 +4,7 @@ import shlex
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import select
 
 from apufleet.v1.agent_pb2 import AgedEvent
 from apufleet.v1.finding_pb2 import (
@@ -13,7 +14,7 @@ from apufleet.v1.finding_pb2 import (
 )
 from apufleet.v1.fleet_pb2 import CreateKnownIssueRequest, PauseScheduleRequest
 from apufleet.v1.health_pb2 import HEALTH_FAILING, HEALTH_HEALTHY, GetStatusRequest
-from apufleet_collector.db.schema import standings
+from apufleet_collector.db.schema import quarantines, standings
 from apufleet_collector.dispatch import offers
 from apufleet_collector.findings import known_failures, triage
 from apufleet_collector.hosts import kernel_events
@@ -62,10 +63,8 @@ def test_not_running_a_case_does_not_end_its_failure(store, host, fate):
 
 def test_a_pass_with_less_memory_does_not_end_a_failure(host):
     def run(fate, budget, **fields):
-        details = {"memory_budget": str(budget)}
-        host.end(
-            host.start("numerics", cases=[DEEP]), result(DEEP, fate, details=details, **fields)
-        )
+        offer, workers = host.start("numerics", cases=[DEEP]), [{"memory_budget": budget}]
+        host.end(offer, result(DEEP, fate, **fields), environments=workers)
 
     run("fail", 9000)
     run("pass", 2000, message="in part, without 1 of its problems: needs 8 MiB of GPU memory")
@@ -80,6 +79,10 @@ def test_a_case_that_reset_the_gpu_fails_until_it_is_let_run_and_passes(host, re
     harm = {"case_id": DEEP, "reason": "the GPU was reset"}
     last = result(reported_as, "fail", ended_check=True, brief=False)
     host.end(host.start("correctness"), *cases, last, outcome="crashed", harm=harm)
+    with host.store.database.reading() as db:
+        assert (
+            f"quarantine {db.scalar(select(quarantines.c.public_id))})" in host.reasons()[1].detail
+        )
     host.run("correctness", {DEEP: "quarantined"})
     assert host.health() == f"{FAILING} quarantined"
     assert host.reasons()[0].command.startswith("apufleet quarantine clear 0123ab; apufleet submit")
@@ -315,7 +318,7 @@ def test_a_check_that_a_schedule_asks_for_grows_stale(store, host):
     assert host.health() == "healthy"
     store.wait(2 * DAY)
     [reason] = host.reasons()
-    assert (reason.kind, "never run" in reason.cause) == ("stale", True)
+    assert (reason.kind, "overdue" in reason.cause) == ("stale", True)
     host.run("matmul")
     assert host.health() == "healthy"
     store.wait(33 * DAY)
@@ -349,7 +352,7 @@ def test_a_check_with_no_brief_case_holds_no_host_back(store):
     host = Host(store)
     store.apply(schedule(cron="@daily"))
     store.wait(9 * DAY)
-    host.end(host.start("quick"), result("probe/kernel"))
+    host.end(host.start("quick"), result("probe/kernel"), empty=["numerics"])
     assert host.health() == "healthy"
 
 
