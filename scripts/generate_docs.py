@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from apufleet.verdicts import verdict_name
+from apufleet_agent.doctor import log_rules
 from apufleet_agent.doctor.evaluation import HOST_RULES, RUNTIME_RULES
 from apufleet_agent.doctor.hints import FIRST_TENSOR, HINTS
 from apufleet_agent.doctor.rules import Rule
@@ -34,6 +35,7 @@ def doctor() -> list[str]:
     signs[FIRST_TENSOR] = "SIGSEGV on opening the GPU, or in the probe's first kernel"
     hints = [(sign, f"{hint.advice} [Source]({hint.source})") for hint, sign in signs.items()]
     return [
+        *rule_table("Kernel log rules", log_rules.RULES),
         *rule_table("Host rules", HOST_RULES),
         *rule_table("Runtime rules", RUNTIME_RULES),
         *table("Hints", "Error, Hint", hints),

@@ -30,6 +30,7 @@ from apufleet_agent.config.runtimes import load_runtimes, parse_device
     help="For each runtime; half of it without progress is a hang: 1m.",
 )
 @options.as_json
+@options.agents_state_dir
 @options.root
 def doctor(
     python: Path | None,
@@ -37,6 +38,7 @@ def doctor(
     device: str | None,
     timeout: float,
     as_json: bool,
+    state_dir: Path,
     root: Path,
 ) -> None:
     """Say what is wrong with this host and its runtimes, and how to fix it.
@@ -47,6 +49,7 @@ def doctor(
     from apufleet.printing.json_form import dumps
     from apufleet_agent.doctor.printing import print_diagnosis
     from apufleet_agent.doctor.servers import advice, find_servers
+    from apufleet_agent.health.gathering import gather
     from apufleet_agent.jobs.diagnosis import diagnose
     from apufleet_agent.runtimes.runtime import Runtime
     from apufleet_agent.service_probes.config import load_probes
@@ -64,7 +67,7 @@ def doctor(
             for name, config in configs.items()
             if name == (runtime or name)
         ]
-        diagnosis = asyncio.run(diagnose(Sampler(root), runtimes, timeout))
+        diagnosis = asyncio.run(diagnose(Sampler(root), runtimes, timeout, gather(state_dir, root)))
     diagnosis.host.summary.extend(advice(find_servers(root), probes))
     if as_json:
         click.echo(dumps(diagnosis))

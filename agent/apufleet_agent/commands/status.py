@@ -1,7 +1,6 @@
 """`apufleet-agent status`."""
 
 import itertools
-import os
 import sys
 import time
 from pathlib import Path
@@ -22,11 +21,10 @@ _FIRST_SECONDS = 0.25
 @options.root
 def status(watch: bool, state_dir: Path, root: Path) -> None:
     """Show this host's GPU, its users and its checks on one screen."""
-    import msgspec
-
     from apufleet.printing.terminal import Styled, print_line, print_table, safe
     from apufleet.printing.words import state_name
-    from apufleet_agent.health import state, state_socket, status_screen
+    from apufleet_agent.health import status_screen
+    from apufleet_agent.health.gathering import gather
     from apufleet_agent.holds.files import active_holds
     from apufleet_agent.idleness.observer import Observer
     from apufleet_agent.idleness.states import Judgement, advance
@@ -40,18 +38,15 @@ def status(watch: bool, state_dir: Path, root: Path) -> None:
     while True:
         judgement = advance(judgement, observer.observe(), limits)
         before, sample = sample, sampler.sample()
-        saved = state_socket.ask(state_dir) or state.load(state_dir)
-        # A killed agent leaves its pid in the file.
-        if saved and not os.path.exists(f"/proc/{saved.pid}"):
-            saved = msgspec.structs.replace(saved, pid=0)
+        evidence = gather(state_dir, root)
         if held := active_holds(state_dir):
             summary = f"held: {held[0].description}"
-        elif saved and saved.pid:
-            summary = f"{saved.state}: {saved.state_reason}"
+        elif evidence.has_agent:
+            summary = f"{evidence.saved.state}: {evidence.saved.state_reason}"
         else:
             summary = f"{state_name(judgement.state)} at this moment: {judgement.reason}"
         spots = sampler.blind_spots(sample)
-        rows = status_screen.rows(before, sample, spots, saved, summary, time.time())
+        rows = status_screen.rows(before, sample, spots, evidence, summary)
         if watch:
             click.clear()
         for is_heading, group in itertools.groupby(rows, lambda row: not row[0]):

@@ -56,6 +56,11 @@ class Evidence:
     monotonic: float
     log_now: float
 
+    @property
+    def has_agent(self) -> bool:
+        # A killed agent leaves its pid in the file.
+        return self.running and bool(self.saved.pid)
+
 
 class Status(NamedTuple):
     state: State

@@ -1,6 +1,7 @@
 """Incidents of the kernel log from which the GPU has not been seen to recover."""
 
 import dataclasses
+import re
 
 import msgspec
 
@@ -14,7 +15,12 @@ from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
 from apufleet_agent.telemetry.incidents import Incident
 from apufleet_agent.telemetry.kernel_log import KernelEvents
 
-_KINDS = (*FINAL_FAULTS, "reset", "ring_timeout", "mes", "smu")
+_KINDS = (
+    *FINAL_FAULTS,
+    *("init_failed", "reset", "ring_timeout", "ring_test", "mes", "queue_preemption", "smu"),
+)
+# The driver goes on without a ring for video, and tests its own KIQ in vain as it shuts down.
+_SPARE_RING = re.compile(r"\b(vcn|uvd|vce|jpeg|vpe|umsch|kiq)")
 # In seconds. A reset that works takes a few.
 _RECOVERY = 30
 # One lost message to the SMU logs no recovery; a hung SMU goes on complaining.
@@ -33,7 +39,7 @@ class Faults(msgspec.Struct, frozen=True):
 
 
 def after_log(before: Faults, events: KernelEvents) -> Faults:
-    """Add the log's faults: one for each GPU and kind, with its first line and its latest."""
+    """Add the log's faults, and keep the gravest for each GPU and kind."""
     if before.boot_id != events.boot_id:
         before = Faults(events.boot_id)
     found: dict[tuple[str, str], Incident] = {}
@@ -41,23 +47,20 @@ def after_log(before: Faults, events: KernelEvents) -> Faults:
         if each.kind not in _KINDS or each.last_sequence <= before.worked_after:
             continue
         if not _has_recovered(each, events):
-            first = found.setdefault((each.pci, each.kind), each)
-            if each.last_sequence > first.last_sequence:
-                found[each.pci, each.kind] = dataclasses.replace(
-                    first, last_sequence=each.last_sequence, last_seconds=each.last_seconds
-                )
+            place = (each.pci, each.kind)
+            found[place] = _graver(found[place], each) if place in found else each
     return Faults(before.boot_id, tuple(found.values()), before.worked_after)
 
 
 def after_attempt(faults: Faults, offer: Offer, report: AttemptReport) -> Faults:
     """Clear the faults after a clean run on each GPU, since not every recovery is logged."""
     on_gpu = [case for case in report.cases if case.device.startswith("gpu")]
-    verdicts = {case.verdict for case in on_gpu}
     clean = (
         report.attempt.outcome == job_pb2.ATTEMPT_OUTCOME_COMPLETED
         and "gpu" in offer.spec.devices
         and any(case.verdict == VERDICT_PASS and is_on_device(case) for case in on_gpu)
-        and not (verdicts & {VERDICT_FAIL, VERDICT_ERROR} or report.attempt.kernel_events)
+        and not any(case.verdict in (VERDICT_FAIL, VERDICT_ERROR) for case in on_gpu)
+        and not any(event.kind in _KINDS for event in report.attempt.kernel_events)
     )
     if not clean or not faults.unrecovered:
         return faults
@@ -65,20 +68,56 @@ def after_attempt(faults: Faults, offer: Offer, report: AttemptReport) -> Faults
     return msgspec.structs.replace(faults, unrecovered=(), worked_after=last)
 
 
-def reason(host: str, fault: Incident, log_now: float, now: float) -> HealthReason:
-    """Weigh a fault: it fails the host, or only warns while the driver may still be at work."""
-    age = log_now - fault.seconds_since_boot
-    found = health_reasons.fault(host, fault.kind, fault.pci, fault.message)
-    found.time.FromSeconds(max(round(now - age), 0))
+def is_lasting(fault: Incident, log_now: float) -> bool:
+    """Whether an unrecovered fault fails the host. Otherwise it may yet pass, or have passed."""
+    if not _is_serious(fault):
+        return False
     if fault.kind == "smu":
-        lasted = fault.last_seconds - fault.seconds_since_boot
-        lasting = lasted >= _RECOVERY and log_now - fault.last_seconds <= _SMU_QUIET
-    else:
-        lasting = fault.kind in FINAL_FAULTS or age > _RECOVERY
-    if not lasting:
+        return log_now - fault.last_seconds <= _SMU_QUIET
+    return fault.kind in FINAL_FAULTS or log_now - fault.seconds_since_boot > _RECOVERY
+
+
+def reason(host: str, fault: Incident, log_now: float, now: float) -> HealthReason:
+    found = health_reasons.fault(host, fault.kind, fault.pci, fault.message)
+    found.time.FromSeconds(max(round(now - log_now + fault.seconds_since_boot), 0))
+    if not is_lasting(fault, log_now):
         found.health, found.kind = HEALTH_HEALTHY, "recovering"
-        found.cause = "the GPU has had a fault, from which it may yet recover"
+        found.cause = "the GPU has had a fault, and has not been tested since"
     return found
+
+
+def outcome(incident: Incident, faults: Faults, events: KernelEvents | None, log_now: float) -> str:
+    """Say in a few words what became of an incident, or nothing if it needs no recovery."""
+    if incident.kind not in _KINDS:
+        return ""
+    if events and _has_recovered(incident, events):
+        return "the GPU recovered"
+    if incident.last_sequence <= faults.worked_after:
+        return "a job has passed on the GPU since"
+    if is_lasting(incident, log_now):
+        return "the GPU has not recovered"
+    return (
+        "it may yet recover" if log_now - incident.last_seconds <= _RECOVERY else "it did not go on"
+    )
+
+
+def _is_serious(fault: Incident) -> bool:
+    if fault.kind == "smu":
+        return fault.last_seconds - fault.seconds_since_boot >= _RECOVERY
+    return not (
+        fault.is_passing or (fault.kind == "ring_test" and _SPARE_RING.search(fault.message))
+    )
+
+
+def _graver(earlier: Incident, later: Incident) -> Incident:
+    """Choose between two faults of a kind, or between two readings of one."""
+    if earlier.sequence == later.sequence:
+        kept = max(later, earlier, key=lambda each: each.last_seconds)
+    elif _is_serious(earlier) and not (later.kind == "smu" and _is_serious(later)):
+        kept = earlier
+    else:
+        kept = later
+    return dataclasses.replace(kept, last_sequence=max(earlier.last_sequence, later.last_sequence))
 
 
 def _has_recovered(incident: Incident, events: KernelEvents) -> bool:

@@ -1,12 +1,11 @@
 """One screen about a host, made from two samples a moment apart."""
 
-import time
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from apufleet.policy.health import name_of
 from apufleet.quantities import format_duration, format_quantity, format_size
-from apufleet_agent.health.state import SavedState
+from apufleet_agent.health import incident_words
+from apufleet_agent.health.assessment import Evidence
 from apufleet_agent.telemetry import memory
 from apufleet_agent.telemetry.gpus import Gpu
 from apufleet_agent.telemetry.sampler import Sample
@@ -31,18 +30,23 @@ def rows(
     before: Sample,
     sample: Sample,
     blind_spots: Mapping[str, str],
-    saved: SavedState | None,
+    evidence: Evidence,
     state: str,
-    now: float,
 ) -> list[Row]:
     found: list[Row] = []
+    if lasting := incident_words.lasting(evidence.faults, evidence.log_now):
+        found += [
+            ("", "The GPU has not recovered from a fault"),
+            *(("fault", each) for each in lasting),
+        ]
+        found.append(("to do", incident_words.REMEDY))
     for gpu in sample.gpus:
         identity = [gpu.gfx_target, gpu.compute_units and f"{gpu.compute_units} CUs"]
         mes = gpu.firmware.get("mes")
         heading = f"{gpu.name} at {gpu.pci}: {_list([*identity, mes and f'MES {mes}'])}"
         found += [("", heading), *_load(before, sample, gpu), *_memory(sample, gpu)]
         found += _clients(before, sample, gpu)
-    found += [("", "This host"), ("state", state), *_kernel(sample), *_agent(saved, now)]
+    found += [("", "This host"), ("state", state), *_kernel(sample, evidence), *_agent(evidence)]
     found += [("not seen", text) for text in blind_spots.values()]
     return [(title, text) for title, text in found if text]
 
@@ -128,22 +132,16 @@ def _clients(before: Sample, sample: Sample, gpu: Gpu) -> Iterator[Row]:
         yield " " if index else "clients", line
 
 
-def _kernel(sample: Sample) -> Iterator[Row]:
-    if not (events := sample.kernel_events):
-        return
-    counts: Counter[str] = Counter()
-    for (_, kind), count in events.counts.items():
-        counts[kind] += count
-    listed = _list(f"{count} {kind}" for kind, count in counts.most_common())
-    yield "kernel log", f"{listed or 'no GPU incident'} since boot"
-    if events.recent:
-        last = events.recent[-1]
-        yield " ", f"last: {last.message}" + (f" ({last.process})" if last.process else "")
+def _kernel(sample: Sample, evidence: Evidence) -> Iterator[Row]:
+    if events := sample.kernel_events:
+        yield "kernel log", f"{incident_words.counts(events) or 'no GPU incident'} since boot"
+        for line in incident_words.latest(events, evidence.faults, evidence.log_now):
+            yield " ", line
 
 
-def _agent(saved: SavedState | None, now: float) -> Iterator[Row]:
-    saved = saved or SavedState()
-    if not saved.pid:
+def _agent(evidence: Evidence) -> Iterator[Row]:
+    saved, now = evidence.saved, evidence.now
+    if not evidence.has_agent:
         yield "agent", "none with a collector is running on this state directory"
     else:
         link = "connected to" if saved.connected else "cannot reach"
@@ -151,14 +149,12 @@ def _agent(saved: SavedState | None, now: float) -> Iterator[Row]:
         spool = saved.spooled_reports and f"{saved.spooled_reports} reports to send"
         yield "agent", _list([f"{link} {saved.collector}", job, spool])
         yield "needs attention", saved.attention
-    if saved.pid:
-        log_now = saved.log_time + time.monotonic() - saved.beat
-        judged = saved.assess(now + saved.clock_offset, log_now)
+        judged = saved.assess(now, evidence.log_now)
         causes = "; ".join(each.cause for each in judged.reasons if each.health == judged.health)
         yield "health", ": ".join(filter(None, [name_of(judged.health), causes]))
     groups: dict[str, list[str]] = {}
     for check in saved.checks:
-        age = format_duration(max(round(now + saved.clock_offset - check.time), 1))
+        age = format_duration(max(round(now - check.time), 1))
         groups.setdefault(f"{check.runtime} on {check.device}", []).append(
             f"{check.check} {check.verdict} ({age} ago)"
         )

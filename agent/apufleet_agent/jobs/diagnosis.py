@@ -10,10 +10,12 @@ from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, CaseResult
 from apufleet.verdicts import worst
 from apufleet_agent.config import catalogue
-from apufleet_agent.doctor import evaluation
+from apufleet_agent.doctor import evaluation, log_rules
 from apufleet_agent.doctor.facts import PROBE_CASES, Host, Stack
 from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.doctor.rules import AMD_GUIDE, Evaluation, storable
+from apufleet_agent.health import incident_words
+from apufleet_agent.health.assessment import Evidence
 from apufleet_agent.jobs.host_info import memory_budget
 from apufleet_agent.jobs.run_telemetry import UNTIMED, Timing
 from apufleet_agent.jobs.session import Announcement, WorkerSession
@@ -34,18 +36,35 @@ class _Unrecorded:
     def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None: ...
 
 
-async def diagnose(sampler: Sampler, runtimes: Sequence[Runtime], timeout: float) -> Diagnosis:
+async def diagnose(
+    sampler: Sampler, runtimes: Sequence[Runtime], timeout: float, evidence: Evidence
+) -> Diagnosis:
     """Examine the host and each runtime. Raise InvalidInput for a timeout unfit for a job."""
     host = await asyncio.to_thread(read_host, sampler)
     examination = Examination(summary=map(storable, _describe_host(host)))
     if not (host.kernel or host.sample.host_memory or host.sample.gpus or host.drivers):
         examination.problem = storable(f"{sampler.root} has no sys or proc that can be read")
     on_cpu = all(runtime.description.device == "cpu" for runtime in runtimes)
-    diagnosis = Diagnosis(host=_conclude(examination, evaluation.on_host(host), on_cpu))
+    evaluated = evaluation.on_host(host)
+    if on_cpu:
+        evaluated.soften()
+    # A GPU that is dead takes a reboot, whatever the runtimes use.
+    if host.drivers or host.sample.kernel_events:
+        evaluated.consult(log_rules.RULES, [("host", _read_log(host, evidence))])
+    diagnosis = Diagnosis(host=_conclude(examination, evaluated, on_cpu=False))
     for runtime in runtimes:
         diagnosis.runtimes.append(await _examine(runtime, sampler, host, timeout))
     diagnosis.verdict = worst(part.verdict for part in (diagnosis.host, *diagnosis.runtimes))
     return diagnosis
+
+
+def _read_log(host: Host, evidence: Evidence) -> log_rules.LogFacts:
+    events, faults, now = host.sample.kernel_events, evidence.faults, evidence.log_now
+    return log_rules.LogFacts(
+        faults=incident_words.lasting(faults, now),
+        incidents=incident_words.worth_a_warning(events, faults, now) if events else [],
+        blind="" if events else faults.blind or "the kernel's log cannot be read",
+    )
 
 
 async def _examine(runtime: Runtime, sampler: Sampler, host: Host, timeout: float) -> Examination:

@@ -11,6 +11,7 @@ _HARMFUL = {
     "reset": "the GPU was reset",
     "ring_timeout": "a ring of the GPU timed out",
     "mes": "the GPU's scheduler, MES, failed",
+    "queue_preemption": "a compute queue could not be stopped",
 }
 
 
@@ -19,7 +20,7 @@ def logged(before: KernelEvents | None, now: KernelEvents | None) -> str:
     if before is None or now is None or now is before:
         return ""
     known = {incident.sequence for incident in before.recent}
-    new = (incident.kind for incident in now.recent if incident.sequence not in known)
+    new = (each.kind for each in now.recent if not (each.sequence in known or each.is_passing))
     return next((_HARMFUL[kind] for kind in new if kind in _HARMFUL), "")
 
 

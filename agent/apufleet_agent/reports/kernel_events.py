@@ -11,7 +11,8 @@ import msgspec
 from apufleet.state_dirs import write_atomically
 from apufleet.v1.agent_pb2 import EventBatch
 from apufleet.v1.event_pb2 import KernelEvent
-from apufleet_agent.telemetry.incidents import PATTERNS, Incident
+from apufleet_agent.telemetry.incident_kinds import KINDS
+from apufleet_agent.telemetry.incidents import Incident
 from apufleet_agent.telemetry.kernel_log import KernelEvents, KernelLog
 
 log = logging.getLogger(__name__)
@@ -195,7 +196,7 @@ def _is_tail(incident: Incident, earlier: Incident, events: KernelEvents) -> boo
 
 def _gap(incident: Incident) -> float:
     # A newer agent may have left a kind that this one does not know.
-    return PATTERNS[incident.kind].gap if incident.kind in PATTERNS else 0
+    return KINDS[incident.kind].gap if incident.kind in KINDS else 0
 
 
 def _boot_time() -> float:

@@ -2,79 +2,12 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from apufleet_agent.telemetry.kmsg import PCI, Record
-
-
-class Kind(NamedTuple):
-    description: str
-    # Matches the start of a line, after the driver's prefix, so a process name cannot match.
-    # Lines that differ in the group `subject` are separate incidents.
-    pattern: str
-    # Seconds of quiet that end an incident. With 0, each line is one.
-    gap: float
-
-
-# From amdgpu_job.c, amdgpu_device.c, gmc_v11_0.c, mes_v11_0.c, smu_cmn.c and drm_drv.c. Storms are
-# rate-limited to a burst every 5 s, and a ring that stays hung is reported again every 2 to 60 s.
-PATTERNS = {
-    "ring_timeout": Kind(
-        "Work on one of the GPU's rings hung",
-        r"ring (?P<subject>\S+ timeout, (signaled seq=\d+|but soft recovered))",
-        70,
-    ),
-    "ring_reset": Kind("The driver began to reset one ring", r"Starting \S+ ring reset", 0),
-    "ring_reset_failed": Kind("Resetting one ring failed", r"Ring \S+ reset fail", 0),
-    "reset": Kind("The driver began to reset the whole GPU", r"GPU reset begin", 0),
-    "reset_failed": Kind(
-        "A reset of the GPU failed, or recovery is turned off",
-        r"GPU reset\(\d+\) failed|GPU reset end with ret = -?[1-9]|ASIC reset failed"
-        r"|GPU Recovery Failed|GPU recovery disabled",
-        70,
-    ),
-    "vram_lost": Kind("A reset lost the contents of GPU memory", r"VRAM is lost", 0),
-    # "device wedged, but ..." follows a good recovery.
-    "wedged": Kind("The GPU is unusable until it is recovered", r"device wedged(?!, but)", 15),
-    "page_fault": Kind(
-        "The GPU touched memory that it may not",
-        r"\[(gfx|mm)hub\d*\] (\S+ )?page fault(.{0,60}?pasid:(?P<subject>\d+))?",
-        15,
-    ),
-    "mes": Kind(
-        "The firmware that schedules queues (MES) stopped answering",
-        r"MES(\(\d+\))? (failed to respond to msg|ring buffer is full|might be in unrecoverable)"
-        r"|failed to remove hardware queue from MES",
-        15,
-    ),
-    "smu": Kind(
-        "The firmware that manages power (SMU) stopped answering",
-        r"SMU: (I'm not done with your previous command|No response)|SMU is in hanged state"
-        r"|Failed to (export SMU metrics table|disable gfxoff)",
-        30,
-    ),
-    "thermal": Kind("The GPU passed its critical temperature", r"GPU over temperature range", 15),
-    "coredump": Kind(
-        "The driver saved a dump, which it keeps for five minutes",
-        r"AMDGPU device coredump file has been created",
-        0,
-    ),
-    "svm_mapping": Kind(
-        "Mapping host memory for the GPU exceeded the resident limit", r"SVM mapping failed", 15
-    ),
-    "killed_entity": Kind(
-        "Work came from a process that was already killed", r"Trying to push to a killed entity", 15
-    ),
-}
-# After these lines, the same trouble is a new incident however soon it comes.
-_ENDINGS = {
-    r"GPU reset\(\d+\) succeeded": (
-        *("ring_timeout", "mes", "smu", "wedged", "reset_failed", "reset"),
-    ),
-    r"GPU reset succeeded|Ring \S+ reset succe|ring \S+ timeout, but soft": ("ring_timeout",),
-    r"GPU reset begin": ("reset_failed",),
-}
+from apufleet_agent.telemetry import incident_kinds
+from apufleet_agent.telemetry.incident_kinds import CONSEQUENCES, KINDS, OTHER
+from apufleet_agent.telemetry.kmsg import ERROR, PCI, Record
 
 MAX_RECENT = 1000
 _MAX_OPEN = 256
@@ -82,16 +15,24 @@ _MAX_ADDRESSES = 64
 _MAX_MESSAGE = 300
 # Seconds between lines that the driver prints together.
 _TOGETHER = 2
+# Less than the driver waits for its firmware before it complains again.
+_AT_ONCE = 1
+# One operation can meet two timeouts.
+_GOING_ON = 3
 # For this many seconds after a line of an incident, lines with no address are about its GPU.
 _IN_PROGRESS = 15
+# Seconds after boot, and after the driver starts or resumes, in which its other errors are noise.
+_STARTING = 30
 
 _PREFIX = re.compile(
-    rf"(?:amdgpu (?P<pci>{PCI}): |amdgpu: |\[drm\] "
-    r"|\[drm:[\w.]+(?: \[(?:amdgpu|gpu_sched|amd_sched)\])?\] )"
+    rf"(?:(?P<own>amdgpu (?P<pci>{PCI}): |amdgpu: |kfd kfd: |\[drm:[\w.]+ \[amdgpu\]\] )"
+    # Other drivers have these too.
+    r"|\[drm\] |\[drm:[\w.]+(?: \[(?:gpu_sched|amd_sched)\])?\] )"
     r"(?:amdgpu: |\[drm[^*]{0,100}?\] |\*ERROR\* |ERROR: |\s){0,8}"
 )
-_MATCHERS = {name: re.compile(kind.pattern) for name, kind in PATTERNS.items()}
-_ENDERS = {re.compile(pattern): kinds for pattern, kinds in _ENDINGS.items()}
+_MATCHERS = {name: re.compile(kind.pattern) for name, kind in KINDS.items() if kind.pattern}
+_UNPREFIXED = {name: re.compile(kind.unprefixed) for name, kind in KINDS.items() if kind.unprefixed}
+_ENDERS = {re.compile(pattern): kinds for pattern, kinds in incident_kinds.ENDINGS.items()}
 # A name has at most 15 bytes, each of which may be spelt out in four characters.
 _PROCESS = r"(?s:(.{0,60}?)) pid ([0-9]{1,9}) thread "
 _CULPRIT_LINE = re.compile(
@@ -116,10 +57,21 @@ class Incident:
     process: str = ""
     pid: int = 0
     subject: str = ""
+    # How often the trouble has come. Lines that are printed together count once.
+    times: int = 1
+    # Whether the driver has said that it may not recover.
+    unrecoverable: bool = False
+
+    @property
+    def is_passing(self) -> bool:
+        """Whether it is a timeout that the firmware often gets over without a word."""
+        goes_on = self.unrecoverable or self.times >= _GOING_ON
+        return self.kind in ("mes", "queue_preemption") and not goes_on
 
 
 def is_gpu_record(record: Record) -> bool:
-    return bool(_PREFIX.match(record.text))
+    text = record.text
+    return bool(_PREFIX.match(text)) or any(each.match(text) for each in _UNPREFIXED.values())
 
 
 class Grouper:
@@ -137,30 +89,61 @@ class Grouper:
         # By pci: the line that a culprit would belong to, and the incident that it is part of.
         self._unblamed: dict[str, tuple[Incident, int]] = {}
         self._addresses: set[str] = set()
+        # The latest line of a known kind.
         self._latest: Incident | None = None
+        self._started = 0.0
 
     def add(self, record: Record) -> None:
         if not (prefix := _PREFIX.match(record.text)):
+            self._recognise(_UNPREFIXED, record, record.text, None)
             return
-        text = record.text[prefix.end() :]
+        text, stated = record.text[prefix.end() :], prefix["pci"]
         if culprit := _CULPRIT_LINE.match(text):
-            self._blame(self._address(prefix["pci"], record), record, culprit)
+            self._blame(self._address(stated, record), record, culprit)
             return
-        for kind, matcher in _MATCHERS.items():
-            if match := matcher.match(text):
-                pci = self._address(prefix["pci"], record)
-                place = (record.sequence, record.seconds)
-                subject = (match.groupdict().get("subject") or "")[:_MAX_MESSAGE]
-                self._note(Incident(kind, pci, text[:_MAX_MESSAGE], *place, *place, "", 0, subject))
-                if culprit := _CULPRIT_INSIDE.search(text):
-                    self._blame(pci, record, culprit)
-                break
+        known = self._recognise(_MATCHERS, record, text, stated)
         for ender, kinds in _ENDERS.items():
             if ender.match(text):
-                here = ("", self._address(prefix["pci"], record))
+                known, here = True, ("", self._address(stated, record))
                 self.recoveries |= {(here[1], kind): record.sequence for kind in kinds}
                 for key in [key for key in self._open if key[0] in here and key[1] in kinds]:
                     del self._open[key]
+        if re.match(incident_kinds.STARTING, text):
+            self._started = record.seconds
+        elif not known and prefix["own"] and self._is_other_error(record, text):
+            self._note(_line(OTHER, self._address(stated, record), record, text))
+
+    def _recognise(
+        self, matchers: Mapping[str, re.Pattern[str]], record: Record, text: str, stated: str | None
+    ) -> bool:
+        """Note a line if it is of one of these kinds, and return whether it is."""
+        found = ((kind, matcher.match(text)) for kind, matcher in matchers.items())
+        kind, match = next(((kind, match) for kind, match in found if match), ("", None))
+        if not match:
+            return False
+        pci, said = self._address(stated, record), match.groupdict()
+        line = replace(
+            _line(kind, pci, record, text),
+            subject=(said.get("subject") or "")[:_MAX_MESSAGE],
+            process=said.get("process") or "",
+            pid=int(said.get("pid") or 0),
+            unrecoverable=bool(re.match(incident_kinds.UNRECOVERABLE, text)),
+        )
+        if kind in CONSEQUENCES and self._joined(caused := replace(line, kind=CONSEQUENCES[kind])):
+            line = caused
+        self._note(line)
+        if culprit := _CULPRIT_INSIDE.search(text):
+            self._blame(pci, record, culprit)
+        return True
+
+    def _is_other_error(self, record: Record, text: str) -> bool:
+        """Whether an unknown line is news. An incident brings many, such as its registers."""
+        return not (
+            record.level > ERROR
+            or abs(record.seconds - self._started) <= _STARTING
+            or _near(self._latest, record.seconds, _IN_PROGRESS)
+            or re.match(incident_kinds.HARMLESS, text)
+        )
 
     def _address(self, stated: str | None, record: Record) -> str:
         if pci := stated or record.pci:
@@ -172,28 +155,37 @@ class Grouper:
 
     def _note(self, line: Incident) -> None:
         serial = self._joined(line) or self._begin(line)
+        so_far = self.recent[serial]
         self.recent[serial] = replace(
-            self.recent[serial], last_sequence=line.sequence, last_seconds=line.last_seconds
+            so_far,
+            last_sequence=line.sequence,
+            last_seconds=line.last_seconds,
+            times=so_far.times + (not _near(so_far, line.last_seconds, _AT_ONCE)),
+            unrecoverable=so_far.unrecoverable or line.unrecoverable,
         )
         self._keep_open(line, serial)
-        self._latest = line
+        if line.kind != OTHER:
+            self._latest = line
         if line.kind in ("ring_timeout", "page_fault"):
             self._unblamed[line.pci] = (line, serial)
 
     def _joined(self, line: Incident) -> int | None:
-        if not (gap := PATTERNS[line.kind].gap):
+        if not (gap := KINDS[line.kind].gap):
             return None
         for pci in (line.pci, ""):
             serial = self._open.get((pci, line.kind, line.subject), 0)
             if _near(self.recent.get(serial), line.last_seconds, gap):
                 return serial
-        if line.kind == "ring_timeout":
+        ring = line.subject.partition(" ")[0]
+        for (pci, kind, subject), serial in self._open.items():
+            if kind != line.kind or (pci != line.pci and "" not in (pci, line.pci)):
+                continue
             # One hang often stops several rings at once.
-            ring = line.subject.partition(" ")[0]
-            for (pci, kind, subject), serial in self._open.items():
-                other = (pci, kind) == (line.pci, line.kind) and subject.partition(" ")[0] != ring
-                if other and _near(self.recent.get(serial), line.last_seconds, _TOGETHER):
-                    return serial
+            other_ring = kind == "ring_timeout" and subject.partition(" ")[0] != ring
+            if other_ring and _near(self.recent.get(serial), line.last_seconds, _TOGETHER):
+                return serial
+            if not line.subject and _near(self.recent.get(serial), line.last_seconds, gap):
+                return serial
         return None
 
     def _begin(self, line: Incident) -> int:
@@ -225,6 +217,11 @@ class Grouper:
             self._keep_open(line, serial)
         if not incident.pid:
             self.recent[serial] = replace(incident, process=culprit[1], pid=pid)
+
+
+def _line(kind: str, pci: str, record: Record, text: str) -> Incident:
+    place = (record.sequence, record.seconds)
+    return Incident(kind, pci, text[:_MAX_MESSAGE], *place, *place)
 
 
 def _near(incident: Incident | None, seconds: float, gap: float) -> bool:

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from apufleet_agent.telemetry import kmsg
+from apufleet_agent.telemetry import incident_kinds, kmsg
 from apufleet_agent.telemetry.files import parse_int, read_boot_id, read_text
-from apufleet_agent.telemetry.incidents import PATTERNS, Grouper, Incident, is_gpu_record
+from apufleet_agent.telemetry.incidents import Grouper, Incident, is_gpu_record
 
 __all__ = ["KINDS", "Incident", "KernelEvents", "KernelLog", "gpu_records"]
 
-KINDS: Mapping[str, str] = {name: kind.description for name, kind in PATTERNS.items()}
+KINDS: Mapping[str, str] = {name: kind.description for name, kind in incident_kinds.KINDS.items()}
 
 _CHUNK = 2 * kmsg.MAX_RECORD
 # One pass takes at most this many bytes, where a read counts as at least _LEAST. The next pass
@@ -134,7 +134,7 @@ class KernelLog:
 
 
 def gpu_records(root: Path) -> bytes:
-    """The GPU driver's records as the kernel gave them. Empty if the log cannot be read."""
+    """The records that bear on the GPU, as the kernel gave them. Empty if they cannot be read."""
     found: list[bytes] = []
     with contextlib.suppress(OSError), contextlib.closing(_Stream(str(root / "dev/kmsg"))) as log:
         for _ in range(_ARCHIVED_PASSES):

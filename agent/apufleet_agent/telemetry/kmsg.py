@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 # The kernel formats a record, with its fields, in a buffer of at most this size.
 MAX_RECORD = 8192
+# KERN_ERR.
+ERROR = 3
 
 _RECORD = re.compile(
     rb"^([0-9]{1,4}),([0-9]{1,18}),([0-9]{1,18}),[^;\n]*;([^\n]*)\n((?: [^\n]*\n)*)", re.MULTILINE
@@ -23,6 +25,8 @@ class Record(NamedTuple):
     # From the DEVICE field. Empty unless that names a PCI device.
     pci: str
     raw: bytes
+    # As in syslog: the lower, the graver.
+    level: int
 
 
 def parse(data: bytes) -> Iterator[Record]:
@@ -37,6 +41,7 @@ def parse(data: bytes) -> Iterator[Record]:
                 text.decode(errors="backslashreplace"),
                 device[1].decode() if device else "",
                 match[0],
+                int(match[1]),
             )
 
 

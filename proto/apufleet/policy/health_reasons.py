@@ -8,7 +8,7 @@ from apufleet.v1.health_pb2 import HEALTH_FAILING, Health, HealthReason
 from apufleet.v1.standing_pb2 import Cases, Run, Standing
 
 # The kinds of kernel event after which the driver has given up.
-FINAL_FAULTS = ("reset_failed", "wedged")
+FINAL_FAULTS = ("reset_failed", "wedged", "resume_failed")
 _CASES_LISTED = 3
 _QUARANTINE = re.compile(r"quarantine ([0-9a-f]+)\)")
 
