@@ -143,7 +143,7 @@ groups:
         expr: |
           sum by (host) (
             increase(apu_kernel_events_total{job="apufleet-agent",
-              kind=~"reset|reset_failed|ring_reset|ring_reset_failed|vram_lost|wedged"}[30m])
+              kind=~"reset|reset_failed|ring_reset|ring_reset_failed|vram_lost|wedged|resume_failed"}[30m])
           ) > 0
         for: 2m
         labels:
@@ -156,7 +156,7 @@ groups:
         expr: |
           sum by (host, kind) (
             increase(apu_kernel_events_total{job="apufleet-agent",
-              kind=~"ring_timeout|page_fault|mes|smu|thermal|svm_mapping"}[30m])
+              kind=~"ring_timeout|ring_test|init_failed|page_fault|mes|queue_preemption|smu|thermal|svm_mapping|out_of_memory|display"}[30m])
           ) > 0
         for: 2m
         labels:

@@ -23,9 +23,11 @@ _MEANINGS = {
 _OPEN = 'state="open"'
 _FINDINGS = chosen("apufleet_findings", _OPEN, 'kind!="improvement"')
 # A day of every kind would be some 70 million samples for 1,000 hosts.
-_GRAVE = "reset|reset_failed|ring_reset|ring_reset_failed|vram_lost|wedged"
+_GRAVE = "reset|reset_failed|ring_reset|ring_reset_failed|vram_lost|wedged|resume_failed"
 _RESETS = chosen("apu_kernel_events_total", f'kind=~"{_GRAVE}"')
-_FAULTS = chosen("apu_kernel_events_total", f'kind!~"{_GRAVE}|coredump|killed_entity"')
+_FAULTS = chosen(
+    "apu_kernel_events_total", f'kind!~"{_GRAVE}|coredump|killed_entity|memory_limit|other"'
+)
 _URGENCY = {"note": "yellow", "warning": "orange", "critical": "red"}
 
 

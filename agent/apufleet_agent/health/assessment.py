@@ -80,9 +80,11 @@ def assess(evidence: Evidence, runtimes: Sequence[str], max_age: float | None) -
     saved = msgspec.structs.replace(evidence.saved, faults=evidence.faults, attention=attention)
     checks = [each for each in saved.checks if each.runtime in (runtimes or [each.runtime])]
     health, reasons = saved.assess(evidence.now, evidence.log_now, runtimes, max_age)
-    ranked = [(each.health, _problem(each, evidence, checks)) for each in reasons]
+    found = [(each.health, _problem(each, evidence, checks)) for each in reasons]
     # What the agent cannot vouch for matters more than a warning, and less than a known cause.
-    ranked += [(health_pb2.HEALTH_DEGRADED, each) for each in _of_agent(evidence)]
+    found += [(health_pb2.HEALTH_DEGRADED, each) for each in _of_agent(evidence)]
+    # A fault is news, even on a host that is untested.
+    ranked = [(health_pb2.HEALTH_FAILING if p.kind == "recovering" else h, p) for h, p in found]
     ranked.sort(key=lambda each: (each[1].state != State.CRITICAL, each[0], not each[1].state))
     problems = [problem for _, problem in ranked]
     return Status(problems[0].state if problems else State.OK, problems, checks, health)

@@ -97,7 +97,9 @@ def outcome(incident: Incident, faults: Faults, events: KernelEvents | None, log
     if is_lasting(incident, log_now):
         return "the GPU has not recovered"
     return (
-        "it may yet recover" if log_now - incident.last_seconds <= _RECOVERY else "it did not go on"
+        "it may yet recover"
+        if log_now - incident.last_seconds <= _RECOVERY
+        else "it has not come again"
     )
 
 

@@ -9,7 +9,7 @@ import msgspec
 from apufleet_agent.health import faults, state, state_socket
 from apufleet_agent.health.assessment import Evidence, is_answering
 from apufleet_agent.holds import files
-from apufleet_agent.telemetry.files import parse_int, read_boot_id, read_text
+from apufleet_agent.telemetry.files import read_boot_id
 from apufleet_agent.telemetry.kernel_log import KernelLog
 
 
@@ -25,10 +25,10 @@ def gather(state_dir: Path, root: Path) -> Evidence:
     else:
         with contextlib.closing(KernelLog(root)) as log:
             if events := log.read():
-                known, log_now = faults.after_log(known, events), log.now()
+                known = faults.after_log(known, events)
             else:
                 known = msgspec.structs.replace(known, blind=known.blind or log.problem)
-                log_now = parse_int(read_text(root / "proc/uptime").partition(".")[0]) or 0
+            log_now = log.now()
     return Evidence(
         saved, known, running, this_boot, time.time() + saved.clock_offset, monotonic, log_now
     )

@@ -49,7 +49,7 @@ async def diagnose(
     if on_cpu:
         evaluated.soften()
     # A GPU that is dead takes a reboot, whatever the runtimes use.
-    if host.drivers or host.sample.kernel_events:
+    if host.drivers or host.sample.gpus:
         evaluated.consult(log_rules.RULES, [("host", _read_log(host, evidence))])
     diagnosis = Diagnosis(host=_conclude(examination, evaluated, on_cpu=False))
     for runtime in runtimes:

@@ -111,7 +111,7 @@ KINDS = {
         30,
     ),
     "out_of_memory": Kind(
-        "lack of memory",
+        "out of memory",
         "The host ran out of memory and killed a process, or the driver refused work for that",
         r"Not enough memory for command submission|Failed to process the buffer list -12\b"
         r"|amdgpu_vm_validate\w*\(\) failed",
@@ -188,5 +188,6 @@ STARTING = (
 # Lines that some kernels print as errors, and that say nothing is wrong or only lead up to more.
 HARMLESS = (
     r"Freeing queue vital buffer|Dumping IP State|Check your /sys|device wedged, but"
-    r"|GPU reset end with ret = 0|Runlist is getting oversubscribed"
+    r"|GPU reset end with ret = 0|Runlist is getting oversubscribed|REG_WAIT timeout"
+    r"|(?i:secure ?display)|RA[SP]: optional"
 )

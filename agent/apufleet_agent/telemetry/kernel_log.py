@@ -85,8 +85,8 @@ class KernelLog:
         """The present on the clock of `Incident.seconds_since_boot`."""
         if (stream := self._stream) and stream.is_device:
             return max(time.monotonic(), self._newest)
-        uptime = parse_int(read_text(self._root / "proc/uptime").partition(".")[0])
-        return max(uptime or 0, self._newest)
+        whole = read_text(self._root / "proc/uptime").partition(" ")[0].partition(".")[0]
+        return max(parse_int(whole) or 0, self._newest)
 
     def close(self) -> None:
         with self._lock:

@@ -37,7 +37,12 @@ def test_status_fits_one_screen_whatever_the_clients(fleet, host, light):
         return run("apufleet-agent", "status", *arguments, env={"COLUMNS": "80"}).stdout
 
     text = status()
-    for expected in ("GPU 97 %", "package 118 W", "llama-server 24 GiB, ROCm", "1 page_fault"):
+    for expected in (
+        "GPU 97 %",
+        "package 118 W",
+        "llama-server 24 GiB, ROCm",
+        "page fault since boot",
+    ):
         assert expected in text
     assert f"connected to {collector.address}" in text
     assert "transfer pass" in text

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from apufleet_agent.telemetry import incidents, kmsg
+from apufleet_agent.telemetry import incident_kinds, incidents, kmsg
 from apufleet_agent.telemetry.kernel_log import KINDS, KernelLog, gpu_records
 from tests.support.kernel_logs import (
     GPU,
@@ -44,6 +44,15 @@ EXAMPLES = {
     "ring_reset_failed": f"amdgpu {GPU}: Ring sdma0 reset failed",
     "reset": f"{RESET}. Source:  5",
     "reset_failed": f"{PREFIX}GPU reset end with ret = -62",
+    "resume_failed": f"amdgpu {GPU}: resume of IP block <gfx_v11_0> failed -110",
+    "init_failed": f"{PREFIX}Fatal error during GPU init",
+    "ring_test": f"amdgpu {GPU}: [drm:amdgpu_ib_ring_tests [amdgpu]] *ERROR* IB test failed on a",
+    "queue_preemption": "amdgpu: Failed to restore process queues",
+    "out_of_memory": "Out of memory: Killed process 7 (a) total-vm:1kB, anon-rss:1kB",
+    "memory_limit": "Memory cgroup out of memory: Killed process 7 (a) total-vm:1kB",
+    "submission_refused": "[drm:cs_ioctl [amdgpu]] *ERROR* Failed to initialize parser -125!",
+    "display": f"amdgpu {GPU}: [drm] *ERROR* [CRTC:73:crtc-0] flip_done timed out",
+    "other": f"{PREFIX}something that no kernel has said yet",
     "vram_lost": "[drm] VRAM is lost due to GPU reset!",
     "wedged": f"amdgpu {GPU}: [drm] device wedged, needs recovery",
     "page_fault": f"{PREFIX}[mmhub0] no-retry page fault (src_id:0 ring:0 vmid:1 pasid:3)",
@@ -93,28 +102,79 @@ def test_captured_logs(file, log, name):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_recognised(file, log, kind):
-    file.add(1, EXAMPLES[kind])
+    file.add(100, EXAMPLES[kind])
     assert kinds(log) == [kind]
+
+
+@pytest.mark.parametrize(
+    ("kind", "line"),
+    [
+        ("mes", "[drm:mes_v11_0_submit.constprop.0 [amdgpu]] *ERROR* MES failed to response msg=3"),
+        ("ring_timeout", "[drm:a [amdgpu]] *ERROR* ring gfx timeout, last signaled seq=1, last"),
+        ("ring_test", "[drm:a [amdgpu]] *ERROR* amdgpu: ring 2 test failed (scratch(0xC040)=0xCA)"),
+        ("ring_test", "[drm:process_one_work] *ERROR* ib ring test failed (-110)."),
+        ("resume_failed", "[drm:a [amdgpu]] *ERROR* resume of IP block <psp> failed -62"),
+        ("resume_failed", f"amdgpu {GPU}: PM: failed to resume async: error -110"),
+        ("resume_failed", f"amdgpu {GPU}: PM: dpm_run_callback(): pci_pm_resume returns -110"),
+        ("page_fault", f"amdgpu {GPU}: GPU fault detected: 147 0x0a184801"),
+        ("queue_preemption", "qcm fence wait loop timeout expired"),
+        ("queue_preemption", "amdgpu: cp queue preemption time out."),
+        ("queue_preemption", "amdgpu: Failed to evict queues of pasid 0x8001"),
+        ("out_of_memory", "Out of memory: Kill process 7 (a) score 900 or sacrifice child"),
+        ("out_of_memory", "[drm:a [amdgpu]] *ERROR* Not enough memory for command submission!"),
+        ("display", "[drm:drm_a [drm_kms_helper]] *ERROR* [CRTC:34:crtc-0] flip_done timed out"),
+        ("display", f"{PREFIX}[drm] *ERROR* dc_dmub_srv_log: DMCUB error - collecting data"),
+        ("wedged", f"{PREFIX}device lost from bus!"),
+    ],
+)
+def test_other_wordings(file, log, kind, line):
+    file.add(100, line)
+    assert kinds(log) == [kind]
+
+
+def test_an_unknown_error_counts_unless_it_is_noise_or_part_of_an_incident(file, log):
+    unknown = EXAMPLES["other"]
+    file.add(5, unknown)
+    file.add(100, unknown, priority=4)
+    file.add(200, f"{PREFIX}PSP is resuming...", unknown)
+    file.add(300, fault(), unknown)
+    assert kinds(log) == ["page_fault"]
+    for seconds in range(400, 900, 10):
+        file.add(seconds, unknown)
+    assert kinds(log) == ["page_fault", "other"]
+
+
+def test_each_kill_names_its_process_and_takes_in_the_refusals_after_it(file, log):
+    for pid, name in ((7, "(sd-pam)"), (8, "llama) server")):
+        file.add(100, f"Out of memory: Killed process {pid} ({name}) total-vm:1kB")
+    file.add(101, f"amdgpu {GPU}: [drm] *ERROR* Not enough memory for command submission!")
+    assert [(i.process, i.pid) for i in log.read().recent] == [
+        ("(sd-pam)", 7),
+        ("llama) server", 8),
+    ]
 
 
 def test_the_manual_lists_each_kind():
     manual = (Path(__file__).resolve().parents[3] / "docs/reference/events.md").read_text()
     listed = re.findall(r"(?m)^\| `(\w+)` \| (.*) \| (?:(\d+) s)? \|$", manual)
     assert [(name, text, int(gap or 0)) for name, text, gap in listed] == [
-        (name, kind.description, kind.gap) for name, kind in incidents.PATTERNS.items()
+        (name, kind.description, kind.gap) for name, kind in incident_kinds.KINDS.items()
     ]
 
 
 def test_what_is_no_incident(file, log):
     file.add(1, RESET, priority=11)
     file.add(
-        2,
+        100,
         "i915 0000:00:02.0: [drm] device wedged, needs recovery",
         "radeon 0000:01:00.0: GPU reset begin!",
         "[drm:radeon_job [radeon]] *ERROR* ring gfx timeout, signaled seq=1",
         f"usb 1-1: Product: {RESET}",
         f"amdgpu {GPU}: [drm] device wedged, but recovered through reset",
         f"{PREFIX}GPU reset end with ret = 0",
+        "amdxdna 0000:c6:00.1: [drm] *ERROR* aie2_get_info: Not supported request parameter 2",
+        "[drm] *ERROR* from a driver that does not give its name",
+        "amdgpu: Freeing queue vital buffer 0x7f0000000000, queue evicted",
         f"{PREFIX}SMU is resuming...",
         culprit("GPU reset begin", 5),
     )
