@@ -12,8 +12,7 @@ from apufleet.v1.history_pb2 import ListSeriesRequest
 from apufleet_collector.db import urls
 from apufleet_collector.db.database import Database, opened
 from apufleet_collector.findings import triage
-from apufleet_collector.hosts import inventory
-from apufleet_collector.views import fleet
+from apufleet_collector.views import fleet, health
 from tests.benchmarks import engines, long_history
 from tests.benchmarks.long_history import HOSTS, SLOW
 from tests.benchmarks.simulated_hosts import name_of
@@ -79,8 +78,9 @@ def page_queries(database):
         "every verdict": reading(lambda db, _: fleet.verdicts(db), 4 * HOSTS),
         "every host, in brief": reading(fleet.read, HOSTS),
         "every host, in full": reading(
-            lambda db, now: inventory.page(db, everyone, now).hosts, HOSTS
+            lambda db, now: health.host_page(db, everyone, now).hosts, HOSTS
         ),
+        "every host's health": reading(health.of_hosts, HOSTS),
         "every slowed check": reading(lambda db, _: fleet.slowed(db), HOSTS // SLOW),
         "every open finding": reading(triage.unended, HOSTS // SLOW),
     }

@@ -25,7 +25,6 @@ from apufleet_collector.db.schema import (
     runtimes,
     series,
     stack_history,
-    standings,
     workloads,
 )
 from apufleet_collector.findings import context, standing_rows
@@ -148,9 +147,9 @@ def stacks(db: Connection) -> dict[tuple[str, str], Stack]:
 def verdicts(db: Connection, host_ids: Sequence[int] | None = None) -> list[CheckVerdict]:
     """Return each check's worst verdict among the variants that count towards its host's health."""
     found: dict[Place, CheckVerdict] = {}
-    for host, row in health_facts.counting(db, host_ids):
+    for row in health_facts.counting(db, host_ids):
         each = CheckVerdict(
-            host, row.runtime, row.check_name, row.device, row.verdict, row.checked_at, row.job,
+            row.name, row.runtime, row.check_name, row.device, row.verdict, row.checked_at, row.job,
             row.fingerprint_id,
         )  # fmt: skip
         other = found.setdefault(each.place, each)
@@ -173,12 +172,12 @@ def failures(db: Connection, now: datetime) -> list[Failure]:
     ):
         known[host_id, digest].add((device, name))
     evidence, found = FailureEvidence(db, now), []
-    for host, row in health_facts.counting(db, None, standings.c.verdict == "fail"):
+    for row in health_facts.counting(db, None, failing=True):
         failed = rules.groups(standing_rows.unpack(row), CASE_STATE_FAILED)
         own = known.get((row.host_id, row.digest))
         found.append(
             Failure(
-                (host, row.runtime, row.check_name, row.device),
+                (row.name, row.runtime, row.check_name, row.device),
                 failed[-1].run.build,
                 evidence.is_shared(row.host_id, row.digest),
                 bool(own and rules.keys(failed) <= own),

@@ -1,11 +1,12 @@
 """Reads all that hosts' health is judged from."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, Select, select
+from sqlalchemy import Column, Connection, Select, select
 
 from apufleet.policy import health_reasons
 from apufleet.policy import standings as rules
@@ -26,10 +27,18 @@ _HOSTS = select(*hosts.c["id", "name", "catalogue_id", "first_seen_at", "attenti
 _RUNTIMES = select(*runtimes.c["host_id", "name", "device", "fingerprint_id", "problem"]).order_by(
     runtimes.c.host_id, runtimes.c.position
 )
-_STANDINGS = select(
-    *standings.c["host_id", "digest", "runtime", "check_name", "device", "variant", "verdict"],
-    standings.c.standing,
+_ROUTINE = select(
+    *standings.c["host_id", "digest", "runtime", "check_name", "device", "variant", "verdict"]
 ).where(standings.c.routine, standings.c.device != "")
+_STANDINGS = _ROUTINE.add_columns(standings.c.standing)
+_COUNTING = (
+    _ROUTINE.add_columns(*standings.c["job", "fingerprint_id", "checked_at"])
+    .add_columns(*hosts.c["name", "catalogue_id"])
+    .join_from(standings, hosts)
+    .join(runtimes, (runtimes.c.host_id == hosts.c.id) & (runtimes.c.name == standings.c.runtime))
+    # A row with no job says only that the check has no brief case.
+    .where(standings.c.job != "")
+)
 _FAULTS = (
     select(*kernel_events.c["host_id", "kind", "pci", "message", "occurred_at"])
     .join_from(kernel_events, hosts)
@@ -96,21 +105,26 @@ def read(
 
 
 def counting(
-    db: Connection, host_ids: Sequence[int] | None, *conditions: ColumnElement[bool]
-) -> Iterator[tuple[str, AnyRow]]:
-    """Yield the rows of `standings` that count towards health, each with its host's name."""
-    found = _hosts(db, host_ids)
-    query = _STANDINGS.add_columns(*standings.c["job", "fingerprint_id", "checked_at"])
-    # A row with no job says only that the check has no brief case.
-    for row in _rows(
-        db, query.where(standings.c.job != "", *conditions), standings.c.host_id, host_ids
-    ):
-        host = found[row.host_id]
-        present = row.check_name in host.checks and any(
-            each.name == row.runtime for each in host.runtimes
-        )
-        if present and _is_asked(row, host):
-            yield host.row.name, row
+    db: Connection, host_ids: Sequence[int] | None, *, failing: bool = False
+) -> list[AnyRow]:
+    """List the rows of `standings` that count towards health, each with its host's `name`.
+
+    With `failing`: only those that fail, and with the column `standing`.
+    """
+    query = _COUNTING
+    if failing:
+        query = query.add_columns(standings.c.standing).where(standings.c.verdict == "fail")
+    rows = _rows(db, query, standings.c.host_id, host_ids)
+    checks = functools.cache(
+        lambda key: {each.name for each in inventory.catalogue(db, key).checks}
+    )
+    varied = _hosts(db, list({row.host_id for row in rows if row.variant}))
+    return [
+        row
+        for row in rows
+        if row.check_name in checks(row.catalogue_id)
+        and (not row.variant or _is_asked(row, varied[row.host_id]))
+    ]
 
 
 def _has_passed_since(own: Sequence[Standing], time: datetime) -> bool:
