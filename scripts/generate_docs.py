@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from apufleet.verdicts import verdict_name
-from apufleet_agent.doctor.evaluation import HOST_RULES, RUNTIME_RULES
+from apufleet_agent.doctor.evaluation import HOST_RULES, ROCM_RULES, RUNTIME_RULES
 from apufleet_agent.doctor.hints import FIRST_TENSOR, HINTS
 from apufleet_agent.doctor.rules import Rule
 from apufleet_agent.metrics.families import SECTIONS, kind_of
@@ -35,7 +35,8 @@ def doctor() -> list[str]:
     hints = [(sign, f"{hint.advice} [Source]({hint.source})") for hint, sign in signs.items()]
     return [
         *rule_table("Host rules", HOST_RULES),
-        *rule_table("Runtime rules", RUNTIME_RULES),
+        *rule_table("ROCm rules", ROCM_RULES),
+        *rule_table("Runtime rules", (rule for rule in RUNTIME_RULES if rule not in ROCM_RULES)),
         *table("Hints", "Error, Hint", hints),
     ]
 

@@ -39,6 +39,20 @@ def components() -> dict[str, str]:
     return found
 
 
+def device_packages() -> dict[str, str]:
+    """What the doctor needs beside the components: torchvision's kernels, and where torch's are."""
+    if not (directory := torch_directory()):
+        return {}
+    found = {}
+    for path in directory.parent.glob("amd_torchvision_device_*.dist-info"):
+        name, _, version = path.stem.partition("-")
+        found[f"package.{name.lower().replace('_', '-')}"] = version
+    metadata = "".join(map(_text, directory.parent.glob("torch-*.dist-info/METADATA")))
+    names = re.findall(r"(?mi)^Requires-Dist: *(amd[-_]torch[-_]device[-\w]+)", metadata)
+    offered = sorted({name.lower().replace("_", "-") for name in names})
+    return found | {"torch.device_packages": " ".join(offered)}
+
+
 def build() -> list[object]:
     """All that compiled kernels depend on: the versions, and the libraries that torch links to."""
     versions = sorted(item for item in components().items() if not item[0].startswith("env."))
@@ -97,7 +111,9 @@ def _torch_build(directory: Path) -> dict[str, str]:
 
 
 def _system_rocm() -> Path:
-    return Path(os.environ.get("ROCM_PATH", "/opt/rocm"), ".info")
+    prefix = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
+    # From 7.9, AMD's packages install below "core".
+    return prefix / (".info" if os.path.exists(prefix / ".info") else "core/.info")
 
 
 def _text(path: Path) -> str:

@@ -56,7 +56,8 @@ def main(greeting: dict[str, Any]) -> None:
             from apufleet_checks import access
 
             reach = access.gpu_access(command["root"], command["render_nodes"])
-            channel.send("survey", components=inventory.components(), access=reach)
+            components = inventory.components() | inventory.device_packages()
+            channel.send("survey", components=components, access=reach)
         else:
             if "source" in command:
                 # A site's check. The bootstrap imports whatever is in here.

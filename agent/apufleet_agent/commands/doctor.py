@@ -64,10 +64,13 @@ def doctor(
             for name, config in configs.items()
             if name == (runtime or name)
         ]
-        diagnosis = asyncio.run(diagnose(Sampler(root), runtimes, timeout))
-    diagnosis.host.summary.extend(advice(find_servers(root), probes))
+        declared = config_tables[1].get("runtimes", {}) if config_tables else {}
+        guessed = not (python or declared)
+        diagnosis = asyncio.run(diagnose(Sampler(root), runtimes, timeout, declared, guessed))
+    on_probes = list(advice(find_servers(root), probes))
     if as_json:
+        diagnosis.host.summary.extend(on_probes)
         click.echo(dumps(diagnosis))
     else:
-        print_diagnosis(diagnosis)
+        print_diagnosis(diagnosis, on_probes)
     sys.exit(exit_status([diagnosis.verdict]))

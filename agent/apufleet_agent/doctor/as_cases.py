@@ -8,7 +8,7 @@ from apufleet.specs import Step
 from apufleet.v1.result_pb2 import VERDICT_PASS, VERDICT_SKIP, CaseResult, Verdict
 from apufleet_agent.doctor import evaluation
 from apufleet_agent.doctor.facts import Host, Stack
-from apufleet_agent.doctor.rules import Evaluation
+from apufleet_agent.doctor.rules import Evaluation, storable
 from apufleet_checks.patterns import matches
 
 _NO_FINDINGS, _NOT_EXAMINED = "no-findings", "not-examined"
@@ -19,6 +19,18 @@ def is_wanted(patterns: Sequence[str]) -> bool:
     return any(matches(DOCTOR + name, patterns) for name in (*_RULES, _NO_FINDINGS, _NOT_EXAMINED))
 
 
+def _together(of_host: Evaluation, of_runtime: Evaluation) -> Evaluation:
+    """Make one of the two. A rule about ROCm has one case, in which the runtime comes first."""
+    shared = {rule.id for rule in evaluation.ROCM_RULES}
+    unknown = {rule: why for rule, why in of_host.unknown.items() if rule not in shared}
+    findings = {finding.id: finding for finding in of_host.findings}
+    for finding in of_runtime.findings:
+        if also := findings.get(finding.id):
+            finding.evidence = storable(f"{finding.evidence}; {also.evidence}")
+        findings[finding.id] = finding
+    return Evaluation(list(findings.values()), unknown | of_runtime.unknown)
+
+
 def cases(
     host: Host,
     stack: Stack | None,
@@ -27,10 +39,7 @@ def cases(
     finished: Sequence[CaseResult],
 ) -> list[CaseResult]:
     """Return the doctor's cases that `patterns` select and no earlier attempt reported."""
-    parts = evaluation.on_host(host), evaluation.on_runtime(host, stack)
-    evaluated = Evaluation(
-        parts[0].findings + parts[1].findings, parts[0].unknown | parts[1].unknown
-    )
+    evaluated = _together(evaluation.on_host(host), evaluation.on_runtime(host, stack))
     if step.device == "cpu":
         evaluated.soften()
     reported = {case.id for case in finished if case.id.startswith(DOCTOR)}

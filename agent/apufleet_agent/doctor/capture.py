@@ -10,10 +10,15 @@ import socket
 import tarfile
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+import msgspec
+
 from apufleet import __version__
+from apufleet_agent.doctor.facts import Rocm
 from apufleet_agent.doctor.host_facts import CLIENT_VARIABLES, read_host
+from apufleet_agent.doctor.rocm_copies import IN_CAPTURE
 from apufleet_agent.runtimes.fingerprints import BOOT_PARAMETER, host_components
 from apufleet_agent.telemetry import files
 from apufleet_agent.telemetry.cpu import read_stat
@@ -30,6 +35,11 @@ _SERIALS = re.compile(rb"(?m)^(unique_id|hive_id) [0-9]+$")
 _FDINFO_LINE = re.compile(rb"(?m)^(?:drm-(?!client-name)|amd-|pasid:).*\n")
 _HOME = re.compile(rb"/home/[^/\s]+")
 _PROCESS = re.compile(rb"(?im)\b(process|proc|thread|task|comm:?) (.{1,64}?)(?= pid |\(\d+\)|$)")
+# Where packages put ROCm. Any other folder's name is its owner's choice.
+_USUAL_PLACE = re.compile(
+    r"(/opt/rocm[-.0-9]*(/core[-.0-9]*)?|/usr(/local)?)?(/lib(64)?(/x86_64-linux-gnu)?)?"
+    r"(/ollama/rocm\w*)?"
+)
 _SHORTEST_STUB = 4
 # Below this, accounts are the system's, and often named for their service, such as ollama.
 _FIRST_PERSON = 1000
@@ -42,11 +52,14 @@ def gather(root: Path) -> tuple[dict[str, bytes], list[str]]:
     extras = Source(lambda: (read_stat(root), host_components(root)))
     kmsg = Source(lambda: gpu_records(root))
     with files.recording() as seen:
-        sample = read_host(sampler).sample
+        host = read_host(sampler)
         read_together([extras, kmsg])
         for path in ("proc/uptime", files.MARKER):
             files.read_bytes(root / path)
     found = {os.path.relpath(path, root): content for path, content in dict(seen).items()}
+    sample, names = host.sample, _private_names(root)
+    if host.rocm:
+        found[IN_CAPTURE] = msgspec.json.encode([_nameless(copy, names) for copy in host.rocm])
     if sample.clients and sample.clients.hidden:
         found[f"proc/{HIDDEN_IN_CAPTURE}"] = b"%d\n" % sample.clients.hidden
     clients = sample.clients.processes if sample.clients else ()
@@ -56,7 +69,20 @@ def gather(root: Path) -> tuple[dict[str, bytes], list[str]]:
             found[f"sys/class/kfd/kfd/proc/{process.pid}/pasid"] = b"0\n"
     if sample.kernel_events:
         found["dev/kmsg"] = kmsg.value or b""
-    return anonymous(found, _private_names(root)), list(sampler.blind_spots(sample).values())
+    return anonymous(found, names), list(sampler.blind_spots(sample).values())
+
+
+def _nameless(copy: Rocm, names: Collection[str]) -> Rocm:
+    private = _pattern_of(names)
+    return replace(
+        copy,
+        place=copy.place if _USUAL_PLACE.fullmatch(copy.place) else "a private folder",
+        packages=tuple(n for n in copy.packages if n.startswith(("rocm-sdk-", "amd-torch"))),
+        clients=tuple(
+            (pid, private.sub(_REDACTED, name.encode()).decode(errors="replace"))
+            for pid, name in copy.clients
+        ),
+    )
 
 
 def anonymous(found: Mapping[str, bytes], names: Collection[str]) -> dict[str, bytes]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
 from apufleet_agent.doctor.facts import Facts, Host, Unknown, numbers
-from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Table, WeakEvidence
+from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Table, WeakEvidence, joined
 from apufleet_agent.telemetry.sensors import Quantity
 
 # These need no working GPU.
@@ -20,6 +20,11 @@ _IDLE_WATTS = 60
 _IDLE_TRAFFIC = 5e9
 # More than a desktop holds, so probably a model.
 _MODEL_BYTES = 4 << 30
+_REMOVE_DKMS = (
+    "Remove the packages amdgpu-dkms and amdgpu-dkms-firmware, rebuild the initramfs and reboot "
+    "into kernel 6.18.4 or later (Ubuntu: OEM 6.14.0-1018, HWE 6.17.0-19). Give amdgpu-install "
+    "--no-dkms from now on, and set pages_limit on ttm, not amdttm."
+)
 
 
 @BUS_RULES.rule(
@@ -42,6 +47,27 @@ def _no_driver(host: Host) -> str | None:
         raise Unknown(f"amdgpu shows no card for {', '.join(missing)}, so no GPU rule was tried")
     # Beside a working GPU, it may be meant for a virtual machine.
     return WeakEvidence(evidence) if working else evidence
+
+
+@RULES.rule(
+    "dkms-driver",
+    VERDICT_WARN,
+    when="AMD's DKMS driver is loaded in place of the kernel's, on gfx1150 to gfx1153",
+    fix=_REMOVE_DKMS,
+    source=ROCM + "6143",
+)
+def _dkms_driver(facts: Facts) -> str | None:
+    if not facts.host.dkms or not facts.target.startswith("gfx115"):
+        return None
+    return (
+        f"{facts.host.driver} has replaced the kernel's own driver, which is the one that AMD "
+        f"advises for {facts.target}; the fixes of kernel {facts.host.kernel} are not in use"
+    )
+
+
+def unless_dkms(facts: Facts, evidence: str) -> str:
+    """Change the fix for a problem that a newer kernel cures only with its own driver."""
+    return joined([evidence]).mended_by(_REMOVE_DKMS) if facts.host.dkms else evidence
 
 
 @RULES.rule(
@@ -69,8 +95,11 @@ def has_wave_save_fix(facts: Facts) -> bool:
     return facts.gpu.kfd.get("cwsr_size", 0) not in (0, _UNFIXED_CWSR_SIZE)
 
 
-def _release_has_fix(kernel: str) -> bool:
+def _release_has_fix(host: Host) -> bool:
     """Whether a release meets AMD's minimums, which include Ubuntu's OEM and HWE kernels."""
+    kernel = host.kernel
+    if host.dkms:
+        return False
     if oem := re.fullmatch(r"6\.14\.0-(\d{1,9})-oem", kernel):
         return int(oem[1]) >= 1018
     if hwe := re.fullmatch(r"6\.17\.0-(\d{1,9})-generic", kernel):
@@ -88,7 +117,7 @@ def _wave_save_hangs(facts: Facts) -> bool:
     Not with the workaround, nor if a kernel that should have the fix only fails to say so.
     """
     reported = bool(facts.gpu.kfd.get("cwsr_size"))
-    return saves_waves(facts) and (reported or not _release_has_fix(facts.host.kernel))
+    return saves_waves(facts) and (reported or not _release_has_fix(facts.host))
 
 
 @RULES.rule(
@@ -102,22 +131,24 @@ def _wave_save_hangs(facts: Facts) -> bool:
     hangs=_wave_save_hangs,
 )
 def _wave_save(facts: Facts) -> str | None:
-    kernel = facts.host.kernel
+    host = facts.host
     if not facts.halo or has_wave_save_fix(facts):
         return None
     if not facts.gpu.kfd:
-        if not numbers(kernel) or _release_has_fix(kernel):
+        if host.dkms or not numbers(host.kernel) or _release_has_fix(host):
             raise Unknown("the GPU's KFD node cannot be read")
-        return WeakEvidence(f"kernel {kernel} predates the wave save fix, and KFD cannot be asked")
+        return WeakEvidence(f"{host.driver} predates the wave save fix, and KFD cannot be asked")
     size = facts.gpu.kfd.get("cwsr_size")
     evidence = (
-        f"on kernel {kernel or 'unknown'}, KFD reports "
+        f"on {host.driver}, KFD reports "
         f"{f'the old cwsr_size, {size}' if size else 'no cwsr_size'}: without the wave save fix "
         "the GPU hangs under load, and Ollama may silently use the CPU"
     )
-    if facts.host.parameters["amdgpu.cwsr_enable"] == "0":
-        return WeakEvidence(f"{evidence}; cwsr_enable=0 works around the hangs")
-    return WeakEvidence(evidence) if not size and _release_has_fix(kernel) else evidence
+    if not saves_waves(facts):
+        evidence = WeakEvidence(f"{evidence}; cwsr_enable=0 works around the hangs")
+    elif not size and _release_has_fix(host):
+        evidence = WeakEvidence(evidence)
+    return unless_dkms(facts, evidence)
 
 
 @RULES.rule(
@@ -231,7 +262,8 @@ def _client_override(facts: Facts) -> str | None:
 @RULES.rule(
     "vulkan-timeout",
     VERDICT_WARN,
-    when="A Vulkan process holds a model on gfx1151, on kernel 7 with the default job timeout",
+    when="A Vulkan process holds a model on gfx1151, on a driver from Linux 7 with the default "
+    "job timeout",
     fix="If long prompts end in ErrorDeviceLost, use a smaller batch or boot with "
     "amdgpu.lockup_timeout=20000.",
     source="https://github.com/ggml-org/llama.cpp/issues/25664",
@@ -239,13 +271,14 @@ def _client_override(facts: Facts) -> str | None:
 def _vulkan_timeout(facts: Facts) -> str | None:
     host, name = facts.host, "amdgpu.lockup_timeout"
     changed = host.parameters[name] or host.boot_parameters.get(name)
-    if not facts.halo or changed or numbers(host.kernel) < (7,):
+    # The DKMS driver is numbered after the kernel that it was taken from.
+    if not facts.halo or changed or numbers(host.dkms or host.kernel) < (7,):
         return None
     if not host.sample.clients:
         raise Unknown("the GPU's clients cannot be listed")
     for process in host.sample.clients.processes:
         if not process.uses_kfd and sum(process.memory.values()) > _MODEL_BYTES:
-            return f"{process.name} works without ROCm, and kernel {host.kernel} allows a job 2 s"
+            return f"{process.name} works without ROCm, and {host.driver} allows a job 2 s"
     return None
 
 

@@ -2,19 +2,22 @@
 
 from typing import Any
 
-from apufleet_agent.doctor import driver_rules, memory_rules, runtime_rules
+from apufleet_agent.doctor import driver_rules, memory_rules, power_rules, rocm_rules, runtime_rules
 from apufleet_agent.doctor.facts import Facts, Host, Stack
 from apufleet_agent.doctor.rules import Evaluation, Rule
 
-GPU_RULES = (*driver_rules.RULES, *memory_rules.RULES)
+GPU_RULES = (*driver_rules.RULES, *memory_rules.RULES, *power_rules.RULES)
 HOST_RULES: tuple[Rule[Any], ...] = (*driver_rules.BUS_RULES, *GPU_RULES)
-RUNTIME_RULES = tuple(runtime_rules.RULES)
+# These are applied to the host's copies of ROCm as well.
+ROCM_RULES = tuple(rocm_rules.RULES)
+RUNTIME_RULES = (*runtime_rules.RULES, *ROCM_RULES)
 
 
 def on_host(host: Host) -> Evaluation:
     evaluated = Evaluation()
     evaluated.consult(driver_rules.BUS_RULES, [("host", host)])
-    evaluated.consult(GPU_RULES, [(gpu.pci, Facts(host, gpu)) for gpu in host.sample.gpus])
+    subjects = [(gpu.pci, Facts(host, gpu)) for gpu in host.sample.gpus]
+    evaluated.consult((*GPU_RULES, *ROCM_RULES), subjects)
     return evaluated
 
 

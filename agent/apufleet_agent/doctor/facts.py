@@ -6,13 +6,43 @@ from dataclasses import dataclass, field
 
 from apufleet.v1.result_pb2 import VERDICT_PASS, CaseResult
 from apufleet_agent.telemetry.gpus import Gpu
-from apufleet_agent.telemetry.memory import GpuMemory
+from apufleet_agent.telemetry.memory import GpuMemory, absent_mem_info
 from apufleet_agent.telemetry.sampler import Sample
 
 STRIX_HALO = "gfx1151"
 _STRIX_HALO_ID = "0x1586"
 # The probe's cases whose results the rules read.
 PROBE_CASES = ("probe/versions", "probe/device", "probe/kernel")
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+_CLIENTS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Rocm:
+    """One copy of ROCm. What cannot be told of it is empty."""
+
+    version: str = ""
+    # As in the library's name, which may be all there is to go by.
+    hip: str = ""
+    # Its folder, as its clients see it.
+    place: str = ""
+    # Whether a Linux distribution built it.
+    distributions: bool = False
+    # What its rocBLAS has kernels for, and AMD's Python packages beside it.
+    chips: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()
+    # The pid and name of each process that has it mapped. None for one that was found installed.
+    clients: tuple[tuple[int, str], ...] = ()
+
+    @property
+    def described(self) -> str:
+        users = ", ".join(f"{name} (pid {pid})" for pid, name in self.clients[:_CLIENTS_NAMED])
+        users += " and others" * (len(self.clients) > _CLIENTS_NAMED)
+        if users and not self.place:
+            return f"the libraries of {users} cannot be read"
+        version = self.version or (f"with HIP {self.hip}" if self.hip else "of unknown version")
+        parts = [f"ROCm {version}", self.place and f"in {self.place}", users and f"used by {users}"]
+        return " ".join(filter(None, parts))
 
 
 @dataclass(frozen=True)
@@ -31,6 +61,16 @@ class Host:
     # The few variables that rules ask about, by the pid of a GPU client.
     client_variables: Mapping[int, Mapping[str, str] | None]
     amdvlk: str
+    # The version of AMD's DKMS driver, or "unknown". Empty with the kernel's own driver.
+    dkms: str
+    # By PCI address, under the manual performance level: the clock's cap and its top, in MHz.
+    clock_caps: Mapping[str, tuple[int, int]]
+    rocm: Sequence[Rocm]
+
+    @property
+    def driver(self) -> str:
+        """Where amdgpu comes from."""
+        return f"amdgpu-dkms {self.dkms}" if self.dkms else f"kernel {self.kernel or 'unknown'}"
 
 
 @dataclass(frozen=True)
@@ -51,6 +91,8 @@ class Stack:
     variables: Mapping[str, str]
     access: Access | None
     results: Sequence[CaseResult] = field(default_factory=list)
+    # Whether the config sets it up for checks, rather than its being whatever Python is at hand.
+    needs_torch: bool = True
 
     def passed(self, case_id: str) -> list[CaseResult]:
         return [c for c in self.results if c.id == case_id and c.verdict == VERDICT_PASS]
@@ -75,9 +117,16 @@ class Stack:
         )
 
     @property
+    def packages(self) -> list[str]:
+        return [n.removeprefix("package.") for n in self.components if n.startswith("package.")]
+
+    @property
     def crash(self) -> CaseResult | None:
         """The result that died of a signal, if one did."""
         return next((case for case in self.results if "signal" in case.details), None)
+
+
+_NO_RUNTIME = Stack({}, {}, None)
 
 
 @dataclass(frozen=True)
@@ -86,11 +135,30 @@ class Facts:
 
     host: Host
     gpu: Gpu
-    stack: Stack = field(default_factory=lambda: Stack({}, {}, None))
+    stack: Stack = field(default_factory=lambda: _NO_RUNTIME)
+
+    @property
+    def of_runtime(self) -> bool:
+        return self.stack is not _NO_RUNTIME
+
+    @property
+    def rocm_copies(self) -> Sequence[Rocm]:
+        """The runtime's copy of ROCm, or with no runtime the host's."""
+        if self.of_runtime:
+            return [Rocm(self.stack.rocm)] if self.stack.version("hip") else []
+        # While programs are at work, what they use counts, and not what else lies on the disk.
+        used = [copy for copy in self.host.rocm if copy.clients]
+        return used if used and all(copy.version or copy.hip for copy in used) else self.host.rocm
 
     @property
     def target(self) -> str:
         return self.gpu.gfx_target or (STRIX_HALO if self.gpu.device_id == _STRIX_HALO_ID else "")
+
+    @property
+    def known_target(self) -> str:
+        if not self.target:
+            raise Unknown("the GPU's KFD node cannot be read")
+        return self.target
 
     @property
     def halo(self) -> bool:
@@ -100,13 +168,14 @@ class Facts:
     def memory(self) -> GpuMemory:
         if memory := self.host.sample.memory.get(self.gpu.pci):
             return memory
-        raise Unknown("the driver's mem_info files cannot be read")
+        absent = absent_mem_info(self.host.sample.mem_info.get(self.gpu.pci, {}))
+        raise Unknown(f"{absent} cannot be read")
 
     @property
     def ram(self) -> int:
-        if memory := self.host.sample.host_memory:
-            return memory.total
-        raise Unknown("/proc/meminfo cannot be read")
+        if total := self.host.sample.meminfo.get("MemTotal"):
+            return total
+        raise Unknown("MemTotal in /proc/meminfo cannot be read")
 
     @property
     def ttm_limit(self) -> int:

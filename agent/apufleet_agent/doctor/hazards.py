@@ -12,7 +12,7 @@ from apufleet_agent.telemetry.sampler import Sampler
 
 def known_to_hang(sampler: Sampler, components: Mapping[str, str]) -> str:
     """Return the evidence that a stack hangs, or "". `components` are of its fingerprint."""
-    host = read_host(sampler, environments=False)
+    host = read_host(sampler, programs=False)
     seen = []
     for gpu in host.sample.gpus:
         facts = Facts(host, gpu, Stack(components, {}, None))

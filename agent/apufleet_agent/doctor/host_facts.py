@@ -4,12 +4,15 @@ import contextlib
 import os
 import re
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from apufleet_agent.doctor.facts import Host
+from apufleet_agent.doctor.rocm_copies import find_copies
+from apufleet_agent.telemetry.chips import read_clock_cap
 from apufleet_agent.telemetry.files import exists, list_dir, read_bytes, read_text
 from apufleet_agent.telemetry.gpus import Gpu, display_devices
-from apufleet_agent.telemetry.sampler import Sampler
+from apufleet_agent.telemetry.sampler import Sample, Sampler
 
 _PARAMETERS = ("amdgpu.cwsr_enable", "amdgpu.lockup_timeout")
 # Only these are kept, since an environment holds secrets.
@@ -21,10 +24,14 @@ _ENVIRONMENT_SECONDS = 1
 _AMDVLK = ("etc/vulkan/icd.d/amd_icd64.json", "usr/share/vulkan/icd.d/amd_icd64.json")
 
 
-def read_host(sampler: Sampler, *, environments: bool = True) -> Host:
-    """Read the host's facts. No worker may be running, since it would count as a client."""
+def read_host(sampler: Sampler, *, programs: bool = True, rocm_paths: Sequence[str] = ()) -> Host:
+    """Read the host's facts. No worker may be running, since it would count as a client.
+
+    Without `programs`, the clients' variables and the copies of ROCm are left out.
+    """
     root, sample = sampler.root, sampler.sample()
-    pids = [process.pid for process in sample.clients.processes] if sample.clients else []
+    clients = sample.clients.processes if sample.clients else ()
+    pids = [process.pid for process in clients]
     return Host(
         sample=sample,
         kernel=read_text(root / "proc/sys/kernel/osrelease"),
@@ -36,9 +43,27 @@ def read_host(sampler: Sampler, *, environments: bool = True) -> Host:
         drivers=_drivers(root),
         render_nodes={gpu.pci: node for gpu in sample.gpus if (node := _render_node(gpu))},
         has_device_nodes=root == Path("/") or _has_device_nodes(root),
-        client_variables=_client_variables(root, pids) if environments else {},
+        client_variables=_client_variables(root, pids) if programs else {},
         amdvlk=next((f"/{path}" for path in _AMDVLK if exists(root / path)), ""),
+        dkms=_dkms(root, sample),
+        clock_caps={
+            gpu.pci: cap
+            for gpu in sample.gpus
+            if sample.performance_levels.get(gpu.pci) == "manual" and (cap := read_clock_cap(gpu))
+        },
+        rocm=find_copies(root, clients, rocm_paths) if programs and sample.gpus else (),
     )
+
+
+def _dkms(root: Path, sample: Sample) -> str:
+    """Only AMD's own build gives the module a version, and brings amdkcl and amdttm."""
+    module = root / "sys/module/amdgpu"
+    # The kernel marks a module from outside its tree with O.
+    if (taint := read_bytes(module / "taint")) is not None and b"O" not in taint:
+        return ""
+    own_ttm = sample.ttm and sample.ttm.module == "amdttm"
+    beside = own_ttm or exists(root / "sys/module/amdkcl/refcnt")
+    return read_text(module / "version", 64) or ("unknown" if beside else "")
 
 
 def _has_device_nodes(root: Path) -> bool:

@@ -2,8 +2,9 @@
 
 from apufleet.quantities import format_size
 from apufleet.v1.result_pb2 import VERDICT_WARN
+from apufleet_agent.doctor.driver_rules import unless_dkms
 from apufleet_agent.doctor.facts import Facts, Unknown, numbers
-from apufleet_agent.doctor.rules import ROCM, Table
+from apufleet_agent.doctor.rules import ROCM, Evidence, Table
 
 RULES: Table[Facts] = Table()
 
@@ -12,6 +13,10 @@ _GIB = 1 << 30
 _DEFAULT_SHARE = 0.55
 # Far above what the kernel and a desktop hold; the reported leaks were of 35 GiB and more.
 _OWNERLESS = 4 * _GIB
+# What the GPU can be given of RAM, leaving the rest to the system.
+_MOST = 0.95
+# A carve-out is worth a visit to the BIOS if it leaves ROCm less than this of what it could have.
+_ENOUGH = 0.85
 
 
 @RULES.rule(
@@ -94,13 +99,24 @@ def _gtt_above_ram(facts: Facts) -> str | None:
 @RULES.rule(
     "carve-out-unused",
     VERDICT_WARN,
-    when="The carve-out of gfx1151 is larger than the TTM limit, on a kernel up to 6.15",
+    when="The carve-out of gfx1151 is larger than the TTM limit, on a kernel up to 6.15, or "
+    "under a DKMS driver that offers ROCm less",
     fix="Boot kernel 6.16.9 or later, or set a 512 MiB carve-out in the BIOS and raise the limit.",
     source=ROCM + "5444",
 )
 def _carve_out_unused(facts: Facts) -> str | None:
     if not facts.halo or facts.memory.allocates_from_gtt:
         return None
+    if facts.host.dkms:
+        if not (offered := facts.gpu.node.bank.get("size_in_bytes")):
+            raise Unknown("the GPU's KFD node cannot be read")
+        if offered >= 0.9 * facts.memory.vram_total:
+            return None
+        return unless_dkms(
+            facts,
+            f"{facts.host.driver} gives ROCm only {format_size(offered)}, and not the carve-out "
+            f"of {format_size(facts.memory.vram_total)}",
+        )
     if not (kernel := numbers(facts.host.kernel)):
         raise Unknown("the kernel's version cannot be read")
     if kernel >= (6, 16) or facts.memory.vram_total <= facts.ttm_limit:
@@ -109,6 +125,34 @@ def _carve_out_unused(facts: Facts) -> str | None:
         f"kernel {facts.host.kernel} may give ROCm only the TTM limit, "
         f"{format_size(facts.ttm_limit)}, and not the carve-out of "
         f"{format_size(facts.memory.vram_total)}"
+    )
+
+
+@RULES.rule(
+    "large-carve-out",
+    VERDICT_WARN,
+    when=f"The carve-out of gfx1151 leaves ROCm under {_ENOUGH * 100:.0f} % of what the smallest "
+    "would, whatever the TTM limit",
+    fix="For larger models, set the smallest carve-out (UMA frame buffer) in the BIOS, and boot "
+    "with ttm.pages_limit=N, where N is GiB times 262144.",
+    source="https://github.com/antirez/ds4/issues/459",
+)
+def _large_carve_out(facts: Facts) -> str | None:
+    if not facts.halo:
+        return None
+    carve_out, ram = facts.memory.vram_total, facts.ram
+    gib = int((carve_out + ram) * _MOST / _GIB)
+    if max(carve_out, ram * _MOST) >= gib * _GIB * _ENOUGH:
+        return None
+    usable = max(carve_out, min(facts.memory.gtt_total, ram))
+    module = facts.host.sample.ttm.module if facts.host.sample.ttm else "ttm"
+    return Evidence(
+        f"ROCm uses the carve-out of {format_size(carve_out)} or GTT, never both, so it can have "
+        f"{format_size(usable)}, and the system has {format_size(ram)} of RAM"
+    ).mended_by(
+        "Nothing is broken if your models fit. For larger ones, set the smallest carve-out (UMA "
+        f"frame buffer) in the BIOS and boot with {module}.pages_limit={gib * _GIB // 4096}, "
+        f"which gives the GPU about {gib} GiB."
     )
 
 

@@ -1,12 +1,14 @@
 """A diagnosis in plain words."""
 
+from collections.abc import Sequence
+
 from apufleet.printing import words
 from apufleet.printing.terminal import Styled, print_line, print_table, print_text
 from apufleet.v1.doctor_pb2 import Diagnosis, Examination
 from apufleet.v1.result_pb2 import VERDICT_ERROR, Verdict
 
 
-def print_diagnosis(diagnosis: Diagnosis) -> None:
+def print_diagnosis(diagnosis: Diagnosis, on_probes: Sequence[str] = ()) -> None:
     _print_examination("Host", diagnosis.host)
     for runtime in diagnosis.runtimes:
         _print_examination(f"Runtime {runtime.name}, on {runtime.device}", runtime)
@@ -16,6 +18,11 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     if any(part.problem or part.not_examined for part in parts):
         outcome += ", and not everything could be examined"
     print_line(_shout(diagnosis.verdict), f": {outcome}")
+    if on_probes:
+        print_line()
+        print_line(Styled("Optional", "bold"))
+        for line in on_probes:
+            print_text(line, 2)
 
 
 def _print_examination(title: str, examination: Examination) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from apufleet.v1.doctor_pb2 import DoctorFinding
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN, Verdict
-from apufleet_agent.doctor.facts import Unknown
+from apufleet_agent.doctor.facts import Facts, Unknown
 
 T = TypeVar("T")
 # Returns what it saw, or None if all is well. Raises Unknown if it cannot tell.
@@ -15,10 +15,38 @@ Test = Callable[[T], str | None]
 ROCM = "https://github.com/ROCm/legacy-rocm-build/issues/"
 THE_ROCK = "https://github.com/ROCm/TheRock/issues/"
 AMD_GUIDE = "https://rocm.docs.amd.com/en/latest/how-to/system-optimization/strixhalo.html"
+INSTALL_TORCH = (
+    "Install a ROCm build for this GPU, such as `torch[device-gfx1151]` from "
+    "https://stable.repo.amd.com/rocm/whl-next/"
+)
 
 
-class WeakEvidence(str):
+class Evidence(str):
+    """Evidence that may call for another fix than its rule's usual one."""
+
+    fix = ""
+
+    def mended_by(self, fix: str) -> Self:
+        self.fix = fix
+        return self
+
+
+class WeakEvidence(Evidence):
     """Evidence that earns only a warning, whatever the rule's severity: a version, for example."""
+
+
+def joined(parts: Iterable[str]) -> Evidence:
+    """Join evidence. It is weak if every part is, and has the first fix that any part names."""
+    parts = list(parts)
+    kind = WeakEvidence if all(isinstance(part, WeakEvidence) for part in parts) else Evidence
+    fixes = (part.fix for part in parts if isinstance(part, Evidence) and part.fix)
+    return kind("; ".join(parts)).mended_by(next(fixes, ""))
+
+
+def unless_it_ran(facts: Facts, evidence: str) -> str:
+    if facts.ran_a_kernel:
+        return WeakEvidence(f"{evidence}, though a first kernel did run")
+    return evidence
 
 
 @dataclass(frozen=True)
@@ -73,13 +101,13 @@ class Evaluation:
             lines = [f"{label}: {evidence}" for label, evidence in seen.items()]
             if len(seen) == len(subjects) and len(set(seen.values())) == 1:
                 lines = list(set(seen.values()))
-            weak = all(isinstance(evidence, WeakEvidence) for evidence in seen.values())
+            whole = joined(seen.values())
             self.findings.append(
                 DoctorFinding(
                     id=rule.id,
-                    severity=VERDICT_WARN if weak else rule.severity,
+                    severity=VERDICT_WARN if isinstance(whole, WeakEvidence) else rule.severity,
                     evidence=storable("; ".join(lines)),
-                    fix=rule.fix,
+                    fix=whole.fix or rule.fix,
                     source=rule.source,
                 )
             )

@@ -1,13 +1,22 @@
-"""Rules about a runtime: its access to the GPU, its torch and ROCm, and its variables."""
+"""Rules about a runtime: its access to the GPU, its torch and its variables."""
 
 import re
 from functools import partial
 
 from apufleet.quantities import format_size
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
-from apufleet_agent.doctor.driver_rules import has_wave_save_fix, saves_waves
+from apufleet_agent.doctor.chip_packages import compiled_for
+from apufleet_agent.doctor.driver_rules import unless_dkms
 from apufleet_agent.doctor.facts import Access, Facts, Unknown, numbers
-from apufleet_agent.doctor.rules import AMD_GUIDE, ROCM, THE_ROCK, Rule, Table, WeakEvidence
+from apufleet_agent.doctor.rules import (
+    AMD_GUIDE,
+    INSTALL_TORCH,
+    ROCM,
+    Rule,
+    Table,
+    WeakEvidence,
+    unless_it_ran,
+)
 from apufleet_checks.upstream.known_faults import KNOWN_FAULTS, KnownFault, Versions
 
 RULES: Table[Facts] = Table()
@@ -19,20 +28,7 @@ _JOIN_GROUP = (
     "Add the agent's user to the group named (usually render and video) and restart the agent. "
     "Give a container --device /dev/kfd --device /dev/dri and those groups."
 )
-_INSTALL = (
-    "Install a ROCm build for this GPU, such as `torch[device-gfx1151]` from "
-    "https://stable.repo.amd.com/rocm/whl-next/"
-)
 _EXPERIMENTAL = "TORCH_ROCM_AOTRITON_ENABLE_EXPERIMENTAL"
-# The chips that each generic code object runs on.
-_GENERIC = {
-    "gfx9-generic": "gfx90[02469c]",
-    "gfx9-4-generic": "gfx9[45].",
-    "gfx10-1-generic": "gfx101.",
-    "gfx10-3-generic": "gfx103.",
-    "gfx11-generic": "gfx11[05].",
-    "gfx12-generic": "gfx120.",
-}
 
 
 def _access(facts: Facts) -> Access:
@@ -42,21 +38,7 @@ def _access(facts: Facts) -> Access:
 
 
 def _is_rocm(facts: Facts) -> bool:
-    if not facts.stack.version("torch"):
-        raise Unknown("the runtime has no torch")
     return bool(facts.stack.version("hip"))
-
-
-def _target(facts: Facts) -> str:
-    if not facts.target:
-        raise Unknown("the GPU's KFD node cannot be read")
-    return facts.target
-
-
-def _unless_it_ran(facts: Facts, evidence: str) -> str:
-    if facts.ran_a_kernel:
-        return WeakEvidence(f"{evidence}, though a first kernel did run")
-    return evidence
 
 
 @RULES.rule(
@@ -68,7 +50,7 @@ def _unless_it_ran(facts: Facts, evidence: str) -> str:
 )
 def _kfd_access(facts: Facts) -> str | None:
     obstacle = _access(facts).kfd
-    return obstacle and _unless_it_ran(facts, f"ROCm needs /dev/kfd: {obstacle}")
+    return obstacle and unless_it_ran(facts, f"ROCm needs /dev/kfd: {obstacle}")
 
 
 @RULES.rule(
@@ -82,7 +64,7 @@ def _render_access(facts: Facts) -> str | None:
     nodes = _access(facts).render
     if (obstacle := nodes.get(facts.host.render_nodes.get(facts.gpu.pci, ""))) is None:
         raise Unknown("the GPU names no render node")
-    evidence = obstacle and _unless_it_ran(facts, f"ROCm needs the render node: {obstacle}")
+    evidence = obstacle and unless_it_ran(facts, f"ROCm needs the render node: {obstacle}")
     return evidence if all(nodes.values()) else WeakEvidence(evidence)
 
 
@@ -105,64 +87,30 @@ def _device_cgroup(facts: Facts) -> str | None:
 @RULES.rule(
     "no-torch",
     VERDICT_WARN,
-    when="The runtime has no torch. Telemetry needs none, but checks do",
+    when="A runtime with a table of its own in the config has no torch",
     fix="To run checks, name an interpreter that has a ROCm torch with --python.",
     source=AMD_GUIDE,
 )
 def _no_torch(facts: Facts) -> str | None:
-    return None if facts.stack.version("torch") else "there is no torch, so no check can run"
+    missing = facts.stack.needs_torch and not facts.stack.version("torch")
+    return "there is no torch, so no check can run" if missing else None
 
 
 @RULES.rule(
     "torch-not-rocm",
     VERDICT_FAIL,
     when="torch is a CUDA or CPU build. A warning if it does run on another maker's GPU",
-    fix=f"{_INSTALL} . Plain `pip install torch` brings a CUDA build.",
+    fix=f"{INSTALL_TORCH} . Plain `pip install torch` brings a CUDA build.",
     source="https://github.com/ROCm/TheRock/blob/main/RELEASES.md",
 )
 def _torch_not_rocm(facts: Facts) -> str | None:
     stack = facts.stack
-    if _is_rocm(facts):
+    if _is_rocm(facts) or not stack.version("torch"):
         return None
     kind = "CUDA" if stack.version("cuda") else "CPU-only"
     evidence = f"torch {stack.version('torch')} is a {kind} build, which cannot use an AMD GPU"
     elsewhere = any(case.device != "cpu" for case in stack.passed("probe/kernel"))
     return WeakEvidence(evidence) if elsewhere else evidence
-
-
-def _compiled_for(facts: Facts) -> bool:
-    if not (built := facts.stack.version("architectures").split()):
-        raise Unknown("torch does not say which GPUs it was built for")
-    names = [name.partition(":")[0] for name in built]
-    return any(re.fullmatch(_GENERIC.get(name, re.escape(name)), _target(facts)) for name in names)
-
-
-@RULES.rule(
-    "missing-kernels",
-    VERDICT_FAIL,
-    when="torch was not built for the GPU, or a multi-arch wheel lacks its device package",
-    fix=f"{_INSTALL} . The extra in brackets brings the kernels.",
-    source=THE_ROCK + "7839",
-)
-def _missing_kernels(facts: Facts) -> str | None:
-    stack = facts.stack
-    # A runtime that uses only other GPUs needs no kernels for this one.
-    other_gpu = not facts.opened and any(c.device != "cpu" for c in stack.passed("probe/kernel"))
-    if not _is_rocm(facts) or other_gpu:
-        return None
-    packages = [name.removeprefix("package.") for name in stack.components]
-    devices = [name for name in packages if re.match("(rocm-sdk|amd-torch)-device-", name)]
-    if (devices or "rocm-sdk-libraries" in packages) and (
-        wanted := f"rocm-sdk-device-{_target(facts)}"
-    ) not in devices:
-        has = ", ".join(devices) or "no device package"
-        return _unless_it_ran(facts, f"this multi-arch install has {has}, and not {wanted}")
-    if facts.ran_a_kernel or _compiled_for(facts):
-        return None
-    evidence = f"torch was built for {stack.version('architectures')}, and not {facts.target}"
-    # Other chips are commonly run under an override, as a relative that the wheel does know.
-    overridden = not facts.halo and "HSA_OVERRIDE_GFX_VERSION" in stack.variables
-    return WeakEvidence(evidence) if overridden else evidence
 
 
 @RULES.rule(
@@ -178,55 +126,15 @@ def _gfx_override(facts: Facts) -> str | None:
         if not value or not re.fullmatch(r"HSA_OVERRIDE_GFX_VERSION(_\d+)?", name):
             continue
         if not re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{1,3}", value):
-            return _unless_it_ran(facts, f"{name}={value} is malformed, which stops ROCm starting")
+            return unless_it_ran(facts, f"{name}={value} is malformed, which stops ROCm starting")
         claimed = "gfx{}{:x}{:x}".format(*numbers(value))
-        if claimed == _target(facts):
+        if claimed == facts.known_target:
             continue
         evidence = f"{name}={value} makes ROCm take this {facts.target} for a {claimed}"
         if facts.halo and len(facts.host.sample.gpus) == 1:
-            return _unless_it_ran(facts, evidence)
-        if facts.halo or (_is_rocm(facts) and _compiled_for(facts)):
+            return unless_it_ran(facts, evidence)
+        if facts.halo or (_is_rocm(facts) and compiled_for(facts)):
             return WeakEvidence(evidence)
-    return None
-
-
-@RULES.rule(
-    "old-rocm",
-    VERDICT_FAIL,
-    when="ROCm is older than 7.2, or is 7.9 or 7.10, on gfx1151. A warning unless it also "
-    "crashes on a kernel that has the wave save fix",
-    fix="Use a torch with ROCm 7.2.x, or 7.11 and later. A wheel brings its own ROCm, so upgrading "
-    "the system's does not help. Fedora's patched 6.4.4 is an exception, and works.",
-    source="https://github.com/pytorch/pytorch/issues/173367",
-    hangs=saves_waves,
-)
-def _old_rocm(facts: Facts) -> str | None:
-    if not facts.halo or not _is_rocm(facts):
-        return None
-    if not (version := numbers(facts.stack.rocm)[:2]):
-        raise Unknown("the runtime's ROCm version cannot be told")
-    if version >= (7, 2) and version not in ((7, 9), (7, 10)):
-        return None
-    evidence = f"ROCm {facts.stack.rocm} predates the wave save fix"
-    if not has_wave_save_fix(facts):
-        return WeakEvidence(f"{evidence}, which the runtime needs as well as the kernel")
-    evidence += f" that kernel {facts.host.kernel} has"
-    if (crash := facts.stack.crash) and crash.device != "cpu":
-        return f"{evidence}, and died of {crash.details['signal']} in {crash.id}"
-    return WeakEvidence(f"{evidence}; such pairs crash or hang")
-
-
-@RULES.rule(
-    "crashing-nightly",
-    VERDICT_WARN,
-    when="ROCm is a 7.14 nightly from 2026-06-09 to 06-12, on gfx1150 or gfx1151",
-    fix="Install a later ROCm.",
-    source=THE_ROCK + "5763",
-)
-def _crashing_nightly(facts: Facts) -> str | None:
-    rocm = facts.stack.rocm
-    if facts.target in ("gfx1150", "gfx1151") and "7.14.0a20260609" <= rocm <= "7.14.0a20260612":
-        return f"ROCm {rocm} is reported to crash as it starts"
     return None
 
 
@@ -265,19 +173,6 @@ RULES += [
     for fault in KNOWN_FAULTS
     if fault.predictable
 ]
-
-
-@RULES.rule(
-    "amd-smi-blind",
-    VERDICT_WARN,
-    when="The system's ROCm is 7.2.0, on gfx1151",
-    fix="Do not take N/A for idle. `apufleet-agent status` reads the same sensors from sysfs.",
-    source=ROCM + "6035",
-)
-def _amd_smi_blind(facts: Facts) -> str | None:
-    if facts.halo and numbers(facts.stack.version("rocm.system")) == (7, 2, 0):
-        return "the amd-smi of ROCm 7.2.0 is reported to show N/A for this GPU's load and power"
-    return None
 
 
 @RULES.rule(
@@ -341,9 +236,10 @@ def _memory_capped(facts: Facts) -> str | None:
     total, memory = _torch_memory(facts, "total_memory"), facts.memory
     if total >= 0.9 * max(memory.vram_total, min(memory.gtt_total, facts.ram)):
         return None
-    return (
+    return unless_dkms(
+        facts,
         f"torch sees {format_size(total)}, with a carve-out of {format_size(memory.vram_total)}, "
-        f"{format_size(memory.gtt_total)} of GTT and {format_size(facts.ram)} of RAM"
+        f"{format_size(memory.gtt_total)} of GTT and {format_size(facts.ram)} of RAM",
     )
 
 

@@ -84,20 +84,41 @@ def _load(before: Sample, sample: Sample, gpu: Gpu) -> Iterator[Row]:
     if earlier and (ticks := sensors.parts(Quantity.THROTTLE)):
         active = [_LIMITERS[name] for name in ticks if ticks[name] > earlier.get(name, ticks[name])]
         yield "throttling", f"by {_list(active)}" if active else "none"
+    main = {
+        "load": sensors.busy,
+        "power": sensors.socket_power,
+        "temperature": sensors.temperature,
+        "clock": sensors.clock,
+        "performance level": level or None,
+    }
+    if gpu.pci in sample.asleep:
+        yield "asleep", "it has powered down, so its sensors are left alone"
+    elif absent := _list(name for name, value in main.items() if value is None):
+        yield "not seen", f"cannot read the GPU's {absent}"
 
 
 def _memory(sample: Sample, gpu: Gpu) -> Iterator[Row]:
     host, held = sample.host_memory, sample.memory.get(gpu.pci)
-    if not host or not held:
-        return
-    if gpu.integrated:
+    vram = "carve-out" if gpu.integrated else "VRAM"
+
+    def each(sizes: Mapping[str, int], **forms: str) -> str:
+        return _list(
+            forms[name].format(format_size(sizes[name])) for name in forms if name in sizes
+        )
+
+    sizes = sample.mem_info.get(gpu.pci, {})
+    if gpu.integrated and host and held:
         used, total = memory.pool_used(host, held), memory.pool_total(host, held)
         yield "memory pool", f"{format_size(used)} of {format_size(total)} used, by CPU and GPU"
-    holds = f"holds {format_size(held.vram_used + held.gtt_used)}"
-    yield "GPU memory", f"{holds}, could take {format_size(memory.headroom(host, held))} more"
-    vram = f"{'carve-out' if gpu.integrated else 'VRAM'} {format_size(held.vram_total)}"
+    elif gpu.integrated:
+        yield "RAM", each(sample.meminfo, MemTotal="{}", MemAvailable="{} available")
+    if held:
+        more = host and f"could take {format_size(memory.headroom(host, held))} more"
+        yield "GPU memory", _list([f"holds {format_size(held.vram_used + held.gtt_used)}", more])
+    else:
+        yield "GPU memory", each(sizes, vram_used=f"{{}} in {vram}", gtt_used="{} in GTT")
     ttm = sample.ttm and f"TTM {format_size(sample.ttm.limit)}"
-    yield "limits", _list([vram, f"GTT {format_size(held.gtt_total)}", ttm])
+    yield "limits", _list([each(sizes, vram_total=f"{vram} {{}}", gtt_total="GTT {}"), ttm])
 
 
 def _clients(before: Sample, sample: Sample, gpu: Gpu) -> Iterator[Row]:

@@ -1,7 +1,8 @@
 """`apufleet-agent doctor`: examines the host, and then each runtime through a worker."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from apufleet import specs
 from apufleet.quantities import format_size
@@ -23,6 +24,8 @@ from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed
 from apufleet_agent.telemetry.sampler import Sampler
 
+_NO_TORCH = "no torch: telemetry needs none; to run checks, name one with --python"
+
 
 class _Unrecorded:
     """A recorder that keeps nothing, since the results come back in the Stack."""
@@ -34,29 +37,48 @@ class _Unrecorded:
     def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None: ...
 
 
-async def diagnose(sampler: Sampler, runtimes: Sequence[Runtime], timeout: float) -> Diagnosis:
-    """Examine the host and each runtime. Raise InvalidInput for a timeout unfit for a job."""
-    host = await asyncio.to_thread(read_host, sampler)
+async def diagnose(
+    sampler: Sampler,
+    runtimes: Sequence[Runtime],
+    timeout: float,
+    declared: Collection[str],
+    guessed: bool,
+) -> Diagnosis:
+    """Examine the host and each runtime. Raise InvalidInput for a timeout unfit for a job.
+
+    `declared` have tables in the config. With `guessed`, nobody has named any interpreter.
+    """
+    configs = [runtime.launcher.config for runtime in runtimes]
+    paths = [config.env.get("ROCM_PATH", "") for config in configs if not config.image]
+    host = await asyncio.to_thread(read_host, sampler, rocm_paths=paths)
     examination = Examination(summary=map(storable, _describe_host(host)))
     if not (host.kernel or host.sample.host_memory or host.sample.gpus or host.drivers):
         examination.problem = storable(f"{sampler.root} has no sys or proc that can be read")
     on_cpu = all(runtime.description.device == "cpu" for runtime in runtimes)
     diagnosis = Diagnosis(host=_conclude(examination, evaluation.on_host(host), on_cpu))
     for runtime in runtimes:
-        diagnosis.runtimes.append(await _examine(runtime, sampler, host, timeout))
+        examined = await _examine(
+            runtime, sampler, host, timeout, runtime.name in declared, guessed
+        )
+        diagnosis.runtimes.append(examined)
     diagnosis.verdict = worst(part.verdict for part in (diagnosis.host, *diagnosis.runtimes))
     return diagnosis
 
 
-async def _examine(runtime: Runtime, sampler: Sampler, host: Host, timeout: float) -> Examination:
+async def _examine(
+    runtime: Runtime, sampler: Sampler, host: Host, timeout: float, needs_torch: bool, guessed: bool
+) -> Examination:
     described = runtime.description
     on_cpu = described.device == "cpu"
     examination = Examination(name=runtime.name, device=described.device)
     examination.summary.append(described.source)
     stack = None
     try:
-        stack = await _probe(runtime, sampler, host, timeout)
+        stack = replace(await _probe(runtime, sampler, host, timeout), needs_torch=needs_torch)
     except CannotStart as error:
+        if guessed:
+            examination.summary.extend([runtime.explain(error), _NO_TORCH])
+            return _conclude(examination, Evaluation(), on_cpu)
         examination.problem = runtime.explain(error)
     except Killed as error:
         examination.problem = str(error)
@@ -120,9 +142,11 @@ def _conclude(examination: Examination, evaluated: Evaluation, on_cpu: bool) -> 
 
 def _describe_host(host: Host) -> Iterator[str]:
     sample = host.sample
-    ram = format_size(sample.host_memory.total) if sample.host_memory else "unknown"
+    ram = format_size(total) if (total := sample.meminfo.get("MemTotal")) else "unknown"
     limit = format_size(sample.ttm.limit) if sample.ttm and sample.ttm.limit else "unknown"
     yield f"kernel {host.kernel or 'unknown'}, RAM {ram}, TTM limit {limit}"
+    if host.dkms:
+        yield f"driver {host.driver}"
     for gpu in sample.gpus:
         parts = [f"{gpu.name} at {gpu.pci}", gpu.gfx_target]
         if mes := gpu.firmware.get("mes"):
@@ -132,6 +156,7 @@ def _describe_host(host: Host) -> Iterator[str]:
             parts += [f"{kind} {format_size(memory.vram_total)}"]
             parts += [f"GTT {format_size(memory.gtt_total)}"]
         yield ", ".join(filter(None, parts))
+    yield from (copy.described for copy in host.rocm)
     if not sample.gpus:
         yield "amdgpu drives no GPU here, so the rules about one were not tried"
 
@@ -141,7 +166,7 @@ def _describe_stack(stack: Stack) -> Iterator[str]:
     if stack.version("hip"):
         versions |= {"ROCm": stack.rocm, "AOTriton": stack.version("aotriton")}
     line = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
-    yield line if versions["torch"] else f"{line}, no torch"
+    yield line if versions["torch"] else f"{line}, {_NO_TORCH}"
     working = {case.device for case in stack.passed("probe/kernel")}
     for case in stack.passed("probe/device"):
         sizes = "".join(f", {format_size(each.value)}" for each in case.measurements)

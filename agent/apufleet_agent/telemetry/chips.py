@@ -13,6 +13,9 @@ from apufleet_agent.telemetry.sources import Source, read_together
 
 # Such as "2: 1000Mhz *". Rows can be unsorted, and a deep-sleep row starts with "S:".
 _LEVEL = re.compile(r"(?mi)^[0-9]{1,2}: +([0-9]{1,5}) ?mhz\b")
+# In pp_od_clk_voltage: the highest clock that is set, and the highest that may be.
+_CAP = re.compile(r"(?i)OD_SCLK:\s+(?:0: +[0-9]+ ?mhz\s+)?1: +([0-9]{1,5}) ?mhz")
+_RANGE = re.compile(r"(?mi)^SCLK: +[0-9]+ ?mhz +([0-9]{1,5}) ?mhz")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,14 @@ def _highest_level(gpu: Gpu, clock: str) -> int | None:
     """Read a clock's top level in MHz. This goes to the GPU's power controller, and may block."""
     text = read_text(gpu.directory / f"pp_dpm_{clock}")
     return max(map(int, _LEVEL.findall(text)), default=0) or None
+
+
+def read_clock_cap(gpu: Gpu) -> tuple[int, int] | None:
+    """Read the cap that was set by hand on the GPU's clock, and the top of its range, in MHz."""
+    source = Source(lambda: read_text(gpu.directory / "pp_od_clk_voltage"))
+    read_together([source])
+    cap, top = _CAP.search(text := source.value or ""), _RANGE.search(text)
+    return (int(cap[1]), int(top[1]) if top else 0) if cap else None
 
 
 class _Reader:

@@ -5,11 +5,13 @@ are hard-coded zeros.
 """
 
 import re
+import time
 from dataclasses import dataclass
 
 from apufleet_agent.telemetry.files import list_dir, read_int, read_text
 from apufleet_agent.telemetry.gpus import Gpu
 from apufleet_agent.telemetry.sensors import Quantity, Readings, plausible
+from apufleet_agent.telemetry.sources import DEADLINE
 
 # By file: the reading, and how many of the file's units make the base unit. The labels of
 # amdgpu's channels are fixed. Of two files for one reading, the first that answers is taken.
@@ -40,7 +42,7 @@ class Hwmon:
 
 def read_hwmon(gpu: Gpu) -> Hwmon | None:
     """Read the sensor files. These reads go to the GPU's power controller, and may block."""
-    device = str(gpu.directory)
+    device, started = str(gpu.directory), time.monotonic()
     places = [(f"{device}/hwmon/{name}", _IN_HWMON) for name in list_dir(f"{device}/hwmon")[:1]]
     readings: Readings = {}
     for directory, files in (*places, (device, _IN_DEVICE)):
@@ -49,7 +51,11 @@ def read_hwmon(gpu: Gpu) -> Hwmon | None:
                 continue
             if plausible(key[0], raw / units):
                 readings[key] = raw / units
-    return Hwmon(readings, read_performance_level(gpu)) if readings else None
+    # Slow failures mean a dead power controller, which is asked nothing more.
+    if not readings and time.monotonic() - started > DEADLINE:
+        return None
+    level = read_performance_level(gpu)
+    return Hwmon(readings, level) if readings or level else None
 
 
 def read_performance_level(gpu: Gpu) -> str:

@@ -1,7 +1,7 @@
 """The one memory pool that the CPU and an integrated GPU share, and what a job may take of it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from apufleet_agent.telemetry.gpus import Gpu
 _RESERVE = 0.05
 _PAGE = 4096
 _MEMINFO_LINE = re.compile(r"\n(MemTotal|MemAvailable|Mapped|GPUReclaim):\s+([0-9]{1,20}) kB")
+_MEM_INFO = ("vram_total", "vram_used", "gtt_total", "gtt_used")
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,20 @@ class Budget:
     gpu_uses_host_memory: bool
 
 
-def read_meminfo(root: Path) -> HostMemory | None:
-    return parse_meminfo(read_text(f"{root}/proc/meminfo"))
+def read_meminfo(root: Path) -> dict[str, int]:
+    return _meminfo_sizes(read_text(f"{root}/proc/meminfo"))
+
+
+def _meminfo_sizes(text: str) -> dict[str, int]:
+    # The unit is part of the pattern, so that a line cut short does not pass for a small number.
+    return {key: int(kib) * 1024 for key, kib in _MEMINFO_LINE.findall(f"\n{text}")}
 
 
 def parse_meminfo(text: str) -> HostMemory | None:
-    # The unit is part of the pattern, so that a line cut short does not pass for a small number.
-    size = {key: int(kib) * 1024 for key, kib in _MEMINFO_LINE.findall(f"\n{text}")}
+    return whole_meminfo(_meminfo_sizes(text))
+
+
+def whole_meminfo(size: Mapping[str, int]) -> HostMemory | None:
     total, available = size.get("MemTotal"), size.get("MemAvailable")
     if not total or available is None or available > total:
         return None
@@ -85,11 +93,18 @@ def read_ttm(root: Path) -> Ttm | None:
     return None
 
 
-def read_mem_info(gpu: Gpu) -> GpuMemory | None:
-    names = ("vram_total", "vram_used", "gtt_total", "gtt_used")
-    read = (read_int(f"{gpu.directory}/mem_info_{name}") for name in names)
-    values = [value for value in read if value is not None and value >= 0]
-    return GpuMemory(gpu.integrated, *values) if len(values) == len(names) else None
+def read_mem_info(gpu: Gpu) -> dict[str, int]:
+    """Return those of the driver's mem_info files that can be read, by GpuMemory's names."""
+    read = {name: read_int(f"{gpu.directory}/mem_info_{name}") for name in _MEM_INFO}
+    return {name: value for name, value in read.items() if value is not None and value >= 0}
+
+
+def whole_mem_info(gpu: Gpu, sizes: Mapping[str, int]) -> GpuMemory | None:
+    return None if absent_mem_info(sizes) else GpuMemory(gpu.integrated, **sizes)
+
+
+def absent_mem_info(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"mem_info_{name}" for name in _MEM_INFO if name not in sizes)
 
 
 def pool_total(host: HostMemory, gpu: GpuMemory) -> int:

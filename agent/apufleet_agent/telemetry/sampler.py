@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,12 @@ from apufleet_agent.telemetry.memory import (
     GpuMemory,
     HostMemory,
     Ttm,
+    absent_mem_info,
     read_mem_info,
     read_meminfo,
     read_ttm,
+    whole_mem_info,
+    whole_meminfo,
 )
 from apufleet_agent.telemetry.platform import Platform, PlatformReader
 from apufleet_agent.telemetry.sensors import Quantity, Sensors
@@ -61,6 +64,11 @@ class Sample:
     memory: Mapping[str, GpuMemory]
     # Discrete cards that have powered down.
     asleep: frozenset[str] = frozenset()
+    # Those that are awake, and of whose hwmon files none can be read.
+    without_hwmon: Sequence[str] = ()
+    # The single values behind host_memory and memory, which are there only if all of theirs are.
+    meminfo: Mapping[str, int] = field(default_factory=dict)
+    mem_info: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
 
 class _GpuSources:
@@ -69,7 +77,7 @@ class _GpuSources:
         self.table = Source(lambda: None if self._sleeps() else read_gpu_metrics(self.gpu))
         self.hwmon = Source(lambda: None if self._sleeps() else read_hwmon(self.gpu))
         self.asleep = False
-        self.memory = Source(lambda: read_mem_info(self.gpu))
+        self.memory = Source(lambda: read_mem_info(self.gpu) or None)
 
     def _sleeps(self) -> bool:
         """Whether a discrete card has powered down.
@@ -132,18 +140,26 @@ class Sampler:
 
     def _assemble(self) -> Sample:
         each = {pci: sources for (pci, _), sources in self._of_gpus.items()}
-        host_memory, ttm = self._meminfo.value or (None, None)
+        meminfo, ttm = self._meminfo.value or ({}, None)
+        host_memory = whole_meminfo(meminfo)
         platform, clients = (self._platform.value, self._clients.value) if each else (None, None)
         tables = {pci: table for pci, at in each.items() if (table := at.table.value)}
         hwmons = {pci: hwmon for pci, at in each.items() if (hwmon := at.hwmon.value)}
-        memory = {pci: memory for pci, at in each.items() if (memory := at.memory.value)}
+        mem_info = {pci: at.memory.value or {} for pci, at in each.items()}
+        memory = {
+            pci: whole
+            for pci, at in each.items()
+            if (whole := whole_mem_info(at.gpu, mem_info[pci]))
+        }
+        read = {pci for pci, hwmon in hwmons.items() if hwmon.readings}
+        without_hwmon = [pci for pci, at in each.items() if not at.asleep and pci not in read]
         events = self._kmsg.value
         up = {"amdgpu": bool(self._finder.value), "meminfo": bool(host_memory)}
         if each:
             awake = {pci for pci, at in each.items() if not at.asleep}
             up |= {
                 "gpu_metrics": all(pci in tables and tables[pci].readings for pci in awake),
-                "hwmon": awake <= hwmons.keys(),
+                "hwmon": not without_hwmon,
                 "gpu_memory": len(memory) == len(each),
                 "platform": platform is not None,
                 "clients": clients is not None,
@@ -165,24 +181,20 @@ class Sampler:
             performance_levels={pci: hwmon.performance_level for pci, hwmon in hwmons.items()},
             memory=memory,
             asleep=frozenset(pci for pci, at in each.items() if at.asleep),
+            without_hwmon=without_hwmon,
+            meminfo=meminfo,
+            mem_info=mem_info,
         )
 
     def blind_spots(self, sample: Sample) -> dict[str, str]:
         """What the sample lacks and why, in plain words, by a key that stays the same."""
         found = {
-            name: f"cannot read {SOURCES[name].partition(';')[0]} at present"
+            name: f"cannot read {_absent(name, sample)} at present"
             for name, up in sample.up.items()
             if not up
         }
-        of_gpus = {
-            "gpu_metrics": sample.tables,
-            "hwmon": sample.performance_levels,
-            "gpu_memory": sample.memory,
-        }
-        for name in found.keys() & of_gpus.keys():
-            lacking = [gpu.pci for gpu in sample.gpus if gpu.pci not in of_gpus[name]]
-            if lacking and len(sample.gpus) > 1:
-                found[name] += f" for {', '.join(lacking)}"
+        if sample.gpus and not sample.ttm:
+            found["ttm"] = "cannot read the TTM limit, /sys/module/ttm/parameters/pages_limit"
         if not sample.gpus:
             found["amdgpu"] = "no amdgpu device is present, so there are no GPU metrics"
         if "kmsg" in found and self.kernel_log.problem:
@@ -205,6 +217,27 @@ class Sampler:
         for key in sorted(spots.keys() - self._told):
             log.info("%s", spots[key])
         self._told = set(spots)
+
+
+def _absent(source: str, sample: Sample) -> str:
+    """Name what a source that is down really lacks."""
+    if source == "meminfo":
+        names = [name for name in ("MemTotal", "MemAvailable") if name not in sample.meminfo]
+        return f"{' and '.join(names) or 'sizes that agree'} in /proc/meminfo"
+    awake = [gpu.pci for gpu in sample.gpus if gpu.pci not in sample.asleep]
+    if source == "gpu_memory":
+        lacks = {pci: absent_mem_info(sizes) for pci, sizes in sample.mem_info.items()}
+    elif source == "gpu_metrics":
+        lacks = {
+            pci: "gpu_metrics, the firmware's table" for pci in awake if pci not in sample.tables
+        }
+    elif source == "hwmon":
+        lacks = dict.fromkeys(sample.without_hwmon, "the GPU's hwmon files and busy percentages")
+    else:
+        lacks = {}
+    several = len(sample.gpus) > 1
+    named = [f"{what} for {pci}" if several else what for pci, what in lacks.items() if what]
+    return "; ".join(named) or SOURCES[source].partition(";")[0]
 
 
 def _each(of_gpus: Mapping[Any, _GpuSources]) -> list[Source[Any]]:

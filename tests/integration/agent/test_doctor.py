@@ -65,8 +65,8 @@ def test_on_the_cpu_findings_are_warnings(host):
 
 def test_it_works_without_torch(host, bare):
     status, found, diagnosis = doctor(host.root, "--python", bare)
-    assert (status, set(found)) == (0, {"no-torch"})
-    assert "old-rocm" in diagnosis["runtimes"][0]["not_examined"][0]
+    assert (status, diagnosis["verdict"]) == (0, "VERDICT_PASS")
+    assert not diagnosis["runtimes"][0]["not_examined"]
     (host.root / "dev/kfd").unlink()
     status, found, _ = doctor(host.root, "--python", bare)
     assert status == 1
@@ -79,7 +79,8 @@ def test_what_cannot_be_examined_is_an_error(tmp_path, host, bare):
     status, _, diagnosis = doctor(host.root, "--config", config)
     assert status == 3
     assert ["No such file" in each["problem"] for each in diagnosis["runtimes"]] == [False, True]
-    assert doctor(host.root, "--config", config, "--runtime", "a")[0] == 0
+    status, found, _ = doctor(host.root, "--config", config, "--runtime", "a")
+    assert (status, set(found)) == (0, {"no-torch"})
     assert run("apufleet-agent", "doctor", "--config", config, "--runtime", "c").returncode == 2
     assert doctor(bare, "--python", bare)[0] == 3
 

@@ -24,6 +24,11 @@ CWSR_OFF = {"sys/module/amdgpu/parameters/cwsr_enable": 0}
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 NO_CWSR = ("cwsr_size", "other")
 GFX1103 = ("110501", "110003")
+DKMS = {"sys/module/amdgpu/version": "6.16.13", "sys/module/amdgpu/taint": "OE"}
+DEVICE = "sys/class/drm/card1/device/"
+LEVEL = DEVICE + "power_dpm_force_performance_level"
+PROFILE = "sys/firmware/acpi/platform_profile"
+BANK = "sys/class/kfd/kfd/topology/nodes/2/mem_banks/0/properties"
 UNBOUND = {
     "sys/bus/pci/devices/0000:03:00.0/vendor": "0x1002",
     "sys/bus/pci/devices/0000:03:00.0/class": "0x038000",
@@ -86,9 +91,44 @@ def case(expected, **fault):
     return pytest.param(expected, fault, id=f"{expected or 'quiet'}-{'-'.join(fault)}")
 
 
+def capped(megahertz):
+    table = f"OD_SCLK:\n0:    600Mhz\n1:    {megahertz}Mhz\nOD_RANGE:\nSCLK:   600Mhz    2900Mhz"
+    return {LEVEL: "manual", DEVICE + "pp_od_clk_voltage": table}
+
+
+def wheels(*names):
+    return {f"package.{name}": "10.0.0" for name in names}
+
+
 HOSTS = [
     case(""),
-    case("", carve_out=96 * GIB),
+    *(case("large-carve-out:warn", carve_out=size * GIB) for size in (64, 96)),
+    case("large-carve-out:warn", carve_out=32 * GIB, limit=88, gtt=88),
+    *(case("", carve_out=size * GIB) for size in (2, 16)),
+    case("", carve_out=96 * GIB, node=GFX1103),
+    case("dkms-driver:warn", files=DKMS, kernel="6.8.0-100-generic"),
+    case("dkms-driver:warn", files={"sys/module/amdkcl/refcnt": 4}),
+    case("", files=DKMS, node=("110501", "120001")),
+    case("", files={**DKMS, "sys/module/amdgpu/taint": ""}),
+    case("dkms-driver:warn wave-save:fail", files=DKMS, node=NO_CWSR, kernel="6.19.0"),
+    case("dkms-driver:warn wave-save:?", files=DKMS, node=("simd_count", "x"), kernel="6.8.0"),
+    case("dkms-driver:warn", files=DKMS, kernel="7.0.1", clients=[(20, False)]),
+    case("dkms-driver:warn large-carve-out:warn", files=DKMS, carve_out=96 * GIB, kernel="6.8.0"),
+    case(
+        "dkms-driver:warn large-carve-out:warn carve-out-unused:warn",
+        files={**DKMS, BANK: f"size_in_bytes {15 * GIB}"},
+        carve_out=96 * GIB,
+    ),
+    *(
+        case("performance-level:warn", files={LEVEL: level})
+        for level in ("low", "profile_standard", "profile_min_sclk", "profile_min_mclk")
+    ),
+    *(case("", files={LEVEL: level}) for level in ("high", "profile_peak", "manual")),
+    case("performance-level:warn", files=capped(1000)),
+    case("", files=capped(2600)),
+    case("performance-level:?", files={LEVEL: ""}),
+    *(case("power-profile:warn", files={PROFILE: name}) for name in ("low-power", "quiet")),
+    case("", files={PROFILE: "performance"}),
     case("no-driver:fail", files=UNBOUND, gpu=False),
     case("no-driver:warn", files=UNBOUND),
     case("mes-firmware:fail", mes="0x00000083"),
@@ -122,13 +162,15 @@ HOSTS = [
     case("ttm-limit-low:warn ttm-gtt-mismatch:warn gtt-above-ram:warn", limit=62, gtt=128),
     case("", limit=130, gtt=125),
     case("ttm-wrong-module:warn", files={"proc/cmdline": "amdttm.pages_limit=32505856"}),
-    case("carve-out-unused:warn", carve_out=96 * GIB, kernel="6.14.2"),
+    case("carve-out-unused:warn large-carve-out:warn", carve_out=96 * GIB, kernel="6.14.2"),
     case("ownerless-gtt:warn", used=40, clients=[(2, True)]),
     case("", used=40, clients=[(39, True)]),
     case("ownerless-gtt:?", used=40, hidden=3),
     case("", hidden=3),
 ]
 MULTI_ARCH = {"package.rocm-sdk-libraries": "10.0.0"}
+SDK = wheels("rocm-sdk-libraries", "rocm-sdk-device-gfx1151")
+OFFERED = {"torch.device_packages": "amd-torch-device-gfx1151 amd-torch-device-gfx115x"}
 RUNTIMES = [
     case(""),
     case("kfd-access:fail", kfd="closed", ran=False),
@@ -143,6 +185,15 @@ RUNTIMES = [
     case("missing-kernels:fail", parts=MULTI_ARCH, ran=False),
     case("", parts={**MULTI_ARCH, "package.rocm-sdk-device-gfx1151": "10.0.0"}),
     case("", parts={"package.rocm-sdk-libraries-gfx1151": "7.11.0"}),
+    case("missing-kernels:fail", parts=wheels("rocm-sdk-libraries-gfx110x-all"), ran=False),
+    case("missing-kernels:fail", parts=SDK | wheels("amd-torch-device-gfx1100"), ran=False),
+    case("missing-kernels:fail", parts=SDK | wheels("amd-torch-device-gfx11"), ran=False),
+    case("missing-kernels:fail", parts=SDK | OFFERED, ran=False),
+    case("missing-kernels:warn", parts=SDK | OFFERED | wheels("amd-torch-device-gfx1151")),
+    case("missing-kernels:warn", parts=SDK | wheels("amd-torchvision-device-gfx1201"), ran=False),
+    case("", parts=SDK | OFFERED | wheels(*OFFERED["torch.device_packages"].split()), ran=False),
+    case("", parts=SDK | wheels("rocm-sdk-libraries-gfx120x-all"), ran=False),
+    case("", parts=wheels("amd-torch-device-gfx1151"), ran=False),
     case("gfx-override:fail", env={OVERRIDE: "11.0.0"}, ran=False),
     case("gfx-override:fail", env={f"{OVERRIDE}_1": "gfx1151"}, ran=False),
     case("gfx-override:warn", env={OVERRIDE: "11.0.0"}),
@@ -204,9 +255,10 @@ def test_a_known_fault_is_told_by_the_stacks_versions(healthy, expected, fault):
     assert said(evaluated, known=True) == set(expected.split())
 
 
-def test_without_torch_its_rules_are_not_judged(healthy):
-    found = said(evaluation.on_runtime(healthy, Stack({}, {}, None)))
-    assert {"no-torch:warn", "old-rocm:?", "kfd-access:?"} <= found
+def test_only_a_runtime_that_is_meant_for_checks_needs_torch(healthy):
+    stack = Stack({}, {}, Access("", {"renderD128": ""}, ()))
+    assert said(evaluation.on_runtime(healthy, stack)) == {"no-torch:warn"}
+    assert not said(evaluation.on_runtime(healthy, dataclasses.replace(stack, needs_torch=False)))
 
 
 def test_another_chip_may_need_its_override(tmp_path):

@@ -11,7 +11,7 @@ from apufleet_agent.service_probes.config import load_probes
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.fleet import run
-from tests.unit.agent.test_doctor_rules import CWSR_OFF, GFX1103, NO_CWSR, host_with
+from tests.unit.agent.test_doctor_rules import CWSR_OFF, DKMS, GFX1103, NO_CWSR, host_with
 
 NEW = {"torch": "2.13.0+rocm7.2", "hip": "7.2.1"}
 OLD = {"torch": "2.9.1+rocm7.1", "hip": "7.1.0"}
@@ -29,6 +29,8 @@ OLD = {"torch": "2.9.1+rocm7.1", "hip": "7.1.0"}
         ({"node": NO_CWSR, "kernel": "6.14.0"}, NEW, "wave save fix"),
         ({"node": NO_CWSR, "kernel": "6.14.0", "files": CWSR_OFF}, OLD, ""),
         ({"node": NO_CWSR, "kernel": "6.19.0"}, NEW, ""),
+        ({"node": NO_CWSR, "kernel": "6.19.0", "files": DKMS}, NEW, "amdgpu-dkms"),
+        ({"files": {"opt/rocm/.info/version": "7.1.1"}}, NEW, ""),
         ({}, OLD, "ROCm 7.1 predates"),
     ],
 )
@@ -81,5 +83,5 @@ def test_the_doctor_offers_only_what_is_not_configured(host, tmp_path):
     )
     arguments = ["--root", host.root, "--config", config, "--python", tmp_path / "absent"]
     printed = run("apufleet-agent", "doctor", *arguments).stdout
-    assert "[probes.llama-server]" in printed
+    assert printed.index("ERROR: no problems") < printed.index("[probes.llama-server]")
     assert "[probes.vllm]" not in printed
