@@ -22,8 +22,8 @@ _IDLE_TRAFFIC = 5e9
 _MODEL_BYTES = 4 << 30
 _REMOVE_DKMS = (
     "Remove the packages amdgpu-dkms and amdgpu-dkms-firmware, rebuild the initramfs and reboot "
-    "into kernel 6.18.4 or later (Ubuntu: OEM 6.14.0-1018, HWE 6.17.0-19). Give amdgpu-install "
-    "--no-dkms from now on, and set pages_limit on ttm, not amdttm."
+    "into kernel 6.18.4 or later (Ubuntu: OEM 6.14.0-1018, HWE 6.17.0-19). From then on, give "
+    "amdgpu-install --no-dkms, and set pages_limit on ttm, not amdttm."
 )
 
 

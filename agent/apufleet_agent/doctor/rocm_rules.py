@@ -5,7 +5,7 @@ from collections.abc import Callable
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
 from apufleet_agent.doctor.chip_packages import compiled_for, covers, lacking
 from apufleet_agent.doctor.driver_rules import has_wave_save_fix, saves_waves
-from apufleet_agent.doctor.facts import OVERRIDE, Facts, Rocm, Unknown, numbers
+from apufleet_agent.doctor.facts import OVERRIDE, STRIX_HALO, Facts, Rocm, Unknown, numbers
 from apufleet_agent.doctor.rules import (
     INSTALL_TORCH,
     ROCM,
@@ -18,6 +18,8 @@ from apufleet_agent.doctor.rules import (
 )
 
 RULES: Table[Facts] = Table()
+
+_INSTALL = f"{INSTALL_TORCH} . The extra in brackets brings the kernels."
 
 
 def _each_copy(test: Callable[[Facts, Rocm], str | None]) -> Test[Facts]:
@@ -43,12 +45,15 @@ def _each_copy(test: Callable[[Facts, Rocm], str | None]) -> Test[Facts]:
     when="torch was not built for the GPU, or a kind of per-chip package (`rocm-sdk-libraries-*`, "
     "`rocm-sdk-device-*`, `amd-torch-device-*`) leaves it out. A warning for torchvision's and "
     "the attention kernels, and for a copy of the host's whose packages or rocBLAS lack it",
-    fix=f"{INSTALL_TORCH} . The extra in brackets brings the kernels.",
+    fix=_INSTALL,
     source=THE_ROCK + "7839",
 )
 @_each_copy
 def _missing_kernels(facts: Facts, copy: Rocm) -> str | None:
-    return _missing_in_runtime(facts) if facts.of_runtime else _missing_on_host(facts, copy)
+    if not facts.of_runtime:
+        return _missing_on_host(facts, copy)
+    evidence = _missing_in_runtime(facts)
+    return evidence and joined([evidence]).mended_by(_INSTALL.replace(STRIX_HALO, facts.target))
 
 
 def _missing_in_runtime(facts: Facts) -> str | None:
@@ -95,9 +100,9 @@ def _missing_on_host(facts: Facts, copy: Rocm) -> str | None:
     VERDICT_FAIL,
     when="ROCm is older than 7.2, or is 7.9 or 7.10, on gfx1151. A warning unless a runtime also "
     "crashes on a kernel that has the wave save fix",
-    fix="Use ROCm 7.2.x, or 7.11 and later. A wheel, a container or a program such as Ollama "
-    "brings its own ROCm, so upgrade that and not the system's. Fedora's patched 6.4.4 is an "
-    "exception, and works.",
+    fix="Upgrade that copy to ROCm 7.2.x, or 7.11 and later, and restart what uses it. A wheel, a "
+    "container or Ollama brings its own, which an upgrade of the system's does not change. "
+    "Fedora's patched 6.4.4 is an exception, and works.",
     source="https://github.com/pytorch/pytorch/issues/173367",
     hangs=saves_waves,
 )

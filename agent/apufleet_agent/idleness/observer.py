@@ -11,6 +11,7 @@ from apufleet_agent.idleness.ownership import Ownership, shares_host_pids
 from apufleet_agent.telemetry.clients import Process
 from apufleet_agent.telemetry.cpu import CpuTimes, read_stat
 from apufleet_agent.telemetry.files import read_bytes
+from apufleet_agent.telemetry.memory import absent_mem_info
 from apufleet_agent.telemetry.processes import read_process_stat
 from apufleet_agent.telemetry.sampler import Sample, Sampler
 from apufleet_agent.telemetry.sensors import Quantity, Sensors
@@ -118,7 +119,9 @@ def _unreadable(sample: Sample, cpu: CpuTimes | None) -> str:
         sensors = sample.sensors[gpu.pci]
         # A discrete card that has powered down has no readings, and no work either.
         if gpu.pci not in sample.asleep and (sensors.busy is None or sensors.socket_power is None):
-            return "the GPU's load cannot be read"
-    if sample.gpus and (sample.clients is None or len(sample.memory) < len(sample.gpus)):
+            return f"the GPU's {'load' if sensors.busy is None else 'power'} cannot be read"
+        if gpu.pci not in sample.memory:
+            return f"the GPU's {absent_mem_info(sample.mem_info.get(gpu.pci, {}))} cannot be read"
+    if sample.gpus and sample.clients is None:
         return "the GPU's clients cannot be read"
     return ""

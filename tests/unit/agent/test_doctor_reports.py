@@ -12,6 +12,7 @@ from apufleet_agent.doctor import as_cases, capture, evaluation
 from apufleet_agent.doctor.chip_packages import covers
 from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.health import status_screen
+from apufleet_agent.idleness.observer import Observer
 from apufleet_agent.jobs.diagnosis import diagnose
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.simulation import GIB, SimulatedHost
@@ -189,7 +190,9 @@ def test_a_strix_point_with_only_strix_halos_libraries(tmp_path):
     host = host_with(tmp_path, node=("110501", "110500"))
     parts = wheels("rocm-sdk-core", "rocm-sdk-libraries-gfx1151")
     stack = stack_with(built="gfx1150", parts=parts, ran=False)
-    assert "missing-kernels:fail" in said(evaluation.on_runtime(host, stack))
+    worst = evaluation.on_runtime(host, stack).findings[0]
+    assert (worst.id, worst.severity) == ("missing-kernels", VERDICT_FAIL)
+    assert "torch[device-gfx1150]" in worst.fix
 
 
 @pytest.mark.parametrize(
@@ -251,3 +254,12 @@ def test_status_shows_the_rest_and_names_what_is_missing(tmp_path, files, shown,
     assert shown in "\n".join(map(" ".join, rows))
     unseen = " ".join(text for title, text in rows if title == "not seen")
     assert (named in unseen, spared in unseen) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("names", "named"),
+    [(["mem_info_vram_used"], "mem_info_vram_used"), (["gpu_metrics", *SENSORS[1:3]], "power")],
+)
+def test_an_unknown_state_names_the_value_that_it_lacks(tmp_path, names, named):
+    host_with(tmp_path, files={DEVICE + name: "" for name in names})
+    assert Observer(Sampler(tmp_path)).observe().unreadable == f"the GPU's {named} cannot be read"
