@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING
 
 import click
 
+from apufleet.choices import split
 from apufleet.errors import InvalidInput
 from apufleet.options import Group, prevailing
 from apufleet.printing import json_form
 from apufleet.printing.findings import coverage_text, headline, print_finding, print_findings
 from apufleet.printing.terminal import print_line, print_text
 from apufleet_cli.batches import for_each
-from apufleet_cli.completion import finding_ids, host_names
+from apufleet_cli.completion import finding_ids
 from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.filters import host_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -34,7 +36,7 @@ def findings() -> None:
 
 
 @findings.command("list")
-@click.option("--host", metavar="NAME", shell_complete=host_names, help="Only this host's.")
+@host_filter
 @click.option(
     "--kind",
     multiple=True,
@@ -67,9 +69,9 @@ def list_(
     chosen = prevailing("state", "every")
     if len(chosen) > 1:
         raise InvalidInput("give either --state or --all")
-    states = _STATES if chosen == ["every"] else _split(state)
+    states = _STATES if chosen == ["every"] else split(state)
     most = limit + 1 if limit else None
-    found = list(client.findings(host=host or "", states=states, kinds=_split(kind), limit=most))
+    found = list(client.findings(host=host or "", states=states, kinds=split(kind), limit=most))
     shown = found[: limit or None]
     if as_json:
         click.echo(json_form.dumps(shown))
@@ -126,7 +128,3 @@ def accept(client: "Client", ids: Sequence[str], note: str | None, as_json: bool
         lambda finding: f"Accepted {finding.id} as the new baseline: {headline(finding)}",
         as_json=as_json,
     )
-
-
-def _split(values: Sequence[str]) -> list[str]:
-    return [word.strip().lower().replace("_", "-") for value in values for word in value.split(",")]

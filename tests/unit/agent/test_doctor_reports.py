@@ -12,6 +12,7 @@ from apufleet_agent.doctor import as_cases, capture, evaluation
 from apufleet_agent.doctor.chip_packages import covers
 from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.health import status_screen
+from apufleet_agent.health.gathering import gather
 from apufleet_agent.idleness.observer import Observer
 from apufleet_agent.jobs.diagnosis import diagnose
 from apufleet_agent.runtimes.runtime import Runtime
@@ -227,7 +228,8 @@ def test_the_worker_reads_which_device_packages_torch_asks_for(tmp_path, monkeyp
 def test_a_host_with_no_python_at_all_is_clean(tmp_path):
     SimulatedHost(tmp_path)
     runtime = Runtime("default", RuntimeConfig(str(tmp_path / "absent")), tmp_path, tmp_path, "a")
-    diagnosis = asyncio.run(diagnose(Sampler(tmp_path), [runtime], 60, (), guessed=True))
+    evidence = gather(tmp_path, tmp_path)
+    diagnosis = asyncio.run(diagnose(Sampler(tmp_path), [runtime], 60, evidence, (), guessed=True))
     assert (diagnosis.verdict, diagnosis.runtimes[0].not_examined) == (VERDICT_PASS, [])
 
 
@@ -250,7 +252,8 @@ SENSORS += ["hwmon/hwmon4/freq1_input", "gpu_busy_percent", "vcn_busy_percent"]
 def test_status_shows_the_rest_and_names_what_is_missing(tmp_path, files, shown, named, spared):
     host_with(tmp_path, files=files)
     sample = (sampler := Sampler(tmp_path)).sample()
-    rows = status_screen.rows(sample, sample, sampler.blind_spots(sample), None, "idle", 0)
+    evidence = gather(tmp_path, tmp_path)
+    rows = status_screen.rows(sample, sample, sampler.blind_spots(sample), evidence, "idle")
     assert shown in "\n".join(map(" ".join, rows))
     unseen = " ".join(text for title, text in rows if title == "not seen")
     assert (named in unseen, spared in unseen) == (True, False)
