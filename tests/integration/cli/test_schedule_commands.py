@@ -50,6 +50,14 @@ def names(collector):
         return [each.name for each in client.schedules()]
 
 
+def test_a_schedule_can_ask_more_of_a_hosts_health(collector):
+    options = ["--on-join", "--required", "--max-age", "2d", "-l", "rack=a"]
+    assert re.search(
+        r"max age +2 ?d", said(collector.cli("schedules", "add", "s", "soak", *options))
+    )
+    assert "schedule s's checks" in said(collector.cli("status", "-l", "rack=a"), 3)
+
+
 def test_the_example_applies_once_and_prunes_on_request(collector, tmp_path):
     assert said(collector.cli("schedules", "apply", EXAMPLE, "--dry-run")).count("created") == 3
     assert not names(collector)
@@ -71,6 +79,7 @@ def test_the_example_applies_once_and_prunes_on_request(collector, tmp_path):
     [
         ("check = 'probe'\ncron = '0 0 30 2 *'", r"line 7: schedules.b.cron: .*never fires"),
         ("check = 'probe'\nwindow = '10-6'", r"line 7: schedules.b.window: .*HH:MM"),
+        ("check = 'probe'\nmax_age = '0s'", r"line 7: schedules.b.max_age: .*more than 0"),
         ("check = 'prboe'", r"line \d: schedules.b.*did you mean 'probe'"),
     ],
 )
