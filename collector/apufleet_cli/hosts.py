@@ -25,7 +25,7 @@ from apufleet.v1.health_pb2 import HEALTH_HEALTHY, HealthReason
 from apufleet.v1.host_pb2 import Host
 from apufleet_cli.completion import host_names
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import label_filter
+from apufleet_cli.filters import host_filter, label_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -34,10 +34,13 @@ if TYPE_CHECKING:
 _LEAST_WHY = 24
 _AMPLE_WHY = 60
 _LEAST_NAME = 20
+# Less than this says nothing, and would fold.
+_LEAST_CUT = 8
 
 
 @click.command(cls=Command)
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=host_names)
+@host_filter
 @label_filter
 @click.option(
     "--health", multiple=True, metavar="H", help="failing, untested, stale, degraded or healthy."
@@ -47,6 +50,7 @@ _LEAST_NAME = 20
 def hosts(
     client: "Client",
     names: Sequence[str],
+    host: str | None,
     label: Sequence[tuple[str, str]],
     health: Sequence[str],
     as_json: bool,
@@ -55,7 +59,7 @@ def hosts(
 
     A pattern such as 'halo-*' lists those that match.
     """
-    labels, names = as_mapping(label, "--label"), split(names)
+    labels, names = as_mapping(label, "--label"), split([*names, host] if host else names)
     patterns = any(map(is_pattern, names))
     if names and not (patterns or labels or health):
         found = list(map(client.host, names))
@@ -68,10 +72,10 @@ def hosts(
     elif not found:
         print_no_hosts(client, labels)
     elif names and (not patterns or len(found) == 1):
-        for number, host in enumerate(found):
+        for number, each in enumerate(found):
             if number:
                 print_line()
-            _print_host(host)
+            _print_host(each)
     elif not print_hosts(found):
         print_line("Cut to fit. `apufleet hosts NAME` shows a host in full.", err=True)
 
@@ -113,7 +117,8 @@ def print_hosts(found: Sequence[Host]) -> bool:
         if room - _width(title, cells) >= min(wanted, _AMPLE_WHY):
             table[title] = cells
             room -= _width(title, cells)
-    table["why"] = [cut(why, room) for why in whys]
+    if room >= _LEAST_CUT:
+        table["why"] = [cut(why, room) for why in whys]
     print_table(zip(*table.values(), strict=True), list(table))
     return whole and max(map(width, whys)) <= room
 
@@ -132,7 +137,10 @@ def _why(host: Host) -> str:
         notes.append(warning + reasons[0].cause + f" (+{len(reasons) - 1})" * (len(reasons) > 1))
     notes.append(host.attention)
     notes += [
-        f"runtime {each.name} cannot run jobs: {each.problem}"
+        # Where the first reason has named the runtime, that leaves room for the error.
+        each.problem
+        if reasons and (reasons[0].runtime, reasons[0].detail) == (each.name, each.problem)
+        else f"runtime {each.name} cannot run jobs: {each.problem}"
         for each in host.runtimes
         if each.problem
     ]

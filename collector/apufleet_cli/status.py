@@ -11,7 +11,7 @@ from apufleet.options import Command, as_mapping
 from apufleet.printing import json_form
 from apufleet.printing.status import CONDITIONS, exit_status, print_status
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import label_filter
+from apufleet_cli.filters import host_filter, label_filter
 from apufleet_cli.hosts import print_no_hosts
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 @click.command(cls=Command)
+@host_filter
 @label_filter
 @click.option(
     "--fail-on",
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 @with_client
 def status(
     client: "Client",
+    host: str | None,
     label: Sequence[tuple[str, str]],
     fail_on: Sequence[str],
     verbose: bool,
@@ -42,7 +44,7 @@ def status(
     are no hosts.
     """
     conditions = [choose("condition", typed, CONDITIONS) for typed in split(fail_on)]
-    found = client.status(labels := as_mapping(label, "--label"))
+    found = client.status(labels := as_mapping(label, "--label"), host=host or "")
     if as_json:
         click.echo(json_form.dumps(found))
     elif found.hosts:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import msgspec
 
-from apufleet.policy import check_runs, standings
+from apufleet.policy import check_runs, health, standings
 from apufleet.policy.check_runs import Place
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.check_pb2 import Catalogue
@@ -66,11 +66,12 @@ class OwnRecord:
     def add(self, offer: Offer, report: AttemptReport, ended_at: float) -> None:
         record = HealthRecord.FromString(self.saved.record)
         known, unrecorded = _by_place(record), _by_place(self._unrecorded)
+        asked = {*known, *map(health.place_asked, record.requirements)}
         same_stack = report.attempt.fingerprint.digest in ("", offer.fingerprint_digest)
         earlier = offer.finished if same_stack else []
         for run in check_runs.split(offer.spec, self._catalogue, report, earlier, ended_at):
             # An experiment with variables says nothing of the runtime as it is used.
-            if not run.place.variant or offer.schedule or run.place in known:
+            if not run.place.variant or offer.schedule or run.place in asked:
                 known[run.place] = standings.after(known.get(run.place), run)
             if run.place in unrecorded:
                 unrecorded[run.place] = standings.after(unrecorded[run.place], run)

@@ -55,15 +55,15 @@ def unended(db: Connection, now: datetime) -> list[Finding]:
     return _messages(db, db.execute(query).all(), now, 1)
 
 
-def of_speed(db: Connection, host_ids: Sequence[int] | None) -> list[tuple[AnyRow, str]]:
-    """List the unended findings that say that a host is slow or lost a back end, with summaries."""
+def of_speed(db: Connection, host_ids: Sequence[int] | None) -> list[tuple[AnyRow, AnyRow, str]]:
+    """List the unended findings of a slowdown or a lost back end, with worst case and summary."""
     query = select(findings).where(findings.c.ended_at.is_(None)).order_by(findings.c.id)
     query = query.where(findings.c.kind.not_in(("new_failure", "improvement")))
     if host_ids is not None:
         query = query.where(findings.c.host_id.in_(host_ids))
     rows = db.execute(query).all()
     cases = _cases(db, [row.id for row in rows], 1)
-    return [(row, _summary(row, cases[row.id][0])) for row in rows]
+    return [(row, lead := cases[row.id][0], _summary(row, lead)) for row in rows]
 
 
 def get(db: Connection, prefix: str, now: datetime) -> Finding:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, select
 
-from apufleet.errors import NotFound
+from apufleet.errors import NotFound, quoted
 from apufleet.policy import health
 from apufleet.policy.health import Assessment
 from apufleet.v1.fleet_pb2 import ListHostsRequest, ListHostsResponse
@@ -34,7 +34,14 @@ def status(db: Connection, request: GetStatusRequest, now: datetime) -> GetStatu
     chosen = inventory.labelled(db, request.labels, now)
     if request.labels and not chosen:
         raise NotFound(inventory.why_none(db, request.labels))
-    judged = of_hosts(db, now, [row.id for row in chosen] if request.labels else None)
+    if request.host:
+        named = set(
+            db.scalars(select(hosts.c.id).where(inventory.named(db, hosts.c.id, request.host)))
+        )
+        if not (chosen := [row for row in chosen if row.id in named]):
+            raise NotFound(f"no host that matches {quoted(request.host)} has those labels")
+    narrowed = request.labels or request.host
+    judged = of_hosts(db, now, [row.id for row in chosen] if narrowed else None)
     groups: dict[tuple[int, str], HealthGroup] = {}
     for name, (_, reasons) in judged.items():
         for reason in reasons:

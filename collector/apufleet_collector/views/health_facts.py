@@ -10,7 +10,7 @@ from sqlalchemy import Column, Connection, Select, select
 
 from apufleet.policy import health_reasons
 from apufleet.policy import standings as rules
-from apufleet.policy.check_runs import BRIEF, WHOLE, Place, basic_checks
+from apufleet.policy.check_runs import BRIEF, WHOLE, Place, basic_checks, kind_of
 from apufleet.policy.health import Facts, RuntimeFacts
 from apufleet.stacks import build_of
 from apufleet.v1.health_pb2 import HEALTH_DEGRADED, HEALTH_HEALTHY, HealthReason
@@ -27,12 +27,12 @@ _HOSTS = select(*hosts.c["id", "name", "catalogue_id", "first_seen_at", "attenti
 _RUNTIMES = select(*runtimes.c["host_id", "name", "device", "fingerprint_id", "problem"]).order_by(
     runtimes.c.host_id, runtimes.c.position
 )
-_ROUTINE = select(
+_ROWS = select(
     *standings.c["host_id", "digest", "runtime", "check_name", "device", "variant", "verdict"]
-).where(standings.c.routine, standings.c.device != "")
-_STANDINGS = _ROUTINE.add_columns(standings.c.standing)
+).where(standings.c.device != "")
+_STANDINGS = _ROWS.add_columns(standings.c.standing)
 _COUNTING = (
-    _ROUTINE.add_columns(*standings.c["job", "fingerprint_id", "checked_at"])
+    _ROWS.add_columns(*standings.c["job", "fingerprint_id", "checked_at"])
     .add_columns(*hosts.c["name", "catalogue_id"])
     .join_from(standings, hosts)
     .join(runtimes, (runtimes.c.host_id == hosts.c.id) & (runtimes.c.name == standings.c.runtime))
@@ -72,8 +72,10 @@ def read(
         stored[row[0]].append(row)
     findings = defaultdict(list)
     for batch in [None] if host_ids is None else batches(host_ids):
-        for row, summary in triage.of_speed(db, batch):
-            findings[row.host_id].append(_of_finding(row, summary))
+        for row, case, summary in triage.of_speed(db, batch):
+            findings[row.host_id].append(
+                _of_finding(found[row.host_id].row.name, row, case, summary)
+            )
     faults = {row.host_id: row for row in _rows(db, _FAULTS, kernel_events.c.host_id, host_ids)}
 
     def standing(row: AnyRow) -> Standing:
@@ -138,7 +140,7 @@ def _has_passed_since(own: Sequence[Standing], time: datetime) -> bool:
 
 
 def _is_asked(row: AnyRow, host: _Host) -> bool:
-    """A variant that no schedule runs any more must not fail a host for ever."""
+    """A variant counts only while a schedule runs it. Otherwise it is an experiment."""
     return not row.variant or Place(*row[2:6]) in host.asked.places
 
 
@@ -177,19 +179,22 @@ def _rows(
     return [row for batch in batches(host_ids) for row in db.execute(query.where(host.in_(batch)))]
 
 
-def _of_finding(row: AnyRow, summary: str) -> HealthReason:
-    where = health_reasons.where(row.runtime)
+def _of_finding(host: str, row: AnyRow, case: AnyRow, summary: str) -> HealthReason:
+    where, check = health_reasons.where(row.runtime), case.name.partition("/")[0]
+    options = health_reasons.options(row.runtime, kind_of(row.device), case.variant, {})
+    accept = f"`apufleet findings accept {row.public_id}`"
     reason = HealthReason(
         health=HEALTH_DEGRADED,
         kind="slow",
         cause=f"it is {_SLOWER.get(row.kind, 'slower than it was')} {where}",
-        detail=summary,
-        command=f"apufleet findings accept {row.public_id}",
+        detail=f"{summary}; it ends with three runs at the usual speed, or with {accept}",
+        command=health_reasons.submit(host, [check, *options]),
         runtime=row.runtime,
         finding_id=row.public_id,
         time=row.began_at,
     )
     if row.kind == "backend_gone":
         reason.health, reason.kind = HEALTH_HEALTHY, row.kind
+        reason.detail = summary
         reason.cause = f"a fused attention back end has gone {where}"
     return reason

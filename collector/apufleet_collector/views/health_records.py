@@ -18,7 +18,7 @@ _UNENDED = select(func.count(), func.sum(findings.c.id)).where(findings.c.ended_
 _SCHEDULES = select(*schedules.c["body", "paused", "since"]).order_by(schedules.c.id)
 _FAILING = (
     select(standings.c.host_id, standings.c.digest)
-    .where(standings.c.verdict == "fail", standings.c.routine)
+    .where(standings.c.verdict == "fail")
     .order_by(standings.c.digest)
 )
 

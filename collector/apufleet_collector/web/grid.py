@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from apufleet.policy.health import Assessment, name_of
 from apufleet.v1.finding_pb2 import FINDING_KIND_IMPROVEMENT, Finding
-from apufleet.v1.health_pb2 import HEALTH_STALE, HEALTH_UNTESTED, Health
+from apufleet.v1.health_pb2 import HEALTH_STALE, HEALTH_UNTESTED, Health, HealthReason
 from apufleet_collector.views.fleet import CheckVerdict, HostSummary
 from apufleet_collector.web import paging, search
 
@@ -28,13 +28,14 @@ class Row:
     # By benchmark: the finding that says that it is slow.
     slower: dict[str, str] = field(default_factory=dict)
 
-    def is_outdated(self, cell: CheckVerdict) -> bool:
-        """Whether it is a pass that is too old to count, or partial, or of another build."""
-        return cell.verdict == "pass" and any(
-            each.runtime == cell.runtime and cell.check in each.checks
-            for each in self.judged.reasons
-            if each.health in (HEALTH_UNTESTED, HEALTH_STALE)
-        )
+
+def is_outdated(reasons: Iterable[HealthReason], cell: CheckVerdict) -> bool:
+    """Whether it is a pass that a reason discounts. One that names no check discounts them all."""
+    return cell.verdict == "pass" and any(
+        each.runtime == cell.runtime and (cell.check in each.checks or not each.checks)
+        for each in reasons
+        if each.health in (HEALTH_UNTESTED, HEALTH_STALE)
+    )
 
 
 @dataclass(frozen=True)

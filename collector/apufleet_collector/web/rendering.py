@@ -79,7 +79,6 @@ _ENVIRONMENT.globals.update(
     finding_words=findings,
     grids=grid,
     history=history,
-    max_age=health.MAX_AGE,
     stacks=stacks,
     words=words,
     version=__version__,

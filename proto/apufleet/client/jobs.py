@@ -9,6 +9,7 @@ from typing import Unpack
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from apufleet.client.connection import Connection
+from apufleet.errors import ApufleetError
 from apufleet.names import matching_hosts
 from apufleet.requests import (
     Names,
@@ -31,9 +32,11 @@ from apufleet.v1.result_pb2 import Verdict
 
 
 class JobCalls(Connection):
-    def status(self, labels: Mapping[str, str] | None = None) -> GetStatusResponse:
+    def status(
+        self, labels: Mapping[str, str] | None = None, *, host: str = ""
+    ) -> GetStatusResponse:
         """The hosts with these labels, counted by health, and their problems grouped by cause."""
-        return self._call(self._stub.GetStatus, GetStatusRequest(labels=labels))
+        return self._call(self._stub.GetStatus, GetStatusRequest(labels=labels, host=host))
 
     def hosts(
         self,
@@ -53,7 +56,7 @@ class JobCalls(Connection):
             known = {host.name: host for host in found}
             named = (known[name] for name in matching_hosts(typed, known))
             found = (each for each in named if (labels or {}).items() <= dict(each.labels).items())
-        return (host for host in found if not wanted or host.health in wanted)
+        return (host for host in found if not wanted or _health_of(host) in wanted)
 
     def host(self, name: str) -> Host:
         return self._call(self._stub.GetHost, api.GetHostRequest(name=name)).host
@@ -168,3 +171,9 @@ class JobCalls(Connection):
     def remove_known_issue(self, issue: str | KnownIssue) -> KnownIssue:
         request = api.DeleteKnownIssueRequest(id=issue if isinstance(issue, str) else issue.id)
         return self._call(self._stub.DeleteKnownIssue, request).known_issue
+
+
+def _health_of(host: Host) -> int:
+    if not host.health:
+        raise ApufleetError("the collector is too old to judge hosts' health; upgrade it")
+    return host.health

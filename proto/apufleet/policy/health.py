@@ -86,6 +86,10 @@ def name_of(health: Health.ValueType) -> str:
     return Health.Name(health).removeprefix("HEALTH_").lower() if known else "unknown"
 
 
+def place_asked(asked: Requirement) -> Place:
+    return Place(asked.runtime, asked.check, kind_of(asked.device), asked.variant)
+
+
 def assess(facts: Facts, now: float, max_age: float | None = None) -> Assessment:
     """Judge a host by its runtimes. `max_age` replaces every limit on age, and 0 lifts them."""
     runtimes = {each.name: each for each in facts.runtimes}
@@ -178,14 +182,13 @@ def _of_runtime(
     for each in facts.requirements:
         if each.runtime != name:
             continue
-        place = Place(name, each.check, kind_of(each.device), each.variant)
         runs_basics = each.check in facts.basic_checks and each.selection in (WHOLE, BRIEF)
         runs_basics &= not each.variant and each.device in (runtime.device, kind)
         if runs_basics and each.max_age:
             limits[each.check].append(each.max_age)
         if runs_basics and each.selection == BRIEF:
             continue
-        if gap := _of_requirement(each, counting.get(place), runtime, clock):
+        if gap := _of_requirement(each, counting.get(place_asked(each)), runtime, clock):
             asked[tuple(each.options)].setdefault(each.check, gap)
     basic = {}
     for check in facts.basic_checks:

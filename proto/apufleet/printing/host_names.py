@@ -1,5 +1,6 @@
 """Hosts' names in little room."""
 
+import fnmatch
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -18,10 +19,23 @@ def some(names: Sequence[str], room: int) -> str:
 
 
 def shortened(names: Sequence[str], room: int) -> dict[str, str]:
-    """Each name as a pattern that fits, and keeps what tells it from the others: "gpu-*-17".
+    """Each name as a pattern that matches no other of them: "gpu-*-17".
 
-    Names that no such pattern tells apart stay whole.
+    It fits the room if it can. If not, it is as short as will do, or else the whole name.
     """
+    short: dict[str, str] = {}
+    for width in range(room, max(map(len, names), default=0)):
+        left = [name for name in names if name not in short]
+        if not left:
+            break
+        for name, form in _told_apart(left, width).items():
+            if form == name or len(fnmatch.filter(names, form)) == 1:
+                short[name] = form
+    return {name: short.get(name, name) for name in names}
+
+
+def _told_apart(names: Sequence[str], room: int) -> dict[str, str]:
+    """The names that some pattern of this length tells from their nearest likes."""
     best: dict[str, list[str]] = {}
     for forms in _forms(names, room):
         alike = defaultdict(list)
@@ -35,13 +49,8 @@ def shortened(names: Sequence[str], room: int) -> dict[str, str]:
         if len(group) == 1:
             short[group[0]] = form
         elif len(best) > 1:
-            short |= shortened(group, room)
-    owners = defaultdict(list)
-    for name, form in short.items():
-        owners[form].append(name)
-    return {
-        name: short[name] if owners.get(short.get(name, "")) == [name] else name for name in names
-    }
+            short |= _told_apart(group, room)
+    return short
 
 
 def _forms(names: Sequence[str], room: int) -> Iterator[list[str]]:

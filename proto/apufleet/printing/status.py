@@ -10,8 +10,6 @@ from apufleet.printing import host_names, words
 from apufleet.printing.terminal import Cell, Styled, columns, cut, print_line, width
 from apufleet.v1.health_pb2 import (
     HEALTH_HEALTHY,
-    HEALTH_STALE,
-    HEALTH_UNTESTED,
     GetStatusResponse,
     HealthGroup,
 )
@@ -126,7 +124,7 @@ def _command(group: HealthGroup, room: int) -> str:
     """For all the hosts if one command serves them and their names fit, and else for the first."""
     reason, names = group.reason, ",".join(group.hosts)
     # A failure is run again with the host's own seed, and a quarantine has its own id.
-    serves_all = reason.health in (HEALTH_UNTESTED, HEALTH_STALE) and not reason.cases
+    serves_all = reason.kind in ("untested", "stale")
     if not serves_all or len(names) > room:
         return reason.command
     return reason.command.replace(f" --host {group.hosts[0]} ", f" --host {names} ")

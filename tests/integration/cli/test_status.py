@@ -45,7 +45,9 @@ def test_from_no_hosts_to_a_healthy_fleet_by_the_commands_that_status_gives(flee
     code, text = status()
     assert (code, text.splitlines()[0]) == (1, "2 hosts: 1 failing, 1 healthy")
     assert "matmul/square on cpu: \\x1b[2Jodd" in text
-    assert status("-l", "is=good") == (0, "1 host: 1 healthy\n")
+    assert status("-l", "is=good") == status("--host", "g*") == (0, "1 host: 1 healthy\n")
+    assert status("-l", "is=bad", "--host", "g*")[0] == 2
+    assert collector.cli("hosts", "--host", "g*").stdout.startswith("good: healthy")
     code, complaint = status("-l", "is=godo")
     assert (code, "did you mean 'is=good'" in complaint) == (2, True)
     code, printed = status("-o", "json")

@@ -137,6 +137,16 @@ def test_hosts_takes_one_line_a_host(screen, columns, name):
         assert "cause 0 of" in row
 
 
+def test_a_name_is_shortened_as_far_as_it_can_be_and_matches_no_other():
+    names = [
+        f"halo-{n}.research-computing.{at}.a-university.edu" for n in "12" for at in ("e", "w")
+    ]
+    names += ["inference-cluster-1", "inference-cluster-of-rack-01", "inference-cluster-of-rack-02"]
+    short = shortened(names, 20)
+    assert all(fnmatch.filter(names, short[name]) == [name] for name in names)
+    assert max(map(len, short.values())) < 30
+
+
 def test_names_that_differ_in_several_places_are_told_apart():
     names = [f"{a}{'-' * 40}{b}{'.' * 40}{c}" for a in "ab" for b in "cd" for c in "ef"]
     short = shortened([*names, "tiny"], 20)
@@ -152,11 +162,13 @@ def test_names_that_differ_in_several_places_are_told_apart():
         ("stale", 90, False, 1),
         ("stale", 90, True, 90),
         ("failing", 3, True, 1),
+        ("untested", 3, True, 1),
     ],
 )
 def test_one_command_serves_hosts_that_only_need_a_run(screen, health, count, verbose, named):
     names = [f"halo-{number}" for number in range(count)]
     group = {"reason": reason(health, command=submit(names[0], ["quick"])), "hosts": names}
+    group["reason"]["kind"] = "not_run" if health == "untested" else health
     lines = screen(
         80, print_status, GetStatusResponse(hosts=count, groups=[group]), verbose=verbose
     )

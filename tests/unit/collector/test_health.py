@@ -304,6 +304,9 @@ def test_an_experiment_says_nothing_but_a_scheduled_variant_counts(store, host):
     host.run("matmul", all_cases="fail", env=env)
     assert (host.health(), findings(store)) == ("healthy", [])
     store.apply(schedule(spec={"checks": ["matmul"], "env": env}, every=timedelta(seconds=60)))
+    assert host.health() == FAILING
+    host.run("matmul", env=env)
+    assert host.health() == "healthy"
     store.live(60, host.epoch)
     host.end(host.resume(), result("matmul/square", "fail"))
     assert (host.health(), len(findings(store))) == (FAILING, 1)
@@ -360,7 +363,9 @@ def test_a_slow_host_is_degraded_until_that_is_accepted(store, host):
     for value in [100] * 5 + [50] * 3:
         host.end(host.start("matmul"), timing("matmul/square", value))
     [reason] = host.reasons()
-    assert (host.health(), reason.detail) == ("degraded slow", "50 % slower in matmul/square")
+    assert host.health() == "degraded slow"
+    assert reason.detail.startswith("50 % slower in matmul/square")
+    assert reason.command.startswith("apufleet submit matmul ")
     store.write(triage.accept, AcceptFindingRequest(id=reason.finding_id))
     assert host.health() == "healthy"
 
