@@ -51,8 +51,8 @@ def lacking(packages: Collection[str], target: str, offered: Collection[str] = (
         return {name: covers(name.removeprefix(kind), target) for name in names}
 
     def evidence(kind: str, wanted: str = "") -> str:
-        has = ", ".join(of(kind)) or f"no {kind}* package"
-        return f"this install has {has}, and not {wanted or kind + target}"
+        has = f"has {', '.join(of(kind))}, and not" if of(kind) else "lacks"
+        return f"this install {has} {wanted or kind + target}"
 
     # Before multi-arch wheels, the libraries themselves came in a package for each family.
     if "rocm-sdk-libraries" not in packages and of(_LIBRARIES):

@@ -82,7 +82,14 @@ def _joined(
 def _installed(root: Path, place: str) -> Rocm | None:
     # From 7.9, AMD's packages go in /opt/rocm/core-X.Y, and "core" links to the one in use.
     cores = [name for name in list_dir(root / place[1:]) if re.fullmatch(r"core-[0-9.]+", name)]
-    for prefix in (f"{place}/core", place, *(f"{place}/{name}" for name in cores)):
+    # Without a link, the newest is the likeliest to be in use.
+    parent, _, last = place.rpartition("/")
+    beside = [
+        n for n in list_dir(root / parent[1:]) if re.fullmatch(rf"{re.escape(last)}-[0-9.]+", n)
+    ]
+    cores, beside = (sorted(each, key=_version_of, reverse=True) for each in (cores, beside))
+    versioned = [f"{parent}/{name}" for name in beside]
+    for prefix in (f"{place}/core", place, *(f"{place}/{name}" for name in cores), *versioned):
         real = _resolve(root, prefix)
         libraries = root / real[1:] / "lib"
         # An uninstall can leave empty folders behind, whose names say nothing.
@@ -90,6 +97,10 @@ def _installed(root: Path, place: str) -> Rocm | None:
         if version := _filed(libraries.parent) or _release(names):
             return Rocm(version, place=real, chips=_chips(libraries))
     return None
+
+
+def _version_of(folder: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]{1,9}", folder)]
 
 
 def _mapped(root: Path, pid: int) -> Rocm | None:

@@ -69,7 +69,8 @@ def _missing_in_runtime(facts: Facts) -> str | None:
     evidence = joined(lacking(stack.packages, facts.known_target, offered))
     if evidence and not isinstance(evidence, WeakEvidence):
         return WeakEvidence(evidence) if overridden else unless_it_ran(facts, evidence)
-    if facts.ran_a_kernel or compiled_for(facts):
+    unnamed = evidence and not stack.version("architectures")
+    if facts.ran_a_kernel or unnamed or compiled_for(facts):
         return evidence
     built = f"torch was built for {stack.version('architectures')}, and not {facts.target}"
     return WeakEvidence(built) if overridden else built

@@ -1,7 +1,6 @@
 """Incidents of the kernel log from which the GPU has not been seen to recover."""
 
 import dataclasses
-import re
 
 import msgspec
 
@@ -12,15 +11,10 @@ from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.health_pb2 import HEALTH_HEALTHY, HealthReason
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
+from apufleet_agent.telemetry.incident_kinds import NEED_RECOVERY
 from apufleet_agent.telemetry.incidents import Incident
 from apufleet_agent.telemetry.kernel_log import KernelEvents
 
-_KINDS = (
-    *FINAL_FAULTS,
-    *("init_failed", "reset", "ring_timeout", "ring_test", "mes", "queue_preemption", "smu"),
-)
-# The driver goes on without a ring for video, and tests its own KIQ in vain as it shuts down.
-_SPARE_RING = re.compile(r"\b(vcn|uvd|vce|jpeg|vpe|umsch|kiq)")
 # In seconds. A reset that works takes a few.
 _RECOVERY = 30
 # One lost message to the SMU logs no recovery; a hung SMU goes on complaining.
@@ -44,7 +38,7 @@ def after_log(before: Faults, events: KernelEvents) -> Faults:
         before = Faults(events.boot_id)
     found: dict[tuple[str, str], Incident] = {}
     for each in sorted([*before.unrecovered, *events.recent], key=lambda each: each.sequence):
-        if each.kind not in _KINDS or each.last_sequence <= before.worked_after:
+        if each.kind not in NEED_RECOVERY or each.last_sequence <= before.worked_after:
             continue
         if not _has_recovered(each, events):
             place = (each.pci, each.kind)
@@ -60,7 +54,7 @@ def after_attempt(faults: Faults, offer: Offer, report: AttemptReport) -> Faults
         and "gpu" in offer.spec.devices
         and any(case.verdict == VERDICT_PASS and is_on_device(case) for case in on_gpu)
         and not any(case.verdict in (VERDICT_FAIL, VERDICT_ERROR) for case in on_gpu)
-        and not any(event.kind in _KINDS for event in report.attempt.kernel_events)
+        and not any(event.kind in NEED_RECOVERY for event in report.attempt.kernel_events)
     )
     if not clean or not faults.unrecovered:
         return faults
@@ -88,7 +82,7 @@ def reason(host: str, fault: Incident, log_now: float, now: float) -> HealthReas
 
 def outcome(incident: Incident, faults: Faults, events: KernelEvents | None, log_now: float) -> str:
     """Say in a few words what became of an incident, or nothing if it needs no recovery."""
-    if incident.kind not in _KINDS:
+    if incident.kind not in NEED_RECOVERY:
         return ""
     if events and _has_recovered(incident, events):
         return "the GPU recovered"
@@ -96,19 +90,17 @@ def outcome(incident: Incident, faults: Faults, events: KernelEvents | None, log
         return "a job has passed on the GPU since"
     if is_lasting(incident, log_now):
         return "the GPU has not recovered"
-    return (
-        "it may yet recover"
-        if log_now - incident.last_seconds <= _RECOVERY
-        else "it has not come again"
-    )
+    alike = (each for each in (events.recent if events else ()) if each.kind == incident.kind)
+    if any(each.sequence > incident.sequence for each in alike):
+        return "it came again"
+    quiet = log_now - incident.last_seconds > _RECOVERY
+    return "it has been quiet since" if quiet else "it may yet recover"
 
 
 def _is_serious(fault: Incident) -> bool:
     if fault.kind == "smu":
         return fault.last_seconds - fault.seconds_since_boot >= _RECOVERY
-    return not (
-        fault.is_passing or (fault.kind == "ring_test" and _SPARE_RING.search(fault.message))
-    )
+    return not fault.is_passing
 
 
 def _graver(earlier: Incident, later: Incident) -> Incident:
@@ -125,7 +117,8 @@ def _graver(earlier: Incident, later: Incident) -> Incident:
 def _has_recovered(incident: Incident, events: KernelEvents) -> bool:
     return any(
         kind == incident.kind
-        and sequence > incident.last_sequence
+        # A line can tell of both a timeout and its recovery.
+        and sequence >= incident.last_sequence
         and (pci == incident.pci or "" in (pci, incident.pci))
         for (pci, kind), sequence in events.recoveries.items()
     )

@@ -57,7 +57,12 @@ def _told(
     incidents: Sequence[Incident], events: KernelEvents, known: Faults, log_now: float
 ) -> list[str]:
     lines = []
-    for each in reversed(incidents[-_SHOWN:]):
+    shown = list(incidents[-_SHOWN:])
+    # One hang brings several incidents, of which only the first names a process.
+    blamed = [each for each in incidents if each.pid]
+    if blamed and blamed[-1] not in shown:
+        shown[0] = blamed[-1]
+    for each in reversed(shown):
         outcome = faults.outcome(each, known, events, log_now)
         killed = each.pid and each.kind in ("out_of_memory", "memory_limit")
         ending = "it was killed" if killed else outcome

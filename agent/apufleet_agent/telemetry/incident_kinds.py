@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from apufleet_agent.telemetry.kmsg import PCI
+
 
 class Kind(NamedTuple):
     # For people, such as "ring timeout".
@@ -20,7 +22,7 @@ OTHER = "other"
 _KILLED = (
     r"Kill(ed)? process (?P<subject>(?P<pid>\d{1,9})) \((?P<process>(?s:.{0,60}?))\)(?= \w+[-: ]|$)"
 )
-_PREEMPTION = r"qcm fence wait loop timeout expired|The cp might be in an unrecoverable state"
+_PREEMPTION = r"qcm fence wait loop timeout expired|[Tt]he cp might be in an unrecoverable state"
 _DISPLAY = r"(\[\w+:\d+:[^\]]*\] )?((hw_done or )?flip_done|commit wait|vblank wait) timed out"
 
 # From amdgpu_job.c, amdgpu_device.c, amdgpu_ring.c, amdgpu_ib.c, amdgpu_cs.c, gmc_v11_0.c,
@@ -44,7 +46,7 @@ KINDS = {
     "reset_failed": Kind(
         "failed GPU reset",
         "A reset of the GPU failed, or recovery is turned off",
-        r"GPU reset(\(\d+\))? failed|GPU reset end with ret = -?[1-9]|ASIC reset failed"
+        r"GPU (mode\d )?reset(\(\d+\))? failed|GPU reset end with ret = -?[1-9]|ASIC reset failed"
         r"|GPU Recovery Failed|GPU recovery disabled",
         70,
     ),
@@ -76,7 +78,8 @@ KINDS = {
     "wedged": Kind(
         "wedged GPU",
         "The GPU is unusable until it is recovered",
-        r"device wedged(?!, but)|device lost from bus",
+        r"device wedged(?!, but)|device lost from bus|pci_channel_io_perm_failure"
+        r"|not ready \d+ms after .{0,30}giving up|Unable to change power state .{0,30}inaccessible",
         15,
     ),
     "page_fault": Kind(
@@ -91,15 +94,16 @@ KINDS = {
         "The firmware that schedules queues (MES) stopped answering",
         r"MES(\(\d+\))? (failed to respon(d to|se) msg|ring buffer is full|might be in unrecov)"
         r"|failed to (remove hardware queue from|add hardware queue to) MES",
-        60,
+        120,
     ),
     "queue_preemption": Kind(
         "stuck compute queue",
         "A process's queues could not be evicted or restored",
-        rf"{_PREEMPTION}|.{{0,50}}?[Qq]ueue preemption (time ?out|failed)|Unmapping queues failed"
+        rf"{_PREEMPTION}|.{{0,50}}?[Qq]ueue preemption (time ?out|failed)"
+        r"|[Uu]nmapping queues failed"
         r"|Failed to (evict|restore) (process queues|queues? )|Failed to suspend process"
         r"|(\w+: )?Failed to (quiesce|resume) KFD",
-        60,
+        120,
         _PREEMPTION,
     ),
     "smu": Kind(
@@ -114,7 +118,7 @@ KINDS = {
         "out of memory",
         "The host ran out of memory and killed a process, or the driver refused work for that",
         r"Not enough memory for command submission|Failed to process the buffer list -12\b"
-        r"|amdgpu_vm_validate\w*\(\) failed",
+        r"|amdgpu_vm_validate\w*\(\) failed|Couldn't update BO_VA \(-12\)",
         15,
         rf"Out of memory( \(\w+\))?: {_KILLED}",
     ),
@@ -138,7 +142,8 @@ KINDS = {
         rf"{_DISPLAY}|(\w+: )?DMCUB error|Error (waiting for DMUB idle|queue?ing DMUB command)"
         r"|Waiting for fences timed out",
         70,
-        rf"\[drm:\w+ \[drm_kms_helper\]\] \*ERROR\* {_DISPLAY}",
+        # Other drivers do not name their pipes so.
+        rf"\[drm:\w+ \[drm_kms_helper\]\] \*ERROR\* (?=\[CRTC:\d+:crtc-){_DISPLAY}",
     ),
     "thermal": Kind(
         "critical temperature",
@@ -166,28 +171,37 @@ KINDS = {
     ),
     OTHER: Kind("other driver error", "Any other error of the driver", "", 60),
 }
+# The kinds that leave the GPU unusable until it recovers.
+NEED_RECOVERY = (
+    *("reset_failed", "wedged", "resume_failed", "init_failed", "reset", "ring_timeout"),
+    *("ring_test", "mes", "queue_preemption", "smu"),
+)
 # After these lines, the same trouble is a new incident however soon it comes.
 ENDINGS = {
-    r"GPU reset\(\d+\) succeeded": (
-        *("ring_timeout", "mes", "smu", "wedged", "reset_failed", "reset", "queue_preemption"),
-        *("resume_failed", "init_failed", "ring_test"),
-    ),
-    r"GPU reset succeeded|ring \S+ timeout, but soft": ("ring_timeout",),
+    r"GPU reset\(\d+\) succeeded": NEED_RECOVERY,
+    # The driver has taken the GPU anew, or has let go of it, as when it is unplugged.
+    rf"Initialized amdgpu .{{0,40}}?for (?P<driven>{PCI})": NEED_RECOVERY,
+    r"finishing device": tuple(kind for kind in NEED_RECOVERY if kind != "init_failed"),
+    r"GPU reset succeeded|ring \S+ timeout, but soft|device wedged, but"
+    r"|Successful \S+ IP block soft reset": ("ring_timeout",),
     r"Ring \S+ reset succe": ("ring_timeout", "ring_test"),
     r"GPU reset begin": ("reset_failed",),
 }
+# The driver goes on without a ring for video, and tests its own KIQ in vain as it shuts down. Old
+# kernels give only numbers, of which 0 is graphics.
+MAIN_RING = r"(ring|on) (gfx|comp|sdma|mes|0\b)"
 # By kind: the kind whose lines bring these with them, so that they are no incident of their own.
 CONSEQUENCES = {"queue_preemption": "mes"}
-UNRECOVERABLE = r"(MES|The cp) might be in (an )?unrecoverable"
+UNRECOVERABLE = r"(MES|[Tt]he cp) might be in (an )?unrecoverable"
 # The driver starts with these, at boot and on each resume, and then complains of what a board
 # lacks: a ROM, an optional firmware, a display.
 STARTING = (
     r"initializing kernel modesetting|amdgpu kernel modesetting enabled|Initialized amdgpu"
-    r"|(PSP|SMU) is resuming|PCIE GART of"
+    r"|detected ip block|(PSP|SMU) is resum|PCIE GART of|MODE\d reset|ring \S+ uses VM inv eng"
 )
 # Lines that some kernels print as errors, and that say nothing is wrong or only lead up to more.
 HARMLESS = (
     r"Freeing queue vital buffer|Dumping IP State|Check your /sys|device wedged, but"
     r"|GPU reset end with ret = 0|Runlist is getting oversubscribed|REG_WAIT timeout"
-    r"|(?i:secure ?display)|RA[SP]: optional"
+    r"|(?i:secure ?display)|RA[SP]: optional|SE \d+, SH per SE"
 )

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from apufleet_agent.telemetry import incident_kinds
@@ -15,8 +15,6 @@ _MAX_ADDRESSES = 64
 _MAX_MESSAGE = 300
 # Seconds between lines that the driver prints together.
 _TOGETHER = 2
-# Less than the driver waits for its firmware before it complains again.
-_AT_ONCE = 1
 # One operation can meet two timeouts.
 _GOING_ON = 3
 # For this many seconds after a line of an incident, lines with no address are about its GPU.
@@ -25,10 +23,11 @@ _IN_PROGRESS = 15
 _STARTING = 30
 
 _PREFIX = re.compile(
-    rf"(?:(?P<own>amdgpu (?P<pci>{PCI}): |amdgpu: |kfd kfd: |\[drm:[\w.]+ \[amdgpu\]\] )"
+    rf"(?:(?P<own>amdgpu (?P<pci>{PCI}): |amdgpu: |(?:kfd |amd)?kfd: "
+    r"|\[drm:[\w.]+ \[amdgpu\]\] )"
     # Other drivers have these too.
     r"|\[drm\] |\[drm:[\w.]+(?: \[(?:gpu_sched|amd_sched)\])?\] )"
-    r"(?:amdgpu: |\[drm[^*]{0,100}?\] |\*ERROR\* |ERROR: |\s){0,8}"
+    r"(?:amdgpu: |\[drm[^*]{0,100}?\] |\*ERROR\* |ERROR: |\[powerplay\] |\s){0,8}"
 )
 _MATCHERS = {name: re.compile(kind.pattern) for name, kind in KINDS.items() if kind.pattern}
 _UNPREFIXED = {name: re.compile(kind.unprefixed) for name, kind in KINDS.items() if kind.unprefixed}
@@ -59,12 +58,22 @@ class Incident:
     subject: str = ""
     # How often the trouble has come. Lines that are printed together count once.
     times: int = 1
+    # Seconds from its first line to the latest that counted.
+    counted_after: float = 0
+    # Whether the driver began to reset the ring, and has not said that this failed.
+    ring_reset: bool = False
     # Whether the driver has said that it may not recover.
     unrecoverable: bool = False
 
     @property
     def is_passing(self) -> bool:
-        """Whether it is a timeout that the firmware often gets over without a word."""
+        """Whether the GPU often gets over this without a word."""
+        if self.kind == "ring_test":
+            named = not self.message.startswith("ib ring test")
+            return named and not re.search(incident_kinds.MAIN_RING, self.message)
+        # Some kernels log nothing when a ring's reset works.
+        if self.kind == "ring_timeout":
+            return self.ring_reset and self.times == 1
         goes_on = self.unrecoverable or self.times >= _GOING_ON
         return self.kind in ("mes", "queue_preemption") and not goes_on
 
@@ -92,6 +101,8 @@ class Grouper:
         # The latest line of a known kind.
         self._latest: Incident | None = None
         self._started = 0.0
+        # The addresses of the GPUs that the driver has brought up.
+        self._driven: set[str] = set()
 
     def add(self, record: Record) -> None:
         if not (prefix := _PREFIX.match(record.text)):
@@ -103,15 +114,24 @@ class Grouper:
             return
         known = self._recognise(_MATCHERS, record, text, stated)
         for ender, kinds in _ENDERS.items():
-            if ender.match(text):
-                known, here = True, ("", self._address(stated, record))
-                self.recoveries |= {(here[1], kind): record.sequence for kind in kinds}
-                for key in [key for key in self._open if key[0] in here and key[1] in kinds]:
-                    del self._open[key]
+            if ended := ender.match(text):
+                driven = ended.groupdict().get("driven")
+                known, pci = True, self._address(driven or stated, record)
+                self._end(pci, kinds, record)
+                self._driven |= {pci} if driven else set()
+        # A second GPU that cannot start says nothing against one that works.
+        for pci, kind, _ in list(self._open) if self._driven else ():
+            if kind == "init_failed" and self._driven - {pci}:
+                self.recoveries[pci, kind] = record.sequence
         if re.match(incident_kinds.STARTING, text):
             self._started = record.seconds
         elif not known and prefix["own"] and self._is_other_error(record, text):
             self._note(_line(OTHER, self._address(stated, record), record, text))
+
+    def _end(self, pci: str, kinds: Collection[str], record: Record) -> None:
+        self.recoveries |= {(pci, kind): record.sequence for kind in kinds}
+        for key in [key for key in self._open if key[0] in ("", pci) and key[1] in kinds]:
+            del self._open[key]
 
     def _recognise(
         self, matchers: Mapping[str, re.Pattern[str]], record: Record, text: str, stated: str | None
@@ -121,6 +141,9 @@ class Grouper:
         kind, match = next(((kind, match) for kind, match in found if match), ("", None))
         if not match:
             return False
+        if kind == "display" and re.search("DMC?UB", text) and self._is_starting(record):
+            # The display's firmware often complains as it starts.
+            return True
         pci, said = self._address(stated, record), match.groupdict()
         line = replace(
             _line(kind, pci, record, text),
@@ -136,11 +159,14 @@ class Grouper:
             self._blame(pci, record, culprit)
         return True
 
+    def _is_starting(self, record: Record) -> bool:
+        return abs(record.seconds - self._started) <= _STARTING
+
     def _is_other_error(self, record: Record, text: str) -> bool:
         """Whether an unknown line is news. An incident brings many, such as its registers."""
         return not (
             record.level > ERROR
-            or abs(record.seconds - self._started) <= _STARTING
+            or self._is_starting(record)
             or _near(self._latest, record.seconds, _IN_PROGRESS)
             or re.match(incident_kinds.HARMLESS, text)
         )
@@ -156,16 +182,25 @@ class Grouper:
     def _note(self, line: Incident) -> None:
         serial = self._joined(line) or self._begin(line)
         so_far = self.recent[serial]
+        after = line.last_seconds - so_far.seconds_since_boot
+        if after - so_far.counted_after > _TOGETHER:
+            so_far = replace(so_far, times=so_far.times + 1, counted_after=after)
+        if line.kind == "ring_test" and re.search(incident_kinds.MAIN_RING, line.message):
+            so_far = replace(so_far, message=line.message) if so_far.is_passing else so_far
         self.recent[serial] = replace(
             so_far,
             last_sequence=line.sequence,
             last_seconds=line.last_seconds,
-            times=so_far.times + (not _near(so_far, line.last_seconds, _AT_ONCE)),
             unrecoverable=so_far.unrecoverable or line.unrecoverable,
         )
         self._keep_open(line, serial)
         if line.kind != OTHER:
             self._latest = line
+        if line.kind in ("ring_reset", "ring_reset_failed"):
+            for (pci, kind, _), hung in self._open.items():
+                if (pci, kind) == (line.pci, "ring_timeout") and hung in self.recent:
+                    begun = line.kind == "ring_reset"
+                    self.recent[hung] = replace(self.recent[hung], ring_reset=begun)
         if line.kind in ("ring_timeout", "page_fault"):
             self._unblamed[line.pci] = (line, serial)
 

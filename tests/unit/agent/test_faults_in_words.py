@@ -21,6 +21,9 @@ PREEMPTION = (
 )
 RESUME = ("ring mes_kiq_3.1.0 test failed (-110)", "resume of IP block <gfx_v11_0> failed -110")
 HANG = ("ring gfx_0.0.0 timeout, signaled seq=1", " Process llama-server pid 12 thread a pid 12")
+RING_RESET = "Starting gfx_0.0.0 ring reset"
+NO_START = "Fatal error during GPU init"
+STARTED = "[drm] Initialized amdgpu 3.64.0 for 0000:{}:00.0 on minor 1"
 RECOVERY = ("GPU reset begin!", "GPU reset(1) succeeded!")
 # By name: what is logged at each of some seconds, and `health`'s state ten minutes later.
 LOGS = {
@@ -35,6 +38,17 @@ LOGS = {
     "MES unrecoverable": ({0: [MES, "MES might be in unrecoverable state"]}, "CRITICAL"),
     "one preemption": ({0: PREEMPTION}, "WARNING"),
     "preemptions": (dict.fromkeys((0, 4, 8), PREEMPTION), "CRITICAL"),
+    "fast storm": ({tenths / 10: [MES] for tenths in range(60)}, "CRITICAL"),
+    "slow storm": ({minutes * 65: [MES] for minutes in range(5)}, "CRITICAL"),
+    "soft recovery": ({0: ["ring gfx_0.0.0 timeout, but soft recovered"]}, "UNKNOWN"),
+    "silent ring reset": ({0: [*HANG, RING_RESET]}, "WARNING"),
+    "failed ring reset": ({0: [*HANG, RING_RESET], 2: ["Ring gfx_0.0.0 reset failed"]}, "CRITICAL"),
+    "two dead rings": ({0: ["IB test failed on vcn_0", "IB test failed on gfx_0"]}, "CRITICAL"),
+    "lost from PCI": ({0: ["not ready 65535ms after resume; giving up"]}, "CRITICAL"),
+    "unplugged": ({0: ["device lost from bus!", "finishing device."]}, "UNKNOWN"),
+    "failed start": ({0: [NO_START, "finishing device."]}, "CRITICAL"),
+    "failed start, then one": ({0: [NO_START], 9: [STARTED.format("c5")]}, "UNKNOWN"),
+    "failed start beside a GPU": ({0: [STARTED.format("03"), NO_START]}, "UNKNOWN"),
     "endless reset": ({0: ["GPU reset begin!"], 2: [MES]}, "CRITICAL"),
     "display hang": (
         {n: ["[drm] *ERROR* flip_done timed out"] for n in range(0, 99, 9)},
@@ -78,6 +92,11 @@ def test_all_three_agree_on_what_is_critical(tmp_path, name):
 def test_status_names_an_incidents_process_age_and_outcome(tmp_path):
     texts = [text for _, text in status(*build(tmp_path, LOGS["recovered hang"][0]))]
     assert "ring timeout in llama-server (pid 12) 11m 24s ago, and the GPU recovered" in texts
+
+
+def test_the_process_is_named_however_much_follows_its_hang(tmp_path):
+    lines = {0: HANG, 2: ["Ring gfx_0.0.0 reset failed", RECOVERY[0]], 4: [MES, RECOVERY[1]]}
+    assert any("llama-server" in text for _, text in status(*build(tmp_path, lines)))
 
 
 def test_an_unknown_error_is_no_problem_and_an_unreadable_log_is_not_examined(tmp_path):

@@ -124,6 +124,8 @@ def test_each_kind_is_recognised(file, log, kind):
         ("out_of_memory", "[drm:a [amdgpu]] *ERROR* Not enough memory for command submission!"),
         ("display", "[drm:drm_a [drm_kms_helper]] *ERROR* [CRTC:34:crtc-0] flip_done timed out"),
         ("display", f"{PREFIX}[drm] *ERROR* dc_dmub_srv_log: DMCUB error - collecting data"),
+        ("queue_preemption", "kfd: unmapping queues failed."),
+        ("smu", "amdgpu: [powerplay] Failed to export SMU metrics table!"),
         ("wedged", f"{PREFIX}device lost from bus!"),
     ],
 )
@@ -173,6 +175,7 @@ def test_what_is_no_incident(file, log):
         f"amdgpu {GPU}: [drm] device wedged, but recovered through reset",
         f"{PREFIX}GPU reset end with ret = 0",
         "amdxdna 0000:c6:00.1: [drm] *ERROR* aie2_get_info: Not supported request parameter 2",
+        "[drm:drm_a [drm_kms_helper]] *ERROR* [CRTC:51:pipe A] flip_done timed out",
         "[drm] *ERROR* from a driver that does not give its name",
         "amdgpu: Freeing queue vital buffer 0x7f0000000000, queue evicted",
         f"{PREFIX}SMU is resuming...",
