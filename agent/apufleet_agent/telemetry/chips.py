@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from apufleet_agent.telemetry.autosuspend import is_asleep
 from apufleet_agent.telemetry.files import read_text
 from apufleet_agent.telemetry.gpus import Gpu
 from apufleet_agent.telemetry.hwmon import read_performance_level
@@ -42,7 +43,9 @@ class _Reader:
 
     def read(self, gpu: Gpu) -> Chip:
         sources: list[Source[Any]] = [self._level, self._memory_clock, self._clock]
-        read_together(sources)
+        # A card that has powered down is woken at most once, so that the figures are known.
+        if not (self._level.last_good and is_asleep(gpu)):
+            read_together(sources)
         self._compute_units = gpu.compute_units or self._compute_units
         # KFD's figure dates from the driver's start, and misses a limit that was raised since.
         clock = max(gpu.kfd.get("max_engine_clk_fcompute", 0), self._clock.last_good or 0)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from apufleet_agent.telemetry.autosuspend import Pacing, is_asleep
 from apufleet_agent.telemetry.clients import ClientReader, Clients
-from apufleet_agent.telemetry.files import read_text
 from apufleet_agent.telemetry.gpu_metrics import Table, read_gpu_metrics
 from apufleet_agent.telemetry.gpus import Gpu, GpuFinder
-from apufleet_agent.telemetry.hwmon import read_hwmon
+from apufleet_agent.telemetry.hwmon import Hwmon, read_hwmon
 from apufleet_agent.telemetry.kernel_log import KernelEvents, KernelLog
 from apufleet_agent.telemetry.memory import (
     GpuMemory,
@@ -66,24 +66,45 @@ class Sample:
 class _GpuSources:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
-        self.table = Source(lambda: None if self._sleeps() else read_gpu_metrics(self.gpu))
-        self.hwmon = Source(lambda: None if self._sleeps() else read_hwmon(self.gpu))
         self.asleep = False
         self.memory = Source(lambda: read_mem_info(self.gpu))
+        self._table = Source(lambda: read_gpu_metrics(self.gpu))
+        self._hwmon = Source(lambda: read_hwmon(self.gpu))
+        self.of_sensors: list[Source[Any]] = [self._table, self._hwmon]
+        self._pacing = Pacing()
 
-    def _sleeps(self) -> bool:
-        """Whether a discrete card has powered down.
+    @property
+    def table(self) -> Table | None:
+        return None if self.asleep else self._table.value
 
-        Its sensors then fail, or on Linux 6.12 wake it.
-        """
-        status = f"{self.gpu.directory}/power/runtime_status"
-        self.asleep = not self.gpu.integrated and read_text(status) == "suspended"
-        return self.asleep
+    @property
+    def hwmon(self) -> Hwmon | None:
+        return None if self.asleep else self._hwmon.value
+
+    def card_is_due(self, clients: Clients | None) -> bool:
+        """Whether to read a discrete card's sensors. Until then, its last readings stand."""
+        pci = self.gpu.pci
+        processes, engines = (clients.processes, clients.engine_seconds) if clients else ((), {})
+        self.asleep = is_asleep(self.gpu)
+        # ROCm keeps a card awake anyway, and only the sensors show its work.
+        rocm = any(p.uses_kfd and p.memory.get((pci, "vram")) for p in processes)
+        if self.asleep or rocm:
+            self._pacing.end_rest()
+        use = (self.memory.value, {key: each for key, each in engines.items() if key[0] == pci})
+        return not self.asleep and self._pacing.is_due(time.monotonic(), use)
+
+    def note_card_read(self) -> None:
+        if self.table or self.hwmon:
+            self._pacing.note_reading(self.gpu, time.monotonic(), self.sensors(None).busy)
+        else:
+            # It may have powered down in between.
+            self.asleep = is_asleep(self.gpu)
+            self._pacing.end_rest()
 
     def sensors(self, platform: Platform | None) -> Sensors:
-        hwmon = plain.readings if (plain := self.hwmon.value) else {}
+        hwmon = plain.readings if (plain := self.hwmon) else {}
         # The table is finer, and right where hwmon drops digits. For video it is the less certain.
-        readings = {**hwmon, **(table.readings if (table := self.table.value) else {})}
+        readings = {**hwmon, **(table.readings if (table := self.table) else {})}
         if (video := (Quantity.ACTIVITY, "video")) in hwmon:
             readings[video] = hwmon[video]
         if self.gpu.integrated and platform and platform.cpu_temperature:
@@ -127,15 +148,21 @@ class Sampler:
         self._of_gpus = {key: known.get(key) or _GpuSources(gpu) for key, gpu in gpus.items()}
         for key, sources in self._of_gpus.items():
             sources.gpu = gpus[key]
-        if new := {key: sources for key, sources in self._of_gpus.items() if key not in known}:
-            read_together([*_each(new), *(() if known else about_gpus)])
+        new = {key: sources for key, sources in self._of_gpus.items() if key not in known}
+        # Whether a discrete card is due depends on what the first round has shown.
+        cards = [at for at in self._of_gpus.values() if not at.gpu.integrated]
+        due = [at for at in cards if at.card_is_due(self._clients.value)]
+        of_cards = [source for at in due for source in at.of_sensors]
+        read_together([*_each(new), *of_cards, *(about_gpus if new and not known else ())])
+        for at in due:
+            at.note_card_read()
 
     def _assemble(self) -> Sample:
         each = {pci: sources for (pci, _), sources in self._of_gpus.items()}
         host_memory, ttm = self._meminfo.value or (None, None)
         platform, clients = (self._platform.value, self._clients.value) if each else (None, None)
-        tables = {pci: table for pci, at in each.items() if (table := at.table.value)}
-        hwmons = {pci: hwmon for pci, at in each.items() if (hwmon := at.hwmon.value)}
+        tables = {pci: table for pci, at in each.items() if (table := at.table)}
+        hwmons = {pci: hwmon for pci, at in each.items() if (hwmon := at.hwmon)}
         memory = {pci: memory for pci, at in each.items() if (memory := at.memory.value)}
         events = self._kmsg.value
         up = {"amdgpu": bool(self._finder.value), "meminfo": bool(host_memory)}
@@ -208,4 +235,9 @@ class Sampler:
 
 
 def _each(of_gpus: Mapping[Any, _GpuSources]) -> list[Source[Any]]:
-    return [source for at in of_gpus.values() for source in (at.memory, at.table, at.hwmon)]
+    """The sources that every sample reads."""
+    return [
+        source
+        for at in of_gpus.values()
+        for source in (at.memory, *(at.of_sensors if at.gpu.integrated else ()))
+    ]

@@ -101,14 +101,6 @@ def test_reads_that_fail_during_a_reset_are_passing_and_never_zero(host):
     assert scrape(sampler).text == healthy
 
 
-def test_a_sleeping_card_is_left_alone_and_is_not_sick(host):
-    card = host.add_gpu(card=2, bus=0x03)
-    card.write("mem_info_vram_vendor", "samsung")
-    card.write("power/runtime_status", "suspended")
-    found = scrape(host.root)
-    assert (list(found.by("apu_socket_power_watts", "pci")), found.down) == ([host.gpu.pci], set())
-
-
 def test_gpus_come_go_and_are_renumbered(host):
     sampler = Sampler(host.root)
     host.write("sys/class/drm/card0/device/uevent", "DRIVER=simple-framebuffer")

@@ -1,0 +1,150 @@
+"""A discrete card beside the APU, under a model of the kernel's runtime power management."""
+
+import re
+from types import SimpleNamespace
+
+import pytest
+
+from apufleet_agent.idleness.observer import Observer
+from apufleet_agent.runtimes.fingerprints import host_components
+from apufleet_agent.simulation import GIB, SimulatedHost
+from apufleet_agent.telemetry import files, sampler
+from tests.support.scrapes import scrape
+
+# The files that amdgpu_pm.c serves.
+TOUCHES = re.compile(r"gpu_metrics|hwmon/.*|\w+_busy_percent|pp_\w+|power_dpm_\w+")
+
+
+class Machine:
+    """As in Linux 6.12, a read of those files wakes the card and restarts its timer."""
+
+    def __init__(self, root):
+        self.host = SimulatedHost(root)
+        # New processes are clients of the card.
+        self.apu = self.host.gpu
+        self.card = self.host.gpu = self.host.add_gpu(card=2, bus=0x03)
+        self.card.write("mem_info_vram_vendor", "samsung")
+        self.card.write("power/control", "auto")
+        self.card.write("power/autosuspend_delay_ms", 5000)
+        self.now, self.read_at, self.has_display = 0, [], False
+        self.wake()
+        self.sampler = sampler.Sampler(root)
+        self.observer = Observer(self.sampler)
+
+    def wake(self):
+        self._used_at = self.now
+        self._set_status("active")
+
+    def _set_status(self, status):
+        self.status = status
+        self.card.write("power/runtime_status", status)
+
+    def after(self, seconds, action):
+        self.now += seconds
+        if self.status == "active" and self.now >= self._used_at + 5 and not self.has_display:
+            self._set_status("suspended")
+        with files.recording() as seen:
+            result = action()
+        prefix = f"{self.card.directory}/"
+        if any(TOUCHES.fullmatch(path.removeprefix(prefix)) for path in seen):
+            self.read_at.append(self.now)
+            self.wake()
+        return result
+
+    def busy_after(self, seconds):
+        found = self.after(seconds, lambda: scrape(self.sampler))
+        assert not found.down
+        assert found.value("apu_gpu_busy_ratio", pci=self.apu.pci) == 0
+        return found.value("apu_gpu_busy_ratio", pci=self.card.pci)
+
+    def work(self, busy):
+        self.card.set_load(busy=busy, celsius=60, watts=200, megahertz=2500)
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    machine = Machine(tmp_path)
+    monkeypatch.setattr(sampler, "time", SimpleNamespace(monotonic=lambda: machine.now))
+    machine.busy_after(1)
+    machine.busy_after(1)
+    return machine
+
+
+@pytest.mark.parametrize("period", [0.5, 4])
+def test_polls_and_scrapes_let_it_power_down_and_it_is_neither_sick_nor_zero(machine, period):
+    for _ in range(round(8 / period)):
+        assert not machine.after(period / 2, machine.observer.observe).unreadable
+        machine.busy_after(period / 2)
+    assert machine.busy_after(4) is None
+    assert machine.status == "suspended"
+    assert max(machine.read_at) <= 2
+
+
+@pytest.mark.parametrize("status", ["suspending", "resuming"])
+def test_a_card_on_its_way_down_or_up_is_left_alone(machine, status):
+    machine.has_display = True
+    machine.card.write("power/runtime_status", status)
+    assert machine.busy_after(60) is None
+
+
+def test_a_card_that_stays_awake_keeps_its_series_and_shows_work_of_hidden_processes(machine):
+    machine.has_display = True
+    machine.work(90)
+    assert [machine.busy_after(4) for _ in range(2)] == [0, 0.9]
+    machine.work(50)
+    assert machine.busy_after(0.1) == 0.5
+
+
+def test_work_that_wakes_it_shows_at_once_and_then_it_sleeps_again(machine):
+    assert machine.busy_after(5) is None
+    machine.wake()
+    machine.work(90)
+    assert machine.busy_after(0.1) == 0.9
+    machine.work(2)
+    assert [machine.busy_after(4) for _ in range(3)] == [0.02, 0.02, None]
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        lambda machine: machine.card.set_memory(vram=GIB, gtt=0),
+        lambda machine: machine.host.add_process(10, "game", vram=GIB, gfx=2),
+    ],
+    ids=["memory", "engine time"],
+)
+def test_another_sign_of_use_has_it_read_at_once(machine, sign):
+    machine.host.add_process(10, "game", vram=GIB, gfx=1)
+    machine.sampler = sampler.Sampler(machine.host.root)
+    assert [machine.busy_after(1) for _ in range(2)] == [0, 0]
+    machine.work(90)
+    assert machine.busy_after(1) == 0
+    sign(machine)
+    assert machine.busy_after(1) == 0.9
+
+
+@pytest.mark.parametrize("on_card", [True, False])
+def test_it_is_always_read_under_a_rocm_client_of_its_own(machine, on_card):
+    machine.host.gpu = machine.card if on_card else machine.apu
+    machine.host.add_process(10, "python", vram=GIB, kfd=True)
+    machine.busy_after(1)
+    machine.work(90)
+    assert machine.busy_after(1) == (0.9 if on_card else 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("control", "on"), *(("autosuspend_delay_ms", each) for each in (-1, "", 3_600_000))],
+)
+def test_a_card_that_would_not_power_down_soon_is_always_read(machine, name, value):
+    machine.has_display = True
+    machine.card.write(f"power/{name}", value)
+    machine.busy_after(60)
+    machine.work(90)
+    assert machine.busy_after(0.1) == 0.9
+
+
+def test_fingerprints_wake_it_only_once_and_stay_the_same(machine):
+    first, *later = (machine.after(60, lambda: host_components(machine.host.root)) for _ in "123")
+    assert first["performance_level"] == "auto"
+    assert later == [first, first]
+    assert machine.read_at[-1] == 62
