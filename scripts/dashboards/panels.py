@@ -127,8 +127,10 @@ def table(
     unit: str = "none",
     width: int = 12,
 ) -> tables.Panel:
-    """`columns` has a heading for each label, and for "Value" if that is to be shown."""
-    panel = _table(title, about, expression, unit, width)
+    """`columns` has a heading for each label, and for "Value", whose unit is given, if shown."""
+    panel = _table(title, about, expression, width)
+    if "Value" in columns:
+        panel.override_by_name(columns["Value"], [setting("unit", unit)])
     hidden = {name: True for name in ("Time", "Value") if name not in columns}
     return _organized(panel, columns, hidden)
 
@@ -136,9 +138,10 @@ def table(
 def matrix(title: str, about: str, expression: str, column: str) -> tables.Panel:
     """A row for each host and a column for each value of a label, with verdicts in the cells."""
     pivot = {"rowField": "host", "columnField": column, "valueField": "Value", "emptyValue": "null"}
-    panel = _table(title, about, expression, "none", 24)
+    panel = _table(title, about, expression, 24)
     panel.with_transformation(model.DataTransformerConfig("groupingToMatrix", options=pivot))
     cells = [
+        setting("unit", "none"),
         setting("mappings", words(VERDICTS)),
         setting("custom.cellOptions", {"type": "color-text"}),
         setting("custom.align", "center"),
@@ -155,9 +158,10 @@ def painted(panel: tables.Panel, heading: str, *more: model.DynamicConfigValue) 
     return panel.override_by_name(heading, [cell, *more])
 
 
-def _table(title: str, about: str, expression: str, unit: str, width: int) -> tables.Panel:
+def _table(title: str, about: str, expression: str, width: int) -> tables.Panel:
+    # Under any other unit, even "none", Grafana formats a label that looks like a number as one.
     return (
-        _panel(tables.Panel(), title, about, unit, width, [queries.rows(expression)])
+        _panel(tables.Panel(), title, about, "string", width, [queries.rows(expression)])
         .height(10)
         .show_header(True)
         .cell_height(options.TableCellHeight.SM)

@@ -15,6 +15,7 @@ from tests.support.monitoring import DEPLOY, selectors
 SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 # Ids from Grafana's valueFormats/categories.ts.
 UNITS = {"none", "short", "percentunit", "bytes", "watt", "celsius", "rothz", "s", "flops", "Bps"}
+TEXT = "string"
 
 
 @pytest.fixture(params=DASHBOARDS)
@@ -53,7 +54,7 @@ def test_a_panel_has_a_title_a_description_and_a_unit(board):
         config = panel["fieldConfig"]
         settings = [each for override in config["overrides"] for each in override["properties"]]
         units = {each["value"] for each in settings if each["id"] == "unit"}
-        assert {config["defaults"]["unit"], *units} <= UNITS
+        assert {config["defaults"]["unit"], *units} <= {*UNITS, TEXT}
 
 
 def test_counters_are_only_under_rate_or_increase(board):
@@ -88,6 +89,22 @@ def test_an_override_of_a_table_names_one_of_its_columns(board):
         headings = panel["transformations"][-1]["options"]["renameByName"].values()
         for matcher in (each["matcher"] for each in panel["fieldConfig"]["overrides"]):
             assert matcher["id"] != "byName" or matcher["options"] in headings
+
+
+def test_a_tables_labels_are_text_and_only_its_values_have_a_unit(board):
+    for panel in (panel for panel in panels(board) if panel["type"] == "table"):
+        config, steps = panel["fieldConfig"], panel["transformations"]
+        assert config["defaults"]["unit"] == TEXT
+        with_unit = [
+            (each["matcher"]["id"], each["matcher"]["options"])
+            for each in config["overrides"]
+            if any(setting["id"] == "unit" for setting in each["properties"])
+        ]
+        if steps[0]["id"] == "groupingToMatrix":
+            assert with_unit == [("byType", "number")]
+        else:
+            heading = steps[-1]["options"]["renameByName"].get("Value")
+            assert with_unit == ([("byName", heading)] if heading else []), panel["title"]
 
 
 def test_each_links_to_the_others(board):
