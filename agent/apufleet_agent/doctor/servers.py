@@ -15,9 +15,10 @@ from apufleet_agent.telemetry.files import list_dir, read_bytes, read_text
 
 _SEARCH_SECONDS = 2
 _COMMAND_BYTES = 1 << 15
-_CANDIDATE = re.compile(r"llama-server|vllm|python[0-9.]*|pt_main_thread")
+_CANDIDATE = re.compile(r"llama-server|ollama|vllm|python[0-9.]*|pt_main_thread")
 # These start llama-server for each model, on a port that changes.
 _LAUNCHERS = re.compile(r"llama-server|lemon.*|ollama")
+_OLLAMA_PORT = re.compile(r"(?:^|\0)OLLAMA_HOST=[^\0]*:([0-9]{1,5})/?(?=\0|$)")
 # A line of /proc/net/tcp in the state LISTEN: its address, port and inode.
 _LISTENER = re.compile(
     r"(?m)^ *\d+: ([0-9A-F]{8}|[0-9A-F]{32}):([0-9A-F]{4}) \S+ 0A(?: +\S+){5} +(\d+)"
@@ -90,7 +91,13 @@ def _watches(probe: Probe, server: Server) -> bool:
 
 
 def _cautions(server: Server) -> Iterator[str]:
-    yield "It was not contacted. Polling can wake a sleeping model, or keep one from sleeping."
+    options = {argument.partition("=")[0] for argument in server.arguments}
+    if server.recipe == "ollama":
+        yield "Polling keeps no model loaded. Ollama may show a request only when it ends."
+    elif options & {"--models-dir", "--models-preset"}:
+        yield "It is a router. Polling loads no model, and leaves out those that can sleep."
+    else:
+        yield "It was not contacted. Polling can wake a sleeping model, or keep one from sleeping."
     if server.recipe == "llama-server":
         has = "has" if "--metrics" in server.arguments else "lacks"
         yield f"llama-server needs --metrics, which its command line {has}."
@@ -117,6 +124,9 @@ def _server(root: Path, pid: int, listeners: _Listeners) -> Server | None:
     links = {_link(directory / "fd" / each) for each in list_dir(directory / "fd")}
     own = sorted(port for inode, (_, port) in listeners.items() if f"socket:[{inode}]" in links)
     asked = re.findall(r"\0--port[=\0]([0-9]{1,5})(?=\0|$)", "\0".join(arguments))
+    if recipe == "ollama" and not own:
+        environment = read_bytes(directory / "environ", _COMMAND_BYTES) or b""
+        asked = _OLLAMA_PORT.findall(environment.decode(errors="replace"))
     port = int(asked[-1]) if asked else RECIPES[recipe].port
     port = own[0] if own and port not in own else port
     addresses = [address for address, each in listeners.values() if each == port]
@@ -127,6 +137,9 @@ def _server(root: Path, pid: int, listeners: _Listeners) -> Server | None:
 def _recipe(name: str, arguments: Sequence[str], directory: str) -> str:
     if name == "llama-server":
         return name
+    if name == "ollama":
+        # Its runners and its command-line client have the same name.
+        return name if arguments[1:2] in (["serve"], ["start"]) else ""
     words = [os.path.basename(argument) for argument in arguments]
     if ("vllm" in words and "serve" in words) or "vllm.entrypoints.openai.api_server" in words:
         return "vllm"

@@ -84,7 +84,7 @@ class IdleMonitor:
     async def poll(self) -> None:
         async with self._polling:
             readings = self._services.readings if self._services else ()
-            services = [Service(each.name, each.process, each.requests) for each in readings]
+            services = [Service(r.name, r.process, r.requests, r.problem) for r in readings]
             observation = await asyncio.to_thread(
                 self._observer.observe, services, self._job is not None, bool(self._job)
             )

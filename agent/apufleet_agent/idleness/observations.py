@@ -38,6 +38,13 @@ class Service:
     name: str
     process: str
     requests: float | None
+    # Why it gave no count, in words that follow its name.
+    problem: str = ""
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether a request would show. Where nothing listens, the port may be the wrong one."""
+        return bool(self.requests) or (self.requests == 0 and not self.problem)
 
 
 @dataclass(frozen=True)

@@ -69,8 +69,8 @@ class Inputs:
 
 
 def _requests(inputs: Inputs) -> str | None:
-    asked = [service.name for service in inputs.now.services if service.requests]
-    return f"{asked[0]} has requests" if asked else None
+    asked = [service for service in inputs.now.services if service.requests]
+    return f"{asked[0].name} {asked[0].problem or 'has requests'}" if asked else None
 
 
 def _new_client(inputs: Inputs) -> str | None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from apufleet.v1 import host_pb2
 from apufleet.v1.host_pb2 import HostState
-from apufleet_agent.idleness.observations import Observation
+from apufleet_agent.idleness.observations import Observation, Service
 from apufleet_agent.idleness.signals import Inputs, Rates, Span, weigh
 from apufleet_agent.idleness.thresholds import Thresholds
 
@@ -86,7 +86,9 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     drawn_at = now.time if _is_drawing(inputs.latest) else last.drawn_at
     span = max(_HISTORY_SECONDS, limits.sustain)
     recent = (each for each in last.history if each.time > now.time - span)
-    watched = {service.process for service in now.services if service.requests is not None}
+    watched = {service.process for service in now.services if service.is_watched}
+    # Of several servers with one name, any may be the one at work.
+    watched -= {service.process for service in now.services if service.requests is None}
     rocm = {client.name for client in now.clients.values() if client.uses_kfd}
     # While our own memory is part of the driver's total, the last answer is kept.
     unseen = _UNSEEN in last.unwatched if inputs.ours_on_gpu else _has_unseen_client(now)
@@ -111,7 +113,7 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     )
     # One observation gives no rates.
     quiet = bool(last.history) and now.time - judgement.quiet_since >= limits.settle
-    return _with_state(judgement, quiet)
+    return _with_state(judgement, quiet, now.services)
 
 
 def _baseline(since: Sequence[Observation], now: Observation) -> Observation:
@@ -120,7 +122,7 @@ def _baseline(since: Sequence[Observation], now: Observation) -> Observation:
     return replace(since[0], clients=clients) if since else now
 
 
-def _with_state(judgement: Judgement, quiet: bool) -> Judgement:
+def _with_state(judgement: Judgement, quiet: bool, services: Sequence[Service]) -> Judgement:
     if judgement.intrusion:
         return replace(judgement, state=host_pb2.HOST_STATE_BUSY, reason=judgement.intrusion)
     if not quiet and judgement.last_intrusion:
@@ -128,10 +130,12 @@ def _with_state(judgement: Judgement, quiet: bool) -> Judgement:
         return replace(judgement, state=host_pb2.HOST_STATE_BUSY, reason=reason)
     if not quiet:
         return judgement
+    state, reason = host_pb2.HOST_STATE_IDLE, "nothing else is at work"
     if names := judgement.residents:
+        state = host_pb2.HOST_STATE_RESIDENT
         reason = f"{', '.join(names[:3])} {'hold' if names[1:] else 'holds'} the GPU, at rest"
-        return replace(judgement, state=host_pb2.HOST_STATE_RESIDENT, reason=reason)
-    return replace(judgement, state=host_pb2.HOST_STATE_IDLE, reason="nothing else is at work")
+    problems = [f"{each.name} {each.problem}" for each in services if each.problem]
+    return replace(judgement, state=state, reason="; ".join([reason, *problems[:3]]))
 
 
 def _blind(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
@@ -160,7 +164,7 @@ def _residents(now: Observation, limits: Thresholds) -> tuple[str, ...]:
 def _has_unseen_client(now: Observation) -> bool:
     """Whether a hidden process holds GPU memory, such as another user's Vulkan server."""
     unattributed = now.gpu_memory - sum(each.memory for each in now.clients.values())
-    probed = any(service.requests is not None for service in now.services)
+    probed = any(service.is_watched for service in now.services)
     return now.hidden and unattributed >= _UNSEEN_BYTES and not probed
 
 

@@ -29,6 +29,8 @@ class Recipe:
     process: str
     gauges: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()
+    # For a server that has no count: a JSON field whose values a request renews.
+    stamps: str = ""
 
 
 RECIPES = {
@@ -38,6 +40,8 @@ RECIPES = {
         "llama-server",
         gauges=("llamacpp:requests_processing", "llamacpp:requests_deferred"),
     ),
+    # It lists its loaded models, and puts off the expiry of one when a request to it ends.
+    "ollama": Recipe(11434, "/api/ps", "ollama", stamps="models.expires_at"),
     # The GPU is opened by a child of the server, which renames itself.
     "vllm": Recipe(
         8000,
@@ -64,9 +68,12 @@ class Probe:
     name: str
     url: LocalUrl
     process: str
-    # One of these two is empty.
+    # Only one of these three is set.
     gauges: tuple[str, ...]
     fields: tuple[str, ...]
+    stamps: str
+    # Whether status 400 means a llama-server router, which wants to be asked about each model.
+    may_be_router: bool
     token: str = dataclasses.field(default="", repr=False)
 
 
@@ -97,11 +104,11 @@ def load_probes(path: Path, tables: Mapping[str, Any], *, tokens: bool = True) -
 
 def _probe(name: str, table: _Table, token: str) -> Probe:
     gauges, fields = ((n,) if isinstance(n, str) else n for n in (table.gauges, table.fields))
-    text, process = table.url, table.process
+    text, process, stamps = table.url, table.process, ""
     if recipe := RECIPES.get(table.recipe.lower()):
         text, process = text or f"localhost:{recipe.port}", process or recipe.process
         if not gauges and not fields:
-            gauges, fields = recipe.gauges, recipe.fields
+            gauges, fields, stamps = recipe.gauges, recipe.fields, recipe.stamps
     elif table.recipe:
         raise InvalidInput(f"recipe: {unknown('recipe', table.recipe, RECIPES)}")
     if not text:
@@ -112,7 +119,7 @@ def _probe(name: str, table: _Table, token: str) -> Probe:
         raise InvalidInput(f"url: {error}") from None
     if recipe and url.target in ("", "/"):
         url = dataclasses.replace(url, target=recipe.path)
-    if bool(gauges) == bool(fields):
+    if bool(gauges) == bool(fields) and not stamps:
         raise InvalidInput("needs either gauges, for Prometheus metrics, or fields, for JSON")
     for gauge in gauges:
         if not re.fullmatch(r"[A-Za-z_:][A-Za-z0-9_:]*", gauge):
@@ -123,7 +130,8 @@ def _probe(name: str, table: _Table, token: str) -> Probe:
     if not process:
         raise InvalidInput("needs process, the server's name as `apufleet-agent status` shows it")
     process = process.encode()[:_NAME_BYTES].decode(errors="replace")
-    return Probe(name, url, process, gauges, fields, token)
+    may_be_router = recipe is RECIPES["llama-server"] and url.target == "/metrics" and not fields
+    return Probe(name, url, process, gauges, fields, stamps, may_be_router, token)
 
 
 def _parse_url(text: str) -> LocalUrl:

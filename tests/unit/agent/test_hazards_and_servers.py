@@ -47,10 +47,15 @@ def host(tmp_path):
         (12, "python3", "python3 /opt/ComfyUI/main.py"),
         (13, "python3", "python3 /opt/shop/main.py"),
         (14, "llama-server", "llama-server --port 40123"),
+        (15, "ollama", "/usr/bin/ollama runner --port 40124"),
+        (16, "ollama", "ollama run serve"),
+        (17, "ollama", "/usr/bin/ollama serve"),
+        (18, "llama-server", "llama-server --models-dir m --metrics --port 8082"),
     ]:
         built.write(f"proc/{pid}/comm", name)
         built.write(f"proc/{pid}/cmdline", line.replace(" ", "\0").encode() + b"\0")
     built.write("proc/14/status", "PPid:\t10")
+    built.write("proc/17/environ", b"HOME=/\0OLLAMA_HOST=0.0.0.0:11500\0")
     built.open_file(10, 3, "socket:[777]")
     listener = "   0: 0100007F:2382 00000000:0000 0A 00000000:00000000 00:00000000 00000000  1000"
     built.write("proc/net/tcp", f"  sl  local_address\n{listener}        0 777 1 0 100")
@@ -66,10 +71,13 @@ def test_the_config_that_it_prints_loads_and_ends_the_advice(host):
         ("llama-server", 9090, "llama-server"),
         ("vllm", 8001, "VLLM::EngineCor"),
         ("comfyui", 8188, "python3"),
+        ("ollama", 11500, "ollama"),
+        ("llama-server-8082", 8082, "llama-server"),
     ]
     text = "\n".join(lines)
     assert "needs --metrics, which its command line lacks" in text
     assert "can wake" in text
+    assert "It is a router" in text
     assert "token_file" in text
     assert "hunter2" not in text
     assert not list(advice(servers, probes))

@@ -5,6 +5,7 @@ import json
 import socket
 import threading
 import time
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -12,7 +13,9 @@ import pytest
 
 from apufleet.errors import InvalidInput
 from apufleet_agent.service_probes import polling
-from apufleet_agent.service_probes.polling import MAX_BYTES, ask, load_services
+from apufleet_agent.service_probes.fetching import MAX_BYTES
+from apufleet_agent.service_probes.polling import ask, load_services
+from apufleet_agent.service_probes.readings import LONGEST_SILENCE, STAMP_SECONDS, History, Reading
 
 LLAMA = b"""# TYPE llamacpp:requests_processing gauge
 llamacpp:requests_processing 2
@@ -25,6 +28,7 @@ vllm:num_requests_waiting{engine="0"} 0.0
 """
 QUEUE = json.dumps({"queue_running": [[1, "id", {}]], "queue_pending": [[2], [3]]}).encode()
 OK = b"HTTP/1.1 200 OK\r\n"
+BAD_REQUEST = b"HTTP/1.1 400 Bad Request\r\n\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
 
 
@@ -38,7 +42,7 @@ def server():
         def do_GET(self):
             serving.seen.append((self.path, self.headers["Authorization"]))
             try:
-                self.wfile.write(serving.answer)
+                self.wfile.write(serving.by_path.get(self.path) or serving.answer)
                 while serving.trickles and not done.wait(0.01):
                     self.wfile.write(b"#")
             except OSError:
@@ -47,6 +51,7 @@ def server():
     done = threading.Event()
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as serving:
         serving.seen, serving.trickles, serving.hung_up = [], False, threading.Event()
+        serving.by_path = {}
         serving.url = f"http://localhost:{serving.server_port}"
         threading.Thread(target=serving.serve_forever, args=[0.01]).start()
         yield serving
@@ -73,7 +78,7 @@ def read(timeout=30, **table):
 def test_recipes(server, monkeypatch, recipe, body, path, process, requests):
     monkeypatch.setenv("http_proxy", server.url)
     server.answer = whole(body)
-    assert read(recipe=recipe, url=server.url) == polling.Reading("x", process, requests)
+    assert read(recipe=recipe, url=server.url) == Reading("x", process, requests)
     assert server.seen == [(path, None)]
 
 
@@ -101,6 +106,8 @@ def test_fields_a_token_and_a_chunked_answer(server, tmp_path):
         ("llama-server", OK + b"Content-Length: 99999999\r\n\r\n", "more than 4 MiB"),
         ("llama-server", CHUNKED + b"-1\r\n" + b"#" * (2 * MAX_BYTES), "more than 4 MiB"),
         ("llama-server", CHUNKED + b"9\r\n#", "breaks off"),
+        ("vllm", BAD_REQUEST, "status 400"),
+        ("ollama", whole(b"{}"), "without the field models.expires_at"),
         ("comfyui", whole(b"[" * 100_000), "not JSON"),
         ("comfyui", whole(b"{}"), "without the field queue_running"),
         ("comfyui", whole(b'{"queue_running": "1"}'), "not a count"),
@@ -120,13 +127,82 @@ def test_an_answer_that_trickles_runs_out_of_time(server, start):
     server.answer, server.trickles = start, True
     reading = read(0.2, recipe="vllm", url=server.url)
     assert (reading.requests, reading.problem) == (None, "does not answer in time")
+    assert reading.silent
     assert server.hung_up.wait(30)
 
 
 def test_a_server_that_is_not_running_has_no_requests():
     with socket.socket() as reserved:
         reserved.bind(("127.0.0.1", 0))
-        assert read(recipe="vllm", url=f"127.0.0.1:{reserved.getsockname()[1]}").requests == 0
+        reading = read(recipe="vllm", url=f"127.0.0.1:{reserved.getsockname()[1]}")
+    assert reading == ABSENT
+
+
+ANSWER = Reading("x", "VLLM::EngineCor", 0)
+ABSENT = replace(ANSWER, problem="is not running", absent=True)
+SILENT = replace(ANSWER, requests=None, problem="does not answer in time", silent=True)
+
+
+def test_silence_is_work_only_for_a_while_after_an_answer():
+    history = History()
+    assert history.add(SILENT, 0) == SILENT
+    assert history.add(ANSWER, 10) == ANSWER
+    for now in (11, 10 + LONGEST_SILENCE):
+        at_work = history.add(SILENT, now)
+        assert (at_work.requests, at_work.problem) == (1, "is too busy to answer")
+    assert history.add(SILENT, 11 + LONGEST_SILENCE) == SILENT
+    history.add(ANSWER, 1000)
+    assert history.add(SILENT, 1001).requests == 1
+    assert history.add(ABSENT, 1002) == ABSENT
+    assert history.add(SILENT, 1003) == SILENT
+
+
+def test_ollama_is_at_work_when_it_puts_off_an_expiry(server):
+    history = History()
+
+    def requests(now, *expiries):
+        models = [{"name": "m", "expires_at": each} for each in expiries]
+        server.answer = whole(json.dumps({"models": models}).encode())
+        return history.add(read(recipe="ollama", url=server.url), now).requests
+
+    assert requests(0, "12:05", "12:06") is None
+    assert requests(2, "12:06") is None
+    assert requests(4, "12:10") == 1
+    assert requests(4 + STAMP_SECONDS, "12:10") == 1
+    assert requests(5 + STAMP_SECONDS, "12:10") is None
+    assert requests(300) == 0
+    assert requests(302, "12:15") == 1
+    assert {path for path, _ in server.seen} == {"/api/ps"}
+
+
+def model(name, state, sleep=None):
+    arguments = ["llama-server", *(["--sleep-idle-seconds", sleep] if sleep else [])]
+    return {"id": name, "status": {"value": state, "args": arguments}}
+
+
+@pytest.mark.parametrize(
+    ("models", "asked", "requests", "problem"),
+    [
+        ([], [], 0, ""),
+        ([model("a", "unloaded"), model("b", "sleeping", "60")], [], 0, ""),
+        ([model("a/b:c d", "loaded"), model("e", "loaded", "-1")], ["a%2Fb%3Ac+d", "e"], 6, ""),
+        ([model("a", "loaded", "60")], [], None, "would keep awake"),
+        ([model("a", "loaded", "60"), model("b", "loaded")], ["b"], 3, ""),
+        ([model("a", "loading")], [], None, "loading a model"),
+        ([{"id": "a"}], [], None, "without the field data.status.value"),
+    ],
+)
+def test_a_router_is_asked_only_about_models_that_stay_awake(
+    server, models, asked, requests, problem
+):
+    server.answer = whole(LLAMA)
+    listing = whole(json.dumps({"data": models}).encode())
+    server.by_path = {"/metrics": BAD_REQUEST, "/models": listing}
+    reading = read(recipe="llama-server", url=server.url)
+    assert (reading.requests, reading.silent) == (requests, "loading" in problem)
+    assert problem in reading.problem
+    paths = [path for path, _ in server.seen[2:]]
+    assert paths == [f"/metrics?model={name}&autoload=false" for name in asked]
 
 
 def test_eagerness_ends_the_pause_and_readings_go_stale(server, monkeypatch):

@@ -188,6 +188,24 @@ def test_a_probe_watches_its_client_only_while_it_answers():
     assert host.judgement.unwatched == ("llama-server",)
 
 
+@pytest.mark.parametrize(
+    ("requests", "problem"), [(None, "does not answer"), (0, "is not running")]
+)
+def test_a_server_that_is_hung_or_gone_is_mentioned_and_frees_the_host(requests, problem):
+    host = Host({1: MODEL})
+    silent = Service("chat", "llama-server", 1, "is too busy to answer")
+    assert host.run(1, services=[silent]) == "busy: chat is too busy to answer"
+    state = host.run(130, services=[Service("chat", "llama-server", requests, problem)])
+    assert state == f"resident: llama-server holds the GPU, at rest; chat {problem}"
+    assert host.judgement.unwatched == ("llama-server",)
+
+
+def test_one_servers_answer_does_not_vouch_for_another_of_its_name():
+    host = Host({1: MODEL})
+    host.run(1, services=[Service("a", "llama-server", 0), Service("b", "llama-server", None)])
+    assert host.judgement.unwatched == ("llama-server",)
+
+
 def test_a_model_of_a_hidden_process_is_resident():
     assert Host().run(130, gpu_memory=30 * GIB).startswith("resident: a process that cannot be")
 
