@@ -6,6 +6,8 @@
 #   make bench [ARGS=NAME]    speed and memory against their targets
 #   make chaos [ARGS=...]     a month of 200 hosts, then over 500 seeded faults; ARGS="--seed 7"
 #   make torches              the main job on three of conda-forge's torches; needs micromamba
+#   make servers              server polls against llama-server and Ollama; needs micromamba
+#   make grafana              the dashboards' tables through Grafana's own library; needs npm
 #   make generate             the code from the .proto files, and the docs' reference tables
 #   make screenshot           the README's picture of the fleet page
 #   make lock [ARGS=...]      requirements-dev.txt, from pyproject.toml; ARGS=--upgrade
@@ -61,6 +63,11 @@ chaos: bytecode
 torches: bytecode
 	scripts/install_conda_torch.sh 2.4.1 2.9.1 2.14.1
 	TESTS_REQUIRE_PROGRAMS=1 $(BIN)/pytest -n 2 tests/torches $(ARGS)
+
+.PHONY: servers grafana
+servers grafana: bytecode
+	scripts/install_real_programs.sh $@
+	TESTS_REQUIRE_PROGRAMS=1 $(BIN)/pytest tests/$@ $(ARGS)
 
 lock: $(filter .tools/%,$(UV))
 	$(UV) pip compile pyproject.toml --extra collector --extra postgres --group dev \

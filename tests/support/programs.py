@@ -33,6 +33,12 @@ def conda_torch(version):
     return python if python.exists() else missing(f"run scripts/install_conda_torch.sh {version}")
 
 
+def real_program(group, path):
+    """A file below .tools that scripts/install_real_programs.sh puts there."""
+    found = ROOT / ".tools" / path
+    return found if found.exists() else missing(f"run scripts/install_real_programs.sh {group}")
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,0 +1,146 @@
+"""`make servers`: the probes that the doctor advises, against llama-server and Ollama."""
+
+import asyncio
+import hashlib
+import signal
+import time
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from apufleet_agent.service_probes import readings
+from apufleet_agent.service_probes.config import load_probes
+from apufleet_agent.service_probes.polling import ask
+from tests.support.waiting import wait_for
+
+# Several seconds of work for the large model.
+LONG_PROMPT = {"prompt": "ab" * 2000, "n_predict": 1}
+LONG_ANSWER = {"prompt": "ab", "n_predict": 200, "ignore_eos": True}
+TOO_BUSY = (1, "is too busy to answer")
+
+
+class Polls:
+    def __init__(self, server):
+        (self._probe,) = load_probes(Path("agent.toml"), tomllib.loads(server.advised))
+        self._server, self._history = server, readings.History()
+
+    def __call__(self):
+        reading = self._history.add(asyncio.run(ask(self._probe)), time.monotonic())
+        return reading.requests, reading.problem
+
+    def until(self, *reading):
+        wait_for(lambda: self() == reading, reading)
+
+    def during(self, path, body):
+        seen = []
+        with ThreadPoolExecutor(1) as pool:
+            request = pool.submit(self._server.call, path, body)
+            wait_for(lambda: seen.append(self()) or request.done(), "the answer", 200)
+            request.result()
+        return seen
+
+
+def assert_work_without_a_gap(seen):
+    counts = "".join("?" if n is None else "1" if n else "0" for n, _ in seen)
+    assert set(counts.strip("0")) == {"1"}, seen
+
+
+def states(router):
+    return {each["id"]: each["status"]["value"] for each in router.call("/models")["data"]}
+
+
+def load(router, name):
+    router.call("/models/load", {"model": name})
+    wait_for(lambda: states(router)[name] in ("loaded", "sleeping"))
+
+
+@pytest.mark.parametrize("router", [False, True], ids=["single", "router"])
+def test_a_prompt_and_an_answer_are_both_work(llama_server, models, router):
+    server = llama_server(*(("--models-dir", models) if router else ("-m", models / "large.gguf")))
+    if router:
+        load(server, "large")
+    polls = Polls(server)
+    polls.until(0, "")
+    seen = polls.during("/completion", {"model": "large", **LONG_PROMPT})
+    assert TOO_BUSY in seen
+    assert_work_without_a_gap(seen)
+    assert (1, "") in polls.during("/completion", {"model": "large", **LONG_ANSWER})
+    polls.until(0, "")
+
+
+def test_a_hung_server_is_work_only_for_a_while(llama_server, models, monkeypatch):
+    server = llama_server("-m", models / "small.gguf")
+    polls = Polls(server)
+    polls.until(0, "")
+    server.signal(signal.SIGSTOP)
+    polls.until(*TOO_BUSY)
+    monkeypatch.setattr(readings, "LONGEST_SILENCE", 3)
+    polls.until(None, "does not answer in time")
+    server.signal(signal.SIGCONT)
+    polls.until(0, "")
+
+
+def test_an_agent_is_busy_during_a_prompt_and_names_a_server_that_has_gone(
+    llama_server, models, fleet, tmp_path
+):
+    server = llama_server("-m", models / "large.gguf")
+    (config := tmp_path / "agent.toml").write_text(server.advised)
+    collector = fleet.collector()
+    agent = fleet.agent("a", collector, "--config", config, "--settle", "1s")
+
+    def says(reason):
+        wait_for(lambda: f'"{reason}"' in collector.cli("hosts", "--json").stdout, reason)
+
+    says("nothing else is at work")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(server.call, "/completion", {**LONG_PROMPT, "prompt": "ab" * 4000})
+        try:
+            says("llama-server is too busy to answer")
+        finally:
+            server.signal(signal.SIGKILL)
+    says("nothing else is at work; llama-server is not running")
+    agent.wait_for_log("the server llama-server is not running")
+
+
+def test_polls_of_a_router_load_no_model(llama_server, models):
+    router = llama_server("--models-dir", models)
+    polls = Polls(router)
+    load(router, "small")
+    polls.until(0, "")
+    router.call("/models/unload", {"model": "small"})
+    wait_for(lambda: polls() and states(router)["small"] == "unloaded")
+    polls.until(0, "")
+    assert set(states(router).values()) == {"unloaded"}
+
+
+def test_polls_of_a_router_let_a_model_fall_asleep_and_stay_so(llama_server, models):
+    router = llama_server("--models-dir", models, "--sleep-idle-seconds", 5)
+    polls = Polls(router)
+    load(router, "small")
+    polls.until(None, "is not asked about a model that polling would keep awake")
+    polls.until(0, "")
+    for _ in range(10):
+        polls.until(0, "")
+        assert states(router) == {"small": "sleeping", "large": "unloaded"}
+
+
+def test_ollama_shows_each_request_and_still_unloads_its_model(ollama, models, monkeypatch):
+    monkeypatch.setattr(readings, "STAMP_SECONDS", 0.5)
+    model = (models / "small.gguf").read_bytes()
+    digest = f"sha256:{hashlib.sha256(model).hexdigest()}"
+    ollama.call(f"/api/blobs/{digest}", model)
+    ollama.call("/api/create", {"model": "m", "files": {"m.gguf": digest}, "stream": False})
+    request = {"model": "m", "prompt": "ab" * 100, "raw": True, "stream": False}
+    request["options"] = {"num_predict": 5, "num_thread": 1}
+    polls = Polls(ollama)
+    polls.until(0, "")
+    for keep_alive in (-1, -1, "5m", "5m", "3s"):
+        ollama.call("/api/generate", {**request, "keep_alive": keep_alive})
+        polls.until(1, "")
+        wait_for(lambda: polls()[0] != 1)
+        # A request that has not ended would not show, so a loaded model is never said to have none.
+        assert polls() == (None, "") or keep_alive == "3s"
+    polls.until(0, "")
+    assert ollama.call("/api/ps") == {"models": []}
