@@ -1,9 +1,11 @@
 """`make servers`: the probes that the doctor advises, against llama-server and Ollama."""
 
 import asyncio
+import contextlib
 import hashlib
+import os
 import signal
-import time
+import threading
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,8 +13,7 @@ from pathlib import Path
 import pytest
 
 from apufleet_agent.service_probes import readings
-from apufleet_agent.service_probes.config import load_probes
-from apufleet_agent.service_probes.polling import ask
+from apufleet_agent.service_probes.polling import load_services
 from tests.support.waiting import wait_for
 
 # Several seconds of work for the large model.
@@ -22,12 +23,29 @@ TOO_BUSY = (1, "is too busy to answer")
 
 
 class Polls:
+    """The agent's polls of one server, as frequent as during a job."""
+
     def __init__(self, server):
-        (self._probe,) = load_probes(Path("agent.toml"), tomllib.loads(server.advised))
-        self._server, self._history = server, readings.History()
+        self._server, self._ended = server, threading.Event()
+        self._services = load_services((Path("agent.toml"), tomllib.loads(server.advised)))
+        self._services.eager = True
+        self._thread = threading.Thread(target=asyncio.run, args=[self._run()])
+        self._thread.start()
+
+    async def _run(self):
+        task = asyncio.create_task(self._services.run())
+        await asyncio.to_thread(self._ended.wait)
+        task.cancel()
+
+    def close(self):
+        self._ended.set()
+        self._thread.join()
 
     def __call__(self):
-        reading = self._history.add(asyncio.run(ask(self._probe)), time.monotonic())
+        """The next reading."""
+        (last,) = self._services.readings
+        wait_for(lambda: self._services.readings[0] is not last, "a poll")
+        (reading,) = self._services.readings
         return reading.requests, reading.problem
 
     def until(self, *reading):
@@ -40,6 +58,12 @@ class Polls:
             wait_for(lambda: seen.append(self()) or request.done(), "the answer", 200)
             request.result()
         return seen
+
+
+@pytest.fixture
+def poll():
+    with contextlib.ExitStack() as stack:
+        yield lambda server: stack.enter_context(contextlib.closing(Polls(server)))
 
 
 def assert_work_without_a_gap(seen):
@@ -57,11 +81,11 @@ def load(router, name):
 
 
 @pytest.mark.parametrize("router", [False, True], ids=["single", "router"])
-def test_a_prompt_and_an_answer_are_both_work(llama_server, models, router):
+def test_a_prompt_and_an_answer_are_both_work(llama_server, models, poll, router):
     server = llama_server(*(("--models-dir", models) if router else ("-m", models / "large.gguf")))
     if router:
         load(server, "large")
-    polls = Polls(server)
+    polls = poll(server)
     polls.until(0, "")
     seen = polls.during("/completion", {"model": "large", **LONG_PROMPT})
     assert TOO_BUSY in seen
@@ -70,9 +94,9 @@ def test_a_prompt_and_an_answer_are_both_work(llama_server, models, router):
     polls.until(0, "")
 
 
-def test_a_hung_server_is_work_only_for_a_while(llama_server, models, monkeypatch):
+def test_a_hung_server_is_work_only_for_a_while(llama_server, models, poll, monkeypatch):
     server = llama_server("-m", models / "small.gguf")
-    polls = Polls(server)
+    polls = poll(server)
     polls.until(0, "")
     server.signal(signal.SIGSTOP)
     polls.until(*TOO_BUSY)
@@ -104,9 +128,22 @@ def test_an_agent_is_busy_during_a_prompt_and_names_a_server_that_has_gone(
     agent.wait_for_log("the server llama-server is not running")
 
 
-def test_polls_of_a_router_load_no_model(llama_server, models):
+def test_polls_of_a_hung_model_do_not_pile_up_in_its_router(llama_server, models, poll):
     router = llama_server("--models-dir", models)
-    polls = Polls(router)
+    load(router, "small")
+    polls, pid = poll(router), router.process.pid
+    polls.until(0, "")
+    before = len(os.listdir(f"/proc/{pid}/fd"))
+    router.signal(signal.SIGSTOP)
+    os.kill(pid, signal.SIGCONT)
+    polls.until(*TOO_BUSY)
+    assert {polls() for _ in range(8)} == {TOO_BUSY}
+    assert len(os.listdir(f"/proc/{pid}/fd")) <= before + 3
+
+
+def test_polls_of_a_router_load_no_model(llama_server, models, poll):
+    router = llama_server("--models-dir", models)
+    polls = poll(router)
     load(router, "small")
     polls.until(0, "")
     router.call("/models/unload", {"model": "small"})
@@ -115,9 +152,9 @@ def test_polls_of_a_router_load_no_model(llama_server, models):
     assert set(states(router).values()) == {"unloaded"}
 
 
-def test_polls_of_a_router_let_a_model_fall_asleep_and_stay_so(llama_server, models):
+def test_polls_of_a_router_let_a_model_fall_asleep_and_stay_so(llama_server, models, poll):
     router = llama_server("--models-dir", models, "--sleep-idle-seconds", 5)
-    polls = Polls(router)
+    polls = poll(router)
     load(router, "small")
     polls.until(None, "is not asked about a model that polling would keep awake")
     polls.until(0, "")
@@ -126,15 +163,15 @@ def test_polls_of_a_router_let_a_model_fall_asleep_and_stay_so(llama_server, mod
         assert states(router) == {"small": "sleeping", "large": "unloaded"}
 
 
-def test_ollama_shows_each_request_and_still_unloads_its_model(ollama, models, monkeypatch):
-    monkeypatch.setattr(readings, "STAMP_SECONDS", 0.5)
+def test_ollama_shows_each_request_and_still_unloads_its_model(ollama, models, poll, monkeypatch):
+    monkeypatch.setattr(readings, "STAMP_SECONDS", 1)
     model = (models / "small.gguf").read_bytes()
     digest = f"sha256:{hashlib.sha256(model).hexdigest()}"
     ollama.call(f"/api/blobs/{digest}", model)
     ollama.call("/api/create", {"model": "m", "files": {"m.gguf": digest}, "stream": False})
     request = {"model": "m", "prompt": "ab" * 100, "raw": True, "stream": False}
     request["options"] = {"num_predict": 5, "num_thread": 1}
-    polls = Polls(ollama)
+    polls = poll(ollama)
     polls.until(0, "")
     for keep_alive in (-1, -1, "5m", "5m", "3s"):
         ollama.call("/api/generate", {**request, "keep_alive": keep_alive})

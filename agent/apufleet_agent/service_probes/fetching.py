@@ -10,6 +10,9 @@ from apufleet_agent.service_probes.config import LocalUrl, Probe
 
 # ComfyUI's queue holds whole workflows, and vLLM's metrics many histograms.
 MAX_BYTES = 4 << 20
+LATE = "does not answer in time"
+# A thread cannot be stopped while it connects, and the agent waits for it to exit.
+_CONNECT_SECONDS = 1
 # Not the loop's own, which slow servers would keep from sampling the host. Started on demand.
 _THREADS = ThreadPoolExecutor(64, "service probe")
 _HINTS = {401: "it wants a valid token", 501: "llama-server needs --metrics"}
@@ -36,9 +39,9 @@ async def fetch(probe: Probe, target: str, deadline: float) -> bytes:
     The deadline is on the monotonic clock.
     """
     loop = asyncio.get_running_loop()
-    timeout = max(deadline - loop.time(), 1e-3)
     try:
-        with await loop.run_in_executor(_THREADS, _connect, probe.url, timeout) as connected:
+        with await loop.run_in_executor(_THREADS, _connect, probe.url) as connected:
+            connected.settimeout(None)
             try:
                 # A socket's own timeout starts again with each byte of an answer that trickles.
                 async with asyncio.timeout_at(deadline):
@@ -52,22 +55,22 @@ async def fetch(probe: Probe, target: str, deadline: float) -> bytes:
     except ConnectionRefusedError:
         raise
     except TimeoutError:
-        raise Silence("does not answer in time") from None
+        raise Silence(LATE) from None
     except (OSError, http.client.IncompleteRead):
         raise BadAnswer("breaks off the connection") from None
     except (http.client.HTTPException, ValueError, OverflowError):
         raise BadAnswer("answers with something that is not HTTP") from None
 
 
-def _connect(url: LocalUrl, timeout: float) -> socket.socket:
+def _connect(url: LocalUrl) -> socket.socket:
     first, *others = url.addresses
     try:
-        return socket.create_connection((first, url.port), timeout)
+        return socket.create_connection((first, url.port), _CONNECT_SECONDS)
     except ConnectionRefusedError:
         for address in others:
             # Also where the host has no IPv6.
             with contextlib.suppress(OSError):
-                return socket.create_connection((address, url.port), timeout)
+                return socket.create_connection((address, url.port), _CONNECT_SECONDS)
         raise
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from apufleet_agent.service_probes import llama_router
 from apufleet_agent.service_probes.answers import parse_json, sum_fields, sum_gauges, values_at
 from apufleet_agent.service_probes.config import Probe, load_probes
-from apufleet_agent.service_probes.fetching import BadAnswer, BadStatus, Silence, fetch
+from apufleet_agent.service_probes.fetching import LATE, BadAnswer, BadStatus, Silence, fetch
 from apufleet_agent.service_probes.readings import History, Reading
 from apufleet_agent.timeouts import set_within
 
@@ -20,7 +20,11 @@ log = logging.getLogger(__name__)
 INTERVAL = 2.0
 # While a job runs, and must give way within a second.
 EAGER_INTERVAL = 0.2
+# After this long, a server is silent.
 TIMEOUT = 1.0
+# Its poll is still left open, since each one given up costs a llama-server router a thread and a
+# descriptor until the model answers.
+_PATIENCE = 60
 # Two polls have been missed.
 STALE_AFTER = 2 * (INTERVAL + TIMEOUT)
 
@@ -68,13 +72,24 @@ class Services:
 
     async def _poll(self, probe: Probe) -> None:
         hurry, history, told = self._hurry[probe.name], History(), ""
-        while True:
-            hurry.clear()
-            reading = history.add(await ask(probe), time.monotonic())
+        silent = Reading(probe.name, probe.process, None, LATE, silent=True)
+
+        def note(answer: Reading) -> None:
+            nonlocal told
+            now = time.monotonic()
+            reading = history.add(answer, now)
+            self._latest[probe.name] = (now, reading)
             if not reading.requests and reading.problem != told:
                 told = reading.problem
                 log.info("the server %s %s", probe.name, told or "answers")
-            self._latest[probe.name] = (time.monotonic(), reading)
+
+        while True:
+            hurry.clear()
+            async with asyncio.TaskGroup() as group:
+                asking = group.create_task(ask(probe, _PATIENCE))
+                while not (await asyncio.wait([asking], timeout=TIMEOUT))[0]:
+                    note(silent)
+            note(asking.result())
             await set_within(hurry, EAGER_INTERVAL if self._eager else INTERVAL)
 
 

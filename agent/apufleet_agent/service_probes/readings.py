@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-# llama-server answers only between the batches of a prompt, and a poll does not catch each gap.
-# A batch of 2048 tokens takes 100 s at 20 tokens a second.
+# llama-server answers only between the batches of a prompt. At 5 tokens a second, one of
+# 2048 tokens takes 410 s.
 LONGEST_SILENCE = 600
 # A new stamp counts for longer than the 4 s between two looks of the idle monitor.
 STAMP_SECONDS = 6

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from apufleet.errors import InvalidInput
-from apufleet_agent.service_probes import polling
+from apufleet_agent.service_probes import polling, readings
 from apufleet_agent.service_probes.fetching import MAX_BYTES
 from apufleet_agent.service_probes.polling import ask, load_services
 from apufleet_agent.service_probes.readings import LONGEST_SILENCE, STAMP_SECONDS, History, Reading
@@ -41,6 +41,9 @@ def server():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             serving.seen.append((self.path, self.headers["Authorization"]))
+            if serving.hangs:
+                serving.hanging.set()
+                done.wait()
             try:
                 self.wfile.write(serving.by_path.get(self.path) or serving.answer)
                 while serving.trickles and not done.wait(0.01):
@@ -51,7 +54,7 @@ def server():
     done = threading.Event()
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as serving:
         serving.seen, serving.trickles, serving.hung_up = [], False, threading.Event()
-        serving.by_path = {}
+        serving.by_path, serving.hangs, serving.hanging = {}, False, threading.Event()
         serving.url = f"http://localhost:{serving.server_port}"
         threading.Thread(target=serving.serve_forever, args=[0.01]).start()
         yield serving
@@ -203,6 +206,36 @@ def test_a_router_is_asked_only_about_models_that_stay_awake(
     assert problem in reading.problem
     paths = [path for path, _ in server.seen[2:]]
     assert paths == [f"/metrics?model={name}&autoload=false" for name in asked]
+
+
+def test_a_silent_server_is_at_work_and_then_hung_and_is_asked_only_once(
+    server, monkeypatch, caplog
+):
+    monkeypatch.setattr(polling, "INTERVAL", 0.01)
+    monkeypatch.setattr(polling, "TIMEOUT", 0.02)
+    caplog.set_level("INFO")
+    probes = load(recipe="vllm", url=server.url)
+    server.answer = whole(VLLM)
+
+    async def until(condition):
+        async with asyncio.timeout(30):
+            while not condition(probes.readings[0]):  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
+
+    async def scenario():
+        task = asyncio.create_task(probes.run())
+        await until(lambda reading: reading.requests == 4)
+        server.hangs = True
+        await until(lambda _: server.hanging.is_set())
+        await until(lambda reading: reading.problem == "is too busy to answer")
+        asked = len(server.seen)
+        monkeypatch.setattr(readings, "LONGEST_SILENCE", 0.1)
+        await until(lambda reading: reading.requests is None)
+        assert len(server.seen) == asked
+        task.cancel()
+
+    asyncio.run(scenario())
+    assert "the server x does not answer in time" in caplog.text
 
 
 def test_eagerness_ends_the_pause_and_readings_go_stale(server, monkeypatch):
