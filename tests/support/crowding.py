@@ -125,15 +125,19 @@ class Crowded(contextlib.ExitStack):
         def browse(seconds):
             host.add_process(BROWSER, "firefox", gfx=1 + seconds)
 
-        def newcomer(**more):
+        def newcomer(pid, **more):
             return between(
-                lambda: host.add_process(NEWCOMER, "python", **more),
-                lambda: host.remove_process(NEWCOMER),
+                lambda: host.add_process(pid, "python", **more),
+                lambda: host.remove_process(pid),
             )
 
         return {
-            "a new ROCm client": (newcomer(kfd=True), "python has opened the GPU"),
-            "a new Vulkan client": (newcomer(compute=0.001), "python has opened the GPU"),
+            "a new ROCm client": (newcomer(NEWCOMER, kfd=True), "python has opened the GPU"),
+            # With the same pid, the agent could read its name before it is there.
+            "a new Vulkan client": (
+                newcomer(NEWCOMER + 1, compute=0.001),
+                "python has opened the GPU",
+            ),
             "engine time": (meanwhile(browse), "firefox is using the GPU"),
             "memory growth": (between(server(gtt=21 * GIB), server(gtt=20 * GIB)), "taking GPU"),
             "GPU load": (

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
@@ -41,7 +41,7 @@ class OwnRecord:
         )
         # The collector's time at this host's boot, once it is known.
         self._booted: float | None = None
-        self.catch_up(journals)
+        self.catch_up(journals, _last_written)
 
     def now(self) -> float:
         """Return the time by the collector's clock."""
@@ -54,13 +54,17 @@ class OwnRecord:
             if abs(offset - self.saved.clock_offset) > _CLOCKS_AGREE:
                 self._change(clock_offset=offset)
 
-    def catch_up(self, journals: Mapping[str, Journal]) -> None:
-        """Count the spool's attempts that have ended, each once."""
+    def catch_up(
+        self,
+        journals: Mapping[str, Journal],
+        end_of: Callable[[Journal], float] = lambda _: time.time(),
+    ) -> None:
+        """Count the spool's attempts that have ended, each once. By default, they have just now."""
         self.follow_clock()
         ended = {name: journal for name, journal in journals.items() if journal.ended}
         for name, journal in ended.items():
             if name not in self.saved.counted and journal.offer is not None:
-                self.add(journal.offer, journal.report, _end_of(journal) + self.saved.clock_offset)
+                self.add(journal.offer, journal.report, end_of(journal) + self.saved.clock_offset)
         self._change(counted=tuple(ended))
 
     def add(self, offer: Offer, report: AttemptReport, ended_at: float) -> None:
@@ -127,7 +131,7 @@ def _failures_beyond(standing: Standing, known: Standing | None) -> Standing:
     return left
 
 
-def _end_of(journal: Journal) -> float:
+def _last_written(journal: Journal) -> float:
     with contextlib.suppress(OSError):
         if journal.path:
             return min(journal.path.stat().st_mtime, time.time())

@@ -140,7 +140,7 @@ def test_hosts_shows_what_is_wrong_with_a_runtime(fleet, script):
     agent = script.stream(collector := fleet.collector())
     agent.send(hello=hello)
     agent.expect("welcome")
-    assert "runtime default cannot run jobs: it has no torch" in collector.cli("hosts").stdout
+    assert "runtime default cannot start; it has no torch" in collector.cli("hosts").stdout
 
 
 def test_a_host_that_never_ran_is_no_pass(collector):

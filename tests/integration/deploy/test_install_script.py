@@ -141,7 +141,7 @@ def test_a_host_joins_with_one_command_and_a_venv_in_a_private_home(machine):
     shown = machine.run("apufleet-agent status", "bob")
     assert "connected to localhost" in shown
     assert "held" in shown
-    wait_for(lambda: "default on cpu" in machine.run("apufleet-agent health", "bob", status=3))
+    wait_for(lambda: "in runtime default" in machine.run("apufleet-agent health", "bob", status=3))
 
     assert "give a join token" in machine.install("--name other", status=2)
     machine.run("apufleet-collector backup /var/lib/apufleet-collector/copy", "apufleet-collector")
