@@ -7,6 +7,8 @@
 #   make chaos [ARGS=...]     a month of 200 hosts, then over 500 seeded faults; ARGS="--seed 7"
 #   make torches              the main job on three of conda-forge's torches; needs micromamba
 #   make system-test          under real systemd, Docker, Podman, Slurm and Kubernetes; needs root
+#   make servers              server polls against llama-server and Ollama; needs micromamba
+#   make grafana              the dashboards' tables through Grafana's own library; needs npm
 #   make generate             the code from the .proto files, and the docs' reference tables
 #   make screenshot           the README's picture of the fleet page
 #   make lock [ARGS=...]      requirements-dev.txt, from pyproject.toml; ARGS=--upgrade
@@ -66,6 +68,11 @@ torches: bytecode
 # The first test also builds what they all share.
 system-test: .venv/.dev
 	$(BIN)/pytest --timeout 3600 tests/system $(ARGS)
+
+.PHONY: servers grafana
+servers grafana: bytecode
+	scripts/install_real_programs.sh $@
+	TESTS_REQUIRE_PROGRAMS=1 $(BIN)/pytest tests/$@ $(ARGS)
 
 lock: $(filter .tools/%,$(UV))
 	$(UV) pip compile pyproject.toml --extra collector --extra postgres --group dev \

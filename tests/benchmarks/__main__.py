@@ -23,6 +23,7 @@ BENCHMARKS = (
     "hosts",
     "intake",
     "queries",
+    "status",
     "two_collectors",
     "result_size",
 )

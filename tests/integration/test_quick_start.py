@@ -97,5 +97,6 @@ def test_the_quick_start(shell):
     assert "--token-file" in next(text for line, text in said.items() if "> join.token" in line)
     assert not re.search(r"--token\s", "".join(said.values()))
     assert re.search(r"\bpass\b", said["apufleet jobs"])
+    assert said["apufleet status"].startswith("1 host: 1 healthy")
     assert "little history" in said["apufleet findings"]
     assert "matmul/fp32" in said["apufleet history matmul"]

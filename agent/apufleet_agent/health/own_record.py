@@ -3,11 +3,11 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
-from apufleet.policy import check_runs, standings
+from apufleet.policy import check_runs, health, standings
 from apufleet.policy.check_runs import Place
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.check_pb2 import Catalogue
@@ -41,7 +41,7 @@ class OwnRecord:
         )
         # The collector's time at this host's boot, once it is known.
         self._booted: float | None = None
-        self.catch_up(journals)
+        self.catch_up(journals, _last_written)
 
     def now(self) -> float:
         """Return the time by the collector's clock."""
@@ -54,23 +54,28 @@ class OwnRecord:
             if abs(offset - self.saved.clock_offset) > _CLOCKS_AGREE:
                 self._change(clock_offset=offset)
 
-    def catch_up(self, journals: Mapping[str, Journal]) -> None:
-        """Count the spool's attempts that have ended, each once."""
+    def catch_up(
+        self,
+        journals: Mapping[str, Journal],
+        end_of: Callable[[Journal], float] = lambda _: time.time(),
+    ) -> None:
+        """Count the spool's attempts that have ended, each once. By default, they have just now."""
         self.follow_clock()
         ended = {name: journal for name, journal in journals.items() if journal.ended}
         for name, journal in ended.items():
             if name not in self.saved.counted and journal.offer is not None:
-                self.add(journal.offer, journal.report, _end_of(journal) + self.saved.clock_offset)
+                self.add(journal.offer, journal.report, end_of(journal) + self.saved.clock_offset)
         self._change(counted=tuple(ended))
 
     def add(self, offer: Offer, report: AttemptReport, ended_at: float) -> None:
         record = HealthRecord.FromString(self.saved.record)
         known, unrecorded = _by_place(record), _by_place(self._unrecorded)
+        asked = {*known, *map(health.place_asked, record.requirements)}
         same_stack = report.attempt.fingerprint.digest in ("", offer.fingerprint_digest)
         earlier = offer.finished if same_stack else []
         for run in check_runs.split(offer.spec, self._catalogue, report, earlier, ended_at):
             # An experiment with variables says nothing of the runtime as it is used.
-            if not run.place.variant or offer.schedule or run.place in known:
+            if not run.place.variant or offer.schedule or run.place in asked:
                 known[run.place] = standings.after(known.get(run.place), run)
             if run.place in unrecorded:
                 unrecorded[run.place] = standings.after(unrecorded[run.place], run)
@@ -86,7 +91,7 @@ class OwnRecord:
             counted = theirs[place].runs if place in theirs else 0
             # A collector leaves out a variant that no schedule runs any more.
             if own.runs > counted and (place in theirs or not place.variant):
-                kept = unrecorded.setdefault(place, Standing(**place._asdict(), tested=own.tested))
+                kept = unrecorded.setdefault(place, Standing(**place._asdict(), latest=own.latest))
                 kept.troubles.extend(own.troubles)
         self._booted = record.time - _since_boot()
         self.follow_clock()
@@ -116,7 +121,7 @@ def _by_place(record: HealthRecord) -> dict[Place, Standing]:
 
 def _failures_beyond(standing: Standing, known: Standing | None) -> Standing:
     """Cut a standing down to the failing cases that another does not hold to be wrong."""
-    left = Standing(**standings.place_of(standing)._asdict(), tested=standing.tested, shared=False)
+    left = Standing(**standings.place_of(standing)._asdict(), latest=standing.latest, shared=False)
     seen = standings.keys(standings.groups(known, *standings.WRONG)) if known else set()
     for group in standings.groups(standing, CASE_STATE_FAILED):
         if ids := [each for each in group.ids if (group.device, each) not in seen]:
@@ -126,7 +131,7 @@ def _failures_beyond(standing: Standing, known: Standing | None) -> Standing:
     return left
 
 
-def _end_of(journal: Journal) -> float:
+def _last_written(journal: Journal) -> float:
     with contextlib.suppress(OSError):
         if journal.path:
             return min(journal.path.stat().st_mtime, time.time())

@@ -1,7 +1,8 @@
 """`apufleet-agent doctor`: examines the host, and then each runtime through a worker."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 from apufleet import specs
 from apufleet.quantities import format_size
@@ -10,10 +11,12 @@ from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, CaseResult
 from apufleet.verdicts import worst
 from apufleet_agent.config import catalogue
-from apufleet_agent.doctor import evaluation
+from apufleet_agent.doctor import evaluation, log_rules
 from apufleet_agent.doctor.facts import PROBE_CASES, Host, Stack
 from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.doctor.rules import AMD_GUIDE, Evaluation, storable
+from apufleet_agent.health import incident_words
+from apufleet_agent.health.assessment import Evidence
 from apufleet_agent.jobs.host_info import memory_budget
 from apufleet_agent.jobs.run_telemetry import UNTIMED, Timing
 from apufleet_agent.jobs.session import Announcement, WorkerSession
@@ -22,6 +25,8 @@ from apufleet_agent.runtimes.launchers import CannotStart, Container
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed
 from apufleet_agent.telemetry.sampler import Sampler
+
+_NO_TORCH = "no torch: telemetry needs none; to run checks, name one with --python"
 
 
 class _Unrecorded:
@@ -34,29 +39,64 @@ class _Unrecorded:
     def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None: ...
 
 
-async def diagnose(sampler: Sampler, runtimes: Sequence[Runtime], timeout: float) -> Diagnosis:
-    """Examine the host and each runtime. Raise InvalidInput for a timeout unfit for a job."""
-    host = await asyncio.to_thread(read_host, sampler)
+async def diagnose(
+    sampler: Sampler,
+    runtimes: Sequence[Runtime],
+    timeout: float,
+    evidence: Evidence,
+    declared: Collection[str] = (),
+    guessed: bool = False,
+) -> Diagnosis:
+    """Examine the host and each runtime. Raise InvalidInput for a timeout unfit for a job.
+
+    `declared` have tables in the config. With `guessed`, nobody has named any interpreter.
+    """
+    configs = [runtime.launcher.config for runtime in runtimes]
+    paths = [config.env.get("ROCM_PATH", "") for config in configs if not config.image]
+    host = await asyncio.to_thread(read_host, sampler, rocm_paths=paths)
     examination = Examination(summary=map(storable, _describe_host(host)))
     if not (host.kernel or host.sample.host_memory or host.sample.gpus or host.drivers):
         examination.problem = storable(f"{sampler.root} has no sys or proc that can be read")
     on_cpu = all(runtime.description.device == "cpu" for runtime in runtimes)
-    diagnosis = Diagnosis(host=_conclude(examination, evaluation.on_host(host), on_cpu))
+    evaluated = evaluation.on_host(host)
+    if on_cpu:
+        evaluated.soften()
+    # A GPU that is dead takes a reboot, whatever the runtimes use.
+    if host.drivers or host.sample.gpus:
+        evaluated.consult(log_rules.RULES, [("host", _read_log(host, evidence))])
+    diagnosis = Diagnosis(host=_conclude(examination, evaluated, on_cpu=False))
     for runtime in runtimes:
-        diagnosis.runtimes.append(await _examine(runtime, sampler, host, timeout))
+        examined = await _examine(
+            runtime, sampler, host, timeout, runtime.name in declared, guessed
+        )
+        diagnosis.runtimes.append(examined)
     diagnosis.verdict = worst(part.verdict for part in (diagnosis.host, *diagnosis.runtimes))
     return diagnosis
 
 
-async def _examine(runtime: Runtime, sampler: Sampler, host: Host, timeout: float) -> Examination:
+def _read_log(host: Host, evidence: Evidence) -> log_rules.LogFacts:
+    events, faults, now = host.sample.kernel_events, evidence.faults, evidence.log_now
+    return log_rules.LogFacts(
+        faults=incident_words.lasting(faults, now),
+        incidents=incident_words.worth_a_warning(events, faults, now) if events else [],
+        blind="" if events else faults.blind or "the kernel's log cannot be read",
+    )
+
+
+async def _examine(
+    runtime: Runtime, sampler: Sampler, host: Host, timeout: float, needs_torch: bool, guessed: bool
+) -> Examination:
     described = runtime.description
     on_cpu = described.device == "cpu"
     examination = Examination(name=runtime.name, device=described.device)
     examination.summary.append(described.source)
     stack = None
     try:
-        stack = await _probe(runtime, sampler, host, timeout)
+        stack = replace(await _probe(runtime, sampler, host, timeout), needs_torch=needs_torch)
     except CannotStart as error:
+        if guessed:
+            examination.summary.extend([runtime.explain(error), _NO_TORCH])
+            return _conclude(examination, Evaluation(), on_cpu)
         examination.problem = runtime.explain(error)
     except Killed as error:
         examination.problem = str(error)
@@ -120,9 +160,11 @@ def _conclude(examination: Examination, evaluated: Evaluation, on_cpu: bool) -> 
 
 def _describe_host(host: Host) -> Iterator[str]:
     sample = host.sample
-    ram = format_size(sample.host_memory.total) if sample.host_memory else "unknown"
+    ram = format_size(total) if (total := sample.meminfo.get("MemTotal")) else "unknown"
     limit = format_size(sample.ttm.limit) if sample.ttm and sample.ttm.limit else "unknown"
     yield f"kernel {host.kernel or 'unknown'}, RAM {ram}, TTM limit {limit}"
+    if host.dkms:
+        yield f"driver {host.driver}"
     for gpu in sample.gpus:
         parts = [f"{gpu.name} at {gpu.pci}", gpu.gfx_target]
         if mes := gpu.firmware.get("mes"):
@@ -132,6 +174,7 @@ def _describe_host(host: Host) -> Iterator[str]:
             parts += [f"{kind} {format_size(memory.vram_total)}"]
             parts += [f"GTT {format_size(memory.gtt_total)}"]
         yield ", ".join(filter(None, parts))
+    yield from (copy.described for copy in host.rocm)
     if not sample.gpus:
         yield "amdgpu drives no GPU here, so the rules about one were not tried"
 
@@ -141,7 +184,7 @@ def _describe_stack(stack: Stack) -> Iterator[str]:
     if stack.version("hip"):
         versions |= {"ROCm": stack.rocm, "AOTriton": stack.version("aotriton")}
     line = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
-    yield line if versions["torch"] else f"{line}, no torch"
+    yield line if versions["torch"] else f"{line}, {_NO_TORCH}"
     working = {case.device for case in stack.passed("probe/kernel")}
     for case in stack.passed("probe/device"):
         sizes = "".join(f", {format_size(each.value)}" for each in case.measurements)

@@ -34,11 +34,10 @@ _WORST_FIRST = (
 def page(
     db: Connection, request: api.ListFindingsRequest, now: datetime
 ) -> api.ListFindingsResponse:
-    host_id = inventory.find(db, request.host).id if request.host else None
     states = FINDING_STATES.chosen("state of a finding", request.states) or UNENDED
     query = _WITH_HOST.where(findings.c.state.in_(states))
-    if host_id:
-        query = query.where(findings.c.host_id == host_id)
+    if request.host:
+        query = query.where(inventory.named(db, findings.c.host_id, request.host))
     if request.kinds:
         kinds = FINDING_KINDS.chosen("kind of finding", request.kinds)
         query = query.where(findings.c.kind.in_(kinds))
@@ -46,7 +45,7 @@ def page(
     return api.ListFindingsResponse(
         findings=_messages(db, rows, now, _CASES_LISTED),
         next_page_token=token,
-        coverage=None if request.page_token else coverage(db, host_id),
+        coverage=None if request.page_token else coverage(db, request.host),
     )
 
 
@@ -56,25 +55,25 @@ def unended(db: Connection, now: datetime) -> list[Finding]:
     return _messages(db, db.execute(query).all(), now, 1)
 
 
-def of_speed(db: Connection, host_ids: Sequence[int] | None) -> list[tuple[AnyRow, str]]:
-    """List the unended findings that say that a host is slow or lost a back end, with summaries."""
+def of_speed(db: Connection, host_ids: Sequence[int] | None) -> list[tuple[AnyRow, AnyRow, str]]:
+    """List the unended findings of a slowdown or a lost back end, with worst case and summary."""
     query = select(findings).where(findings.c.ended_at.is_(None)).order_by(findings.c.id)
     query = query.where(findings.c.kind.not_in(("new_failure", "improvement")))
     if host_ids is not None:
         query = query.where(findings.c.host_id.in_(host_ids))
     rows = db.execute(query).all()
     cases = _cases(db, [row.id for row in rows], 1)
-    return [(row, _summary(row, cases[row.id][0])) for row in rows]
+    return [(row, lead := cases[row.id][0], _summary(row, lead)) for row in rows]
 
 
 def get(db: Connection, prefix: str, now: datetime) -> Finding:
     return _whole(db, pagination.find_by_prefix(db, findings, "finding", prefix).id, now)
 
 
-def coverage(db: Connection, host_id: int | None = None) -> Coverage:
+def coverage(db: Connection, host: str = "") -> Coverage:
     query = select(series.c.status, func.count()).group_by(series.c.status)
-    if host_id:
-        query = query.where(series.c.host_id == host_id)
+    if host:
+        query = query.where(inventory.named(db, series.c.host_id, host))
     counts = dict(db.execute(query).all())
     learning = counts.pop("learning", 0)
     return Coverage(

@@ -1,14 +1,16 @@
 """Reads all that hosts' health is judged from."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, Select, exists, select
+from sqlalchemy import Column, Connection, Select, select
 
 from apufleet.policy import health_reasons
-from apufleet.policy.check_runs import Place, basic_checks
+from apufleet.policy import standings as rules
+from apufleet.policy.check_runs import BRIEF, WHOLE, Place, basic_checks, kind_of
 from apufleet.policy.health import Facts, RuntimeFacts
 from apufleet.stacks import build_of
 from apufleet.v1.health_pb2 import HEALTH_DEGRADED, HEALTH_HEALTHY, HealthReason
@@ -25,22 +27,22 @@ _HOSTS = select(*hosts.c["id", "name", "catalogue_id", "first_seen_at", "attenti
 _RUNTIMES = select(*runtimes.c["host_id", "name", "device", "fingerprint_id", "problem"]).order_by(
     runtimes.c.host_id, runtimes.c.position
 )
-_STANDINGS = select(
-    *standings.c["host_id", "digest", "runtime", "check_name", "device", "variant", "verdict"],
-    standings.c.standing,
-).where(standings.c.routine, standings.c.device != "")
-# Final faults that no GPU has passed a check since.
+_ROWS = select(
+    *standings.c["host_id", "digest", "runtime", "check_name", "device", "variant", "verdict"]
+).where(standings.c.device != "")
+_STANDINGS = _ROWS.add_columns(standings.c.standing)
+_COUNTING = (
+    _ROWS.add_columns(*standings.c["job", "fingerprint_id", "checked_at"])
+    .add_columns(*hosts.c["name", "catalogue_id"])
+    .join_from(standings, hosts)
+    .join(runtimes, (runtimes.c.host_id == hosts.c.id) & (runtimes.c.name == standings.c.runtime))
+    # A row with no job says only that the check has no brief case.
+    .where(standings.c.job != "")
+)
 _FAULTS = (
     select(*kernel_events.c["host_id", "kind", "pci", "message", "occurred_at"])
-    .where(kernel_events.c.kind.in_(health_reasons.FINAL_FAULTS))
-    .where(
-        ~exists().where(
-            standings.c.host_id == kernel_events.c.host_id,
-            standings.c.device == "gpu",
-            standings.c.verdict.in_(("pass", "warn")),
-            standings.c.checked_at > kernel_events.c.occurred_at,
-        )
-    )
+    .join_from(kernel_events, hosts)
+    .where(kernel_events.c.kind.in_(health_reasons.FINAL_FAULTS), hosts.c.reasons.is_(None))
     .order_by(kernel_events.c.occurred_at)
 )
 _SLOWER = {"outlier": "slower than its peers"}
@@ -70,8 +72,10 @@ def read(
         stored[row[0]].append(row)
     findings = defaultdict(list)
     for batch in [None] if host_ids is None else batches(host_ids):
-        for row, summary in triage.of_speed(db, batch):
-            findings[row.host_id].append(_of_finding(row, summary))
+        for row, case, summary in triage.of_speed(db, batch):
+            findings[row.host_id].append(
+                _of_finding(found[row.host_id].row.name, row, case, summary)
+            )
     faults = {row.host_id: row for row in _rows(db, _FAULTS, kernel_events.c.host_id, host_ids)}
 
     def standing(row: AnyRow) -> Standing:
@@ -81,9 +85,10 @@ def read(
         return unpacked
 
     for host_id, host in found.items():
+        own = [standing(row) for row in stored[host_id] if _is_asked(row, host)]
         reported = [columns.load(each, HealthReason()) for each in host.row.reasons or ()]
         # An agent of the first release sends the kernel's events, but does not say what lasts.
-        if host.row.reasons is None and (fault := faults.get(host_id)):
+        if (fault := faults.get(host_id)) and not _has_passed_since(own, fault.occurred_at):
             reported.append(
                 health_reasons.fault(host.row.name, fault.kind, fault.pci, fault.message)
             )
@@ -93,7 +98,7 @@ def read(
             runtimes=host.runtimes,
             checks=host.checks,
             basic_checks=host.basic_checks,
-            standings=[standing(row) for row in stored[host_id] if _is_asked(row, host)],
+            standings=own,
             requirements=host.asked.requirements,
             reported=[*reported, *findings[host_id]],
             attention=host.row.attention,
@@ -102,22 +107,40 @@ def read(
 
 
 def counting(
-    db: Connection, host_ids: Sequence[int] | None, *conditions: ColumnElement[bool]
-) -> Iterator[tuple[str, AnyRow]]:
-    """Yield the rows of `standings` that count towards health, each with its host's name."""
-    found = _hosts(db, host_ids)
-    query = _STANDINGS.add_columns(*standings.c["job", "fingerprint_id", "checked_at"])
-    for row in _rows(db, query.where(*conditions), standings.c.host_id, host_ids):
-        host = found[row.host_id]
-        present = row.check_name in host.checks and any(
-            each.name == row.runtime for each in host.runtimes
-        )
-        if present and _is_asked(row, host):
-            yield host.row.name, row
+    db: Connection, host_ids: Sequence[int] | None, *, failing: bool = False
+) -> list[AnyRow]:
+    """List the rows of `standings` that count towards health, each with its host's `name`.
+
+    With `failing`: only those that fail, and with the column `standing`.
+    """
+    query = _COUNTING
+    if failing:
+        query = query.add_columns(standings.c.standing).where(standings.c.verdict == "fail")
+    rows = _rows(db, query, standings.c.host_id, host_ids)
+    checks = functools.cache(
+        lambda key: {each.name for each in inventory.catalogue(db, key).checks}
+    )
+    varied = _hosts(db, list({row.host_id for row in rows if row.variant}))
+    return [
+        row
+        for row in rows
+        if row.check_name in checks(row.catalogue_id)
+        and (not row.variant or _is_asked(row, varied[row.host_id]))
+    ]
+
+
+def _has_passed_since(own: Sequence[Standing], time: datetime) -> bool:
+    """Whether `quick` or a whole check has passed on the GPU since then."""
+    return any(
+        ended.selection in (WHOLE, BRIEF) and ended.full.time > time.timestamp()
+        for each in own
+        if each.device == "gpu" and rules.verdict(each) in ("pass", "warn")
+        for ended in each.completions
+    )
 
 
 def _is_asked(row: AnyRow, host: _Host) -> bool:
-    """A variant that no schedule runs any more must not fail a host for ever."""
+    """A variant counts only while a schedule runs it. Otherwise it is an experiment."""
     return not row.variant or Place(*row[2:6]) in host.asked.places
 
 
@@ -156,19 +179,22 @@ def _rows(
     return [row for batch in batches(host_ids) for row in db.execute(query.where(host.in_(batch)))]
 
 
-def _of_finding(row: AnyRow, summary: str) -> HealthReason:
-    where = health_reasons.where(row.runtime)
+def _of_finding(host: str, row: AnyRow, case: AnyRow, summary: str) -> HealthReason:
+    where, check = health_reasons.where(row.runtime), case.name.partition("/")[0]
+    options = health_reasons.options(row.runtime, kind_of(row.device), case.variant, {})
+    accept = f"`apufleet findings accept {row.public_id}`"
     reason = HealthReason(
         health=HEALTH_DEGRADED,
         kind="slow",
         cause=f"it is {_SLOWER.get(row.kind, 'slower than it was')} {where}",
-        detail=summary,
-        command=f"apufleet findings accept {row.public_id}",
+        detail=f"{summary}; it ends with three runs at the usual speed, or with {accept}",
+        command=health_reasons.submit(host, [check, *options]),
         runtime=row.runtime,
         finding_id=row.public_id,
         time=row.began_at,
     )
     if row.kind == "backend_gone":
         reason.health, reason.kind = HEALTH_HEALTHY, row.kind
+        reason.detail = summary
         reason.cause = f"a fused attention back end has gone {where}"
     return reason

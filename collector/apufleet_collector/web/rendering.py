@@ -1,6 +1,6 @@
 """Templates, and the rule that whatever goes into one stays text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
@@ -12,10 +12,11 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from apufleet import __version__, stacks, verdicts
+from apufleet.policy import health
 from apufleet.printing import attempts, cases, changes, families, findings, history, words
 from apufleet.printing.terminal import Styled, safe_lines
 from apufleet.quantities import format_duration, format_quantity
-from apufleet_collector.web import charts, grid
+from apufleet_collector.web import charts, failing_cases, grid
 
 REFRESH_SECONDS = 15
 # A second defence, in case a template fails to escape some text.
@@ -49,7 +50,9 @@ def _age(when: datetime | Timestamp) -> str:
 
 _FILTERS: dict[str, Callable[..., Any]] = {
     "age": _age,
+    "health_name": health.name_of,
     "moment": _moment,
+    "finding_place": findings.place,
     "finding_state": findings.state,
     "quantity": format_quantity,
     "duration": format_duration,
@@ -71,6 +74,7 @@ _ENVIRONMENT.globals.update(
     cases=cases,
     changes=changes,
     charts=charts,
+    failing_cases=failing_cases,
     families=families,
     finding_words=findings,
     grids=grid,
@@ -85,9 +89,9 @@ _ENVIRONMENT.globals.update(
 def page(request: Request, template: str, status: int = 200, **context: Any) -> HTMLResponse:
     query = dict(request.query_params)
 
-    def with_query(**changed: object) -> str:
+    def with_query(changed: Mapping[str, object]) -> str:
         """Return this page's address, with some filters changed."""
-        return "?" + urlencode({key: value for key, value in (query | changed).items() if value})
+        return "?" + urlencode({key: value for key, value in {**query, **changed}.items() if value})
 
     text = _ENVIRONMENT.get_template(template).render(
         # Relative links keep working behind a proxy that adds a prefix.

@@ -11,7 +11,7 @@ from apufleet_agent.service_probes.config import load_probes
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.fleet import run
-from tests.unit.agent.test_doctor_rules import CWSR_OFF, GFX1103, NO_CWSR, host_with
+from tests.unit.agent.test_doctor_rules import CWSR_OFF, DKMS, GFX1103, NO_CWSR, host_with
 
 NEW = {"torch": "2.13.0+rocm7.2", "hip": "7.2.1"}
 OLD = {"torch": "2.9.1+rocm7.1", "hip": "7.1.0"}
@@ -29,6 +29,8 @@ OLD = {"torch": "2.9.1+rocm7.1", "hip": "7.1.0"}
         ({"node": NO_CWSR, "kernel": "6.14.0"}, NEW, "wave save fix"),
         ({"node": NO_CWSR, "kernel": "6.14.0", "files": CWSR_OFF}, OLD, ""),
         ({"node": NO_CWSR, "kernel": "6.19.0"}, NEW, ""),
+        ({"node": NO_CWSR, "kernel": "6.19.0", "files": DKMS}, NEW, "amdgpu-dkms"),
+        ({"files": {"opt/rocm/.info/version": "7.1.1"}}, NEW, ""),
         ({}, OLD, "ROCm 7.1 predates"),
     ],
 )
@@ -47,10 +49,15 @@ def host(tmp_path):
         (12, "python3", "python3 /opt/ComfyUI/main.py"),
         (13, "python3", "python3 /opt/shop/main.py"),
         (14, "llama-server", "llama-server --port 40123"),
+        (15, "ollama", "/usr/bin/ollama runner --port 40124"),
+        (16, "ollama", "ollama run serve"),
+        (17, "ollama", "/usr/bin/ollama serve"),
+        (18, "llama-server", "llama-server --models-dir m --metrics --port 8082"),
     ]:
         built.write(f"proc/{pid}/comm", name)
         built.write(f"proc/{pid}/cmdline", line.replace(" ", "\0").encode() + b"\0")
     built.write("proc/14/status", "PPid:\t10")
+    built.write("proc/17/environ", b"HOME=/\0OLLAMA_HOST=0.0.0.0:11500\0")
     built.open_file(10, 3, "socket:[777]")
     listener = "   0: 0100007F:2382 00000000:0000 0A 00000000:00000000 00:00000000 00000000  1000"
     built.write("proc/net/tcp", f"  sl  local_address\n{listener}        0 777 1 0 100")
@@ -66,10 +73,13 @@ def test_the_config_that_it_prints_loads_and_ends_the_advice(host):
         ("llama-server", 9090, "llama-server"),
         ("vllm", 8001, "VLLM::EngineCor"),
         ("comfyui", 8188, "python3"),
+        ("ollama", 11500, "ollama"),
+        ("llama-server-8082", 8082, "llama-server"),
     ]
     text = "\n".join(lines)
     assert "needs --metrics, which its command line lacks" in text
     assert "can wake" in text
+    assert "It is a router" in text
     assert "token_file" in text
     assert "hunter2" not in text
     assert not list(advice(servers, probes))
@@ -81,5 +91,5 @@ def test_the_doctor_offers_only_what_is_not_configured(host, tmp_path):
     )
     arguments = ["--root", host.root, "--config", config, "--python", tmp_path / "absent"]
     printed = run("apufleet-agent", "doctor", *arguments).stdout
-    assert "[probes.llama-server]" in printed
+    assert printed.index("ERROR: no problems") < printed.index("[probes.llama-server]")
     assert "[probes.vllm]" not in printed
