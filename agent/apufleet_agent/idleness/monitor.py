@@ -39,7 +39,7 @@ class IdleMonitor:
         self.hold = self.cordon = ""
         # Called after each poll.
         self.listeners: list[Callable[[], None]] = []
-        self._observer = Observer(sampler)
+        self._observer = Observer(sampler, limits.afterglow)
         self._services = services
         self._job: bool | None = None
         self._polling = asyncio.Lock()
@@ -81,12 +81,20 @@ class IdleMonitor:
         active = self.holds.active() if self.holds else []
         self.hold = active[0].description if active else ""
 
-    async def poll(self) -> None:
+    async def poll_cards(self) -> bool:
+        """Poll with new readings of any discrete card that is awake. Return whether it polled."""
+        sample = self.seen[0]
+        if not sample or all(gpu.integrated for gpu in sample.gpus):
+            return False
+        await self.poll(fresh=True)
+        return True
+
+    async def poll(self, fresh: bool = False) -> None:
         async with self._polling:
             readings = self._services.readings if self._services else ()
             services = [Service(r.name, r.process, r.requests, r.problem) for r in readings]
             observation = await asyncio.to_thread(
-                self._observer.observe, services, self._job is not None, bool(self._job)
+                self._observer.observe, services, self._job is not None, bool(self._job), fresh
             )
             self.judgement = advance(self.judgement, observation, self.limits)
         self._tell()

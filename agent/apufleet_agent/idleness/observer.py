@@ -1,5 +1,6 @@
 """Makes an observation from a sample of the host and the state of its processes."""
 
+import math
 import os
 import re
 from collections import Counter
@@ -8,6 +9,7 @@ from dataclasses import replace
 
 from apufleet_agent.idleness.observations import Client, GpuLoad, Observation, Service
 from apufleet_agent.idleness.ownership import Ownership, shares_host_pids
+from apufleet_agent.idleness.thresholds import Thresholds
 from apufleet_agent.telemetry.clients import Process
 from apufleet_agent.telemetry.cpu import CpuTimes, read_stat
 from apufleet_agent.telemetry.files import read_bytes
@@ -24,7 +26,9 @@ _IO = re.compile(rb"(?m)^[rw]char: ([0-9]{1,20})$")
 
 
 class Observer:
-    def __init__(self, sampler: Sampler) -> None:
+    def __init__(self, sampler: Sampler, afterglow: float = Thresholds.afterglow) -> None:
+        self._afterglow = afterglow
+        self._afterglow_until = -math.inf
         self._sampler = sampler
         self._proc = f"{sampler.root}/proc"
         self._ownership = Ownership()
@@ -41,10 +45,19 @@ class Observer:
         self._source = Source(self._read_processes)
 
     def observe(
-        self, services: Sequence[Service] = (), own_job: bool = False, own_gpu: bool = False
+        self,
+        services: Sequence[Service] = (),
+        own_job: bool = False,
+        own_gpu: bool = False,
+        fresh: bool = False,
     ) -> Observation:
         self._sampler.clients.eager = own_job
-        sample = self._sampler.sample()
+        ours, last = own_job or self._in_job, self.seen[0]
+        # No card rests until it has been seen once without our own job's afterglow.
+        glowing = last is not None and last.time <= self._afterglow_until
+        sample = self._sampler.sample(fresh or ours or glowing)
+        if ours:
+            self._afterglow_until = sample.time + self._afterglow
         self._in_job, self._processes = own_job, sample.clients.processes if sample.clients else ()
         read_together([self._source])
         cpu, own_ticks, clients = self._source.value or (None, 0, {})
@@ -117,6 +130,8 @@ def _unreadable(sample: Sample, cpu: CpuTimes | None) -> str:
         return "the CPU's load cannot be read"
     for gpu in sample.gpus:
         sensors = sample.sensors[gpu.pci]
+        if gpu.pci in sample.stuck:
+            return "a GPU is stuck powering down or up"
         # A discrete card that has powered down has no readings, and no work either.
         if gpu.pci not in sample.asleep and (sensors.busy is None or sensors.socket_power is None):
             return f"the GPU's {'load' if sensors.busy is None else 'power'} cannot be read"

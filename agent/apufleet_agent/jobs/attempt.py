@@ -75,6 +75,8 @@ class AttemptRun:
 
     async def run(self, on_worker_gone: Callable[[], None] = lambda: None) -> AttemptReport:
         """Run the attempt. On return, the report is on disk and the worker is gone, or stuck."""
+        if reason := await self.preemption.reason_not_to_start():
+            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
         self.journal.add(AttemptReport(attempt=Attempt(host_state=self.preemption.state)))
         with self._monitor.job(uses_gpu(self.offer), self._after_poll):
             await self._work_until_stopped()

@@ -34,6 +34,14 @@ class Preemption:
     def unattended(self) -> bool:
         return not self._offer.now
 
+    async def reason_not_to_start(self) -> str:
+        """Look at a resting card, whose load would be taken for ours once the job has begun."""
+        if not await self.monitor.poll_cards():
+            return ""
+        if self.monitor.judgement.intrusion:
+            self.state = self.monitor.judgement.state
+        return self.reason_to_yield()
+
     def reason_to_yield(self) -> str:
         offer, monitor = self._offer, self.monitor
         if monitor.hold or monitor.judgement.too_hot:

@@ -7,6 +7,7 @@ files in power/, mem_info_* and fdinfo leave the card alone.
 """
 
 import math
+from collections.abc import Set
 
 from apufleet_agent.telemetry.files import read_int, read_text
 from apufleet_agent.telemetry.gpus import Gpu
@@ -17,36 +18,74 @@ _MARGIN_SECONDS = 2
 _LONGEST_DELAY_SECONDS = 30
 # An idle card may read a few percent.
 _WORKING = 0.1
-_ASLEEP = ("suspending", "suspended", "resuming")
+# Powering down or up takes a second or two.
+_LONGEST_CHANGE_SECONDS = 10
+# What has been missing from a card's readings for this long is no longer waited for.
+_LASTING_LACK_SECONDS = 10
+_CHANGING = ("suspending", "resuming")
+_ASLEEP = ("suspended", *_CHANGING)
 
 
 def is_asleep(gpu: Gpu) -> bool:
     """Whether a discrete card has powered down, or is on its way down or up."""
-    return not gpu.integrated and read_text(f"{gpu.directory}/power/runtime_status") in _ASLEEP
+    return not gpu.integrated and _status(gpu) in _ASLEEP
+
+
+class PowerState:
+    """Tells a card that is asleep from one that hangs on its way down or up. Neither is read."""
+
+    def __init__(self) -> None:
+        self.asleep = self.stuck = False
+        self._changing_since = math.inf
+
+    @property
+    def is_awake(self) -> bool:
+        return not (self.asleep or self.stuck)
+
+    def update(self, gpu: Gpu, now: float) -> None:
+        status = _status(gpu)
+        self._changing_since = min(self._changing_since, now) if status in _CHANGING else math.inf
+        self.stuck = now - self._changing_since > _LONGEST_CHANGE_SECONDS
+        self.asleep = status in _ASLEEP and not self.stuck
 
 
 class Pacing:
-    """Leaves a quiet card unread for longer than its delay.
+    """Leaves a quiet card unread for longer than its delay, after a whole reading.
 
     If it is still awake then, someone else keeps it so, and it is read again.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, expected: Set[object]) -> None:
         self._rest_until = -math.inf
         self._use: object = None
+        # A whole reading has these parts, and all that any before it had.
+        self._expected = set(expected)
+        self._lacking_since: dict[object, float] = {}
 
     def is_due(self, now: float, use: object) -> bool:
         """`use` is what shows of the card's use without its sensors. Any change ends the rest."""
         before, self._use = self._use, use
         return now >= self._rest_until or use != before
 
-    def note_reading(self, gpu: Gpu, now: float, busy: float | None) -> None:
+    def note_reading(self, gpu: Gpu, now: float, busy: float | None, parts: Set[object]) -> None:
+        self._expected |= parts
+        self._lacking_since = {
+            part: self._lacking_since.get(part, now) for part in self._expected - parts
+        }
+        whole = bool(parts) and all(
+            now - since >= _LASTING_LACK_SECONDS for since in self._lacking_since.values()
+        )
         working = busy is not None and busy >= _WORKING
-        delay = None if working else _delay(gpu)
+        delay = _delay(gpu) if whole and not working else None
         self._rest_until = -math.inf if delay is None else now + delay + _MARGIN_SECONDS
 
-    def end_rest(self) -> None:
+    def note_sleep(self) -> None:
         self._rest_until = -math.inf
+        self._lacking_since = {}
+
+
+def _status(gpu: Gpu) -> str:
+    return read_text(f"{gpu.directory}/power/runtime_status")
 
 
 def _delay(gpu: Gpu) -> float | None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from apufleet_agent.telemetry.autosuspend import Pacing, is_asleep
+from apufleet_agent.telemetry.autosuspend import Pacing, PowerState
 from apufleet_agent.telemetry.clients import ClientReader, Clients
 from apufleet_agent.telemetry.gpu_metrics import Table, read_gpu_metrics
 from apufleet_agent.telemetry.gpus import Gpu, GpuFinder
@@ -41,6 +41,8 @@ SOURCES = {
     "clients": "DRM fdinfo and KFD's processes",
     "kmsg": "the kernel log",
 }
+# Without one of these, a source is down or the host's state is unknown.
+_NEEDED_OF_CARD = {"gpu_metrics", "hwmon", (Quantity.ACTIVITY, "gfx"), (Quantity.POWER, "socket")}
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,9 @@ class Sample:
     memory: Mapping[str, GpuMemory]
     # Discrete cards that have powered down.
     asleep: frozenset[str] = frozenset()
-    # Those that are awake, and of whose hwmon files none can be read.
+    # Those that hang on their way down or up. They are not read, and their sources are down.
+    stuck: frozenset[str] = frozenset()
+    # GPUs that are not asleep, and of whose hwmon files none can be read.
     without_hwmon: Sequence[str] = ()
     # The single values behind host_memory and memory, which are there only if all of theirs are.
     meminfo: Mapping[str, int] = field(default_factory=dict)
@@ -74,40 +78,42 @@ class Sample:
 class _GpuSources:
     def __init__(self, gpu: Gpu) -> None:
         self.gpu = gpu
-        self.asleep = False
+        self.power = PowerState()
         self.memory = Source(lambda: read_mem_info(self.gpu) or None)
         self._table = Source(lambda: read_gpu_metrics(self.gpu))
         self._hwmon = Source(lambda: read_hwmon(self.gpu))
         self.of_sensors: list[Source[Any]] = [self._table, self._hwmon]
-        self._pacing = Pacing()
+        self._pacing = Pacing(_NEEDED_OF_CARD)
 
     @property
     def table(self) -> Table | None:
-        return None if self.asleep else self._table.value
+        return self._table.value if self.power.is_awake else None
 
     @property
     def hwmon(self) -> Hwmon | None:
-        return None if self.asleep else self._hwmon.value
+        return self._hwmon.value if self.power.is_awake else None
 
-    def card_is_due(self, clients: Clients | None) -> bool:
+    def card_is_due(self, clients: Clients | None, fresh: bool) -> bool:
         """Whether to read a discrete card's sensors. Until then, its last readings stand."""
         pci = self.gpu.pci
         processes, engines = (clients.processes, clients.engine_seconds) if clients else ((), {})
-        self.asleep = is_asleep(self.gpu)
+        now = time.monotonic()
+        self.power.update(self.gpu, now)
+        if not self.power.is_awake:
+            self._pacing.note_sleep()
+            return False
         # ROCm keeps a card awake anyway, and only the sensors show its work.
         rocm = any(p.uses_kfd and p.memory.get((pci, "vram")) for p in processes)
-        if self.asleep or rocm:
-            self._pacing.end_rest()
         use = (self.memory.value, {key: each for key, each in engines.items() if key[0] == pci})
-        return not self.asleep and self._pacing.is_due(time.monotonic(), use)
+        return self._pacing.is_due(now, use) or rocm or fresh
 
     def note_card_read(self) -> None:
-        if self.table or self.hwmon:
-            self._pacing.note_reading(self.gpu, time.monotonic(), self.sensors(None).busy)
-        else:
-            # It may have powered down in between.
-            self.asleep = is_asleep(self.gpu)
-            self._pacing.end_rest()
+        now = time.monotonic()
+        # It may have powered down in between.
+        self.power.update(self.gpu, now)
+        sensors, sources = self.sensors(None), {"gpu_metrics": self.table, "hwmon": self.hwmon}
+        answered = [name for name, source in sources.items() if source and source.readings]
+        self._pacing.note_reading(self.gpu, now, sensors.busy, {*answered, *sensors.readings})
 
     def sensors(self, platform: Platform | None) -> Sensors:
         hwmon = plain.readings if (plain := self.hwmon) else {}
@@ -135,19 +141,24 @@ class Sampler:
         self._of_gpus: dict[tuple[str, Path], _GpuSources] = {}
         self._lock = threading.Lock()
         self._latest: Sample | None = None
+        self._latest_is_fresh = False
         self._told: set[str] = set()
 
-    def sample(self) -> Sample:
-        """Take a sample, in under a second whatever blocks. Callers who overlap share one."""
+    def sample(self, fresh: bool = False) -> Sample:
+        """Take a sample, in under a second whatever blocks. Callers who overlap share one.
+
+        A `fresh` one reads every discrete card that is awake, and so puts off its powering down.
+        """
         asked = time.monotonic()
         with self._lock:
-            if not self._latest or self._latest.time < asked:
-                self._read()
-                self._latest = self._assemble()
+            too_stale = fresh and not self._latest_is_fresh
+            if not self._latest or self._latest.time < asked or too_stale:
+                self._read(fresh)
+                self._latest, self._latest_is_fresh = self._assemble(), fresh
                 self._tell(self._latest)
             return self._latest
 
-    def _read(self) -> None:
+    def _read(self, fresh: bool) -> None:
         shared: list[Source[Any]] = [self._finder, self._meminfo]
         about_gpus: list[Source[Any]] = [self._platform, self._kmsg, self._clients]
         known = self._of_gpus
@@ -159,7 +170,7 @@ class Sampler:
         new = {key: sources for key, sources in self._of_gpus.items() if key not in known}
         # Whether a discrete card is due depends on what the first round has shown.
         cards = [at for at in self._of_gpus.values() if not at.gpu.integrated]
-        due = [at for at in cards if at.card_is_due(self._clients.value)]
+        due = [at for at in cards if at.card_is_due(self._clients.value, fresh)]
         of_cards = [source for at in due for source in at.of_sensors]
         read_together([*_each(new), *of_cards, *(about_gpus if new and not known else ())])
         for at in due:
@@ -179,11 +190,12 @@ class Sampler:
             if (whole := whole_mem_info(at.gpu, mem_info[pci]))
         }
         read = {pci for pci, hwmon in hwmons.items() if hwmon.readings}
-        without_hwmon = [pci for pci, at in each.items() if not at.asleep and pci not in read]
+        asleep = frozenset(pci for pci, at in each.items() if at.power.asleep)
+        without_hwmon = [pci for pci in each if pci not in asleep and pci not in read]
         events = self._kmsg.value
         up = {"amdgpu": bool(self._finder.value), "meminfo": bool(host_memory)}
         if each:
-            awake = {pci for pci, at in each.items() if not at.asleep}
+            awake = each.keys() - asleep
             up |= {
                 "gpu_metrics": all(pci in tables and tables[pci].readings for pci in awake),
                 "hwmon": not without_hwmon,
@@ -207,7 +219,8 @@ class Sampler:
             tables=tables,
             performance_levels={pci: hwmon.performance_level for pci, hwmon in hwmons.items()},
             memory=memory,
-            asleep=frozenset(pci for pci, at in each.items() if at.asleep),
+            asleep=asleep,
+            stuck=frozenset(pci for pci, at in each.items() if at.power.stuck),
             without_hwmon=without_hwmon,
             meminfo=meminfo,
             mem_info=mem_info,
@@ -232,6 +245,8 @@ class Sampler:
                     f"{pci} has gpu_metrics {table.version}, which this release does not know; "
                     "it falls back to hwmon"
                 )
+        for pci in sorted(sample.stuck):
+            found[f"stuck {pci}"] = f"{pci} is stuck powering down or up, so it is not read"
         if sample.clients and sample.clients.hidden:
             found["hidden"] = (
                 "some processes cannot be examined, so the GPU's clients may be incomplete; "

@@ -1,11 +1,18 @@
 """A discrete card beside the APU, under a model of the kernel's runtime power management."""
 
+import asyncio
 import re
 from types import SimpleNamespace
 
 import pytest
 
+from apufleet.v1 import host_pb2, job_pb2
+from apufleet.v1.agent_pb2 import Offer
+from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.observer import Observer
+from apufleet_agent.idleness.thresholds import Thresholds
+from apufleet_agent.jobs.attempt import AttemptRun
+from apufleet_agent.reports.journal import Journal
 from apufleet_agent.runtimes.fingerprints import host_components
 from apufleet_agent.simulation import GIB, SimulatedHost
 from apufleet_agent.telemetry import files, sampler
@@ -81,10 +88,72 @@ def test_polls_and_scrapes_let_it_power_down_and_it_is_neither_sick_nor_zero(mac
 
 
 @pytest.mark.parametrize("status", ["suspending", "resuming"])
-def test_a_card_on_its_way_down_or_up_is_left_alone(machine, status):
-    machine.has_display = True
+def test_a_card_on_its_way_down_or_up_is_left_alone_and_is_down_if_it_stays_so(machine, status):
+    machine.has_display, reads = True, len(machine.read_at)
     machine.card.write("power/runtime_status", status)
-    assert machine.busy_after(60) is None
+    assert [machine.busy_after(seconds) for seconds in (60, 10)] == [None, None]
+    found = machine.after(1, lambda: scrape(machine.sampler))
+    assert found.down == {"gpu_metrics", "hwmon"}
+    assert found.value("apu_gpu_busy_ratio", pci=machine.card.pci) is None
+    assert "stuck" in machine.after(1, lambda: machine.observer.observe(own_job=True)).unreadable
+    assert len(machine.read_at) == reads
+    machine.wake()
+    assert machine.busy_after(1) == 0
+
+
+@pytest.mark.parametrize(
+    "lost", ["gpu_metrics", "gpu_metrics|gpu_busy_percent", r"gpu_metrics|.*_percent|hwmon/.*"]
+)
+def test_a_partial_reading_starts_no_rest(machine, lost):
+    machine.has_display, directory = True, machine.card.directory
+    paths = [p for p in directory.rglob("*") if re.fullmatch(lost, str(p.relative_to(directory)))]
+    contents = {path: path.read_bytes() for path in paths if path.is_file()}
+    for path in contents:
+        path.write_bytes(b"")
+    assert machine.after(7, lambda: scrape(machine.sampler)).down
+    for path, content in contents.items():
+        path.write_bytes(content)
+    assert machine.busy_after(0.1) == 0
+    machine.work(90)
+    assert machine.busy_after(0.1) == 0
+
+
+def test_a_card_that_always_lacks_a_source_still_powers_down(machine):
+    machine.card.write("gpu_metrics", "")
+    machine.sampler = sampler.Sampler(machine.host.root)
+    for _ in range(6):
+        machine.after(4, machine.sampler.sample)
+    assert machine.status == "suspended"
+
+
+def test_it_does_not_rest_until_a_look_after_a_jobs_afterglow_and_then_powers_down(machine):
+    def look(seconds, own_job=False):
+        machine.after(seconds, lambda: machine.observer.observe(own_job=own_job))
+        return machine.read_at[-1] == machine.now
+
+    assert [look(1, own_job=True) for _ in range(2)] == [True, True]
+    assert [look(seconds) for seconds in (1, 4, 4, 4, 4)] == [True, True, True, False, False]
+    assert machine.status == "suspended"
+    assert not look(1, own_job=True)
+
+
+def test_a_job_does_not_start_on_a_card_that_began_work_while_it_rested(machine):
+    monitor = IdleMonitor(machine.sampler, Thresholds(settle=0))
+    offer = Offer(spec=job_pb2.JobSpec(devices=["gpu"]))
+
+    async def scenario():
+        for _ in range(2):
+            machine.now += 1
+            await monitor.poll()
+            machine.work(95)
+        assert not monitor.wait_reason()
+        return await AttemptRun(offer, {}, monitor, Journal(offer.key), lambda: None).run()
+
+    report = asyncio.run(scenario())
+    assert report.attempt.outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED
+    assert report.attempt.reason == "something is using the GPU"
+    assert report.attempt.host_state == host_pb2.HOST_STATE_BUSY
+    assert not report.cases
 
 
 def test_a_card_that_stays_awake_keeps_its_series_and_shows_work_of_hidden_processes(machine):
