@@ -1,6 +1,7 @@
 """Probes that ask local servers whether they have requests, from the config's [probes.NAME]."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Mapping, Sequence
@@ -8,10 +9,10 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from apufleet_agent.service_probes import llama_router
 from apufleet_agent.service_probes.answers import parse_json, sum_fields, sum_gauges, values_at
 from apufleet_agent.service_probes.config import Probe, load_probes
 from apufleet_agent.service_probes.fetching import LATE, BadAnswer, BadStatus, Silence, fetch
+from apufleet_agent.service_probes.llama_router import Router
 from apufleet_agent.service_probes.readings import History, Reading
 from apufleet_agent.timeouts import set_within
 
@@ -22,8 +23,10 @@ INTERVAL = 2.0
 EAGER_INTERVAL = 0.2
 # After this long, a server is silent.
 TIMEOUT = 1.0
-# Its poll is still left open, since each one given up costs a llama-server router a thread and a
-# descriptor until the model answers.
+# A router's model has this share of that time, so that the router is not found silent with it.
+_MODEL_SHARE = 0.8
+# A silent server's poll is still left open, since each one given up costs a llama-server router a
+# thread and a descriptor until the model answers.
 _PATIENCE = 60
 # Two polls have been missed.
 STALE_AFTER = 2 * (INTERVAL + TIMEOUT)
@@ -74,34 +77,40 @@ class Services:
         hurry, history, told = self._hurry[probe.name], History(), ""
         silent = Reading(probe.name, probe.process, None, LATE, silent=True)
 
-        def note(answer: Reading) -> None:
+        def note(answer: Reading, late: bool, tell: bool = True) -> None:
             nonlocal told
             now = time.monotonic()
-            reading = history.add(answer, now)
+            reading = history.add(answer, now, late)
             self._latest[probe.name] = (now, reading)
-            if not reading.requests and reading.problem != told:
+            if tell and not reading.requests and reading.problem != told:
                 told = reading.problem
                 log.info("the server %s %s", probe.name, told or "answers")
 
-        while True:
-            hurry.clear()
-            async with asyncio.TaskGroup() as group:
-                asking = group.create_task(ask(probe, _PATIENCE))
-                while not (await asyncio.wait([asking], timeout=TIMEOUT))[0]:
-                    note(silent)
-            note(asking.result())
-            await set_within(hurry, EAGER_INTERVAL if self._eager else INTERVAL)
+        slow = False
+        with contextlib.closing(Router(probe, TIMEOUT * _MODEL_SHARE)) as router:
+            while True:
+                hurry.clear()
+                late = False
+                async with asyncio.TaskGroup() as group:
+                    asking = group.create_task(ask(probe, _PATIENCE, router))
+                    while not (await asyncio.wait([asking], timeout=TIMEOUT))[0]:
+                        late = True
+                        # A server that is always slow would fill the log.
+                        note(silent, late, tell=not slow)
+                note(asking.result(), late)
+                slow = late and not asking.result().requests
+                await set_within(hurry, EAGER_INTERVAL if self._eager else INTERVAL)
 
 
 def load_services(config: tuple[Path, Mapping[str, Any]] | None) -> Services:
     return Services(load_probes(*config) if config else ())
 
 
-async def ask(probe: Probe, timeout: float = TIMEOUT) -> Reading:
+async def ask(probe: Probe, timeout: float, router: Router) -> Reading:
     name, process, deadline = probe.name, probe.process, time.monotonic() + timeout
     try:
         if not probe.stamps:
-            return Reading(name, process, await _count_requests(probe, deadline))
+            return await _count_requests(probe, deadline, router)
         document = parse_json(await fetch(probe, probe.url.target, deadline))
         stamps = frozenset(map(str, values_at(document, probe.stamps)))
         # A request may be under way though no stamp has changed yet.
@@ -112,11 +121,12 @@ async def ask(probe: Probe, timeout: float = TIMEOUT) -> Reading:
         return Reading(name, process, None, str(error), silent=isinstance(error, Silence))
 
 
-async def _count_requests(probe: Probe, deadline: float) -> float:
+async def _count_requests(probe: Probe, deadline: float, router: Router) -> Reading:
     try:
         body = await fetch(probe, probe.url.target, deadline)
     except BadStatus as error:
         if probe.may_be_router and error.status == HTTPStatus.BAD_REQUEST:
-            return await llama_router.count_requests(probe, deadline)
+            return await router.read(deadline)
         raise
-    return sum_gauges(body, probe.gauges) if probe.gauges else sum_fields(body, probe.fields)
+    count = sum_gauges(body, probe.gauges) if probe.gauges else sum_fields(body, probe.fields)
+    return Reading(probe.name, probe.process, count)

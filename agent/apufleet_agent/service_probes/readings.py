@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+from apufleet_agent.service_probes.fetching import LATE
+
 # llama-server answers only between the batches of a prompt. At 5 tokens a second, one of
 # 2048 tokens takes 410 s.
 LONGEST_SILENCE = 600
@@ -22,7 +24,7 @@ class Reading:
     # Whether the server kept the poll waiting, and whether nothing listens.
     silent: bool = False
     absent: bool = False
-    # From a server that has no count: values that a request renews.
+    # Values that a request renews, where a count could miss it.
     stamps: frozenset[str] | None = None
 
 
@@ -33,16 +35,25 @@ class History:
         self._answered_at = self._stamped_at = -math.inf
         self._stamps: frozenset[str] | None = None
 
-    def add(self, reading: Reading, now: float) -> Reading:
-        """Return the reading, with such work counted as one request."""
-        if not reading.silent:
-            self._answered_at = -math.inf if reading.absent else now
-        elif now - self._answered_at <= LONGEST_SILENCE:
-            return replace(reading, requests=1, problem="is too busy to answer")
+    def add(self, reading: Reading, now: float, late: bool = False) -> Reading:
+        """Return the reading, with such work counted as one request.
+
+        A `late` one has ended a silence. Only work or a timely, good answer excuses the next
+        silence, or a server that is always slow would always be at work.
+        """
+        stamped = False
         if reading.stamps is not None:
             if self._stamps is not None and reading.stamps - self._stamps:
-                self._stamped_at = now
+                self._answered_at = self._stamped_at = now
             self._stamps = reading.stamps
-            if now - self._stamped_at <= STAMP_SECONDS:
-                return replace(reading, requests=1)
+            stamped = now - self._stamped_at <= STAMP_SECONDS
+        if reading.absent:
+            self._answered_at = -math.inf
+        elif reading.requests or not (late or reading.problem):
+            self._answered_at = now
+        if reading.silent and now - self._answered_at <= LONGEST_SILENCE:
+            problem = "is too busy to answer" if reading.problem == LATE else reading.problem
+            return replace(reading, requests=1, problem=problem)
+        if stamped and not reading.requests:
+            return replace(reading, requests=1, problem="")
         return reading

@@ -8,12 +8,15 @@ import time
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
 from apufleet.errors import InvalidInput
-from apufleet_agent.service_probes import polling, readings
-from apufleet_agent.service_probes.fetching import MAX_BYTES
+from apufleet_agent.service_probes import llama_router, polling, readings
+from apufleet_agent.service_probes.fetching import LATE, MAX_BYTES, BadStatus
+from apufleet_agent.service_probes.llama_router import Router
 from apufleet_agent.service_probes.polling import ask, load_services
 from apufleet_agent.service_probes.readings import LONGEST_SILENCE, STAMP_SECONDS, History, Reading
 
@@ -67,7 +70,8 @@ def load(path=Path("agent.toml"), **table):
 
 
 def read(timeout=30, **table):
-    return asyncio.run(ask(load(**table).probes[0], timeout))
+    (probe,) = load(**table).probes
+    return asyncio.run(ask(probe, timeout, Router(probe, timeout)))
 
 
 @pytest.mark.parametrize(
@@ -160,6 +164,49 @@ def test_silence_is_work_only_for_a_while_after_an_answer():
     assert history.add(SILENT, 1003) == SILENT
 
 
+@pytest.mark.parametrize(
+    ("answer", "late", "renews"),
+    [
+        (ANSWER, False, True),
+        (ANSWER, True, False),
+        (replace(ANSWER, requests=2), True, True),
+        (replace(ANSWER, requests=None, problem="answers with HTTP status 500"), False, False),
+        (replace(ANSWER, requests=None, stamps=frozenset("a")), False, True),
+    ],
+)
+def test_only_work_or_a_timely_good_answer_excuses_more_silence(answer, late, renews):
+    history = History()
+    history.add(ANSWER, 0)
+    history.add(answer, LONGEST_SILENCE, late)
+    assert bool(history.add(SILENT, LONGEST_SILENCE + 1).requests) == renews
+
+
+def test_a_server_that_is_always_slow_is_not_at_work_and_does_not_fill_the_log(monkeypatch, caplog):
+    monkeypatch.setattr(polling, "INTERVAL", 0)
+    monkeypatch.setattr(polling, "TIMEOUT", 0.001)
+    caplog.set_level("INFO")
+    probes, seen = load(recipe="vllm"), []
+
+    async def slow(*_):
+        before = probes.readings[0]
+        while probes.readings[0] is before or not probes.readings[0].silent:  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        seen.append(probes.readings[0].requests)
+        return ANSWER
+
+    async def scenario():
+        task = asyncio.create_task(probes.run())
+        async with asyncio.timeout(30):
+            while len(seen) < 4:  # noqa: ASYNC110
+                await asyncio.sleep(0)
+        task.cancel()
+
+    monkeypatch.setattr(polling, "ask", slow)
+    asyncio.run(scenario())
+    assert set(seen) == {None}
+    assert caplog.text.count("the server x") == 2
+
+
 def test_ollama_is_at_work_when_it_puts_off_an_expiry(server):
     history = History()
 
@@ -202,10 +249,76 @@ def test_a_router_is_asked_only_about_models_that_stay_awake(
     listing = whole(json.dumps({"data": models}).encode())
     server.by_path = {"/metrics": BAD_REQUEST, "/models": listing}
     reading = read(recipe="llama-server", url=server.url)
-    assert (reading.requests, reading.silent) == (requests, "loading" in problem)
+    assert reading.requests == requests
     assert problem in reading.problem
-    paths = [path for path, _ in server.seen[2:]]
+    paths = sorted(path for path, _ in server.seen[2:])
     assert paths == [f"/metrics?model={name}&autoload=false" for name in asked]
+
+
+@pytest.fixture
+def router(monkeypatch):
+    """Polls a router at a time. Each model gives a count, an error or nothing, or is in a state."""
+    (probe,) = load(recipe="llama-server").probes
+    polled, clock, models = Router(probe, 0.001), SimpleNamespace(), {}
+
+    def listed(name, does):
+        if does == "awake":
+            return model(name, "loaded", "60")
+        return model(name, does if does in ("loading", "sleeping") else "loaded")
+
+    async def fetch(_, target, __):
+        if target == "/models":
+            return json.dumps({"data": [listed(*each) for each in models.items()]}).encode()
+        poll.asked.append(name := parse_qs(urlsplit(target).query)["model"][0])
+        while models[name] == "silent":  # noqa: ASYNC110
+            await asyncio.sleep(0)
+        if models[name] == "error":
+            raise BadStatus(501)
+        return b"llamacpp:requests_processing %d\nllamacpp:requests_deferred 0" % models[name]
+
+    def poll(now, **changes):
+        clock.monotonic = lambda: now
+        models.update(changes)
+        runner.run(asyncio.sleep(0))
+        reading = runner.run(polled.read(now + 60))
+        return reading.requests, reading.problem
+
+    poll.asked = []
+    monkeypatch.setattr(llama_router, "fetch", fetch)
+    monkeypatch.setattr(llama_router, "time", clock)
+    with asyncio.Runner() as runner:
+        yield poll
+
+
+TOO_BUSY = (1, "is too busy to answer")
+
+
+@pytest.mark.parametrize(
+    ("bad", "problem"), [("error", "status 501"), ("silent", LATE), ("loading", "is loading")]
+)
+def test_a_bad_model_hides_neither_the_requests_nor_the_silence_of_another(router, bad, problem):
+    assert router(0, a=bad, b=2) == (2, "")
+    requests, said = router(1, b=0)
+    assert (requests, problem in said) == (None, True)
+    assert router(2, b="silent") == TOO_BUSY
+    assert router(2 + LONGEST_SILENCE) == (None, problem + " a model" if bad == "loading" else LATE)
+    assert router(3 + LONGEST_SILENCE, b=3) == (3, "")
+
+
+def test_a_hung_model_is_asked_once_and_anothers_answers_do_not_excuse_it(router):
+    assert router(0, a=0, b=0) == (0, "")
+    assert [router(now, a="silent") for now in (1, LONGEST_SILENCE)] == [TOO_BUSY] * 2
+    assert router.asked.count("a") == 2
+    assert router(1 + LONGEST_SILENCE) == (None, LATE)
+
+
+def test_a_model_that_is_loaded_or_woken_counts_as_a_request(router):
+    assert router(0, a="sleeping") == (0, "")
+    assert router(2, a="awake") == (1, "")
+    assert router(3 + STAMP_SECONDS)[0] is None
+    assert router(1000, b="loading") == (1, "is loading a model")
+    assert router(1002, b=3) == (3, "")
+    assert "a" not in router.asked
 
 
 def test_a_silent_server_is_at_work_and_then_hung_and_is_asked_only_once(
