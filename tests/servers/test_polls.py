@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from apufleet_agent.doctor.servers import find_servers
 from apufleet_agent.service_probes import readings
 from apufleet_agent.service_probes.polling import load_services
 from tests.support.waiting import wait_for
@@ -152,15 +153,30 @@ def test_polls_of_a_router_load_no_model(llama_server, models, poll):
     assert set(states(router).values()) == {"unloaded"}
 
 
-def test_polls_of_a_router_let_a_model_fall_asleep_and_stay_so(llama_server, models, poll):
+def test_polls_of_a_router_let_a_model_fall_asleep_and_stay_so(
+    llama_server, models, poll, monkeypatch
+):
+    monkeypatch.setattr(readings, "STAMP_SECONDS", 1)
     router = llama_server("--models-dir", models, "--sleep-idle-seconds", 5)
     polls = poll(router)
+    polls.until(0, "")
     load(router, "small")
+    polls.until(1, "")
     polls.until(None, "is not asked about a model that polling would keep awake")
     polls.until(0, "")
     for _ in range(10):
         polls.until(0, "")
         assert states(router) == {"small": "sleeping", "large": "unloaded"}
+    router.call("/completion", {"model": "small", "prompt": "ab", "n_predict": 1})
+    polls.until(1, "")
+
+
+def test_a_server_started_with_no_model_is_a_router(llama_server, poll):
+    router = llama_server()
+    assert [each.is_router for each in find_servers(Path("/")) if each.port == router.port] == [
+        True
+    ]
+    poll(router).until(0, "")
 
 
 def test_ollama_shows_each_request_and_still_unloads_its_model(ollama, models, poll, monkeypatch):

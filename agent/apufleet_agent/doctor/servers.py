@@ -19,6 +19,11 @@ _CANDIDATE = re.compile(r"llama-server|ollama|vllm|python[0-9.]*|pt_main_thread"
 # These start llama-server for each model, on a port that changes.
 _LAUNCHERS = re.compile(r"llama-server|lemon.*|ollama")
 _OLLAMA_PORT = re.compile(r"(?:^|\0)OLLAMA_HOST=[^\0]*:([0-9]{1,5})/?(?=\0|$)")
+# What gives llama-server a model: an option, a built-in preset or a variable.
+_MODEL_OPTION = re.compile(
+    r"-m|-mu|-hfr?|-dr|--model(-url)?|--(hf|docker)-repo|--fim-.*|--(?!spec-).*-default"
+)
+_MODEL_VARIABLE = re.compile(rb"(?:^|\0)LLAMA_ARG_(MODEL|MODEL_URL|HF_REPO|DOCKER_REPO)=[^\0]")
 # A line of /proc/net/tcp in the state LISTEN: its address, port and inode.
 _LISTENER = re.compile(
     r"(?m)^ *\d+: ([0-9A-F]{8}|[0-9A-F]{32}):([0-9A-F]{4}) \S+ 0A(?: +\S+){5} +(\d+)"
@@ -38,6 +43,7 @@ class Server:
     # What listens on that port here. Empty for a server in a network of its own.
     addresses: Sequence[_Address]
     arguments: Sequence[str]
+    is_router: bool
 
 
 def find_servers(root: Path) -> list[Server]:
@@ -91,10 +97,9 @@ def _watches(probe: Probe, server: Server) -> bool:
 
 
 def _cautions(server: Server) -> Iterator[str]:
-    options = {argument.partition("=")[0] for argument in server.arguments}
     if server.recipe == "ollama":
-        yield "Polling keeps no model loaded. Ollama may show a request only when it ends."
-    elif options & {"--models-dir", "--models-preset"}:
+        yield "Polling keeps no model loaded. Ollama may show requests only when the last one ends."
+    elif server.is_router:
         yield "It is a router. Polling loads no model, and leaves out those that can sleep."
     else:
         yield "It was not contacted. Polling can wake a sleeping model, or keep one from sleeping."
@@ -131,7 +136,18 @@ def _server(root: Path, pid: int, listeners: _Listeners) -> Server | None:
     port = own[0] if own and port not in own else port
     addresses = [address for address, each in listeners.values() if each == port]
     process = RECIPES[recipe].process[:15] if recipe == "vllm" else name
-    return Server(recipe, pid, process, port, addresses, arguments)
+    is_router = recipe == "llama-server" and _is_router(directory, arguments)
+    return Server(recipe, pid, process, port, addresses, arguments, is_router)
+
+
+def _is_router(directory: Path, arguments: Sequence[str]) -> bool:
+    """Whether a llama-server was started with no model, as far as can be seen."""
+    options = {argument.partition("=")[0].replace("_", "-") for argument in arguments}
+    if any(map(_MODEL_OPTION.fullmatch, options)):
+        return False
+    if (environment := read_bytes(directory / "environ", _COMMAND_BYTES)) is None:
+        return bool(options & {"--models-dir", "--models-preset"})
+    return not _MODEL_VARIABLE.search(environment)
 
 
 def _recipe(name: str, arguments: Sequence[str], directory: str) -> str:

@@ -85,6 +85,24 @@ def test_the_config_that_it_prints_loads_and_ends_the_advice(host):
     assert not list(advice(servers, probes))
 
 
+@pytest.mark.parametrize(
+    ("options", "environment", "is_router"),
+    [
+        ("--metrics --spec-default", b"HOME=/\0LLAMA_ARG_MODELS_DIR=m\0", True),
+        ("--metrics", b"HOME=/\0LLAMA_ARG_MODEL=a.gguf\0", False),
+        ("--metrics", None, False),
+        ("--models-dir m -m a.gguf", b"", False),
+        ("--hf_repo a/b", b"", False),
+        ("--gpt-oss-20b-default", b"", False),
+    ],
+)
+def test_a_llama_server_with_no_model_is_a_router(host, options, environment, is_router):
+    host.write("proc/10/cmdline", f"llama-server {options}".replace(" ", "\0").encode())
+    if environment is not None:
+        host.write("proc/10/environ", environment)
+    assert ("It is a router" in "".join(advice(find_servers(host.root)[:1], []))) == is_router
+
+
 def test_the_doctor_offers_only_what_is_not_configured(host, tmp_path):
     (config := tmp_path / "a.toml").write_text(
         '[probes.v]\nrecipe = "vllm"\nurl = "localhost:8001"'
