@@ -54,10 +54,10 @@ def _watch(child: int, journal: str) -> NoReturn:
         interval = _POLL_MILLISECONDS
     while True:
         if any(descriptor == 0 for descriptor, _ in poller.poll(interval)):
-            priority.hurry_exit()
             with contextlib.suppress(OSError):
                 os.kill(child, signal.SIGKILL)
                 os.write(os.open(journal, os.O_WRONLY | os.O_APPEND), b'\n{"orphaned":true}')
+            priority.hurry_own_exit()
             os.killpg(0, signal.SIGKILL)
             # Only reached as a container's first process, whose exit ends all the others.
             os._exit(128 + signal.SIGKILL)

@@ -23,10 +23,7 @@ def lower() -> None:
     """Not SCHED_IDLE: under load, such a process can starve while it holds the GPU's memory."""
     with contextlib.suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, 0, _NICEST)
-    for _ in range(_AUTOGROUP_TRIES):
-        if _set_session_nice("self", _NICEST):
-            break
-        time.sleep(_AUTOGROUP_PAUSE)
+    _insist_on_session_nice(_NICEST)
     # Some Python builds lack ctypes.
     with contextlib.suppress(ImportError, OSError, AttributeError, KeyError):
         import ctypes
@@ -36,9 +33,21 @@ def lower() -> None:
         )
 
 
-def hurry_exit(pid: int | str = "self") -> None:
+def hurry_exit(pid: int) -> None:
     """Give a worker's session its usual share again, since freeing its memory takes CPU time."""
     _set_session_nice(pid, 0)
+
+
+def hurry_own_exit() -> None:
+    """As `hurry_exit`, for this session, and wait if the kernel puts the change off."""
+    _insist_on_session_nice(0)
+
+
+def _insist_on_session_nice(nice: int) -> None:
+    for _ in range(_AUTOGROUP_TRIES):
+        if _set_session_nice("self", nice):
+            break
+        time.sleep(_AUTOGROUP_PAUSE)
 
 
 def _set_session_nice(pid: int | str, nice: int) -> bool:

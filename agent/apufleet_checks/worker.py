@@ -33,7 +33,8 @@ from apufleet_checks.channel import Channel
 def main(greeting: dict[str, Any]) -> None:
     priority.be_first_to_die()
     lifeline.fork_watched(greeting["journal"])
-    # Only in the child, before it has threads: the parent must be quick to end it on a busy host.
+    # In the child, before it has threads. The parent keeps its nice value, though it shares the
+    # lowered session: it needs little CPU time to end the child.
     if greeting.get("background"):
         priority.lower()
     channel = Channel()

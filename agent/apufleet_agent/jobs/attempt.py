@@ -23,7 +23,7 @@ from apufleet_agent.jobs.worker_failures import WorkerFailure, untested
 from apufleet_agent.reports import harm, kernel_events, limits
 from apufleet_agent.reports.journal import Journal
 from apufleet_agent.runtimes.runtime import Runtime
-from apufleet_agent.runtimes.worker import Killed
+from apufleet_agent.runtimes.worker import Killed, Starved
 from apufleet_agent.timeouts import set_within
 
 log = logging.getLogger(__name__)
@@ -174,6 +174,9 @@ class AttemptRun:
             self._guard()
             place = self.progress.case_id and f"{self.progress.case_id}: "
             self.stop(job_pb2.ATTEMPT_OUTCOME_LOST, f"{place}{error}")
+        except Starved as error:
+            self._guard()
+            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, str(error))
 
     async def _watch_aftermath(self) -> None:
         """Wait for harm: the driver takes seconds to notice a hung queue, even a dead worker's."""

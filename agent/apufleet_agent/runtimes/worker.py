@@ -17,7 +17,7 @@ from pathlib import Path
 
 import apufleet_checks
 from apufleet.quantities import format_duration
-from apufleet_agent.runtimes import cpu_slice, privileges
+from apufleet_agent.runtimes import cpu_slice, cpu_waits, privileges
 from apufleet_agent.runtimes.launchers import CannotStart, Launcher
 from apufleet_agent.runtimes.pid_files import (
     KILL_SECONDS,
@@ -41,6 +41,8 @@ _BOOTSTRAP = "apufleet_checks.bootstrap"
 _MAX_PENDING_EVENTS = 16
 # For the last output, in case a stray descendant keeps the pipes open.
 _DRAIN_SECONDS = 1
+# How long a background worker may go short of CPU time before it gives way.
+_STARVED_SECONDS = 10
 # A broken stack does not raise these. People, init systems and the OOM killer do.
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -55,6 +57,10 @@ class Garbled(Exception):
 
 class Killed(Exception):
     """Someone else ended the worker, which says nothing about the stack."""
+
+
+class Starved(Exception):
+    """Others' work keeps a background worker off the CPU, which says nothing about the stack."""
 
 
 class Stalled(Exception):
@@ -91,6 +97,8 @@ class Worker(asyncio.SubprocessProtocol):
         self._started = False
         self._background = False
         self._low_weight: socket.socket | None = None
+        self._thread_times: Mapping[int, cpu_waits.ThreadTimes] = {}
+        self._times_read = time.monotonic()
         self._lines = Lines()
         self._garbled = ""
         self._events: deque[Event] = deque()
@@ -111,7 +119,7 @@ class Worker(asyncio.SubprocessProtocol):
             )
         except OSError as error:
             raise CannotStart(f"cannot run {program}: {error.strerror}") from None
-        self._background = background
+        self._background, self._times_read = background, time.monotonic()
         self._low_weight = cpu_slice.lower() if background else None
         self.send(
             modules=_sources(),
@@ -179,6 +187,8 @@ class Worker(asyncio.SubprocessProtocol):
                 if self.killed:
                     raise Killed(f"the worker {self.fate}, from someone else or the OOM killer")
                 raise Exited
+            # Several times within the stall limit, so that starving is never taken for a hang.
+            next_look = self._check_starved(min(_STARVED_SECONDS, stall_limit / 3))
             now, stalled_at = time.monotonic(), self._last_heard + stall_limit
             # A worker that is silent at its deadline has yet to show whether it is slow or hung.
             can_stall = stall_limit < math.inf
@@ -187,8 +197,21 @@ class Worker(asyncio.SubprocessProtocol):
             if now >= stalled_at:
                 raise Stalled
             self._changed.clear()
-            await set_within(self._changed, (stalled_at if can_stall else deadline) - now)
+            until = min(next_look, stalled_at if can_stall else deadline)
+            await set_within(self._changed, until - now)
         return self._events.popleft()
+
+    def _check_starved(self, interval: float) -> float:
+        """Raise Starved, or return when to look again, on the monotonic clock."""
+        if not self._background:
+            return math.inf
+        now = time.monotonic()
+        if (seconds := now - self._times_read) >= interval:
+            before, self._times_read = self._thread_times, now
+            self._thread_times = cpu_waits.read(process.pid for process in self._remaining())
+            if cpu_waits.starved(before, self._thread_times, seconds):
+                raise Starved("other work leaves the worker no CPU time at its low priority")
+        return self._times_read + interval
 
     async def leave(self, seconds: float) -> bool:
         """Ask the worker to exit as a user's program would, and return whether it did in time."""
