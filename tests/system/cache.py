@@ -1,4 +1,4 @@
-"""What is slow to fetch or build, kept between runs in .tools/system or SYSTEM_TEST_CACHE."""
+"""What is slow to fetch or build, kept between runs below .tools or SYSTEM_TEST_CACHE."""
 
 import hashlib
 import os
@@ -8,24 +8,34 @@ import sys
 import tomllib
 from pathlib import Path
 
-from tests.support.programs import ROOT, conda_torch, program
+from tests.support.programs import ROOT, conda_torch, missing, program
 
-CACHE = Path(os.environ.get("SYSTEM_TEST_CACHE") or ROOT / ".tools/system").absolute()
+# A folder of its own, since what is in it gets removed.
+CACHE = Path(os.environ.get("SYSTEM_TEST_CACHE") or ROOT / ".tools", "apufleet-system").absolute()
 # That of the root's Debian.
 PYTHON = "3.13"
 TORCH = "2.4.1"
+
+
+def _fetch(name, arguments):
+    done = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        last = "\n".join(done.stdout.strip().splitlines()[-10:])
+        missing(f"cannot fetch {name} (status {done.returncode}): {last}")
 
 
 def _kept(name, recipe, command):
     """The folder that `command(folder)` fills, made anew whenever the recipe's text changes."""
     folder, stamp = CACHE / name, CACHE / f"{name}.made"
     digest = hashlib.sha256(recipe.encode()).hexdigest()
+    CACHE.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # The Debian has setuid-root programs, which get no security updates.
+    CACHE.chmod(0o700)
     if not (stamp.exists() and stamp.read_text() == digest):
         arguments = command(folder)
-        CACHE.mkdir(parents=True, exist_ok=True)
         stamp.unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
-        subprocess.run(arguments, check=True)
+        _fetch(name, arguments)
         stamp.write_text(digest)
     return folder
 
@@ -54,8 +64,8 @@ def wheels():
 
 def torch():
     """A whole environment, which runs wherever it is mounted."""
-    if shutil.which("micromamba"):
-        subprocess.run([ROOT / "scripts/install_conda_torch.sh", TORCH], check=True)
+    # The script looks for micromamba only where this torch is not there yet.
+    _fetch("torch", [ROOT / "scripts/install_conda_torch.sh", TORCH])
     return conda_torch(TORCH).parents[1].resolve()
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, program
 from tests.system import cache
 from tests.system.installed import SIMULATED, VENV, Installed
 from tests.system.machine import Machine
@@ -32,12 +32,15 @@ def machine():
     # Not pytest's own folder, which it would keep.
     with tempfile.TemporaryDirectory(prefix="apufleet-system-") as directory:
         machine = Machine(Path(directory))
-        root = cache.debian()
+        for name in ("apt-get", "nsenter"):
+            program(name)
+        # The slowest comes last, so that a skip comes early.
+        torch, wheels, root = cache.torch(), cache.wheels(), cache.debian()
         for name in SOURCES:
             machine.share(ROOT / name, f"/srv/apufleet/{name}")
         machine.share(root / "base", "/srv/base")
-        machine.share(cache.wheels(), "/srv/wheels")
-        machine.share(cache.torch(), CONDA)
+        machine.share(wheels, "/srv/wheels")
+        machine.share(torch, CONDA)
         (simulated := machine.directory / "simulated").mkdir()
         machine.share(simulated, SIMULATED)
         if client := shutil.which("docker"):
