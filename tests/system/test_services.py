@@ -3,6 +3,7 @@
 from tests.system.installed import VENV
 
 STATE = "/var/lib/apufleet-agent"
+HELPERS = "systemctl list-units --plain --no-legend 'apufleet-background@*' | cut -d' ' -f1"
 
 
 def test_the_script_joins_the_host_and_probes_inside_the_sandbox(machine, installation):
@@ -54,6 +55,30 @@ def test_a_killed_agent_leaves_nothing_behind_and_comes_back(machine, installed)
         machine.wait_until(f"test ! -e /proc/{worker}")
         installed.wait_for_weight(None)
         assert installed.worker() != worker
+
+
+def test_the_weight_comes_back_when_the_shell_that_lowered_it_is_killed(machine, installed):
+    with installed.waiting_job():
+        worker = installed.worker()
+        installed.wait_for_weight(2)
+        unit = machine.run(HELPERS)
+        flock = machine.run(f"systemctl show --value --property=MainPID '{unit}'")
+        machine.run(f"kill -KILL $(pgrep --parent {flock} -x sh)")
+        installed.wait_for_weight(None)
+        assert installed.worker() == worker
+
+
+def test_the_end_of_a_second_request_leaves_the_first_its_low_weight(machine, installed):
+    connect = "from socket import *; socket(AF_UNIX).connect('/run/apufleet-background.sock')"
+    with installed.waiting_job():
+        installed.worker()
+        installed.wait_for_weight(2)
+        first = machine.run(HELPERS)
+        machine.run(f'python3 -c "{connect}"')
+        second = machine.wait_until(f"{HELPERS} | grep -Fvx '{first}'")
+        machine.run(f"systemctl stop '{second}'")
+        assert machine.run("systemctl show --value --property=CPUWeight apufleet.slice") == "2"
+    installed.wait_for_weight(None)
 
 
 def test_a_reload_reads_the_runtimes(machine, installed):
