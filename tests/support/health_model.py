@@ -63,10 +63,11 @@ class Host:
     def lose_state(self):
         self.record = OwnRecord(SavedState(), self.name, self.catalogue, {})
 
-    def connect(self, stack, problem=""):
-        self.stack, self.problem = stack, problem
+    def connect(self, stack, problem="", device_named=False):
+        self.stack, self.problem, self.device_named = stack, problem, device_named
         said = hello(self.name, stack=stack, catalogue=self.catalogue, problem=problem)
         said.host.runtimes[0].device = self.device
+        said.host.runtimes[0].device_named = device_named
         self.epoch = self.store.write(offers.connect, said, "::1").host_epoch
         self.say()
 
@@ -127,7 +128,7 @@ class Host:
     @property
     def saved(self):
         build = build_of(fingerprint(self.stack).components) if self.stack else ""
-        runtimes = {"default": RuntimeStatus(self.device, build, self.problem)}
+        runtimes = {"default": RuntimeStatus(self.device, build, self.problem, self.device_named)}
         return msgspec.structs.replace(self.record.saved, runtimes=runtimes, faults=self.faults)
 
     def at_agent(self):

@@ -210,7 +210,9 @@ class FleetAgent:
     def _note_stacks(self) -> None:
         described = {name: runtime.description for name, runtime in self._runtimes.items()}
         self._stacks = {
-            name: RuntimeStatus(each.device, build_of(each.fingerprint.components), each.problem)
+            name: RuntimeStatus(
+                each.device, build_of(each.fingerprint.components), each.problem, each.device_named
+            )
             for name, each in described.items()
         }
 

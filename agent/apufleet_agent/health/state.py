@@ -50,6 +50,7 @@ class RuntimeStatus(msgspec.Struct, frozen=True):
     # Empty until its fingerprint has been read.
     build: str = ""
     problem: str = ""
+    device_named: bool = False
 
 
 class SavedState(msgspec.Struct, frozen=True):
@@ -116,7 +117,7 @@ class SavedState(msgspec.Struct, frozen=True):
         facts = health.Facts(
             host=self.host,
             runtimes=[
-                health.RuntimeFacts(name, each.device, each.build, each.problem)
+                health.RuntimeFacts(name, each.device, each.build, each.problem, each.device_named)
                 for name, each in self.runtimes.items()
                 if name in (runtimes or [name])
             ],

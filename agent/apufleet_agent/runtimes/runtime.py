@@ -41,6 +41,7 @@ class Runtime:
             kind=self.launcher.kind,
             source=config.image or config.python,
             device=config.device or ("gpu" if has_gpu(root) else "cpu"),
+            device_named=bool(config.device),
         )
         self._root = root
         self._pid_files = pid_files or PidFiles()
@@ -94,6 +95,7 @@ class Runtime:
                 kind=self.launcher.kind,
                 source=self.description.source,
                 device=self.launcher.config.device or ("gpu" if has_gpu(self._root) else "cpu"),
+                device_named=self.description.device_named,
                 fingerprint=fingerprint(on_host | self._components),
                 problem=problem,
             )

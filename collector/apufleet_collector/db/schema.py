@@ -162,6 +162,7 @@ runtimes = Table(
     _required("device", Text),
     Column("fingerprint_id", ForeignKey("fingerprints.id")),
     _required("problem", Text),
+    Column("device_named", Boolean),
 )
 
 stack_history = Table(

@@ -180,6 +180,7 @@ def _replace_parts(db: Connection, host_id: int, host: Host) -> None:
             "device": runtime.device,
             "fingerprint_id": stacks.get(runtime.fingerprint.digest),
             "problem": runtime.problem,
+            "device_named": runtime.device_named,
         }
         for position, runtime in enumerate(host.runtimes)
     ]

@@ -32,6 +32,7 @@ from apufleet_collector.policy.eligibility import cordon_text
 STALE_AFTER = timedelta(seconds=60)
 _RUNTIMES = (
     select(*runtimes.c["host_id", "name", "kind", "source", "device", "problem", "fingerprint_id"])
+    .add_columns(runtimes.c.device_named)
     .where(runtimes.c.host_id.in_(bindparam("hosts", expanding=True)))
     .order_by(runtimes.c.host_id, runtimes.c.position)
 )
@@ -168,7 +169,7 @@ def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Ru
     built: dict[tuple[Any, ...], Runtime] = {}
     for host_id, *values in map(tuple, rows):
         if (alike := tuple(values)) not in built:
-            name, kind, source, device, problem, stack = alike
+            name, kind, source, device, problem, stack, device_named = alike
             built[alike] = Runtime(
                 name=name,
                 kind=RUNTIME_KINDS.value(kind),
@@ -176,6 +177,7 @@ def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Ru
                 device=device,
                 fingerprint=stacks.get(stack),
                 problem=problem,
+                device_named=device_named,
             )
         found[host_id].append(built[alike])
     return found

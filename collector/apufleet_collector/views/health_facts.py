@@ -24,9 +24,9 @@ from apufleet_collector.hosts import inventory
 from apufleet_collector.views.requirements import Asked, Requirements
 
 _HOSTS = select(*hosts.c["id", "name", "catalogue_id", "first_seen_at", "attention", "reasons"])
-_RUNTIMES = select(*runtimes.c["host_id", "name", "device", "fingerprint_id", "problem"]).order_by(
-    runtimes.c.host_id, runtimes.c.position
-)
+_RUNTIMES = select(
+    *runtimes.c["host_id", "name", "device", "fingerprint_id", "problem", "device_named"]
+).order_by(runtimes.c.host_id, runtimes.c.position)
 _ROWS = select(
     *standings.c["host_id", "digest", "runtime", "check_name", "device", "variant", "verdict"]
 ).where(standings.c.device != "")
@@ -152,8 +152,10 @@ def _hosts(db: Connection, host_ids: Sequence[int] | None) -> dict[int, _Host]:
     stacks = context.stacks(db, (row.fingerprint_id for row in rows))
     builds = {key: build_of(stack) for key, stack in stacks.items()}
     own = defaultdict(list)
-    for host_id, name, device, stack, problem in rows:
-        own[host_id].append(RuntimeFacts(name, device, builds[stack], problem))
+    for host_id, name, device, stack, problem, named in rows:
+        # An agent of the first release does not say, but takes the CPU beside a GPU only if told.
+        is_named = named or "gfx_target" in stacks[stack]
+        own[host_id].append(RuntimeFacts(name, device, builds[stack], problem, is_named))
     rows = sorted(_rows(db, _HOSTS, hosts.c.id, host_ids), key=lambda row: row.name)
     catalogues = {key: inventory.catalogue(db, key) for key in {row.catalogue_id for row in rows}}
     checks = {

@@ -114,6 +114,7 @@ def _has_cases(task: Task, checks: set[str], schedule: Schedule) -> bool:
 def _options(spec: JobSpec) -> list[str]:
     found = [*spec.checks]
     found += health_reasons.options(spec.runtime, ",".join(spec.devices), "", spec.params)
+    found += health_reasons.judging_options(spec)
     for name, values in (
         ("--case", spec.cases),
         ("--env", [f"{key}={value}" for key, value in sorted(spec.env.items())]),

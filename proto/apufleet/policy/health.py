@@ -44,6 +44,8 @@ class RuntimeFacts(NamedTuple):
     # Empty until its fingerprint has been read.
     build: str
     problem: str
+    # If not, the device is the CPU wherever the host shows no GPU.
+    device_named: bool = False
 
 
 class Facts(NamedTuple):
@@ -173,10 +175,9 @@ def _of_runtime(
             runtime=name,
         )
         return
-    on_gpu = (Place(name, check, "gpu", "") for check in facts.basic_checks)
-    if kind == "cpu" and any(place in counting for place in on_gpu):
-        cause = f"runtime {name} used to be tested on a GPU, and now uses the CPU"
-        yield HealthReason(health=HEALTH_HEALTHY, kind="skipped", cause=cause, runtime=name)
+    if kind == "cpu" and not runtime.device_named and _has_had_a_gpu(name, counting):
+        yield reasons.gpu_gone(facts.host, name)
+        return
     limits: defaultdict[str, list[float]] = defaultdict(list)
     asked: defaultdict[tuple[str, ...], dict[str, _Gap]] = defaultdict(dict)
     for each in facts.requirements:
@@ -203,6 +204,16 @@ def _of_runtime(
     for options, gaps in asked.items():
         for gap, checks in _by_cause(gaps):
             yield _reason(gap, checks, name, reasons.submit(facts.host, options))
+
+
+def _has_had_a_gpu(runtime: str, counting: Mapping[Place, Standing]) -> bool:
+    """Whether a check has gone to its end on a GPU there, or a case has opened one."""
+    return any(
+        (standing.completions and standing.HasField("tested"))
+        or any(group.device.startswith("gpu:") for group in standing.brief)
+        for place, standing in counting.items()
+        if (place.runtime, place.device) == (runtime, "gpu")
+    )
 
 
 def _of_basics(
@@ -355,6 +366,7 @@ def _rerun(host: str, standing: Standing, cases: Sequence[Cases], usual_device: 
     """Return the command that runs the whole check again, as it ran for the last of these cases."""
     device = "" if standing.device == usual_device else standing.device
     options = reasons.options(standing.runtime, device, standing.variant, cases[-1].params)
+    options += cases[-1].options
     if cases[-1].state in standings.WRONG:
         options += ["--seed", str(cases[-1].seed)]
     quarantined = standings.groups(standing, states.CASE_STATE_QUARANTINED)

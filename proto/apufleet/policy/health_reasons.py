@@ -1,10 +1,13 @@
 """The wording of the reasons for a host's health, and the commands that clear them."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
-from apufleet.v1.health_pb2 import HEALTH_FAILING, Health, HealthReason
+from apufleet.specs import DEFAULT_TIMEOUT, timeout_seconds
+from apufleet.v1.health_pb2 import HEALTH_FAILING, HEALTH_UNTESTED, Health, HealthReason
+from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.standing_pb2 import Cases, Run, Standing
 
 # The kinds of kernel event after which the driver has given up.
@@ -52,6 +55,18 @@ def fault(host: str, kind: str, pci: str, message: str) -> HealthReason:
     )
 
 
+def gpu_gone(host: str, runtime: str) -> HealthReason:
+    """Make the reason for a runtime that has come to use the CPU without anyone's asking."""
+    return HealthReason(
+        health=HEALTH_UNTESTED,
+        kind="not_run",
+        cause=f"the GPU on which runtime {runtime} was tested has gone",
+        detail='if it was taken out on purpose, give the agent --device cpu, or device = "cpu"',
+        command=submit(host, ["quick", "--runtime", runtime, "--device", "gpu"]),
+        runtime=runtime,
+    )
+
+
 def dated(reason: HealthReason, run: Run) -> HealthReason:
     reason.job_id = run.job_id
     if run.time > 0:
@@ -76,6 +91,14 @@ def options(runtime: str, device: str, variant: str, params: Mapping[str, str]) 
     found += ["--device", device] if device else []
     found += ["--variant", variant] if variant else []
     return found + [word for key in sorted(params) for word in ("--param", f"{key}={params[key]}")]
+
+
+def judging_options(spec: JobSpec) -> list[str]:
+    """List the options that ask more of a job's cases than the defaults, or give them more time."""
+    found = ["--strict"] * spec.strict
+    if (seconds := timeout_seconds(spec)) > DEFAULT_TIMEOUT:
+        found += ["--timeout", f"{math.ceil(seconds)}s"]
+    return found
 
 
 def lifting(quarantined: Iterable[Cases], command: str) -> str:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from apufleet import case_fields, case_ids, known_issues
 from apufleet.policy.check_runs import BRIEF, WHOLE, CheckRun, Place, covers
+from apufleet.policy.health_reasons import judging_options
 from apufleet.v1 import result_pb2
 from apufleet.v1.result_pb2 import CaseResult
 from apufleet.v1.standing_pb2 import (
@@ -54,6 +55,7 @@ class _Entry:
     seed: int = 0
     memory_budget: int = 0
     amounts: tuple[tuple[str, float], ...] = ()
+    options: tuple[str, ...] = ()
     message: str = field(default="", compare=False)
 
 
@@ -201,6 +203,7 @@ class _CaseTable:
         values = task.step.params.items() if task else ()
         amounts = tuple(sorted((k, float(v)) for k, v in values if isinstance(v, int | float)))
         told = _Entry(CASE_STATE_FAILED, stamp, params, run.spec.seed, run.memory_budget, amounts)
+        told = replace(told, options=tuple(judging_options(run.spec)))
         marks = {state: _Entry(state, stamp) for state in CaseState.values()}
         all_brief = bool(task and task.step.brief)
         for case, state in results:
@@ -367,8 +370,8 @@ def _entries(cases: Iterable[Cases]) -> dict[Key, _Entry]:
     found: dict[Key, _Entry] = {}
     for group in cases:
         params, stamp = tuple(sorted(group.params.items())), group.run.SerializeToString()
-        amounts = tuple(sorted(group.amounts.items()))
-        entry = _Entry(group.state, stamp, params, group.seed, group.memory_budget, amounts)
+        asked = tuple(sorted(group.amounts.items())), tuple(group.options)
+        entry = _Entry(group.state, stamp, params, group.seed, group.memory_budget, *asked)
         device = group.device
         found |= dict.fromkeys(((device, case_id) for case_id in group.ids), entry)
         found[device, group.ids[0]] = replace(entry, message=group.message)
@@ -392,4 +395,5 @@ def _groups(entries: Mapping[Key, _Entry]) -> Iterator[Cases]:
             seed=entry.seed,
             memory_budget=entry.memory_budget,
             amounts=dict(entry.amounts),
+            options=entry.options,
         )

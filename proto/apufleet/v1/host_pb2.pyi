@@ -253,6 +253,7 @@ class Runtime(_message.Message):
     DEVICE_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
+    DEVICE_NAMED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name to put in JobSpec.runtime."""
     kind: Global___RuntimeKind.ValueType
@@ -263,6 +264,10 @@ class Runtime(_message.Message):
     """The device of jobs that name none: "gpu", "gpu:N" or "cpu"."""
     problem: _builtins.str
     """Why it cannot run jobs at present. Empty if nothing is known to be wrong."""
+    device_named: _builtins.bool
+    """Whether the agent's config or --device names `device`. Otherwise it is the
+    CPU only where the host shows no GPU.
+    """
     @_builtins.property
     def fingerprint(self) -> Global___Fingerprint:
         """The stack that a job would run on now."""
@@ -276,10 +281,11 @@ class Runtime(_message.Message):
         device: _builtins.str = ...,
         fingerprint: Global___Fingerprint | None = ...,
         problem: _builtins.str = ...,
+        device_named: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "fingerprint", b"fingerprint", "kind", b"kind", "name", b"name", "problem", b"problem", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "device_named", b"device_named", "fingerprint", b"fingerprint", "kind", b"kind", "name", b"name", "problem", b"problem", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

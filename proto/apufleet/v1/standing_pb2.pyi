@@ -287,6 +287,7 @@ class Cases(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     MEMORY_BUDGET_FIELD_NUMBER: _builtins.int
     AMOUNTS_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
     state: Global___CaseState.ValueType
     """How they fared."""
     device: _builtins.str
@@ -313,6 +314,12 @@ class Cases(_message.Message):
     def amounts(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """For a failure: the values of the check's parameters that are one number."""
 
+    @_builtins.property
+    def options(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The options of `apufleet submit`, such as --strict, that a job needs in
+        order to judge these cases as theirs did.
+        """
+
     def __init__(
         self,
         *,
@@ -325,10 +332,11 @@ class Cases(_message.Message):
         seed: _builtins.int = ...,
         memory_budget: _builtins.int = ...,
         amounts: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        options: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["amounts", b"amounts", "device", b"device", "ids", b"ids", "memory_budget", b"memory_budget", "message", b"message", "params", b"params", "run", b"run", "seed", b"seed", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["amounts", b"amounts", "device", b"device", "ids", b"ids", "memory_budget", b"memory_budget", "message", b"message", "options", b"options", "params", b"params", "run", b"run", "seed", b"seed", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

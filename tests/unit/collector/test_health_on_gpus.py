@@ -116,6 +116,40 @@ def test_a_gpu_that_vanishes_is_shown_and_keeps_its_failures(host):
     assert host.reasons()[0].cases == ["soak/burst"]
 
 
+@pytest.mark.parametrize("brief", [True, False])
+def test_a_pass_on_the_cpu_does_not_stand_in_for_a_gpu_that_has_gone(store, brief):
+    host = Host(store, device="gpu", catalogue=BARE.catalogue())
+    job(host, "correctness", *basics(brief=brief))
+    host.device = "cpu"
+    host.connect("b")
+    job(host, "quick", *(on("cpu", case.id) for case in basics()))
+    assert host.health() == "untested not_run"
+    assert "--device cpu" in host.reasons()[0].detail
+    host.connect("b", device_named=True)
+    assert host.health() == "healthy"
+
+
+def test_asking_for_a_gpu_that_was_never_there_leaves_a_cpu_host_healthy(store):
+    host = Host(store, catalogue=BARE.catalogue())
+    job(host, "quick", *(on("cpu", case.id) for case in basics()))
+    missing = on("gpu", "probe/open-device", "error", ended_check=True)
+    job(host, "quick", on("gpu", "probe/versions"), missing, spec={"devices": ["gpu"]})
+    assert host.health() == "healthy not_run"
+
+
+@pytest.mark.parametrize(
+    ("spec", "options"),
+    [
+        ({"strict": True, "timeout": {"seconds": 7200}}, "--strict --timeout 7200s --seed"),
+        ({"timeout": {"seconds": 5}}, "--runtime default --seed"),
+    ],
+)
+def test_a_reasons_command_asks_as_much_as_the_job_that_failed(host, spec, options):
+    job(host, "soak", on("gpu:0", "soak/burst", "fail"), spec=spec)
+    job(host, "soak", on("gpu:0", "soak/other"), spec={"cases": ["other"]})
+    assert options in host.reasons()[0].command
+
+
 def test_a_known_issue_that_is_removed_during_a_job_covers_nothing(store, host):
     request = CreateKnownIssueRequest(cases=[LARGE], reason="reported", host=host.name)
     issue, offer = store.write(known_failures.create, request), host.start("memory")

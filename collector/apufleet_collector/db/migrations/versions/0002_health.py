@@ -16,6 +16,7 @@ TIME = sa.DateTime(timezone=True)
 
 def upgrade() -> None:
     op.add_column("hosts", sa.Column("reasons", JSON))
+    op.add_column("runtimes", sa.Column("device_named", sa.Boolean()))
     op.add_column("schedules", sa.Column("since", TIME))
     op.execute(
         sa.table("schedules", sa.column("since", TIME)).update().values(since=datetime.now(UTC))
