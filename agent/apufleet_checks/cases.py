@@ -66,6 +66,8 @@ class Plan:
     variables: Mapping[str, str] = field(default_factory=dict)
     # Whether a known fault fails its case, where it would otherwise warn.
     strict: bool = False
+    # What is under test: see apufleet_checks.targets.
+    target: Any = None
 
     @property
     def time_share(self) -> float:

@@ -6,6 +6,9 @@ A check is one entry here and one module with a `cases(plan)` function.
 from dataclasses import dataclass, replace
 from typing import Literal
 
+# What a runtime can provide.
+TORCH, LLAMA_CPP, OLLAMA, SERVER = "torch", "llama.cpp", "ollama", "server"
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -34,6 +37,13 @@ class Check:
     examines_host: bool = False
     # Whether the agent adds a case on the GTT that the check's worker leaves behind.
     watches_gtt: bool = False
+    # It runs where one of these is provided.
+    needs: tuple[str, ...] = (TORCH,)
+    # By what is provided, a module that takes the place of `module` there.
+    modules: tuple[tuple[str, str], ...] = ()
+
+    def module_for(self, provides: str) -> str:
+        return dict(self.modules).get(provides, self.module)
 
 
 @dataclass(frozen=True)
@@ -77,9 +87,11 @@ CHECKS = (
         "probe",
         "correctness",
         "apufleet_checks.probe",
-        "Reports the stack and the devices, and reads one tiny kernel back from each.",
+        "Reports the stack and the devices, and in torch reads one tiny kernel back from each.",
         roles=(("device", "first_use"), ("kernel", "first_use")),
         examines_host=True,
+        needs=(TORCH, LLAMA_CPP),
+        modules=((LLAMA_CPP, "apufleet_checks.llm.probe"),),
     ),
     Check(
         "transfer",
@@ -192,6 +204,18 @@ CHECKS = (
         "apufleet_checks.compiled",
         "Compares small models under torch.compile, and replayed from a GPU graph, with float64.",
         (replace(DTYPES, cpu_default="fp32"),),
+    ),
+    Check(
+        "llm",
+        "correctness",
+        "apufleet_checks.llm.check",
+        "Compares the log-probabilities of small language models with float64.",
+        (
+            _number(
+                "rounds", "Rounds of parallel requests, in search of a race.", "8", "2", 1, 1000
+            ),
+        ),
+        needs=(LLAMA_CPP,),
     ),
     Check(
         "matmul",
@@ -326,7 +350,7 @@ SUITES = (
     Suite(
         "correctness",
         "Whether the answers are right.",
-        ("probe", "transfer", "numerics", "attention"),
+        ("probe", "transfer", "numerics", "attention", "llm"),
     ),
     Suite("benchmark", "How fast the device is.", _names("benchmark")),
     Suite("deep", "Everything.", _names()),

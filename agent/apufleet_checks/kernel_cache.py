@@ -49,11 +49,14 @@ def is_writable(directory: str) -> bool:
     return os.access(directory, os.W_OK | os.X_OK)
 
 
+def folder(root: Path, build: object) -> Path:
+    return root / hashlib.sha256(ascii((build, os.geteuid())).encode()).hexdigest()[:16]
+
+
 def use(root: Path, limit: int) -> Path:
-    """Point each library that the user has not pointed elsewhere into this build's folder."""
+    """Point each of torch's libraries into this build's folder, unless the user has chosen one."""
     prune(root, limit)
-    owner = ascii((inventory.build(), os.geteuid()))
-    directory = root / hashlib.sha256(owner.encode()).hexdigest()[:16]
+    directory = folder(root, inventory.build())
     for variable, name in _PLACES.items():
         # With no writable cache, the libraries keep their own defaults.
         with contextlib.suppress(OSError):
@@ -70,7 +73,9 @@ def prune(directory: Path, limit: int) -> None:
         for name in names if is_writable(parent) else ():
             with contextlib.suppress(OSError):
                 status = os.lstat(path := os.path.join(parent, name))
-                files.append((max(status.st_atime, status.st_mtime), status.st_size, path))
+                # A model for timing is mostly a hole.
+                size = min(status.st_size, status.st_blocks * 512)
+                files.append((max(status.st_atime, status.st_mtime), size, path))
     excess = sum(size for _, size, _ in files) - limit
     for _, size, path in sorted(files):
         if excess <= 0:

@@ -13,6 +13,8 @@ from typing import NoReturn
 
 from apufleet_checks import priority
 
+# A broken stack does not raise these. People, init systems and the OOM killer do.
+FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _PR_SET_PDEATHSIG = 1
 # How often the child is looked at where the kernel has no pidfd.
 _POLL_MILLISECONDS = 50

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from apufleet_checks import devices, inventory
+from apufleet_checks import devices, host_load, inventory
 from apufleet_checks.cases import Case, Failure, Plan, Trial
 
 _DTYPES = (
@@ -33,13 +33,10 @@ _LIBRARIES = re.compile(
     r"/lib(rocblas|hipblaslt|hipblas|cublas|cublasLt|openblas|MIOpen|cudnn|amdhip64|hsa-runtime64"
     r"|aotriton_v2)[^/\s]*\.so[.\d]*$"
 )
-# Above these shares of the GPU or of all cores, timings are noticeably disturbed.
-_LOADED_GPU = 0.2
-_LOADED_CPU = 0.5
 
 
 def cases(plan: Plan) -> Iterator[Case]:
-    for name, run in (("versions", _versions), ("settings", _settings), ("host", _host)):
+    for name, run in (("versions", _versions), ("settings", _settings), ("host", host_load.judge)):
         yield Case(name, run, brief=True, on_device=False)
     for name, run in (("device", _device), ("kernel", _kernel), ("dtypes", _dtypes)):
         yield Case(name, run, brief=True)
@@ -122,31 +119,6 @@ def _settings(trial: Trial) -> None:
         f"{trial.details['threads']} threads on {trial.details['cpus']} CPUs; "
         f"{listed or 'no GPU, allocator or thread variable is set'}"
     )
-
-
-def _host(trial: Trial) -> None:
-    """Telemetry from just before the worker started, which the agent supplies."""
-    host = trial.plan.host
-    gpus = host.get("gpus", {})
-    loads = []
-    for pci, readings in gpus.items():
-        for name, (value, unit) in readings.items():
-            trial.measure(f"{name}@{pci}" if len(gpus) > 1 else name, value, unit)
-        if (busy := readings.get("gpu_busy", [0])[0]) > _LOADED_GPU:
-            loads.append(f"GPU {pci} reads {busy:.0%} busy")
-    if (cpu := host.get("cpu_busy")) is not None:
-        trial.measure("cpu_busy", cpu, "1")
-        if cpu > _LOADED_CPU:
-            loads.append(f"the CPU is {cpu:.0%} busy")
-    if loads:
-        trial.warnings.append(f"the host is loaded, so timings may be slow: {' and '.join(loads)}")
-    if unread := [pci for pci, readings in gpus.items() if "gpu_busy" not in readings]:
-        trial.warnings.append(
-            f"the load of GPU {', '.join(unread)} cannot be read, so it is not known to be at "
-            "rest; `apufleet-agent status` says which sensors are missing"
-        )
-    if not trial.warnings:
-        trial.message = "at rest" if gpus else "no amdgpu telemetry on this host"
 
 
 def _device(trial: Trial) -> None:

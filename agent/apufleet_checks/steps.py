@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-import gc
 import importlib
-import re
-import sys
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from apufleet_checks.cases import Case, Failure, Plan, Skip, Trial, Untestable
 from apufleet_checks.channel import Channel
 from apufleet_checks.judging import blame
 from apufleet_checks.kernel_cache import CompiledCases
 from apufleet_checks.patterns import matches
+from apufleet_checks.targets import Opened, Target
+from apufleet_checks.torch_target import Torch
 
-if TYPE_CHECKING:
-    from apufleet_checks.devices import Device
-
-_OLDEST_TORCH = (2, 4)
 # Keeps a result far below the agent's limit on the length of an event.
 _MAX_TEXT = 8000
 
@@ -31,8 +26,13 @@ class _CheckEnded(Exception):
     """The rest of the check cannot run in this process."""
 
 
-def run(step: dict[str, Any], channel: Channel, compiled: CompiledCases | None = None) -> None:
-    running = _Step(step, channel, compiled or CompiledCases(None))
+def run(
+    step: dict[str, Any],
+    channel: Channel,
+    compiled: CompiledCases | None = None,
+    target: Target | None = None,
+) -> None:
+    running = _Step(step, channel, compiled or CompiledCases(None), target or Torch({}))
     try:
         running.run()
     except _CheckEnded:
@@ -41,8 +41,11 @@ def run(step: dict[str, Any], channel: Channel, compiled: CompiledCases | None =
 
 
 class _Step:
-    def __init__(self, step: dict[str, Any], channel: Channel, compiled: CompiledCases) -> None:
+    def __init__(
+        self, step: dict[str, Any], channel: Channel, compiled: CompiledCases, target: Target
+    ) -> None:
         self._step = step
+        self._target = target
         self._compiled = compiled
         self._channel = channel
         self._plan = Plan(
@@ -56,6 +59,7 @@ class _Step:
             host=step["host"],
             variables=step["variables"],
             strict=step.get("strict", False),
+            target=target,
         )
         self._finished = {(case_id, device) for case_id, device in step["finished"]}
         self._done = self._total = 0
@@ -65,21 +69,22 @@ class _Step:
         self.tainted = False
 
     def run(self) -> None:
-        with self._stage("import-torch", role="first_use", starting=True, harmless=True):
-            _import_torch(self._channel.beat)
-            from apufleet_checks import devices
+        target = self._target
+        if target.loading_stage:
+            with self._stage(target.loading_stage, role="first_use", starting=True, harmless=True):
+                target.load(self._channel.beat)
         with self._stage("list-cases", harmless=True):
             cases = self._select(self._list_cases())
         self._total = len(cases)
         on_device = [case for case in cases if case.on_device]
-        with devices.cpu_threads(self._plan.params.get("threads")):
+        with target.during(self._plan):
             for case in cases:
                 if not case.on_device:
                     self._try(case, None)
             if not on_device:
                 return
             with self._stage("open-device", role="first_use"):
-                opened = devices.open_devices(self._step["device"])
+                opened = target.open_devices(self._step["device"], self._plan, self._channel.beat)
             self._total += len(on_device) * (len(opened) - 1)
             self._plan = dataclasses.replace(
                 self._plan,
@@ -143,7 +148,7 @@ class _Step:
             self._report(verdict, message, details, ended_check=True)
             raise _CheckEnded from None
 
-    def _try(self, case: Case, device: Device | None) -> None:
+    def _try(self, case: Case, device: Opened | None) -> None:
         where = device.name if device else self._step["device"]
         if (self._id(case.name), where) in self._finished:
             self._done += 1
@@ -164,7 +169,7 @@ class _Step:
                 self._channel.send("draw", seed=seed)
                 self._channel.receive()
             plan = dataclasses.replace(self._plan, seed=seed)
-            trial = Trial(plan, self._id(case.name), device, self._channel.beat)
+            trial = Trial(plan, self._id(case.name), cast(Any, device), self._channel.beat)
             verdict, message = _verdict_of(case, trial, device)
             if verdict in ("FAIL", "ERROR"):
                 trial.details |= {"kept_seed": str(seed)} if seed != self._plan.seed else {}
@@ -206,11 +211,9 @@ class _Step:
         self._channel.send("result", result=result, pci=self._pci, **bounds)
 
 
-def _verdict_of(case: Case, trial: Trial, device: Device | None) -> tuple[str, str]:
-    from apufleet_checks import devices
-
+def _verdict_of(case: Case, trial: Trial, device: Opened | None) -> tuple[str, str]:
     try:
-        devices.seed_all(trial.seed, device)
+        trial.plan.target.seed(trial.seed, device)
         with blame.skipping_unimplemented():
             case.run(trial)
         if device:
@@ -249,29 +252,3 @@ def _judge(error: Exception, is_large: bool = False) -> tuple[str, str, dict[str
 def _storable(text: object) -> str:
     """Bounded, and free of what protobuf (lone surrogates) or PostgreSQL (NUL) refuses."""
     return str(text)[:_MAX_TEXT].encode(errors="replace").decode().replace("\0", "\ufffd")
-
-
-def _import_torch(beat: Callable[[], None]) -> None:
-    class Beating:
-        """Each module looked up is progress, which tells a slow disk from a hang."""
-
-        def find_spec(self, *_: object) -> None:
-            beat()
-
-    sys.meta_path.insert(0, finder := Beating())
-    # The import makes a great many objects that all live on. Collecting costs a quarter of it.
-    gc.disable()
-    try:
-        import torch
-    except ModuleNotFoundError as error:
-        if error.name != "torch":
-            raise
-        raise Untestable(
-            f"{sys.executable} has no torch; name an interpreter that has it with --python"
-        ) from None
-    finally:
-        sys.meta_path.remove(finder)
-        gc.freeze()
-        gc.enable()
-    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < _OLDEST_TORCH:
-        raise Untestable(f"the checks need torch 2.4 or later, and this is {torch.__version__}")

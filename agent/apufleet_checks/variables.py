@@ -19,7 +19,7 @@ _ALLOCATOR = rf"{_ALLOCATOR_SETTING}(,{_ALLOCATOR_SETTING})*"
 _DEVICE_LIST = r"-1|[0-9]{1,2}(,[0-9]{1,2})*"
 
 # Exact names, never prefixes: some HSA_* variables load libraries.
-SETTABLE = (
+_FOR_TORCH = (
     Settable("HSA_OVERRIDE_GFX_VERSION", r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{1,2}", "11.5.1"),
     _switch("HSA_ENABLE_SDMA", "0"),
     _switch("HSA_ENABLE_INTERRUPT", "0"),
@@ -42,19 +42,34 @@ SETTABLE = (
         for library in ("OMP", "MKL", "OPENBLAS")
     ),
 )
-
-_PREFIXES = (
-    "HIP_",
-    "HSA_",
-    "ROCBLAS_",
-    "HIPBLASLT_",
-    "MIOPEN_",
-    "ROCR_",
-    "AOTRITON_",
-    "TORCH_ROCM_",
-    "PYTORCH_TUNABLEOP_",
+SETTABLE = (
+    *_FOR_TORCH,
+    Settable("AMD_VULKAN_ICD", "RADV|AMDVLK", "RADV"),
+    Settable("GGML_VK_VISIBLE_DEVICES", _DEVICE_LIST, "0"),
+    # ggml asks only whether these are set, so 0 would mean the same as 1.
+    *(
+        Settable(f"GGML_{name}", "1", "1")
+        for name in (
+            "VK_DISABLE_COOPMAT",
+            "VK_DISABLE_F16",
+            "VK_DISABLE_FUSION",
+            "VK_DISABLE_INTEGER_DOT_PRODUCT",
+            "CUDA_DISABLE_FUSION",
+            "CUDA_DISABLE_GRAPHS",
+            "CUDA_ENABLE_UNIFIED_MEMORY",
+        )
+    ),
 )
-_NAMES = {variable.name for variable in SETTABLE} | {
+
+_ROCM = ("HIP_", "HSA_", "ROCBLAS_", "HIPBLASLT_", "ROCR_")
+_PREFIXES = (*_ROCM, "MIOPEN_", "AOTRITON_", "TORCH_ROCM_", "PYTORCH_TUNABLEOP_")
+_LLAMA_PREFIXES = (
+    *_ROCM,
+    *("GGML_", "VK_", "RADV_", "ACO_", "MESA_VK_", "GALLIVM_", "AMD_VULKAN_ICD", "AMD_SERIALIZE_"),
+    *("DISABLE_LAYER_AMD_SWITCHABLE_GRAPHICS", "CUDA_VISIBLE_DEVICES", "GPU_MAX_HW_QUEUES"),
+    "ROCM_PATH",
+)
+_NAMES = {variable.name for variable in _FOR_TORCH} | {
     "ROCM_PATH",
     "ROCM_HOME",
     "AMD_SERIALIZE_KERNEL",
@@ -75,3 +90,14 @@ def that_matter(environment: Mapping[str, str]) -> dict[str, str]:
         for name, value in sorted(environment.items())
         if name in _NAMES or name.startswith(_PREFIXES)
     }
+
+
+def that_matter_to_llama(environment: Mapping[str, str]) -> dict[str, str]:
+    """As `that_matter`, for llama.cpp and what is built on it."""
+    chosen = (item for item in environment.items() if item[0].startswith(_LLAMA_PREFIXES))
+    return dict(sorted(chosen))
+
+
+def to_echo(environment: Mapping[str, str]) -> dict[str, str]:
+    """All that matter to any stack, and so all that a job may have set."""
+    return that_matter(environment) | that_matter_to_llama(environment)

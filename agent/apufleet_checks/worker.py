@@ -17,7 +17,7 @@
                                <-  done
     exit                       ->
 
-Torch is first imported by a step.
+What it tests is a target: see apufleet_checks.targets. Torch is first imported by a step.
 """
 
 import faulthandler
@@ -26,7 +26,7 @@ import resource
 from pathlib import Path
 from typing import Any
 
-from apufleet_checks import inventory, kernel_cache, lifeline, priority, steps, variables
+from apufleet_checks import kernel_cache, lifeline, priority, steps, targets
 from apufleet_checks.channel import Channel
 
 
@@ -44,24 +44,19 @@ def main(greeting: dict[str, Any]) -> None:
     # An engine can add variables to an image's, but cannot take any away.
     for name in greeting["unset"]:
         os.environ.pop(name, None)
-    received = variables.that_matter(os.environ)
+    target = targets.load(greeting)
+    received = target.variables()
     closed = bool(greeting["cache"]) and not kernel_cache.is_writable(greeting["cache"])
     channel.send("started", variables=received, cache_is_closed=closed)
-    cache = greeting["cache"] and kernel_cache.use(Path(greeting["cache"]), greeting["cache_limit"])
+    cache = greeting["cache"] and target.use_cache(Path(greeting["cache"]), greeting["cache_limit"])
     compiled = kernel_cache.CompiledCases(cache or None)
     while (command := channel.receive())["command"] != "exit":
         if command["command"] == "inventory":
-            channel.send(
-                "inventory", components=inventory.components(), watch=inventory.watched_paths()
-            )
+            channel.send("inventory", **target.inventory()._asdict())
         elif command["command"] == "survey":
-            from apufleet_checks import access
-
-            reach = access.gpu_access(command["root"], command["render_nodes"])
-            components = inventory.components() | inventory.device_packages()
-            channel.send("survey", components=components, access=reach)
+            channel.send("survey", **target.survey(command["root"], command["render_nodes"]))
         else:
             if "source" in command:
                 # A site's check. The bootstrap imports whatever is in here.
                 greeting["modules"][command["module"]] = command["source"]
-            steps.run({**command, "variables": received}, channel, compiled)
+            steps.run({**command, "variables": received}, channel, compiled, target)

@@ -26,6 +26,8 @@ MAX_DEVICES = 16
 MAX_PATTERNS = 256
 MAX_PATTERN_LENGTH = 256
 MAX_VARIABLE_LENGTH = 256
+# What a runtime provides, and a check needs, unless it says otherwise.
+TORCH = "torch"
 
 
 @dataclass(frozen=True)
@@ -45,10 +47,10 @@ def resolve(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) ->
     check_params(spec.params, [check for check, _ in _select(spec.checks, catalogue)])
     _check_variants(spec, catalogue)
     check_patterns(spec.cases)
-    runtime = find_runtime(spec.runtime, runtimes)
+    runtime = _runtime_for(spec, catalogue, runtimes)
     resolved = JobSpec()
     resolved.CopyFrom(spec)
-    resolved.runtime = runtime.name
+    resolved.runtime, resolved.provides = runtime.name, runtime.provides
     resolved.devices[:] = parse_devices(",".join(spec.devices) or runtime.device)
     if not spec.HasField("seed"):
         resolved.seed = secrets.randbits(31)
@@ -79,8 +81,18 @@ def steps(spec: JobSpec, catalogue: Catalogue) -> list[Step]:
         )
         for variant in variants
         for check, brief in _select(spec.checks, catalogue)
+        if can_run(check, spec.provides)
         for device in spec.devices
     ]
+
+
+def can_run(check: Check, provides: str) -> bool:
+    return (provides or TORCH) in (check.needs or [TORCH])
+
+
+def lacking(catalogue: Catalogue, provides: str) -> frozenset[str]:
+    """Name the checks that a runtime cannot run, given what it provides."""
+    return frozenset(check.name for check in catalogue.checks if not can_run(check, provides))
 
 
 def timeout_seconds(spec: JobSpec) -> float:
@@ -125,6 +137,26 @@ def _select(names: Sequence[str], catalogue: Catalogue) -> list[tuple[Check, boo
         else:
             raise InvalidInput(unknown("check or suite", name, checks | suites.keys()))
     return [(check, brief[check.name]) for check in catalogue.checks if check.name in brief]
+
+
+def _runtime_for(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) -> Runtime:
+    """The runtime that a spec names, or else the first that can run it."""
+    chosen = find_runtime(spec.runtime, runtimes)
+    for runtime in [chosen] if spec.runtime else runtimes:
+        if not _refusal(spec, catalogue, runtime):
+            return runtime
+    raise InvalidInput(_refusal(spec, catalogue, chosen))
+
+
+def _refusal(spec: JobSpec, catalogue: Catalogue, runtime: Runtime) -> str:
+    """Say why a runtime cannot run a spec: it lacks a check that is named, or has none at all."""
+    selected = [check for check, _ in _select(spec.checks, catalogue)]
+    lacked = [check for check in selected if not can_run(check, runtime.provides)]
+    for check in lacked:
+        if check.name in spec.checks or len(lacked) == len(selected):
+            needs, has = " or ".join(check.needs or [TORCH]), runtime.provides or TORCH
+            return f"{check.name} needs {needs}, and runtime {runtime.name} provides {has}"
+    return ""
 
 
 def find_runtime(name: str, runtimes: Sequence[Runtime]) -> Runtime:

@@ -18,7 +18,7 @@ from apufleet.options import config_file
 from apufleet.policy.health import name_of
 from apufleet.tokens import Secret
 from apufleet.v1 import job_pb2, result_pb2
-from apufleet_agent.config.runtimes import load_runtimes
+from apufleet_agent.config.runtimes import Flags, load_runtimes
 from apufleet_agent.config.site_checks import load_site_checks
 from apufleet_agent.health import state
 from apufleet_agent.holds import files
@@ -195,7 +195,7 @@ def test_its_configs_mean_the_same(sample):
     with configured(agent, "serve", configs / "agent.toml") as context:
         config = config_file()
         assert context.params["name"] == "halo-3"
-        assert load_runtimes(config, None, None)["nightly"].engine == "podman"
+        assert load_runtimes(config, Flags())["nightly"].engine == "podman"
         assert load_thresholds(config, None).gpu_busy == 0.4
         assert len(load_probes(*config)) == 2
         assert [site.check.name for site in load_site_checks(*config)] == ["router"]

@@ -7,17 +7,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from apufleet.parameters import values_for
 from apufleet_agent.config import catalogue
+from apufleet_agent.config.installation import BARE
 from apufleet_checks.cases import Plan, Trial
 from apufleet_checks.devices import CPU
+from apufleet_checks.torch_target import Torch
 
 
 def plan_for(check, params=None, seed=1, device="cpu", **more):
     described = next(found for found in catalogue.describe().checks if found.name == check)
-    return Plan(values_for(described, params or {}, device), device != "cpu", seed, **more)
+    values = values_for(described, params or {}, device)
+    return Plan(values, device != "cpu", seed, target=Torch({}), **more)
 
 
 def cases_of(check, plan):
-    module = importlib.import_module(catalogue.MODULES[check])
+    module = importlib.import_module(BARE.check(check).module)
     return {f"{check}/{case.name}": case for case in module.cases(plan)}
 
 

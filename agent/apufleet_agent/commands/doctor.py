@@ -12,11 +12,12 @@ from apufleet.errors import InvalidInput, unknown
 from apufleet.options import DURATION, Command, Parsed, config_file
 from apufleet.verdicts import exit_status
 from apufleet_agent.commands import options
-from apufleet_agent.config.runtimes import load_runtimes, parse_device
+from apufleet_agent.config.runtimes import Flags, is_named, load_runtimes, parse_device
 
 
 @click.command(cls=Command)
 @options.python
+@options.llama_cpp
 @click.option("--runtime", metavar="NAME", help="Only this runtime of the config; by default, all.")
 @click.option(
     "--device",
@@ -34,6 +35,7 @@ from apufleet_agent.config.runtimes import load_runtimes, parse_device
 @options.root
 def doctor(
     python: Path | None,
+    llama_cpp: Path | None,
     runtime: str | None,
     device: str | None,
     timeout: float,
@@ -56,7 +58,8 @@ def doctor(
     from apufleet_agent.telemetry.sampler import Sampler
 
     config_tables = config_file()
-    configs = load_runtimes(config_tables, python, device)
+    flags = Flags(python, llama_cpp, device)
+    configs = load_runtimes(config_tables, flags, search=True)
     probes = load_probes(*config_tables, tokens=False) if config_tables else []
     if runtime and runtime not in configs:
         raise InvalidInput(unknown("runtime", runtime, configs))
@@ -68,7 +71,7 @@ def doctor(
             if name == (runtime or name)
         ]
         declared = config_tables[1].get("runtimes", {}) if config_tables else {}
-        guessed = not (python or declared)
+        guessed = not is_named(config_tables, flags)
         evidence = gather(state_dir, root)
         diagnosis = asyncio.run(
             diagnose(Sampler(root), runtimes, timeout, evidence, declared, guessed)

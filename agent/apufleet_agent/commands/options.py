@@ -26,6 +26,12 @@ python = click.option(
     type=ProgramPath(),
     help="An interpreter, or a virtual environment, that has your torch.",
 )
+llama_cpp = click.option(
+    "--llama-cpp",
+    type=UserPath(),
+    metavar="DIR",
+    help="The folder that has your llama-server and llama-bench.",
+)
 root = click.option(
     "--root",
     type=UserPath(exists=True, file_okay=False),

@@ -18,7 +18,7 @@ from apufleet.options import (
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.verdicts import exit_status
 from apufleet_agent.commands import options
-from apufleet_agent.config.runtimes import load_runtimes
+from apufleet_agent.config.runtimes import Flags, load_runtimes
 
 _FORMATS = {".md": "markdown", ".xml": "junit"}
 
@@ -26,6 +26,7 @@ _FORMATS = {".md": "markdown", ".xml": "junit"}
 @click.command(cls=Command)
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @options.python
+@options.llama_cpp
 @job_options
 @format_options
 @click.option(
@@ -41,6 +42,7 @@ _FORMATS = {".md": "markdown", ".xml": "junit"}
 def run(
     spec: JobSpec,
     python: Path | None,
+    llama_cpp: Path | None,
     form: str | None,
     output: Path | None,
     verbose: bool,
@@ -57,9 +59,9 @@ def run(
     from apufleet_agent.jobs.local import LocalJob
 
     spec.checks[:] = spec.checks[:] or ["correctness", "benchmark"]
-    local = LocalJob(
-        spec, name, load_runtimes(config_file(), python, None), root, state_dir, config_file()
-    )
+    config, flags = config_file(), Flags(python, llama_cpp)
+    runtimes = load_runtimes(config, flags, search=True)
+    local = LocalJob(spec, name, runtimes, root, state_dir, config)
     # Found out now, not after the run; an earlier result there stays until the new one is ready.
     if output:
         _open(output, "a").close()

@@ -23,7 +23,7 @@ from apufleet.options import (
 )
 from apufleet.tokens import Secret, secrets_in
 from apufleet_agent.commands import options
-from apufleet_agent.config.runtimes import load_runtimes, parse_device, reread_runtimes
+from apufleet_agent.config.runtimes import Flags, load_runtimes, parse_device, reread_runtimes
 
 
 def _addresses(text: str) -> list[Address]:
@@ -48,6 +48,7 @@ def _addresses(text: str) -> list[Address]:
     help="Where to serve /metrics.",
 )
 @options.python
+@options.llama_cpp
 @click.option(
     "--device",
     type=Parsed("gpu|cpu", parse_device),
@@ -77,6 +78,7 @@ def serve(
     label: Sequence[tuple[str, str]],
     listen: Address,
     python: Path | None,
+    llama_cpp: Path | None,
     device: str | None,
     settle: float | None,
     worker_priority: str,
@@ -106,7 +108,7 @@ def serve(
         join_token = chosen_token(token, None if spent else token_file)
         access = Access(join_token=join_token, roots=read_roots(ca) if ca else None)
     names.check_labels(labels := as_mapping(label, "--label"))
-    config = config_file()
+    config, flags = config_file(), Flags(python, llama_cpp, device)
     settings = Settings(
         name=name,
         labels=labels,
@@ -115,11 +117,11 @@ def serve(
         listen=listen,
         state_dir=state_dir,
         root=root,
-        runtimes=load_runtimes(config, python, device),
+        runtimes=load_runtimes(config, flags),
         installation=Installation.load(config, state_dir),
         limits=load_thresholds(config, settle),
         services=load_services(config),
-        reread_runtimes=lambda: reread_runtimes(config, python, device),
+        reread_runtimes=lambda: reread_runtimes(config, flags),
         low_priority=worker_priority == "low",
     )
     if collectors:

@@ -5,8 +5,6 @@ from dataclasses import asdict
 from apufleet.v1.check_pb2 import Catalogue, Check, CheckKind, Parameter, Suite, Variable
 from apufleet_checks import catalogue, variables
 
-MODULES = {check.name: check.module for check in catalogue.CHECKS}
-
 
 def describe() -> Catalogue:
     return Catalogue(
@@ -21,6 +19,7 @@ def describe_check(check: catalogue.Check) -> Check:
         name=check.name,
         kind=CheckKind.Value(f"CHECK_KIND_{check.kind.upper()}"),
         summary=check.summary,
+        needs=check.needs,
         parameters=[_parameter(parameter) for parameter in check.parameters],
     )
 

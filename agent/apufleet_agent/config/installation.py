@@ -9,7 +9,7 @@ from apufleet.v1.check_pb2 import Catalogue
 from apufleet_agent.config import catalogue
 from apufleet_agent.config.site_checks import SiteCheck, load_site_checks
 from apufleet_agent.state_files import StateFile
-from apufleet_checks.catalogue import CHECKS, Check
+from apufleet_checks.catalogue import CHECKS, TORCH, Check
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,12 @@ class Installation:
         known = (*CHECKS, *(site.check for site in self.site_checks))
         return next(check for check in known if check.name == name)
 
-    def code_of(self, check: str) -> dict[str, str]:
+    def code_of(self, check: str, provides: str = TORCH) -> dict[str, str]:
         """Return the check's module and, for a site's check, the source that the worker lacks."""
         for site in self.site_checks:
             if site.check.name == check:
                 return {"module": site.check.module, "source": site.source}
-        return {"module": catalogue.MODULES[check]}
+        return {"module": self.check(check).module_for(provides)}
 
     def state_file(self, name: str) -> StateFile:
         return StateFile(self.state_dir and self.state_dir / name)

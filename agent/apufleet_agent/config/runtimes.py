@@ -1,12 +1,15 @@
-"""The agent's runtimes, from --python and the [runtimes.NAME] tables of its config file."""
+"""The agent's runtimes, from flags such as --python and the config's [runtimes.NAME] tables."""
 
 import importlib.util
 import os
 import re
+import shlex
+import shutil
+import subprocess
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,8 +18,12 @@ from apufleet.names import check_name
 from apufleet.options import anchored
 from apufleet.specs import parse_devices
 from apufleet.toml_files import convert, read_toml
+from apufleet_checks.catalogue import LLAMA_CPP, TORCH
 
 DEFAULT_RUNTIME = "default"
+# The name of --llama-cpp's runtime, where torch is the default.
+_LLAMA_RUNTIME = "llama-cpp"
+FLAGS_RUNTIMES = (DEFAULT_RUNTIME, _LLAMA_RUNTIME)
 
 
 class RuntimeConfig(msgspec.Struct, frozen=True):
@@ -29,6 +36,43 @@ class RuntimeConfig(msgspec.Struct, frozen=True):
     # Empty is the GPU if the host has one, and otherwise the CPU.
     device: str = ""
     env: dict[str, str] = {}
+    # The folder with llama-server and llama-bench: here, in the image or behind the launcher.
+    llama_cpp: str = ""
+    # A command that runs its further arguments elsewhere, such as `toolbox run -c NAME --`.
+    launcher: tuple[str, ...] = ()
+    # The owner's model, for `llm-speed`.
+    model: str = ""
+
+    @property
+    def provides(self) -> str:
+        return LLAMA_CPP if self.llama_cpp else TORCH
+
+    @property
+    def source(self) -> str:
+        if self.launcher:
+            return shlex.join([*self.launcher, self.llama_cpp])
+        return self.image or self.llama_cpp or self.python
+
+    @property
+    def flag(self) -> str:
+        """The option that takes `source`, if any can."""
+        if self.image or self.launcher:
+            return ""
+        return "--llama-cpp" if self.llama_cpp else "--python"
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether that option says all that there is to say of it."""
+        return bool(self.flag) and not (self.env or self.model)
+
+
+class Flags(NamedTuple):
+    """The options that define runtimes. Each is a key of the config too."""
+
+    python: Path | None = None
+    llama_cpp: Path | None = None
+    # For the runtimes that name none.
+    device: str | None = None
 
 
 def parse_device(text: str) -> str:
@@ -39,40 +83,83 @@ def parse_device(text: str) -> str:
 
 
 def load_runtimes(
-    config: tuple[Path, Mapping[str, Any]] | None, python: Path | None, device: str | None
+    config: tuple[Path, Mapping[str, Any]] | None, flags: Flags, search: bool = False
 ) -> dict[str, RuntimeConfig]:
-    """Return the runtimes by name, the default first. `device` serves those that name none."""
+    """Return the runtimes by name, the default first.
+
+    Where none is named, that is a Python. With `search`, it is whatever the user has.
+    """
     runtimes = _from_file(*config) if config else {}
-    default = runtimes.pop(DEFAULT_RUNTIME, None)
-    if python:
-        kept = default if default and not default.image else RuntimeConfig()
-        default = msgspec.structs.replace(kept, python=_interpreter(str(python)))
-    elif not default and not runtimes:
-        default = RuntimeConfig(python=_usual_interpreter())
+    if DEFAULT_RUNTIME in runtimes:
+        runtimes = {DEFAULT_RUNTIME: runtimes[DEFAULT_RUNTIME], **runtimes}
+    if not (runtimes or flags.python or flags.llama_cpp):
+        flags = _found(flags) if search else flags._replace(python=Path(_usual_interpreter()))
+    given = {}
+    if flags.python:
+        python = _interpreter(str(flags.python))
+        given[DEFAULT_RUNTIME] = _given(runtimes.get(DEFAULT_RUNTIME), RuntimeConfig(python=python))
+    if flags.llama_cpp:
+        default = (runtimes | given).get(DEFAULT_RUNTIME)
+        name = _LLAMA_RUNTIME if default and not default.llama_cpp else DEFAULT_RUNTIME
+        folder = _folder(os.path.abspath(flags.llama_cpp))
+        given[name] = _given(runtimes.get(name), RuntimeConfig(llama_cpp=folder))
     return {
-        name: msgspec.structs.replace(runtime, device=runtime.device or device or "")
-        for name, runtime in {DEFAULT_RUNTIME: default, **runtimes}.items()
-        if runtime
+        name: msgspec.structs.replace(runtime, device=runtime.device or flags.device or "")
+        for name, runtime in (given | runtimes | given).items()
     }
 
 
 def reread_runtimes(
-    config: tuple[Path, Mapping[str, Any]] | None, python: Path | None, device: str | None
+    config: tuple[Path, Mapping[str, Any]] | None, flags: Flags
 ) -> dict[str, RuntimeConfig]:
     """Load the runtimes from the file as it is now. A flag or a variable still beats it."""
     if not config:
-        return load_runtimes(None, python, device)
+        return load_runtimes(None, flags)
     path, old = config
     new = read_toml(path)
+    before, after = _flags_in(path, old), _flags_in(path, new)
+    kept = (
+        now if flag == was else flag for flag, was, now in zip(flags, before, after, strict=True)
+    )
+    return load_runtimes((path, new), Flags(*kept))  # type: ignore[arg-type]
 
-    def named(tables: Mapping[str, Any]) -> Path | None:
-        return Path(_program(str(tables["python"]), path)) if "python" in tables else None
 
-    if python == named(old):
-        python = named(new)
-    if device == old.get("device"):
-        device = parse_device(str(new["device"])) if "device" in new else None
-    return load_runtimes((path, new), python, device)
+def is_named(config: tuple[Path, Mapping[str, Any]] | None, flags: Flags) -> bool:
+    """Whether anyone has named a runtime."""
+    return bool(flags.python or flags.llama_cpp or (config and config[1].get("runtimes")))
+
+
+def _flags_in(path: Path, tables: Mapping[str, Any]) -> Flags:
+    text = {key.replace("-", "_"): str(value) for key, value in tables.items()}
+    return Flags(
+        python=Path(_program(text["python"], path)) if "python" in text else None,
+        llama_cpp=Path(anchored(text["llama_cpp"], path)) if "llama_cpp" in text else None,
+        device=parse_device(text["device"]) if "device" in text else None,
+    )
+
+
+def _given(declared: RuntimeConfig | None, given: RuntimeConfig) -> RuntimeConfig:
+    """A flag replaces the path of a runtime of its kind, and the whole of any other."""
+    if declared and declared.flag == given.flag:
+        return msgspec.structs.replace(declared, python=given.python, llama_cpp=given.llama_cpp)
+    return given
+
+
+def _found(flags: Flags) -> Flags:
+    """Look for torch in the active environment, and for llama.cpp on PATH."""
+    python, server = Path(_usual_interpreter()), shutil.which("llama-server")
+    if not server:
+        return flags._replace(python=python)
+    return flags._replace(python=python if _has_torch(python) else None, llama_cpp=Path(server))
+
+
+def _has_torch(python: Path) -> bool:
+    code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
+    try:
+        ran = subprocess.run([python, "-E", "-c", code], capture_output=True, timeout=30, cwd="/")
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return ran.returncode == 0
 
 
 def _from_file(path: Path, tables: Mapping[str, Any]) -> dict[str, RuntimeConfig]:
@@ -85,6 +172,9 @@ def _from_file(path: Path, tables: Mapping[str, Any]) -> dict[str, RuntimeConfig
         if isinstance(env := table.get("env"), dict):
             # People write HSA_ENABLE_SDMA = 0 without quotes.
             table = {**table, "env": {k: str(v) if type(v) is int else v for k, v in env.items()}}  # noqa: PLW2901
+        table = {key.replace("llama-cpp", "llama_cpp"): value for key, value in table.items()}  # noqa: PLW2901
+        if isinstance(launcher := table.get("launcher"), str):
+            table["launcher"] = _words(launcher, f"{path}: {key}.launcher")
         runtime = convert(table, RuntimeConfig, path, key)
         try:
             runtimes[check_name("runtime", name)] = _checked(runtime, path)
@@ -93,23 +183,63 @@ def _from_file(path: Path, tables: Mapping[str, Any]) -> dict[str, RuntimeConfig
     return runtimes
 
 
+def _words(command: str, where: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise InvalidInput(f"{where}: {str(error).lower()}") from None
+
+
 def _checked(runtime: RuntimeConfig, config: Path) -> RuntimeConfig:
     if "\\u0000" in msgspec.json.encode(runtime).decode():
         raise InvalidInput("a value has a NUL character")
     for name in runtime.env:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise InvalidInput(f"env: {quoted(name)} is not the name of a variable")
-    changes = {"device": runtime.device and parse_device(runtime.device)}
+    changes: dict[str, Any] = {"device": runtime.device and parse_device(runtime.device)}
     if runtime.image:
-        changes["python"] = runtime.python or "python3"
         changes["engine"] = _program(runtime.engine or "docker", config)
     elif runtime.engine or runtime.arguments:
         raise InvalidInput("engine and arguments are for a container, which also needs an image")
-    elif runtime.python:
-        changes["python"] = _interpreter(_program(runtime.python, config))
-    else:
-        raise InvalidInput("needs python, the path of an interpreter, or image, for a container")
+    changes |= _of_llama_cpp(runtime, config) if runtime.llama_cpp else _of_torch(runtime, config)
     return msgspec.structs.replace(runtime, **changes)
+
+
+def _of_torch(runtime: RuntimeConfig, config: Path) -> dict[str, Any]:
+    if runtime.launcher or runtime.model:
+        raise InvalidInput("launcher and model are for llama.cpp, which also needs llama_cpp")
+    if runtime.image:
+        return {"python": runtime.python or "python3"}
+    if not runtime.python:
+        raise InvalidInput(
+            "needs python, the path of an interpreter, or image, for a container, "
+            "or llama_cpp, the folder with llama-server"
+        )
+    return {"python": _interpreter(_program(runtime.python, config))}
+
+
+def _of_llama_cpp(runtime: RuntimeConfig, config: Path) -> dict[str, Any]:
+    if runtime.python:
+        raise InvalidInput("has both python and llama_cpp; give each a runtime of its own")
+    if runtime.image and runtime.launcher:
+        raise InvalidInput("has both image and launcher; llama.cpp can be in only one of them")
+    launcher = runtime.launcher and (_program(runtime.launcher[0], config), *runtime.launcher[1:])
+    return {
+        # A toolbox shares the home directory. In an image, a path from the config means nothing.
+        "llama_cpp": _folder(
+            runtime.llama_cpp if runtime.image else anchored(runtime.llama_cpp, config)
+        ),
+        "launcher": launcher,
+        "model": runtime.model and anchored(runtime.model, config),
+    }
+
+
+def _folder(path: str) -> str:
+    """Find llama.cpp's folder from that or from a program in it, or from the top of its build."""
+    if os.path.basename(path) in ("llama-server", "llama-bench", "llama-cli"):
+        return os.path.dirname(path) or "."
+    places = (os.path.normpath(os.path.join(path, below)) for below in ("", "bin", "build/bin"))
+    return next((each for each in places if os.path.isfile(f"{each}/llama-server")), path)
 
 
 def _program(text: str, config: Path) -> str:

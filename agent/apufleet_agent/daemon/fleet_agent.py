@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from apufleet import __version__
+from apufleet import __version__, specs
 from apufleet.errors import InvalidInput, Unavailable
 from apufleet.names import Address
 from apufleet.printing.words import outcome_name, state_name
@@ -209,9 +209,14 @@ class FleetAgent:
 
     def _note_stacks(self) -> None:
         described = {name: runtime.description for name, runtime in self._runtimes.items()}
+        catalogue = self._settings.installation.catalogue()
         self._stacks = {
             name: RuntimeStatus(
-                each.device, build_of(each.fingerprint.components), each.problem, each.device_named
+                device=each.device,
+                build=build_of(each.fingerprint.components),
+                problem=each.problem,
+                device_named=each.device_named,
+                lacks=specs.lacking(catalogue, each.provides),
             )
             for name, each in described.items()
         }

@@ -51,6 +51,7 @@ class RuntimeStatus(msgspec.Struct, frozen=True):
     build: str = ""
     problem: str = ""
     device_named: bool = False
+    lacks: frozenset[str] = frozenset()
 
 
 class SavedState(msgspec.Struct, frozen=True):
@@ -93,6 +94,7 @@ class SavedState(msgspec.Struct, frozen=True):
             if standings.has_results(each)
             and not each.variant
             and each.runtime in (self.runtimes or [each.runtime])
+            and not (self.runtimes and each.check in self.runtimes[each.runtime].lacks)
         }
         return [_summary(found[key]) for key in sorted(found)]
 
@@ -117,7 +119,7 @@ class SavedState(msgspec.Struct, frozen=True):
         facts = health.Facts(
             host=self.host,
             runtimes=[
-                health.RuntimeFacts(name, each.device, each.build, each.problem, each.device_named)
+                health.RuntimeFacts(name, **msgspec.structs.asdict(each))
                 for name, each in self.runtimes.items()
                 if name in (runtimes or [name])
             ],

@@ -1,15 +1,15 @@
 """Which processes are ours, and how much CPU time they have used.
 
 Ours are the agent's descendants, and for a container, whose worker is the engine's child, the
-process that carries our token and all that share its cgroup. This looks at the real /proc whatever
-the root, since that is where our processes are.
+process that carries our token and all that share its cgroup. Behind a launcher, only its
+descendants count. This looks at the real /proc whatever the root, since our processes are there.
 """
 
 import os
 import time
 from collections.abc import Collection, Iterable
 
-from apufleet_agent.runtimes.worker import TOKEN
+from apufleet_agent.runtimes.worker import SHARED_TOKEN, TOKEN
 from apufleet_agent.telemetry.files import read_bytes
 from apufleet_agent.telemetry.processes import read_process_stat
 
@@ -75,10 +75,11 @@ class Ownership:
                 continue
             if stat.parent in self.pids or (self._cgroups and _cgroup(pid) in self._cgroups):
                 self.pids.add(pid)
-            elif TOKEN.encode() in (read_bytes(f"/proc/{pid}/cmdline") or b""):
+            elif TOKEN.encode() in (line := read_bytes(f"/proc/{pid}/cmdline") or b""):
                 self.pids.add(pid)
                 # Without a cgroup of its own, as under some engines, its descendants must do.
-                self._cgroups |= {_cgroup(pid)} - {self._own_cgroup, b"0::/\n", b""}
+                if SHARED_TOKEN.encode() not in line:
+                    self._cgroups |= {_cgroup(pid)} - {self._own_cgroup, b"0::/\n", b""}
 
 
 def _cgroup(pid: int) -> bytes:

@@ -21,7 +21,7 @@ from apufleet_agent.jobs.host_info import memory_budget
 from apufleet_agent.jobs.run_telemetry import UNTIMED, Timing
 from apufleet_agent.jobs.session import Announcement, WorkerSession
 from apufleet_agent.jobs.worker_failures import WorkerFailure
-from apufleet_agent.runtimes.launchers import CannotStart, Container
+from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed
 from apufleet_agent.telemetry.sampler import Sampler
@@ -120,9 +120,9 @@ async def _probe(runtime: Runtime, sampler: Sampler, host: Host, timeout: float)
     asked.timeout.FromMilliseconds(round(timeout * 1000))
     spec = specs.resolve(asked, catalogue.describe(), [runtime.description])
     (step,) = specs.steps(spec, catalogue.describe())
-    if isinstance(runtime.launcher, Container):
+    if runtime.container:
         # Otherwise the engine would begin to pull gigabytes.
-        await runtime.launcher.image_id(None)
+        await runtime.container.image_id(None)
     session = WorkerSession(spec, runtime, {}, _Unrecorded())
     try:
         await session.start(await asyncio.to_thread(memory_budget, sampler))

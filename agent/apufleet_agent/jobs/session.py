@@ -30,7 +30,7 @@ from apufleet_agent.jobs.worker_failures import (
     shows_device_unusable,
 )
 from apufleet_agent.reports import limits
-from apufleet_agent.runtimes.launchers import CannotStart, Container
+from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Exited, Garbled, OutOfTime, Stalled
 from apufleet_checks.patterns import matches
@@ -122,14 +122,15 @@ class WorkerSession:
 
         All that needs no torch is gathered first, so that a crash cannot take it away.
         """
-        contained = isinstance(self._runtime.launcher, Container)
+        contained = self._runtime.container is not None
         self.worker.send(
             command="survey",
             root="/" if contained else str(root),
             render_nodes=list(host.render_nodes.values()),
         )
         survey = await self.worker.answer("survey", start_limit(self._spec))
-        access = Access(**survey["access"]) if contained or host.has_device_nodes else None
+        known = survey["access"] and (contained or host.has_device_nodes)
+        access = Access(**survey["access"]) if known else None
         self._for_doctor = results = list(finished)
         try:
             fit = await self.run(step, finished, at_rest, dependents)
@@ -172,7 +173,7 @@ class WorkerSession:
             host=host,
             strict=self._spec.strict,
             kept_seeds=kept.seeds,
-            **self._installation.code_of(step.check),
+            **self._installation.code_of(step.check, self._runtime.description.provides),
             **self._budget,
         )
         case = _named(step, f"{step.check}/start", step.device)

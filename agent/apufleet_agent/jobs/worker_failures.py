@@ -16,7 +16,7 @@ from apufleet.v1.result_pb2 import (
     Verdict,
 )
 from apufleet_agent.config.installation import Installation
-from apufleet_agent.config.runtimes import DEFAULT_RUNTIME
+from apufleet_agent.config.runtimes import FLAGS_RUNTIMES
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Garbled, OutOfTime, Stalled, Worker
 
@@ -71,14 +71,15 @@ def rerun_command(
     """Return the command that runs this case again on the host, with the same inputs."""
     command = ["apufleet-agent", "run", step.check, "--device", case.device]
     config = runtime.launcher.config
-    configured = runtime.name != DEFAULT_RUNTIME or config.image or config.env
+    by_flag = runtime.name in FLAGS_RUNTIMES and config.flag
+    configured = not (by_flag and config.is_plain)
     if configured or "source" in installation.code_of(step.check):
         command += ["--config", str(installation.config or "AGENT.toml")]
     if configured:
         command += ["--runtime", runtime.name]
-    # --python may have replaced the interpreter that the file gives the default runtime.
-    if runtime.name == DEFAULT_RUNTIME and not config.image:
-        command += ["--python", config.python]
+    # A flag may have replaced what the file gives the runtime.
+    if by_flag:
+        command += [config.flag, config.source]
     if not whole_check:
         command += ["--case", case.id]
     for key, value in sorted(spec.params.items()):

@@ -1,16 +1,23 @@
-"""How a worker is started and stopped: under an interpreter, or in a container."""
+"""How a worker is started and stopped, and how it reaches what it tests."""
 
 import asyncio
 import errno
 import os
 import secrets
 import subprocess
+import sys
+import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from apufleet.quantities import format_duration
-from apufleet.v1.host_pb2 import RUNTIME_KIND_CONTAINER, RUNTIME_KIND_INTERPRETER
+from apufleet.v1.host_pb2 import (
+    RUNTIME_KIND_CONTAINER,
+    RUNTIME_KIND_INTERPRETER,
+    RUNTIME_KIND_PROGRAMS,
+)
 from apufleet_agent.config.runtimes import RuntimeConfig
 from apufleet_agent.runtimes import cpu_slice, privileges
 from apufleet_agent.runtimes.worker_output import cause_in
@@ -39,17 +46,28 @@ class Launch:
     # The kernel cache, as the worker sees it.
     cache: str
     container: str = ""
+    # For what is not torch, the settings of its apufleet_checks.targets.Target. The worker then
+    # runs on the host, and any container is its programs'.
+    target: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_contained(self) -> bool:
+        """Whether the worker itself runs in a container."""
+        return bool(self.container) and not self.target
 
 
 class Interpreter:
+    """Starts workers in a Python that has torch."""
+
     kind = RUNTIME_KIND_INTERPRETER
 
     def __init__(self, config: RuntimeConfig) -> None:
         self.config = config
 
-    def launch(self, program: str, env: Mapping[str, str], cache: Path | None) -> Launch:
-        inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-        merged = {**inherited, **variables.that_matter(os.environ), **self.config.env, **env}
+    def launch(
+        self, program: str, env: Mapping[str, str], cache: Path | None, mark: str = ""
+    ) -> Launch:
+        merged = {**_inherited(), **variables.that_matter(os.environ), **self.config.env, **env}
         command = [self.config.python, "-c", program]
         return Launch(command, _without_empty(merged), str(cache or ""))
 
@@ -75,19 +93,26 @@ class Container:
         self.config = config
         self._label = f"{_OWNER_LABEL}={owner}"
 
-    def launch(self, program: str, env: Mapping[str, str], cache: Path | None) -> Launch:
-        name = f"apufleet-{secrets.token_hex(6)}"
-        command = [self.config.engine, "run", "--rm", "-i", "--name", name, "--label", self._label]
-        if cache:
-            # The z lets the container write there under SELinux.
-            command += ["-v", f"{cache}:{_CACHE_IN_CONTAINER}:z"]
-        if cpu_slice.is_ours():
-            command.append(f"--cgroup-parent={cpu_slice.NAME}")
-        command += self.config.arguments
+    def launch(
+        self, program: str, env: Mapping[str, str], cache: Path | None, mark: str = ""
+    ) -> Launch:
+        # The z lets the container write there under SELinux.
+        name, command = self.run_command(
+            ["-v", f"{cache}:{_CACHE_IN_CONTAINER}:z"] if cache else []
+        )
         for key, value in _without_empty({**self.config.env, **env}).items():
             command += ["-e", f"{key}={value}"]
         command += [self.config.image, self.config.python, "-c", program]
         return Launch(command, _engine_env(), _CACHE_IN_CONTAINER if cache else "", name)
+
+    def run_command(self, options: Sequence[str]) -> tuple[str, list[str]]:
+        """Return a new container's name, and the command that runs it, up to the image."""
+        name = f"apufleet-{secrets.token_hex(6)}"
+        command = [self.config.engine, "run", "--rm", "-i", "--name", name, "--label", self._label]
+        command += options
+        if cpu_slice.is_ours():
+            command.append(f"--cgroup-parent={cpu_slice.NAME}")
+        return name, [*command, *self.config.arguments]
 
     def likely_cause(self, error: CannotStart) -> str:
         """Explain the failure of a confined Podman, whose own words name only a symptom."""
@@ -158,7 +183,86 @@ class Container:
         return subprocess.CompletedProcess(arguments, await process.wait(), stdout, stderr)
 
 
-Launcher = Interpreter | Container
+class Programs:
+    """Starts workers under the agent's own interpreter, to run llama.cpp wherever that is."""
+
+    def __init__(self, config: RuntimeConfig, owner: str) -> None:
+        self.config = config
+        self.container = Container(config, owner) if config.image else None
+        self.kind = RUNTIME_KIND_CONTAINER if config.image else RUNTIME_KIND_PROGRAMS
+
+    def launch(
+        self, program: str, env: Mapping[str, str], cache: Path | None, mark: str = ""
+    ) -> Launch:
+        config, name = self.config, ""
+        scratch = (cache or Path(tempfile.gettempdir())) / mark
+        launcher = list(config.launcher)
+        if self.container:
+            name, launcher = self.container.run_command(self._options(cache or scratch))
+            launcher.append(config.image)
+        target = {
+            "provides": config.provides,
+            "folder": config.llama_cpp,
+            "launcher": launcher,
+            "env": {**config.env, **env},
+            "model": config.model,
+            "scratch": str(scratch),
+            # A container may run as any user. The folder above the cache keeps the host's out.
+            "any_user": bool(self.container and cache),
+        }
+        # A launcher needs what an engine's client does, such as XDG_RUNTIME_DIR.
+        own = (
+            _engine_env() if launcher else _inherited() | variables.that_matter_to_llama(os.environ)
+        )
+        return Launch(own_interpreter(program), own, str(cache or ""), name, target)
+
+    def _options(self, shared: Path) -> list[str]:
+        # llama.cpp's own images have a program as their entry point. Its server is to listen on
+        # the host's loopback.
+        options = ["--entrypoint=", "--network=host", "-v", f"{shared}:{shared}:z"]
+        folder = os.path.dirname(self.config.model)
+        if os.path.isdir(folder) and not any(folder in each for each in self.config.arguments):
+            options += ["-v", f"{folder}:{folder}:ro"]
+        return options
+
+    def likely_cause(self, error: CannotStart) -> str:
+        if self.container:
+            return self.container.likely_cause(error)
+        denied = os.strerror(errno.EACCES) in str(error) and not self.config.launcher
+        return obstacle(f"{self.config.llama_cpp}/llama-server", os.X_OK) if denied else ""
+
+    async def stop(self, launch: Launch) -> None:
+        if self.container:
+            await self.container.stop(launch)
+
+    async def remove_leftovers(self) -> None:
+        if self.container:
+            await self.container.remove_leftovers()
+
+
+Launcher = Interpreter | Container | Programs
+
+
+def launcher_for(config: RuntimeConfig, owner: str) -> Launcher:
+    """`owner` marks this agent's containers."""
+    if config.llama_cpp:
+        return Programs(config, owner)
+    return Container(config, owner) if config.image else Interpreter(config)
+
+
+def container_of(launcher: Launcher) -> Container | None:
+    if isinstance(launcher, Programs):
+        return launcher.container
+    return launcher if isinstance(launcher, Container) else None
+
+
+def own_interpreter(program: str) -> list[str]:
+    """Return the command that runs a program with the standard library alone."""
+    return [sys.executable, "-I", "-S", "-c", program]
+
+
+def _inherited() -> dict[str, str]:
+    return {name: os.environ[name] for name in _INHERITED if name in os.environ}
 
 
 def _without_empty(env: Mapping[str, str]) -> dict[str, str]:

@@ -14,8 +14,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from apufleet_agent.telemetry.files import read_bytes
 from apufleet_agent.telemetry.processes import read_process_stat
+from apufleet_checks import marked
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +51,8 @@ def in_group(group: int) -> set[Process]:
 
 
 def carrying(mark: str) -> set[Process]:
-    """Return the processes that have `mark` in their command line."""
-    marked = (
-        pid for pid in _pids() if mark.encode() in (read_bytes(f"/proc/{pid}/cmdline") or b"")
-    )
-    return {found for pid in marked if (found := living(pid))}
+    """Return the processes that have `mark` in their command line, and their descendants."""
+    return {found for pid in marked.family(mark) if (found := living(pid))}
 
 
 def _pids() -> Iterator[int]:

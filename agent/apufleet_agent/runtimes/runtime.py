@@ -7,13 +7,15 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from apufleet.stacks import build_of
 from apufleet.v1 import host_pb2
 from apufleet_agent.config.runtimes import RuntimeConfig
 from apufleet_agent.runtimes.fingerprints import fingerprint, host_components
-from apufleet_agent.runtimes.launchers import CannotStart, Container, Interpreter, Launcher
+from apufleet_agent.runtimes.launchers import CannotStart, container_of, launcher_for
 from apufleet_agent.runtimes.pid_files import PidFiles
 from apufleet_agent.runtimes.worker import Worker
 from apufleet_agent.telemetry.gpus import has_gpu
+from apufleet_checks.catalogue import TORCH
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +37,13 @@ class Runtime:
         """`owner` marks this agent's containers. `low_priority` is for unattended workers."""
         self.name = name
         self.low_priority = low_priority
-        self.launcher: Launcher = Container(config, owner) if config.image else Interpreter(config)
+        self.launcher = launcher_for(config, owner)
+        self.container = container_of(self.launcher)
         self.description = host_pb2.Runtime(
             name=name,
             kind=self.launcher.kind,
-            source=config.image or config.python,
+            source=config.source,
+            provides=config.provides,
             device=config.device or ("gpu" if has_gpu(root) else "cpu"),
             device_named=bool(config.device),
         )
@@ -48,20 +52,21 @@ class Runtime:
         self._cache = caches.absolute() / name
         self._refreshing = asyncio.Lock()
         self._components: dict[str, str] = {}
-        self._watched: Sequence[str] = ()
+        # None if only a worker can tell whether the components have changed.
+        self._watched: Sequence[str] | None = None
         # What the components were read from: an image id, or modification times.
         self._signature: object = None
 
     def new_worker(self, env: Mapping[str, str]) -> Worker:
         with contextlib.suppress(OSError):
             self._cache.mkdir(parents=True, exist_ok=True)
-            if isinstance(self.launcher, Container):
+            if self.container:
                 # A container may run as any user. The folder above keeps the host's users out.
                 self._cache.parent.chmod(0o700)
                 self._cache.chmod(0o1777)
-        return Worker(
-            self.launcher, env, self._cache if os.path.isdir(self._cache) else None, self._pid_files
-        )
+        cache = self._cache if os.path.isdir(self._cache) else None
+        build = build_of(self.description.fingerprint.components)
+        return Worker(self.launcher, env, cache, self._pid_files, build)
 
     def explain(self, error: CannotStart) -> str:
         """Describe the error, and what is likely to be behind it."""
@@ -79,7 +84,7 @@ class Runtime:
             problem = ""
             try:
                 await self._take_inventory(for_job_within)
-                if "torch" not in self._components:
+                if self.description.provides == TORCH and "torch" not in self._components:
                     problem = (
                         f"{self.description.source} has no torch; "
                         "name an interpreter that has it, with --python or in the config"
@@ -94,6 +99,7 @@ class Runtime:
                 name=self.name,
                 kind=self.launcher.kind,
                 source=self.description.source,
+                provides=self.description.provides,
                 device=self.launcher.config.device or ("gpu" if has_gpu(self._root) else "cpu"),
                 device_named=self.description.device_named,
                 fingerprint=fingerprint(on_host | self._components),
@@ -102,18 +108,24 @@ class Runtime:
             return self.description
 
     async def _take_inventory(self, for_job_within: float | None) -> None:
-        if isinstance(self.launcher, Container):
-            image = await self.launcher.image_id(for_job_within)
+        if self.container:
+            image = await self.container.image_id(for_job_within)
             if image != self._signature:
                 self._components = {**await self._ask_worker(for_job_within), "image": image}
                 self._signature = image
-        elif for_job_within or self._modification_times() != self._signature:
+        elif (
+            for_job_within or self._watched is None or self._modification_times() != self._signature
+        ):
             self._components = await self._ask_worker(for_job_within)
             self._signature = self._modification_times()
 
     async def _ask_worker(self, seconds: float | None) -> dict[str, str]:
         seconds = min(seconds or _INVENTORY_SECONDS, _INVENTORY_SECONDS)
-        worker = Worker(self.launcher, {}, None, self._pid_files)
+        # Programs behind a launcher may see nothing of the host's but the cache.
+        in_torch = self.description.provides == TORCH
+        worker = (
+            Worker(self.launcher, {}, None, self._pid_files) if in_torch else self.new_worker({})
+        )
         try:
             await worker.start(seconds)
             worker.send(command="inventory")
@@ -121,12 +133,14 @@ class Runtime:
             await worker.leave(1)
         finally:
             await worker.kill()
+        if inventory["problem"]:
+            raise CannotStart(inventory["problem"])
         self._watched = inventory["watch"]
         components: dict[str, str] = inventory["components"]
         return components
 
     def _modification_times(self) -> list[int | None]:
-        return [_modified(path) for path in (self.launcher.config.python, *self._watched)]
+        return [_modified(path) for path in (self.launcher.config.python, *(self._watched or ()))]
 
 
 def _modified(path: str) -> int | None:

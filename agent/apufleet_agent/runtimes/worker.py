@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import secrets
+import shutil
 import signal
 import socket
 import time
@@ -29,22 +30,24 @@ from apufleet_agent.runtimes.pid_files import (
 )
 from apufleet_agent.runtimes.worker_output import Event, Lines, cause_in
 from apufleet_agent.timeouts import set_within
-from apufleet_checks import priority
+from apufleet_checks import lifeline, priority
+from apufleet_checks.catalogue import TORCH
 
 log = logging.getLogger(__name__)
 
 # In each worker's command line, by which this agent knows its own in a container.
 TOKEN = f"apufleet-worker-{secrets.token_hex(8)}"
+# Starts the mark of a worker whose programs may share a cgroup with the user's, as in a toolbox.
+SHARED_TOKEN = f"{TOKEN}-shared"
 CACHE_LIMIT = 2 << 30
 _BOOTSTRAP = "apufleet_checks.bootstrap"
+_NOT_FOR_TORCH = "apufleet_checks.llm"
 # A worker waits for an answer after every few events.
 _MAX_PENDING_EVENTS = 16
 # For the last output, in case a stray descendant keeps the pipes open.
 _DRAIN_SECONDS = 1
 # How long a background worker may go short of CPU time before it gives way.
 _STARVED_SECONDS = 10
-# A broken stack does not raise these. People, init systems and the OOM killer do.
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Exited(Exception):
@@ -85,13 +88,23 @@ def _sources() -> dict[str, str]:
 
 class Worker(asyncio.SubprocessProtocol):
     def __init__(
-        self, launcher: Launcher, env: Mapping[str, str], cache: Path | None, pid_files: PidFiles
+        self,
+        launcher: Launcher,
+        env: Mapping[str, str],
+        cache: Path | None,
+        pid_files: PidFiles,
+        build: str = "",
     ) -> None:
+        """`build` names the stack, for a target that cannot read it as cheaply as torch's."""
+        self._build = build
         self._launcher = launcher
         self._pid_files = pid_files
         self._processes: set[Process] = set()
-        self._mark = f"{TOKEN}-{secrets.token_hex(4)}"
-        self._launch = launcher.launch(f"# {self._mark}\n{_sources()[_BOOTSTRAP]}", env, cache)
+        self._is_torch = launcher.config.provides == TORCH
+        self._mark = f"{TOKEN if self._is_torch else SHARED_TOKEN}-{secrets.token_hex(4)}"
+        self._launch = launcher.launch(
+            f"# {self._mark}\n{_sources()[_BOOTSTRAP]}", env, cache, self._mark
+        )
         self._unset = [name for name, value in {**launcher.config.env, **env}.items() if not value]
         self._transport: asyncio.SubprocessTransport | None = None
         self._started = False
@@ -122,25 +135,30 @@ class Worker(asyncio.SubprocessProtocol):
         self._background, self._times_read = background, time.monotonic()
         self._low_weight = cpu_slice.lower() if background else None
         self.send(
-            modules=_sources(),
+            modules={
+                name: source
+                for name, source in _sources().items()
+                if not (self._is_torch and name.startswith(_NOT_FOR_TORCH))
+            },
+            target={**self._launch.target, "build": self._build} if self._launch.target else None,
             unset=self._unset,
             cache=self._launch.cache,
             cache_limit=CACHE_LIMIT,
             background=background,
-            journal=str(journal) if journal and not self._launch.container else "",
+            journal=str(journal) if journal and not self._launch.is_contained else "",
         )
         started = await self.answer("started", seconds)
         if started.get("cache_is_closed"):
             log.warning(
                 "the worker of %s cannot write to %s, so every job compiles its kernels anew",
-                self._launcher.config.image or self._launcher.config.python,
+                self._launcher.config.source,
                 self._launch.cache,
             )
         variables: dict[str, str] = started["variables"]
         self._started = True
         assert self._transport
         # A container's processes are the engine's children, and show only in its pid namespace.
-        if self._launch.container:
+        if self._launch.is_contained:
             self._enrol(await asyncio.to_thread(carrying, self._mark))
         else:
             self._enrol(await asyncio.to_thread(in_group, self._transport.get_pid()))
@@ -176,6 +194,7 @@ class Worker(asyncio.SubprocessProtocol):
     async def receive(self, deadline: float, stall_limit: float = math.inf) -> Event:
         """Return the next event other than a beat. `deadline` is on the monotonic clock."""
         while not self._events:
+            self._changed.clear()
             if self._garbled:
                 raise Garbled(self._garbled)
             if self.exited.is_set():
@@ -188,7 +207,7 @@ class Worker(asyncio.SubprocessProtocol):
                     raise Killed(f"the worker {self.fate}, from someone else or the OOM killer")
                 raise Exited
             # Several times within the stall limit, so that starving is never taken for a hang.
-            next_look = self._check_starved(min(_STARVED_SECONDS, stall_limit / 3))
+            next_look = await self._check_starved(min(_STARVED_SECONDS, stall_limit / 3))
             now, stalled_at = time.monotonic(), self._last_heard + stall_limit
             # A worker that is silent at its deadline has yet to show whether it is slow or hung.
             can_stall = stall_limit < math.inf
@@ -196,22 +215,32 @@ class Worker(asyncio.SubprocessProtocol):
                 raise OutOfTime
             if now >= stalled_at:
                 raise Stalled
-            self._changed.clear()
             until = min(next_look, stalled_at if can_stall else deadline)
             await set_within(self._changed, until - now)
         return self._events.popleft()
 
-    def _check_starved(self, interval: float) -> float:
+    async def _check_starved(self, interval: float) -> float:
         """Raise Starved, or return when to look again, on the monotonic clock."""
         if not self._background:
             return math.inf
         now = time.monotonic()
         if (seconds := now - self._times_read) >= interval:
             before, self._times_read = self._thread_times, now
+            await self._find_programs()
             self._thread_times = cpu_waits.read(process.pid for process in self._remaining())
             if cpu_waits.starved(before, self._thread_times, seconds):
                 raise Starved("other work leaves the worker no CPU time at its low priority")
         return self._times_read + interval
+
+    async def _find_programs(self) -> set[Process]:
+        """Enrol the programs that a launcher has started for the worker, outside its group."""
+        found: set[Process] = set()
+        if self._launch.target.get("launcher"):
+            # Reading a hung process's command line can block.
+            with contextlib.suppress(TimeoutError):
+                found = await asyncio.wait_for(asyncio.to_thread(carrying, self._mark), 1)
+        self._enrol(found)
+        return found
 
     async def leave(self, seconds: float) -> bool:
         """Ask the worker to exit as a user's program would, and return whether it did in time."""
@@ -228,8 +257,13 @@ class Worker(asyncio.SubprocessProtocol):
             return True
         left_cleanly = self.status == 0
         self._hurry()
+        programs = await self._find_programs()
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._transport.get_pid(), signal.SIGKILL)
+        # Those of another user are killed by the shell beside them.
+        for process in programs:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(process.pid, signal.SIGKILL)
         # This ends a container's worker too, sooner than its engine can.
         if (stdin := self._transport.get_pipe_transport(0)) is not None:
             stdin.close()
@@ -244,6 +278,8 @@ class Worker(asyncio.SubprocessProtocol):
         remaining = self._remaining()
         self._pid_files.remove(self._processes - remaining)
         self._pid_files.give_up_on(remaining)
+        if scratch := self._launch.target.get("scratch"):
+            await asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True)
         if self.exited.is_set():
             await set_within(self._drained, _DRAIN_SECONDS)
             self._transport.close()
@@ -287,7 +323,7 @@ class Worker(asyncio.SubprocessProtocol):
 
     @property
     def killed(self) -> bool:
-        return self.signal in _FROM_OUTSIDE
+        return self.signal in lifeline.FROM_OUTSIDE
 
     @property
     def fate(self) -> str:
@@ -304,7 +340,7 @@ class Worker(asyncio.SubprocessProtocol):
     @property
     def _engine_failed(self) -> bool:
         # Docker and Podman keep this status for their own failures.
-        return bool(self._launch.container) and self.status == 125
+        return self._launch.is_contained and self.status == 125
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.SubprocessTransport)

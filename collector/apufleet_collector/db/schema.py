@@ -163,6 +163,7 @@ runtimes = Table(
     Column("fingerprint_id", ForeignKey("fingerprints.id")),
     _required("problem", Text),
     Column("device_named", Boolean),
+    _required("provides", Text, server_default=""),
 )
 
 stack_history = Table(

@@ -181,6 +181,7 @@ def _replace_parts(db: Connection, host_id: int, host: Host) -> None:
             "fingerprint_id": stacks.get(runtime.fingerprint.digest),
             "problem": runtime.problem,
             "device_named": runtime.device_named,
+            "provides": runtime.provides,
         }
         for position, runtime in enumerate(host.runtimes)
     ]

@@ -32,7 +32,7 @@ from apufleet_collector.policy.eligibility import cordon_text
 STALE_AFTER = timedelta(seconds=60)
 _RUNTIMES = (
     select(*runtimes.c["host_id", "name", "kind", "source", "device", "problem", "fingerprint_id"])
-    .add_columns(runtimes.c.device_named)
+    .add_columns(*runtimes.c["device_named", "provides"])
     .where(runtimes.c.host_id.in_(bindparam("hosts", expanding=True)))
     .order_by(runtimes.c.host_id, runtimes.c.position)
 )
@@ -169,7 +169,7 @@ def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Ru
     built: dict[tuple[Any, ...], Runtime] = {}
     for host_id, *values in map(tuple, rows):
         if (alike := tuple(values)) not in built:
-            name, kind, source, device, problem, stack, device_named = alike
+            name, kind, source, device, problem, stack, device_named, provides = alike
             built[alike] = Runtime(
                 name=name,
                 kind=RUNTIME_KINDS.value(kind),
@@ -178,6 +178,7 @@ def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Ru
                 fingerprint=stacks.get(stack),
                 problem=problem,
                 device_named=device_named,
+                provides=provides,
             )
         found[host_id].append(built[alike])
     return found

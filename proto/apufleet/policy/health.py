@@ -46,6 +46,8 @@ class RuntimeFacts(NamedTuple):
     problem: str
     # If not, the device is the CPU wherever the host shows no GPU.
     device_named: bool = False
+    # The host's checks that it cannot run.
+    lacks: Collection[str] = ()
 
 
 class Facts(NamedTuple):
@@ -99,6 +101,7 @@ def assess(facts: Facts, now: float, max_age: float | None = None) -> Assessment
         standings.place_of(each): each
         for each in facts.standings
         if each.runtime in runtimes and each.check in facts.checks
+        if each.check not in runtimes[each.runtime].lacks
     }
     found = [each for each in facts.reported if not each.runtime or each.runtime in runtimes]
     if facts.attention:
@@ -192,7 +195,7 @@ def _of_runtime(
         if gap := _of_requirement(each, counting.get(place_asked(each)), runtime, clock):
             asked[tuple(each.options)].setdefault(each.check, gap)
     basic = {}
-    for check in facts.basic_checks:
+    for check in (each for each in facts.basic_checks if each not in runtime.lacks):
         standing = counting.get(Place(name, check, kind, ""))
         if gap := _of_basics(standing, runtime, clock, min(limits[check], default=MAX_AGE)):
             basic[check] = gap

@@ -132,6 +132,7 @@ class Check(_message.Message):
     KIND_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     PARAMETERS_FIELD_NUMBER: _builtins.int
+    NEEDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name to put in JobSpec.checks, such as "transfer"."""
     kind: Global___CheckKind.ValueType
@@ -142,6 +143,10 @@ class Check(_message.Message):
     def parameters(self) -> _containers.RepeatedCompositeFieldContainer[Global___Parameter]:
         """What JobSpec.params may set for it."""
 
+    @_builtins.property
+    def needs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """It runs in a runtime that provides one of these. Empty means "torch"."""
+
     def __init__(
         self,
         *,
@@ -149,10 +154,11 @@ class Check(_message.Message):
         kind: Global___CheckKind.ValueType = ...,
         summary: _builtins.str = ...,
         parameters: _abc.Iterable[Global___Parameter] | None = ...,
+        needs: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "parameters", b"parameters", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "name", b"name", "needs", b"needs", "parameters", b"parameters", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -239,7 +245,7 @@ class Suite(_message.Message):
     """Whether it runs only a few cases of each check."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The names of its checks."""
+        """The names of its checks. A job runs those that its runtime can run."""
 
     def __init__(
         self,

@@ -69,9 +69,13 @@ class _RuntimeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RuntimeKi
     """A Python interpreter on the host."""
     RUNTIME_KIND_CONTAINER: _RuntimeKind.ValueType  # 2
     """A container, started through Docker or Podman."""
+    RUNTIME_KIND_PROGRAMS: _RuntimeKind.ValueType  # 3
+    """A folder of programs, on the host or behind a launcher such as toolbox."""
+    RUNTIME_KIND_SERVER: _RuntimeKind.ValueType  # 4
+    """A server that is already running."""
 
 class RuntimeKind(_RuntimeKind, metaclass=_RuntimeKindEnumTypeWrapper):
-    """How a worker is started."""
+    """Where a runtime runs."""
 
 RUNTIME_KIND_UNSPECIFIED: RuntimeKind.ValueType  # 0
 """Not set."""
@@ -79,6 +83,10 @@ RUNTIME_KIND_INTERPRETER: RuntimeKind.ValueType  # 1
 """A Python interpreter on the host."""
 RUNTIME_KIND_CONTAINER: RuntimeKind.ValueType  # 2
 """A container, started through Docker or Podman."""
+RUNTIME_KIND_PROGRAMS: RuntimeKind.ValueType  # 3
+"""A folder of programs, on the host or behind a launcher such as toolbox."""
+RUNTIME_KIND_SERVER: RuntimeKind.ValueType  # 4
+"""A server that is already running."""
 Global___RuntimeKind: _TypeAlias = RuntimeKind  # noqa: Y015
 
 @_typing.final
@@ -173,7 +181,7 @@ class Host(_message.Message):
 
     @_builtins.property
     def runtimes(self) -> _containers.RepeatedCompositeFieldContainer[Global___Runtime]:
-        """The torch installations that a job can run in. The first is the default."""
+        """What a job can test. The first is the default."""
 
     @_builtins.property
     def health_reasons(self) -> _containers.RepeatedCompositeFieldContainer[_health_pb2.HealthReason]:
@@ -241,8 +249,8 @@ Global___Gpu: _TypeAlias = Gpu  # noqa: Y015
 
 @_typing.final
 class Runtime(_message.Message):
-    """A Python interpreter or a container image that holds torch, as named in the
-    agent's config.
+    """A torch, a build of llama.cpp or a model server, as named in the agent's
+    config.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -254,12 +262,13 @@ class Runtime(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     DEVICE_NAMED_FIELD_NUMBER: _builtins.int
+    PROVIDES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name to put in JobSpec.runtime."""
     kind: Global___RuntimeKind.ValueType
-    """Whether it is an interpreter or a container."""
+    """Where it runs."""
     source: _builtins.str
-    """The interpreter's path or the image's name."""
+    """The interpreter's path, the image's name, llama.cpp's folder or a URL."""
     device: _builtins.str
     """The device of jobs that name none: "gpu", "gpu:N" or "cpu"."""
     problem: _builtins.str
@@ -267,6 +276,10 @@ class Runtime(_message.Message):
     device_named: _builtins.bool
     """Whether the agent's config or --device names `device`. Otherwise it is the
     CPU only where the host shows no GPU.
+    """
+    provides: _builtins.str
+    """What it has to test: "torch", "llama.cpp", "ollama", or "server" for any
+    other model server. Empty means "torch".
     """
     @_builtins.property
     def fingerprint(self) -> Global___Fingerprint:
@@ -282,10 +295,11 @@ class Runtime(_message.Message):
         fingerprint: Global___Fingerprint | None = ...,
         problem: _builtins.str = ...,
         device_named: _builtins.bool = ...,
+        provides: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "device_named", b"device_named", "fingerprint", b"fingerprint", "kind", b"kind", "name", b"name", "problem", b"problem", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "device_named", b"device_named", "fingerprint", b"fingerprint", "kind", b"kind", "name", b"name", "problem", b"problem", "provides", b"provides", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

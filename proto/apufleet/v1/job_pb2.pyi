@@ -165,8 +165,11 @@ class JobSpec(_message.Message):
     TIMEOUT_FIELD_NUMBER: _builtins.int
     STRICT_FIELD_NUMBER: _builtins.int
     OPEN_ENDED_FIELD_NUMBER: _builtins.int
+    PROVIDES_FIELD_NUMBER: _builtins.int
     runtime: _builtins.str
-    """The name of one of the host's runtimes. Empty means its default."""
+    """The name of one of the host's runtimes. Empty means the first that can run
+    the checks.
+    """
     seed: _builtins.int
     """Every case derives its inputs from this. If unset, one is drawn for each
     job and recorded here.
@@ -179,6 +182,8 @@ class JobSpec(_message.Message):
     """Output only: no timeout was given. Timed work still plans for `timeout`,
     but a check goes on past it for as long as it finishes cases.
     """
+    provides: _builtins.str
+    """Output only: Runtime.provides, which decides the checks of a suite."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Names of checks or suites, from ListChecks. At least one."""
@@ -227,10 +232,11 @@ class JobSpec(_message.Message):
         timeout: _duration_pb2.Duration | None = ...,
         strict: _builtins.bool = ...,
         open_ended: _builtins.bool = ...,
+        provides: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "cases", b"cases", "checks", b"checks", "devices", b"devices", "env", b"env", "open_ended", b"open_ended", "params", b"params", "runtime", b"runtime", "seed", b"seed", "strict", b"strict", "timeout", b"timeout", "variants", b"variants"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "cases", b"cases", "checks", b"checks", "devices", b"devices", "env", b"env", "open_ended", b"open_ended", "params", b"params", "provides", b"provides", "runtime", b"runtime", "seed", b"seed", "strict", b"strict", "timeout", b"timeout", "variants", b"variants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015

@@ -10,7 +10,7 @@ from apufleet.printing import words
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_PASS
-from apufleet_agent.config.runtimes import load_runtimes
+from apufleet_agent.config.runtimes import Flags, load_runtimes
 from apufleet_agent.jobs import session
 from apufleet_agent.jobs.local import LocalJob
 from tests.support.light_runtime import write_config
@@ -39,7 +39,7 @@ def run(tmp_path, monkeypatch):
     def run(tenths, show=lambda job: None, **fields):
         spec, runtimes = (
             JobSpec(checks=["site"], seed=tenths, **fields),
-            load_runtimes(config, None, None),
+            load_runtimes(config, Flags()),
         )
         return asyncio.run(
             LocalJob(spec, "host", runtimes, tmp_path, tmp_path / "state", config).run(show)

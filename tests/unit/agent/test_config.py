@@ -4,13 +4,13 @@ import pytest
 
 from apufleet.errors import InvalidInput
 from apufleet.toml_files import read_toml
-from apufleet_agent.config.runtimes import load_runtimes
+from apufleet_agent.config.runtimes import Flags, load_runtimes
 from apufleet_agent.daemon.stream import retry_delay
 
 
 def load(tmp_path, text, python=None, device=None):
     (path := tmp_path / "agent.toml").write_text(text)
-    return load_runtimes((path, read_toml(path)), python, device)
+    return load_runtimes((path, read_toml(path)), Flags(python, device=device))
 
 
 def test_the_first_runtime_is_the_default_unless_python_is_given(tmp_path):
