@@ -333,6 +333,19 @@ CHECKS = (
             *TIMING,
         ),
     ),
+    Check(
+        "llm-speed",
+        "benchmark",
+        "apufleet_checks.llm.speed",
+        "Measures a language model's tokens a second, in reading a prompt and in generating.",
+        (
+            _number("prompt", "The tokens in the prompt.", "512", "32", 1, 1 << 17),
+            _number("generate", "The tokens to generate.", "128", "8", 2, 1 << 14),
+            replace(STEPS, gpu_default="5"),
+            _number("threads", "CPU threads for llama-bench.", "1", "1", 1, 1024),
+        ),
+        needs=(LLAMA_CPP,),
+    ),
 )
 
 

@@ -1,9 +1,8 @@
 """Turns the timing of verified work into a case's measurements and definition."""
 
-import statistics
-
 import torch
 
+from apufleet_checks.benchmarks import rates
 from apufleet_checks.cases import Trial, Untestable
 from apufleet_checks.timing import Timing
 
@@ -18,14 +17,14 @@ def begin(trial: Trial, device: int, host: int) -> None:
 def throughput(
     trial: Trial, timing: Timing, work: float, unit: str, peak: float | None, definition: str
 ) -> None:
-    """The best time leads, since contention only ever slows a run. `peak` is in `unit`."""
+    """`peak` is in `unit`."""
     rate = work / timing.best
     if peak and rate > peak:
         raise Untestable(
             f"measured {rate:.4g} {unit}, above this chip's theoretical peak of {peak:.4g} {unit}: "
             "the timing missed part of the work, or the driver reports wrong clocks"
         )
-    trial.measure("throughput", rate, unit, "higher")
+    rates.record_throughput(trial, work, unit, timing.samples)
     _context(trial, timing, definition)
     if peak:
         trial.measure("peak_share", rate / peak, "1")
@@ -33,12 +32,11 @@ def throughput(
 
 def latency(trial: Trial, timing: Timing, definition: str) -> None:
     trial.measure("latency", timing.best, "s", "lower")
+    rates.record_times(trial, timing.samples)
     _context(trial, timing, definition)
 
 
 def _context(trial: Trial, timing: Timing, definition: str) -> None:
-    trial.measure("best_time", timing.best, "s", "lower", timing.samples)
-    trial.measure("median_time", statistics.median(timing.samples), "s", "lower")
     trial.measure("first_time", timing.first, "s")
     trial.measure("peak_memory", timing.peak_bytes, "B")
     plan = trial.plan

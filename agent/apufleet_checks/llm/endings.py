@@ -18,6 +18,10 @@ _TELLING = re.compile(r"GGML_ASSERT|what\(\):|\berror\b|\bfailed\b", re.IGNORECA
 _MAX_LINE = 300
 
 
+class OutOfMemory(Untestable):
+    pass
+
+
 def explain(name: str, status: int, log: str) -> Exception:
     """Only a crash or an error of the GPU is a failure. Any other ending has tested nothing."""
     if status in _NOT_RUN:
@@ -30,7 +34,7 @@ def explain(name: str, status: int, log: str) -> Exception:
     if line := _line(
         _NO_MEMORY, "\n".join(each for each in log.splitlines() if "pinned" not in each)
     ):
-        return Untestable(f"out of memory: {line}")
+        return OutOfMemory(f"out of memory: {line}")
     cause = _line(_GPU_ERROR, log) or _line(_TELLING, "\n".join(log.splitlines()[-40:]))
     if status - 128 in set(signal.Signals):
         fate = f"crashed: {name} died of {signal.Signals(status - 128).name}"
