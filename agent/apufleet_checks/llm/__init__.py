@@ -1,0 +1,1 @@
+"""Checks of llama.cpp and of model servers. They need no torch."""
