@@ -7,6 +7,7 @@
 #   make chaos [ARGS=...]     a month of 200 hosts, then over 500 seeded faults; ARGS="--seed 7"
 #   make torches              the main job on three of conda-forge's torches; needs micromamba
 #   make system-test          under real systemd, Docker, Podman, Slurm and Kubernetes; needs root
+#   make llm                  `llm` on three llama.cpp builds, Vulkan and Ollama; needs micromamba
 #   make servers              server polls against llama-server and Ollama; needs micromamba
 #   make grafana              the dashboards' tables through Grafana's own library; needs npm
 #   make generate             the code from the .proto files, and the docs' reference tables
@@ -55,6 +56,7 @@ release-samples: .venv/.dev
 
 bench: torch bytecode
 	@scripts/fetch_peers.sh
+	@scripts/install_real_programs.sh llama.cpp
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 chaos: bytecode
@@ -69,8 +71,8 @@ torches: bytecode
 system-test: .venv/.dev
 	$(BIN)/pytest --timeout 3600 tests/system $(ARGS)
 
-.PHONY: servers grafana
-servers grafana: bytecode
+.PHONY: llm servers grafana
+llm servers grafana: bytecode
 	scripts/install_real_programs.sh $@
 	TESTS_REQUIRE_PROGRAMS=1 $(BIN)/pytest tests/$@ $(ARGS)
 

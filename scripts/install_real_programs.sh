@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs into .tools what `make servers` or `make grafana` tests against.
+# Installs into .tools what the tests, `make llm`, `make servers` or `make grafana` run against.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -15,19 +15,30 @@ install() {
     touch "$prefix/.installed"
 }
 
+# conda FOLDER PACKAGE. Each has its own, since Ollama crashes on llama.cpp's libggml.
+conda() {
+    install "$1" micromamba create --quiet --yes --override-channels --channel conda-forge "$2"
+}
+
 case ${1-} in
+llama.cpp)
+    conda llama.cpp-9222 'llama.cpp=9222=cpu*'
+    ;;
 servers)
-    conda=(micromamba create --quiet --yes --override-channels --channel conda-forge)
-    # Apart, since Ollama crashes on llama.cpp's libggml.
-    install llama.cpp "${conda[@]}" 'llama.cpp=9222=cpu*'
-    install ollama "${conda[@]}" 'ollama=0.24.0=cpu*'
+    scripts/install_real_programs.sh llama.cpp
+    conda ollama 'ollama=0.24.0=cpu*'
+    ;;
+llm)
+    scripts/install_real_programs.sh servers
+    for build in 7327 8224; do conda "llama.cpp-$build" "llama.cpp=$build=cpu*"; done
+    for version in 26.1.6 26.2.3; do conda "mesa-$version" "mesa-lavapipe=$version"; done
     ;;
 grafana)
     install grafana npm install --no-audit --no-fund --ignore-scripts \
         @grafana/data@12.1.0 react@18 react-dom@18 jsdom@24
     ;;
 *)
-    echo "usage: $0 servers|grafana" >&2
+    echo "usage: $0 llama.cpp|servers|llm|grafana" >&2
     exit 2
     ;;
 esac

@@ -52,3 +52,4 @@ fi
 
 # The oldest torch and Python that the checks support.
 scripts/install_conda_torch.sh 2.4.1
+scripts/install_real_programs.sh llama.cpp

@@ -44,7 +44,7 @@ def run(state, arguments):
     for flag in ("--rm", "-i", "--keep-stdin"):
         parser.add_argument(flag, action="store_true")
     parser.add_argument("--name", required=True)
-    for flag in ("--label", "-v", "-e", "--device"):
+    for flag in ("--label", "-v", "-e", "--device", "--entrypoint", "--network"):
         parser.add_argument(flag, action="append", default=[])
     parser.add_argument("image")
     parser.add_argument("command", nargs=argparse.REMAINDER)
