@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from apufleet.verdicts import verdict_name
-from apufleet_agent.doctor import log_rules
-from apufleet_agent.doctor.evaluation import HOST_RULES, ROCM_RULES, RUNTIME_RULES
+from apufleet_agent.doctor import llama_rules, log_rules, runtime_rules
+from apufleet_agent.doctor.evaluation import HOST_RULES, ROCM_RULES
 from apufleet_agent.doctor.hints import FIRST_TENSOR, HINTS
 from apufleet_agent.doctor.rules import Rule
 from apufleet_agent.metrics.families import SECTIONS, kind_of
@@ -38,7 +38,9 @@ def doctor() -> list[str]:
         *rule_table("Kernel log rules", log_rules.RULES),
         *rule_table("Host rules", HOST_RULES),
         *rule_table("ROCm rules", ROCM_RULES),
-        *rule_table("Runtime rules", (rule for rule in RUNTIME_RULES if rule not in ROCM_RULES)),
+        *rule_table("Runtime rules", runtime_rules.COMMON_RULES),
+        *rule_table("Rules for torch", runtime_rules.RULES),
+        *rule_table("Rules for llama.cpp", llama_rules.RULES),
         *table("Hints", "Error, Hint", hints),
     ]
 

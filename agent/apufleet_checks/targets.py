@@ -64,7 +64,10 @@ class Target(ABC):
         """Return the devices behind "cpu", "gpu" or "gpu:N". A missing GPU is never the CPU."""
 
     def survey(self, root: str, render_nodes: list[str]) -> dict[str, Any]:
-        """Return the `components` and the `access` to the GPU, if known, for the doctor's rules."""
+        """Return the `components` and the `access` to the GPU, if known, for the doctor's rules.
+
+        It may add the `variables` as what is tested gets them, or give only a `problem`.
+        """
         return {"components": self.inventory().components, "access": None}
 
     def use_cache(self, root: Path, limit: int) -> Path | None:

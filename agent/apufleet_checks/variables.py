@@ -63,7 +63,7 @@ SETTABLE = (
 
 _ROCM = ("HIP_", "HSA_", "ROCBLAS_", "HIPBLASLT_", "ROCR_")
 _PREFIXES = (*_ROCM, "MIOPEN_", "AOTRITON_", "TORCH_ROCM_", "PYTORCH_TUNABLEOP_")
-_LLAMA_PREFIXES = (
+LLAMA_PREFIXES = (
     *_ROCM,
     *("GGML_", "VK_", "RADV_", "ACO_", "MESA_VK_", "GALLIVM_", "AMD_VULKAN_ICD", "AMD_SERIALIZE_"),
     *("DISABLE_LAYER_AMD_SWITCHABLE_GRAPHICS", "CUDA_VISIBLE_DEVICES", "GPU_MAX_HW_QUEUES"),
@@ -94,7 +94,7 @@ def that_matter(environment: Mapping[str, str]) -> dict[str, str]:
 
 def that_matter_to_llama(environment: Mapping[str, str]) -> dict[str, str]:
     """As `that_matter`, for llama.cpp and what is built on it."""
-    chosen = (item for item in environment.items() if item[0].startswith(_LLAMA_PREFIXES))
+    chosen = (item for item in environment.items() if item[0].startswith(LLAMA_PREFIXES))
     return dict(sorted(chosen))
 
 

@@ -8,7 +8,10 @@ from collections.abc import Mapping, Sequence
 from apufleet.v1.history_pb2 import StackChange
 
 # What people upgrade on purpose comes first; firmware and parameters tend to come along with it.
-_TELLING = ("kernel", "rocm", "hip", "torch", "amdgpu.version", "bios", "power_profile")
+_TELLING = (
+    *("kernel", "rocm", "hip", "mesa", "amdvlk", "torch", "llama.cpp", "ollama", "server"),
+    *("vulkan.driver", "llama.cpp.backend", "amdgpu.version", "bios", "power_profile"),
+)
 # These tell machines apart, and not the software on them.
 _OF_MACHINE = re.compile(
     r"(gpu\d+\.)?(bios|vbios|board.*|memory\..*|compute_units|power_profile|performance_level"

@@ -144,7 +144,7 @@ def _results() -> list[object]:
         {"host": "Host", "Value": "Health"},
         width=8,
     )
-    versions = "build, kernel, rocm, hip, torch"
+    versions = ", ".join(["build", *frame.VERSIONS])
     return [
         panels.painted(health, "Health", setting("mappings", panels.words(HEALTHS))).height(12),
         panels.matrix(
@@ -160,8 +160,7 @@ def _results() -> list[object]:
             "A build also covers firmware and driver parameters: `apufleet stacks` shows those.",
             f"sort_desc(count by ({versions}) (max by (host, {versions}) "
             f"({chosen('apufleet_stack_info')})))",
-            {"Value": "Hosts", "build": "Build", "kernel": "Kernel"}
-            | {"rocm": "ROCm", "hip": "HIP", "torch": "torch"},
+            {"Value": "Hosts", "build": "Build"} | frame.VERSIONS,
             width=24,
         ),
     ]

@@ -39,8 +39,15 @@ def annotation(
     return found.icon_color(colour).expr(expression).title_format(title).text_format(text)
 
 
+# The labels of apufleet_stack_info that are versions, with their headings.
+VERSIONS = {
+    "kernel": "Kernel", "rocm": "ROCm", "hip": "HIP", "torch": "torch",
+    "llama_cpp": "llama.cpp", "mesa": "Mesa", "ollama": "Ollama", "server": "Server",
+}
+
+
 def stack_changes(changes: str, stacks: str) -> dashboard.AnnotationQuery:
-    versions = "kernel, rocm, hip, torch"
+    versions = ", ".join(VERSIONS)
     joined = f"{changes} * on (job, instance, host, runtime) group_left ({versions}) {stacks}"
     return annotation(
         "Stack changes",
@@ -48,7 +55,7 @@ def stack_changes(changes: str, stacks: str) -> dashboard.AnnotationQuery:
         # The value is the time, in milliseconds.
         f"1000 * max by (host, runtime, {versions}) ({joined})",
         "New stack on {{host}}, in {{runtime}}",
-        "kernel {{kernel}}, torch {{torch}}",
+        "kernel {{kernel}}, testing {{torch}}{{llama_cpp}}{{ollama}}{{server}} {{mesa}}",
     ).use_value_for_time(True)
 
 

@@ -187,9 +187,8 @@ def _health() -> list[object]:
         panels.table(
             "Stacks",
             "What each runtime has now.",
-            _top("apufleet_stack_info", by="runtime, build, kernel, rocm, hip, torch"),
-            {"runtime": "Runtime", "build": "Build", "kernel": "Kernel"}
-            | {"rocm": "ROCm", "hip": "HIP", "torch": "torch"},
+            _top("apufleet_stack_info", by=", ".join(["runtime", "build", *frame.VERSIONS])),
+            {"runtime": "Runtime", "build": "Build"} | frame.VERSIONS,
         ).height(7),
         panels.timeline(
             "Sources",

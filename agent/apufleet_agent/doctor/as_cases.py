@@ -9,6 +9,7 @@ from apufleet.v1.result_pb2 import VERDICT_PASS, VERDICT_SKIP, CaseResult, Verdi
 from apufleet_agent.doctor import evaluation
 from apufleet_agent.doctor.facts import Host, Stack
 from apufleet_agent.doctor.rules import Evaluation, storable
+from apufleet_checks.catalogue import TORCH
 from apufleet_checks.patterns import matches
 
 _NO_FINDINGS, _NOT_EXAMINED = "no-findings", "not-examined"
@@ -37,9 +38,10 @@ def cases(
     step: Step,
     patterns: Sequence[str],
     finished: Sequence[CaseResult],
+    provides: str = TORCH,
 ) -> list[CaseResult]:
     """Return the doctor's cases that `patterns` select and no earlier attempt reported."""
-    evaluated = _together(evaluation.on_host(host), evaluation.on_runtime(host, stack))
+    evaluated = _together(evaluation.on_host(host), evaluation.on_runtime(host, stack, provides))
     if step.device == "cpu":
         evaluated.soften()
     reported = {case.id for case in finished if case.id.startswith(DOCTOR)}
@@ -56,8 +58,11 @@ def cases(
     no_gpu = "" if host.sample.gpus else "amdgpu drives no GPU here, so there is little to judge"
     if not matches(DOCTOR + _NO_FINDINGS, patterns):
         # Someone who asks for a rule by name gets its answer, whatever that is.
+        tried = {rule.id for rule in evaluation.HOST_RULES + evaluation.rules_for(provides)}
         for rule in _RULES:
             reason = evaluated.unknown.get(rule, no_gpu)
+            if rule not in tried:
+                reason = f"it is not about a runtime that provides {provides}"
             add(rule, VERDICT_SKIP if reason else VERDICT_PASS, reason or "no problem")
     elif stack and not found and reported <= {DOCTOR + _NOT_EXAMINED}:
         add(_NO_FINDINGS, VERDICT_PASS, no_gpu or "no problem in what could be examined")

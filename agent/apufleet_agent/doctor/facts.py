@@ -8,6 +8,7 @@ from apufleet.v1.result_pb2 import VERDICT_PASS, CaseResult
 from apufleet_agent.telemetry.gpus import Gpu
 from apufleet_agent.telemetry.memory import GpuMemory, absent_mem_info
 from apufleet_agent.telemetry.sampler import Sample
+from apufleet_checks.catalogue import LLAMA_CPP
 
 STRIX_HALO = "gfx1151"
 _STRIX_HALO_ID = "0x1586"
@@ -94,6 +95,21 @@ class Stack:
     # Whether the config sets it up for checks, rather than its being whatever Python is at hand.
     needs_torch: bool = True
 
+    @property
+    def is_llama(self) -> bool:
+        return LLAMA_CPP in self.components
+
+    @property
+    def back_ends(self) -> set[str]:
+        """Those of llama.cpp, such as "vulkan" and "hip". Empty if they are not known."""
+        return set(self._filed("llama.cpp.backend").split(",")) - {"", "unknown"}
+
+    @property
+    def known_back_ends(self) -> set[str]:
+        if not self.back_ends:
+            raise Unknown("the build's back ends cannot be told from its files")
+        return self.back_ends
+
     def passed(self, case_id: str) -> list[CaseResult]:
         return [c for c in self.results if c.id == case_id and c.verdict == VERDICT_PASS]
 
@@ -115,6 +131,16 @@ class Stack:
             or self._filed("rocm")
             or self._filed("rocm.system")
         )
+
+    @property
+    def rocm_copy(self) -> Rocm | None:
+        if not self.is_llama:
+            return Rocm(self.rocm) if self.version("hip") else None
+        if "hip" not in self.back_ends:
+            return None
+        version = self.rocm if numbers(self.rocm) else ""
+        distributions = self._filed("rocm.origin") == "distribution"
+        return Rocm(version, self._filed("hip"), distributions=distributions)
 
     @property
     def packages(self) -> list[str]:
@@ -145,7 +171,7 @@ class Facts:
     def rocm_copies(self) -> Sequence[Rocm]:
         """The runtime's copy of ROCm, or with no runtime the host's."""
         if self.of_runtime:
-            return [Rocm(self.stack.rocm)] if self.stack.version("hip") else []
+            return [copy] if (copy := self.stack.rocm_copy) else []
         # While programs are at work, what they use counts, and not what else lies on the disk.
         used = [copy for copy in self.host.rocm if copy.clients]
         return used if used and all(copy.version or copy.hip for copy in used) else self.host.rocm

@@ -8,31 +8,23 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import msgspec
 
-from apufleet_agent.doctor.facts import Rocm, numbers
+from apufleet_agent.doctor.facts import Rocm
 from apufleet_agent.telemetry.clients import Process
 from apufleet_agent.telemetry.files import list_dir
+from apufleet_checks import rocm_versions
+from apufleet_checks.rocm_versions import DISTRIBUTIONS, HIP, HSA, VERSION
 
 # A capture holds the outcome in this file, since the paths that led to it are private.
 IN_CAPTURE = "apufleet-rocm.json"
 _SECONDS = 2
 _FILE_BYTES = 1 << 16
 _MOST_LINKS = 16
-_VERSION = r"[0-9]{1,2}\.[0-9]{1,2}(?:\.[0-9]{1,3})?(?:(?:a|rc)[0-9]{1,8})?"
-_HSA, _HIP = "libhsa-runtime64", "libamdhip64"
 # A line of /proc/PID/maps. Tools that bundle a library put a hash into its name.
-_MAPPED = re.compile(rf" (/.*/(?:{_HSA}|{_HIP})(?:-\w+)?\.so[^/\s]*)( \(deleted\))?$")
-# AMD's packages up to 7.2 end a library's name with the release: .so.1.18.70101 is of 7.1.1.
-_HSA_RELEASE = re.compile(rf"{_HSA}.*\.so\.1\.[0-9]+\.([1-9])([0-9]{{2}})([0-9]{{2}})\b")
-# Other builds of HIP have a build number there, such as .so.7.1.52802.
-_HIP_RELEASE = re.compile(rf"{_HIP}.*\.so\.([1-9])\.([0-9])\.(?:\1)0(?:\2)([0-9]{{2}})\b")
-_HIP_VERSION = re.compile(rf"{_HIP}.*\.so\.([0-9]{{1,2}}\.[0-9]{{1,2}}|[1-6]\b)")
-# Such as /opt/rocm-7.1.1, /opt/rocm/core-7.14, or Nix's HASH-rocm-runtime-6.4.3.
-_NAMED = re.compile(rf"(?:.*-)?(?:rocm|core|rocm-runtime|clr|therock-dist-.*)-({_VERSION})(?:-.*)?")
-_DISTRIBUTIONS = ("/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/lib64")
+_MAPPED = re.compile(rf" (/.*/(?:{HSA}|{HIP})(?:-\w+)?\.so[^/\s]*)( \(deleted\))?$")
 _CHIP = re.compile(r"gfx[0-9]+(?:-[0-9])?-generic|gfx[0-9a-f]{3,4}(?![0-9a-z])")
 
 
@@ -93,8 +85,8 @@ def _installed(root: Path, place: str) -> Rocm | None:
         real = _resolve(root, prefix)
         libraries = root / real[1:] / "lib"
         # An uninstall can leave empty folders behind, whose names say nothing.
-        names = [name for name in list_dir(libraries) if name.startswith((_HSA, _HIP))]
-        if version := _filed(libraries.parent) or _release(names):
+        names = [name for name in list_dir(libraries) if name.startswith((HSA, HIP))]
+        if version := _filed(libraries.parent) or rocm_versions.in_names(names):
             return Rocm(version, place=real, chips=_chips(libraries))
     return None
 
@@ -116,14 +108,13 @@ def _mapped(root: Path, pid: int) -> Rocm | None:
     if not found:
         return None
     # What talks to the kernel is the HSA library, which people swap for a newer one.
-    main = next((match for match in found if _HSA in os.path.basename(match[1])), found[0])
+    main = next((match for match in found if HSA in os.path.basename(match[1])), found[0])
     place = os.path.dirname(os.path.normpath(main[1]))
     names = [os.path.basename(m[1]) for m in found if os.path.dirname(m[1]) == place]
-    hips = [match[1] for name in names if (match := _HIP_VERSION.match(name))]
-    copy = Rocm(_release(names), hip=next(iter(hips), ""), place=place)
-    if place in _DISTRIBUTIONS and not copy.version:
+    copy = Rocm(rocm_versions.in_names(names), hip=rocm_versions.hip_in_names(names), place=place)
+    if place in DISTRIBUTIONS and not copy.version:
         return replace(copy, distributions=True)
-    by_name = _named(place, copy.hip)
+    by_name = rocm_versions.in_folder(place, copy.hip)
     # After an upgrade, the files beside a deleted library are another version's.
     if main[2]:
         return replace(copy, version=copy.version or by_name)
@@ -132,7 +123,7 @@ def _mapped(root: Path, pid: int) -> Rocm | None:
     packages = _packages(libraries)
     filed = packages.get("rocm-sdk-core") or _filed(libraries.parent)
     if libraries.parent.name == "torch":
-        filed = _first(rf"\+rocm({_VERSION})", packages.get("torch", ""))
+        filed = _first(rf"\+rocm({VERSION})", packages.get("torch", ""))
     return replace(
         copy,
         version=copy.version or filed or by_name,
@@ -141,25 +132,9 @@ def _mapped(root: Path, pid: int) -> Rocm | None:
     )
 
 
-def _named(place: str, hip: str) -> str:
-    """Read a version in a folder's name, unless it is too low to be that of the ROCm inside."""
-    named = (m[1] for part in reversed(PurePosixPath(place).parts) if (m := _NAMED.fullmatch(part)))
-    return next((each for each in named if numbers(each) >= max((5,), numbers(hip))), "")
-
-
-def _release(names: Sequence[str]) -> str:
-    for pattern in (_HSA_RELEASE, _HIP_RELEASE):
-        for name in names:
-            if match := pattern.match(name):
-                return ".".join(str(int(number)) for number in match.groups())
-    return ""
-
-
 def _filed(prefix: Path) -> str:
-    """Read an install's version. Only the manifest has a nightly's date."""
     manifest = _text(prefix / "share/therock/therock_manifest.json")
-    dated = _first(rf'"rocm_package_version": *"({_VERSION})', manifest)
-    return dated or _first(rf"\A\s*({_VERSION})", _text(prefix / ".info/version"))
+    return rocm_versions.in_files(manifest, _text(prefix / ".info/version"))
 
 
 def _packages(libraries: Path) -> dict[str, str]:

@@ -52,7 +52,7 @@ def _each_copy(test: Callable[[Facts, Rocm], str | None]) -> Test[Facts]:
 def _missing_kernels(facts: Facts, copy: Rocm) -> str | None:
     if not facts.of_runtime:
         return _missing_on_host(facts, copy)
-    evidence = _missing_in_runtime(facts)
+    evidence = None if facts.stack.is_llama else _missing_in_runtime(facts)
     return evidence and joined([evidence]).mended_by(_INSTALL.replace(STRIX_HALO, facts.target))
 
 

@@ -19,6 +19,8 @@ from apufleet_agent.doctor.rules import (
 )
 from apufleet_checks.upstream.known_faults import KNOWN_FAULTS, KnownFault, Versions
 
+# For every runtime, and for torch.
+COMMON_RULES: Table[Facts] = Table()
 RULES: Table[Facts] = Table()
 
 PREREQUISITES = (
@@ -41,22 +43,29 @@ def _is_rocm(facts: Facts) -> bool:
     return bool(facts.stack.version("hip"))
 
 
-@RULES.rule(
+def _does_without_rocm(facts: Facts) -> bool:
+    """A Vulkan build of llama.cpp needs no /dev/kfd, and ignores ROCm's variables."""
+    return facts.stack.is_llama and "hip" not in facts.stack.known_back_ends
+
+
+@COMMON_RULES.rule(
     "kfd-access",
     VERDICT_FAIL,
-    when="The worker cannot read and write `/dev/kfd`",
+    when="torch, or a HIP build of llama.cpp, cannot read and write `/dev/kfd`",
     fix=_JOIN_GROUP,
     source=PREREQUISITES,
 )
 def _kfd_access(facts: Facts) -> str | None:
     obstacle = _access(facts).kfd
+    if obstacle and _does_without_rocm(facts):
+        return None
     return obstacle and unless_it_ran(facts, f"ROCm needs /dev/kfd: {obstacle}")
 
 
-@RULES.rule(
+@COMMON_RULES.rule(
     "render-access",
     VERDICT_FAIL,
-    when="The worker cannot read and write the GPU's render node. A warning if it can another's",
+    when="The runtime cannot read and write the GPU's render node. A warning if it can another's",
     fix=_JOIN_GROUP,
     source=PREREQUISITES,
 )
@@ -64,11 +73,12 @@ def _render_access(facts: Facts) -> str | None:
     nodes = _access(facts).render
     if (obstacle := nodes.get(facts.host.render_nodes.get(facts.gpu.pci, ""))) is None:
         raise Unknown("the GPU names no render node")
-    evidence = obstacle and unless_it_ran(facts, f"ROCm needs the render node: {obstacle}")
+    user = "llama.cpp" if facts.stack.is_llama else "ROCm"
+    evidence = obstacle and unless_it_ran(facts, f"{user} needs the render node: {obstacle}")
     return evidence if all(nodes.values()) else WeakEvidence(evidence)
 
 
-@RULES.rule(
+@COMMON_RULES.rule(
     "device-cgroup",
     VERDICT_FAIL,
     when="KFD answers the worker with EPERM for a GPU's properties",
@@ -113,18 +123,20 @@ def _torch_not_rocm(facts: Facts) -> str | None:
     return WeakEvidence(evidence) if elsewhere else evidence
 
 
-@RULES.rule(
+@COMMON_RULES.rule(
     "gfx-override",
     VERDICT_FAIL,
     when="`HSA_OVERRIDE_GFX_VERSION` is malformed, or names another chip than gfx1151. "
     "On other chips, a warning if torch has their own kernels",
-    fix="Unset it, and install a torch that was built for this GPU.",
+    fix="Unset it, and install a build that was made for this GPU.",
     source="https://github.com/unslothai/unsloth/pull/8480",
 )
 def _gfx_override(facts: Facts) -> str | None:
     for name, value in facts.stack.variables.items():
         if not value or not re.fullmatch(r"HSA_OVERRIDE_GFX_VERSION(_\d+)?", name):
             continue
+        if _does_without_rocm(facts):
+            return None
         if not re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{1,3}", value):
             return unless_it_ran(facts, f"{name}={value} is malformed, which stops ROCm starting")
         claimed = "gfx{}{:x}{:x}".format(*numbers(value))
@@ -133,7 +145,7 @@ def _gfx_override(facts: Facts) -> str | None:
         evidence = f"{name}={value} makes ROCm take this {facts.target} for a {claimed}"
         if facts.halo and len(facts.host.sample.gpus) == 1:
             return unless_it_ran(facts, evidence)
-        if facts.halo or (_is_rocm(facts) and compiled_for(facts)):
+        if facts.halo or (_is_rocm(facts) and not facts.stack.is_llama and compiled_for(facts)):
             return WeakEvidence(evidence)
     return None
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from apufleet import specs
+from apufleet.printing import words
 from apufleet.quantities import format_size
 from apufleet.v1.doctor_pb2 import Diagnosis, DoctorFinding, Examination
 from apufleet.v1.job_pb2 import JobSpec
@@ -25,8 +26,10 @@ from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed
 from apufleet_agent.telemetry.sampler import Sampler
+from apufleet_checks.catalogue import LLAMA_CPP, TORCH
 
 _NO_TORCH = "no torch: telemetry needs none; to run checks, name one with --python"
+_CHOSEN = {TORCH: "this is the Python at hand", LLAMA_CPP: "its llama-server is on PATH"}
 
 
 class _Unrecorded:
@@ -49,7 +52,7 @@ async def diagnose(
 ) -> Diagnosis:
     """Examine the host and each runtime. Raise InvalidInput for a timeout unfit for a job.
 
-    `declared` have tables in the config. With `guessed`, nobody has named any interpreter.
+    `declared` have tables in the config. With `guessed`, nobody has named any runtime.
     """
     configs = [runtime.launcher.config for runtime in runtimes]
     paths = [config.env.get("ROCM_PATH", "") for config in configs if not config.image]
@@ -90,22 +93,29 @@ async def _examine(
     on_cpu = described.device == "cpu"
     examination = Examination(name=runtime.name, device=described.device)
     examination.summary.append(described.source)
+    if "probe" in specs.lacking(catalogue.describe(), described.provides):
+        examination.summary.append("the doctor examines only the host for it; `run` tests it")
+        return _conclude(examination, Evaluation(), on_cpu)
+    if guessed:
+        why = _CHOSEN[described.provides]
+        examination.summary.append(f"chosen since no runtime is named, and {why}")
     stack = None
     try:
         stack = replace(await _probe(runtime, sampler, host, timeout), needs_torch=needs_torch)
     except CannotStart as error:
-        if guessed:
+        if guessed and described.provides == TORCH:
             examination.summary.extend([runtime.explain(error), _NO_TORCH])
             return _conclude(examination, Evaluation(), on_cpu)
         examination.problem = runtime.explain(error)
     except Killed as error:
         examination.problem = str(error)
-    evaluated = evaluation.on_runtime(host, stack)
+    evaluated = evaluation.on_runtime(host, stack, described.provides)
     if stack:
-        examination.summary.extend(map(storable, _describe_stack(stack)))
+        versions = _describe_llama(stack) if stack.is_llama else _describe_torch(stack)
+        examination.summary.extend(map(storable, (versions, *_describe_devices(stack))))
         troubles = [c for c in stack.results if c.verdict in (VERDICT_FAIL, VERDICT_ERROR)]
         # A host that only exports telemetry is none the worse for having no torch.
-        if troubles and stack.version("torch"):
+        if troubles and stack.version(described.provides):
             case = troubles[0]
             account = f"{case.id.removeprefix('probe/')} on {case.device}: {case.message}"
             if case.verdict == VERDICT_FAIL and not on_cpu:
@@ -179,12 +189,21 @@ def _describe_host(host: Host) -> Iterator[str]:
         yield "amdgpu drives no GPU here, so the rules about one were not tried"
 
 
-def _describe_stack(stack: Stack) -> Iterator[str]:
+def _describe_llama(stack: Stack) -> str:
+    line = f"{words.stack(stack.components)}; back ends {stack.version('llama.cpp.backend')}"
+    driver = stack.version("vulkan.driver")
+    return f"{line}; Vulkan driver {driver}" if driver else line
+
+
+def _describe_torch(stack: Stack) -> str:
     versions = {"Python": stack.version("python"), "torch": stack.version("torch")}
     if stack.version("hip"):
         versions |= {"ROCm": stack.rocm, "AOTriton": stack.version("aotriton")}
     line = ", ".join(f"{name} {version}" for name, version in versions.items() if version)
-    yield line if versions["torch"] else f"{line}, {_NO_TORCH}"
+    return line if versions["torch"] else f"{line}, {_NO_TORCH}"
+
+
+def _describe_devices(stack: Stack) -> Iterator[str]:
     working = {case.device for case in stack.passed("probe/kernel")}
     for case in stack.passed("probe/device"):
         sizes = "".join(f", {format_size(each.value)}" for each in case.measurements)

@@ -203,7 +203,8 @@ class Executor:
         finished: Sequence[CaseResult],
     ) -> None:
         if self._host_facts and self._examines_host(step):
-            for case in as_cases.cases(self._host_facts, stack, step, spec.cases, finished):
+            host, provides = self._host_facts, spec.provides or specs.TORCH
+            for case in as_cases.cases(host, stack, step, spec.cases, finished, provides):
                 self._attempt.record(case)
 
     async def end_session(self, politely: bool = False) -> None:

@@ -129,6 +129,8 @@ class WorkerSession:
             render_nodes=list(host.render_nodes.values()),
         )
         survey = await self.worker.answer("survey", start_limit(self._spec))
+        if problem := survey.get("problem"):
+            raise CannotStart(problem)
         known = survey["access"] and (contained or host.has_device_nodes)
         access = Access(**survey["access"]) if known else None
         self._for_doctor = results = list(finished)
@@ -136,7 +138,8 @@ class WorkerSession:
             fit = await self.run(step, finished, at_rest, dependents)
         finally:
             self._for_doctor = None
-        return fit, Stack(survey["components"], self._variables, access, results)
+        variables = survey.get("variables", self._variables)
+        return fit, Stack(survey["components"], variables, access, results)
 
     async def run(
         self,

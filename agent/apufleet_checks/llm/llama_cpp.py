@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
-from apufleet_checks import kernel_cache, marked, variables
-from apufleet_checks.cases import Plan, Trial, Untestable
-from apufleet_checks.llm import endings
+from apufleet_checks import access, kernel_cache, marked, variables
+from apufleet_checks.cases import Failure, Plan, Skip, Trial, Untestable
+from apufleet_checks.llm import build_files, endings, fingerprint
 from apufleet_checks.llm.programs import Program
 from apufleet_checks.llm.progress import Progress
 from apufleet_checks.targets import Inventory, Target
@@ -95,10 +95,33 @@ class LlamaCpp(Target):
 
     def inventory(self) -> Inventory:
         try:
-            listed = self.output(["sha256sum", self.path("llama-server")], lambda: None)
-        except Untestable as error:
+            listing = self._list_files()
+        except (Failure, Skip, Untestable) as error:
             return Inventory({}, problem=str(error))
-        return Inventory({"llama.cpp": listed.out[:12]})
+        # Behind a launcher, the same paths may be other files.
+        watch = None if self.settings["launcher"] else fingerprint.watched_paths(listing)
+        return Inventory(fingerprint.components(listing), watch)
+
+    def survey(self, root: str, render_nodes: list[str]) -> dict[str, Any]:
+        kfd = os.path.join(root, "dev/kfd")
+        render = {name: os.path.join(root, "dev/dri", name) for name in render_nodes}
+        try:
+            listing = self._list_files([kfd, *render.values()])
+        except (Failure, Skip, Untestable) as error:
+            return {"problem": str(error)}
+        return {
+            "components": fingerprint.components(listing),
+            "variables": fingerprint.variables(listing),
+            "access": fingerprint.access(listing, kfd, render)
+            if self.settings["launcher"]
+            else access.gpu_access(root, render_nodes),
+        }
+
+    def _list_files(self, nodes: Sequence[str] = ()) -> build_files.Listing:
+        def run(command: Sequence[str]) -> str:
+            return self.output(command, lambda: None).out
+
+        return build_files.read(run, self.folder, self.cache, nodes)
 
     def open_devices(self, name: str, plan: Plan, beat: Callable[[], None]) -> Sequence[Device]:
         if name == "cpu":

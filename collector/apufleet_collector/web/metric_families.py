@@ -12,12 +12,13 @@ DEFAULT_HEADLINES = (
     "attention-speed/flash/forward/bf16/4096",
     "train/cnn/group/bf16/1024",
     "train/transformer/bf16/32x512",
+    "llm-speed/*",
     "matmul/fp32/128",
     "attention-speed/flash/forward/fp32/512",
     "train/cnn/group/fp32/8",
 )
 # The components of a stack that are labels.
-VERSIONS = ("kernel", "rocm", "hip", "torch")
+VERSIONS = ("kernel", "rocm", "hip", "torch", "llama.cpp", "mesa", "ollama", "server")
 
 
 class Family(NamedTuple):
@@ -54,7 +55,7 @@ FAMILIES = {
     ),
     "apufleet_host_joined_timestamp_seconds": _family("host", "When its agent first connected."),
     "apufleet_stack_info": _family(
-        f"host runtime build {' '.join(VERSIONS)}",
+        f"host runtime build {' '.join(VERSIONS).replace('.', '_')}",
         "What a runtime has now. The build is the same on every host with that software.",
     ),
     "apufleet_stack_change_timestamp_seconds": _family(

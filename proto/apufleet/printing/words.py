@@ -20,7 +20,10 @@ from apufleet.verdicts import verdict_name
 TROUBLE = (result_pb2.VERDICT_FAIL, result_pb2.VERDICT_ERROR, result_pb2.VERDICT_WARN)
 _HEADLINE_LENGTH = 160
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "magenta", "skip": "dim"}
-_STACK = ("torch", "hip", "rocm", "cuda", "python", "kernel")
+_STACK = (
+    *("torch", "llama.cpp", "ollama", "server"),
+    *("mesa", "amdvlk", "hip", "rocm", "cuda", "python", "kernel"),
+)
 _STANDINGS = ("pass", "warn", "fail", "error", "cancelled", "expired", "running", "queued")
 _STATE_COLOURS = {"idle": "green", "resident": "green", "busy": "yellow", "held": "yellow"}
 HEALTH_COLOURS = {
