@@ -46,6 +46,7 @@ _NOT_FOR_TORCH = "apufleet_checks.llm"
 _MAX_PENDING_EVENTS = 16
 # For the last output, in case a stray descendant keeps the pipes open.
 _DRAIN_SECONDS = 1
+_SUPERVISOR_SECONDS = 0.5
 # How long a background worker may go short of CPU time before it gives way.
 _STARVED_SECONDS = 10
 
@@ -233,9 +234,9 @@ class Worker(asyncio.SubprocessProtocol):
         return self._times_read + interval
 
     async def _find_programs(self) -> set[Process]:
-        """Enrol the programs that a launcher has started for the worker, outside its group."""
+        """Enrol the programs that the worker has started, which may be outside its group."""
         found: set[Process] = set()
-        if self._launch.target.get("launcher"):
+        if "launcher" in self._launch.target:
             # Reading a hung process's command line can block.
             with contextlib.suppress(TimeoutError):
                 found = await asyncio.wait_for(asyncio.to_thread(carrying, self._mark), 1)
@@ -260,10 +261,6 @@ class Worker(asyncio.SubprocessProtocol):
         programs = await self._find_programs()
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._transport.get_pid(), signal.SIGKILL)
-        # Those of another user are killed by the shell beside them.
-        for process in programs:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(process.pid, signal.SIGKILL)
         # This ends a container's worker too, sooner than its engine can.
         if (stdin := self._transport.get_pipe_transport(0)) is not None:
             stdin.close()
@@ -272,9 +269,13 @@ class Worker(asyncio.SubprocessProtocol):
                 await self._launcher.stop(self._launch)
             except CannotStart as error:
                 log.warning("cannot remove container %s: %s", self._launch.container, error)
-        deadline = time.monotonic() + KILL_SECONDS
-        while self.alive and time.monotonic() < deadline:  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
+        if programs:
+            # The shell beside a program kills it, unless that has been stopped or killed itself.
+            await self._wait_until_gone(_SUPERVISOR_SECONDS)
+            for process in (each for each in programs if each.alive):
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.kill(process.pid, signal.SIGKILL)
+        await self._wait_until_gone(KILL_SECONDS)
         remaining = self._remaining()
         self._pid_files.remove(self._processes - remaining)
         self._pid_files.give_up_on(remaining)
@@ -284,6 +285,11 @@ class Worker(asyncio.SubprocessProtocol):
             await set_within(self._drained, _DRAIN_SECONDS)
             self._transport.close()
         return not remaining
+
+    async def _wait_until_gone(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while self.alive and time.monotonic() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
 
     def _hurry(self) -> None:
         """Give a background worker its usual share of the CPU again, to exit with."""

@@ -82,7 +82,6 @@ def _run(model: Model, setup: Setup, trial: Trial) -> None:
     median, worst = statistics.median(errors), max(errors)
     trial.measure("median_error", median, "1")
     trial.measure("worst_error", worst, "1")
-    trial.message = f"error {median:.2g}, at worst {worst:.2g}, in {len(errors)} positions"
 
 
 @functools.cache

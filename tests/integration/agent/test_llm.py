@@ -64,14 +64,14 @@ def test_a_hang_fails_and_compiling_shaders_does_not(tmp_path, fault, verdict):
     folder = planted(tmp_path / "bin", fault)
     _, job = run_llm(tmp_path, folder, "--case", ONE, "--timeout", "9s")
     assert verdicts_of(job) == {ONE: verdict}
-    assert cases_of(job)[ONE]["message"].startswith("hung") == (fault == "hang")
+    assert cases_of(job)[ONE].get("message", "").startswith("hung") == (fault == "hang")
     assert not left_behind(tmp_path / "state")
 
 
 @pytest.mark.parametrize(
     ("planting", "verdict", "words"),
     [
-        ({"fault": ""}, "pass", "error"),
+        ({"fault": ""}, "pass", ""),
         ({"fault": "rope", "on_cpu": False}, "fail", "it passes on the CPU, so the GPU"),
         ({"fault": "crash", "on_cpu": False}, "fail", "it passes on the CPU, so the GPU"),
         ({"fault": "rope"}, "fail", "it fails on the CPU too"),
@@ -86,7 +86,7 @@ def test_on_a_gpu_it_says_what_is_to_blame_and_never_takes_the_cpu(
     folder = planted(tmp_path / "bin", **{"gpu": RADEON, **planting})
     _, job = run_llm(tmp_path, folder, "--case", ONE, "--device", "gpu")
     ((_, found),), (case,) = verdicts_of(job).items(), job["cases"]
-    assert (found, words in case["message"]) == (verdict, True), case["message"]
+    assert (found, words in case.get("message", "")) == (verdict, True), case
 
 
 @pytest.fixture(params=["host", "launcher", "image"])
