@@ -15,6 +15,8 @@ BENCHMARKS = (
     "exporter",
     "suites",
     "timing",
+    "llm_suites",
+    "llm_speed",
     "giving_way",
     "priority",
     "health",

@@ -40,7 +40,7 @@ def bus_of(chip: Mapping[str, Any]) -> float | None:
     return transfers * chip.get("memory_bus_bits", _BUS_BITS) / 8 or None
 
 
-def chip_of(plan: Plan, pci_slot: str, architecture: str) -> Mapping[str, Any]:
+def chip_of(plan: Plan, pci_slot: str, architecture: str = "") -> Mapping[str, Any]:
     """The host's chip at this address, or else its only one of that kind. Empty if not KNOWN."""
     chips: Mapping[str, Mapping[str, Any]] = plan.host.get("chips", {})
     if pci_slot:

@@ -123,6 +123,7 @@ program() {
         for name in llama ggml mtmd; do linked=$linked$(matching "$place" "lib$name*.so")$nl; done
     done
     take_linked
+    back_ends
 }
 # The back ends that ggml loads as it starts. It passes over one that lacks a library.
 back_ends() {
@@ -189,7 +190,7 @@ vulkan() {
     done
 }
 
-server=$folder/llama-server registry= home=
+server=$folder/llama-server registry=
 denied="cannot run $server: Permission denied"
 case $(ls "$server" 2>&1) in *"Permission denied") fail "$denied";; esac
 [ -d "$folder" ] || fail "there is no folder $folder"
@@ -210,7 +211,6 @@ for tool in env head od readlink sha256sum stat tr; do
     has $tool || { say lacks $tool; say end; exit 0; }
 done
 program llama-server
-[ -z "$home" ] || back_ends
 [ ! -f "$folder/llama-bench" ] || program llama-bench
 has ldd || case $seen in *libggml-vulkan*) vulkan;; esac
 [ -z "$loader" ] || vulkan

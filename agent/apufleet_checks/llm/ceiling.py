@@ -1,16 +1,11 @@
 """The most tokens a second that the memory bus allows. Broken builds have run faster than that."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from apufleet_checks.benchmarks import peaks
 from apufleet_checks.cases import Trial, Untestable
-
-# How RADV, AMDVLK and ROCm name the GPU of Strix Halo.
-_STRIX_HALO = re.compile(r"gfx1151|STRIX_HALO|Radeon(\(TM\))? 80[4-6]\dS", re.IGNORECASE)
-# Their name for any integrated GPU that their tables lack.
-_UNNAMED = re.compile(r"(AMD )?Radeon(\(TM\))? Graphics")
+from apufleet_checks.llm import gpu_names
 
 
 def require_possible(trial: Trial, tokens_a_second: float, bytes_per_token: int) -> None:
@@ -37,6 +32,5 @@ def _chip(trial: Trial) -> Mapping[str, Any]:
     if trial.device.name == "cpu":
         return {}
     name = getattr(trial.device, "description", "")
-    alone = len(trial.plan.host.get("chips", {})) == 1
-    is_halo = _STRIX_HALO.search(name) or (alone and _UNNAMED.fullmatch(name))
-    return peaks.chip_of(trial.plan, trial.device.pci_slot, peaks.KNOWN if is_halo else "other")
+    slot = trial.device.pci_slot or gpu_names.pci_slot(trial.plan, name)
+    return peaks.chip_of(trial.plan, slot) if slot else {}

@@ -55,7 +55,7 @@ def _digest(files: Iterable[File]) -> str:
 
 def _back_ends(listing: Listing) -> set[str]:
     """A static build has no libraries of its own, and shows only what it links to."""
-    if not listing.having("llama-server"):
+    if not listing.having("llama-server", "llama-bench"):
         return set()
     unloadable = {path for path, _ in listing.said("unloadable")}
     loaded = (file.path for file in listing.having("library") if file.path not in unloadable)

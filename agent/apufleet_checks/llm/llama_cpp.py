@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from apufleet_checks import access, kernel_cache, marked, variables
 from apufleet_checks.cases import Failure, Plan, Skip, Trial, Untestable
-from apufleet_checks.llm import build_files, endings, fingerprint
+from apufleet_checks.llm import build_files, endings, fingerprint, gpu_names
 from apufleet_checks.llm.programs import Program
 from apufleet_checks.llm.progress import Progress
 from apufleet_checks.targets import Inventory, Target
@@ -130,8 +130,8 @@ class LlamaCpp(Target):
         found = _DEVICE.findall(listed.out + listed.log)
         real = [each for each in found if not _SOFTWARE.search(each[1])]
         gpus = [
-            Device(f"gpu:{index}", flag, description, int(mebibytes) << 20)
-            for index, (flag, description, mebibytes) in enumerate(
+            Device(f"gpu:{index}", flag, text, int(mebibytes) << 20, gpu_names.pci_slot(plan, text))
+            for index, (flag, text, mebibytes) in enumerate(
                 found if _wants_software(plan) else real
             )
         ]

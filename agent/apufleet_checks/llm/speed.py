@@ -41,8 +41,8 @@ def _run(name: str, phase: str, trial: Trial) -> None:
     tokens, steps, threads = params[phase], params["steps"], params["threads"]
     buffers = trial.plan.sized(_GPU_BUFFERS, _CPU_BUFFERS) + tokens * _TOKEN_BYTES
     trial.require_memory(device=model.size + buffers, host=_HOST_BYTES)
-    counts = (tokens, 0) if phase == "prompt" else (0, tokens)
-    test = llama_bench.Test(model.path, device, *counts, steps, threads)
+    prompt, generate = (tokens, 0) if phase == "prompt" else (0, tokens)
+    test = llama_bench.Test(model.path, device, prompt, generate, steps, threads)
     try:
         timed = llama_bench.run(build, test, trial.beat)
     except endings.OutOfMemory as error:
@@ -81,18 +81,20 @@ def _owners(build: LlamaCpp, trial: Trial) -> _Model:
     path = build.settings["model"]
     if build.settings["launcher"] and not os.access(path, os.R_OK):
         # It may be inside the image.
-        script = 'for part; do stat -L -c %s "$part" || exit 0; done; echo end'
-        *sizes, end = [
-            "0",
-            *build.output(["/bin/sh", "-c", script, "sh", *_parts(path)], trial.beat).out.split(),
-        ]
-        if end != "end":
-            raise Untestable(f"the runtime's model {path} is not found where llama.cpp runs")
-        return _Model(path, sum(map(int, sizes)), 0)
+        return _Model(path, _size_there(build, path, trial), 0)
     try:
         return _read(Path(path))
     except ValueError as error:
         raise Untestable(f"the runtime's model {error}") from None
+
+
+def _size_there(build: LlamaCpp, path: str, trial: Trial) -> int:
+    parts = _parts(path)
+    command = ["/bin/sh", "-c", 'stat -L -c %s "$@" || :', "sh", *parts]
+    sizes = build.output(command, trial.beat).out.split()
+    if len(sizes) != len(parts):
+        raise Untestable(f"the runtime's model {path} is not found where llama.cpp runs")
+    return sum(map(int, sizes))
 
 
 def _parts(path: str) -> list[str]:

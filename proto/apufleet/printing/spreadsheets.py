@@ -10,10 +10,12 @@ from apufleet.v1.result_pb2 import Better, Conditions
 from apufleet.verdicts import verdict_name
 
 _COMPONENTS = ("kernel", "rocm", "hip", "torch")
+# These come last, so that the columns before them keep their places.
+_OF_LLMS = ("llama.cpp", "mesa", "ollama", "server")
 COLUMNS = (
     *("time", "host", "job", "attempt", "runtime", "device", "env", "variant", "check", "case"),
     *("definition", "verdict", "conditions", "seconds", "measurement", "value", "unit", "better"),
-    *("fingerprint", *_COMPONENTS, "message"),
+    *("fingerprint", *_COMPONENTS, "message", *_OF_LLMS),
 )
 _BETTER = {
     number: name.removeprefix("BETTER_").lower() for name, number in Better.items() if number
@@ -48,6 +50,7 @@ def rows(result: Result) -> Iterator[list[str | float]]:
         case.seconds,
     ]
     after = [stack.digest, *(stack.components.get(name, "") for name in _COMPONENTS), case.message]
+    after += (stack.components.get(name, "") for name in _OF_LLMS)
     numbers: list[list[str | float]] = [
         [each.name, each.value, each.unit, _BETTER.get(each.better, "")]
         for each in case.measurements

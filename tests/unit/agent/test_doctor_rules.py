@@ -87,6 +87,19 @@ def stack_with(
     return Stack(components, env or {}, Access(kfd, {"renderD128": render}, denied), results)
 
 
+def llama_with(
+    back_ends="cpu,vulkan", driver="radv", seen="", env=None, kfd="", render="", parts=None
+):
+    """`seen` is the name of the GPU that the probe opened."""
+    components = {"llama.cpp": "0123456789ab", "llama.cpp.backend": back_ends, **(parts or {})}
+    components |= {"vulkan.driver": driver} if "vulkan" in back_ends else {}
+    opened = CaseResult(
+        id="probe/device", device="gpu:0", verdict=VERDICT_PASS, details={"name": seen}
+    )
+    access = Access(kfd, {"renderD128": render}, ())
+    return Stack(components, env or {}, access, [opened] if seen else [])
+
+
 def case(expected, **fault):
     return pytest.param(expected, fault, id=f"{expected or 'quiet'}-{'-'.join(fault)}")
 
@@ -222,6 +235,27 @@ KNOWN = [
     case("", torch="2.14.1+rocm10.1", parts={"aotriton": "0.11.2"}),
     case("", torch="2.13.0+cpu", parts={"hip": ""}),
 ]
+HIP = {"back_ends": "cpu,hip", "parts": {"rocm": "7.2.3"}}
+LLAMAS = [
+    case(""),
+    case("", **HIP),
+    case("no-gpu-backend:fail", back_ends="blas,cpu"),
+    case("no-gpu-backend:warn", back_ends="cpu,cuda", seen="NVIDIA GeForce RTX 5090"),
+    case("no-gpu-backend:? no-gpu-driver:?", back_ends="unknown"),
+    case("", back_ends="unknown", seen="Radeon 8060S"),
+    case("no-gpu-driver:fail", driver="lavapipe"),
+    case("no-gpu-driver:fail", back_ends="cpu", parts={"llama.cpp.unloadable": "it lacks libhip"}),
+    case("no-gpu-driver:warn", driver="none", parts={"llama.cpp.wrapper": "ba9876543210"}),
+    case("amdvlk-in-use:warn", driver="amdvlk", seen="Radeon 8060S Graphics"),
+    case("", driver="amdvlk", seen="Radeon 8060S Graphics (RADV GFX1151)"),
+    case("unified-memory:warn", env={"GGML_CUDA_ENABLE_UNIFIED_MEMORY": "0"}, **HIP),
+    case("", kfd="closed", env={OVERRIDE: "11.0.0"}),
+    case("kfd-access:fail gfx-override:fail", kfd="closed", env={OVERRIDE: "11.0.0"}, **HIP),
+    case("render-access:fail", render="closed"),
+    case("old-rocm:warn", back_ends="cpu,hip", parts={"rocm": "unknown", "hip": "6.4"}),
+    case("old-rocm:?", back_ends="hip", parts={"hip": "6.4", "rocm.origin": "distribution"}),
+    case("crashing-nightly:warn", back_ends="cpu,hip", parts={"rocm": "7.14.0a20260610"}),
+]
 KNOWN_IDS = tuple(f"{fault.id}:" for fault in KNOWN_FAULTS)
 
 
@@ -249,6 +283,12 @@ def test_a_runtime(healthy, expected, fault):
     assert said(evaluation.on_runtime(healthy, stack_with(**fault))) == set(expected.split())
 
 
+@pytest.mark.parametrize(("expected", "fault"), LLAMAS)
+def test_a_build_of_llama_cpp(healthy, expected, fault):
+    evaluated = evaluation.on_runtime(healthy, llama_with(**fault), "llama.cpp")
+    assert said(evaluated) == set(expected.split())
+
+
 @pytest.mark.parametrize(("expected", "fault"), KNOWN)
 def test_a_known_fault_is_told_by_the_stacks_versions(healthy, expected, fault):
     evaluated = evaluation.on_runtime(healthy, stack_with(**fault))
@@ -271,7 +311,9 @@ def test_another_chip_may_need_its_override(tmp_path):
 
 
 def test_every_rule_has_a_scenario():
-    words = [word for param in HOSTS + RUNTIMES + KNOWN for word in param.values[0].split()]
+    words = [
+        word for param in HOSTS + RUNTIMES + LLAMAS + KNOWN for word in param.values[0].split()
+    ]
     fired = {word.partition(":")[0] for word in words if not word.endswith("?")} | {"no-torch"}
     assert sorted(fired) == sorted(r.id for r in evaluation.HOST_RULES + evaluation.RUNTIME_RULES)
 
