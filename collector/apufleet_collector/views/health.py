@@ -1,7 +1,7 @@
 """Each host's health, by the rule that the agents apply too."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from sqlalchemy import Connection, select
@@ -9,8 +9,9 @@ from sqlalchemy import Connection, select
 from apufleet.errors import NotFound, quoted
 from apufleet.policy import health
 from apufleet.policy.health import Assessment
+from apufleet.printing.findings import rank
 from apufleet.v1.fleet_pb2 import ListHostsRequest, ListHostsResponse
-from apufleet.v1.health_pb2 import GetStatusRequest, GetStatusResponse, HealthGroup
+from apufleet.v1.health_pb2 import GetStatusRequest, GetStatusResponse, HealthGroup, HealthReason
 from apufleet.v1.host_pb2 import Host
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import hosts
@@ -42,21 +43,26 @@ def status(db: Connection, request: GetStatusRequest, now: datetime) -> GetStatu
             raise NotFound(f"no host that matches {quoted(request.host)} has those labels")
     narrowed = request.labels or request.host
     judged = of_hosts(db, now, [row.id for row in chosen] if narrowed else None)
-    groups: dict[tuple[int, str], HealthGroup] = {}
-    for name, (_, reasons) in judged.items():
-        for reason in reasons:
-            if (key := (reason.health, reason.cause)) not in groups:
-                groups[key] = HealthGroup(reason=reason, hosts=[name])
-            elif groups[key].hosts[-1] != name:
-                groups[key].hosts.append(name)
     response = GetStatusResponse(
         hosts=len(judged),
         offline_hosts=[row.name for row in chosen if not row.online],
-        groups=sorted(groups.values(), key=lambda each: (each.reason.health, -len(each.hosts))),
+        groups=sorted(_groups(judged), key=lambda each: (each.reason.health, -len(each.hosts))),
     )
     for value, count in Counter(each.health for each in judged.values()).items():
         setattr(response, health.name_of(value), count)
     return response
+
+
+def _groups(judged: Mapping[str, Assessment]) -> Iterator[HealthGroup]:
+    """Yield a group for each cause, with the reason of the host that has it worst."""
+    by_cause: defaultdict[tuple[int, str], list[tuple[str, HealthReason]]] = defaultdict(list)
+    for name, (_, reasons) in judged.items():
+        for reason in reasons:
+            by_cause[reason.health, reason.cause].append((name, reason))
+    for alike in by_cause.values():
+        worst, reason = min(alike, key=lambda it: rank(it[1].change, it[1].case_count, it[0]))
+        names = dict.fromkeys(name for name, _ in alike)
+        yield HealthGroup(reason=reason, hosts=list(names), worst_host=worst)
 
 
 def host(db: Connection, name: str, now: datetime) -> Host:

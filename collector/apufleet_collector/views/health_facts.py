@@ -190,6 +190,8 @@ def _of_finding(host: str, row: AnyRow, case: AnyRow, summary: str) -> HealthRea
         detail=f"{summary}; it ends with three runs at the usual speed, or with {accept}",
         command=health_reasons.submit(host, [check, *options]),
         runtime=row.runtime,
+        case_count=case.total,
+        change=case.change,
         finding_id=row.public_id,
         time=row.began_at,
     )

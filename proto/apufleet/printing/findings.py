@@ -48,12 +48,15 @@ def events(found: Sequence[Finding]) -> list[list[Finding]]:
     return list(grouped.values())
 
 
-def worst_first(event: Sequence[Finding]) -> list[Finding]:
-    """By the change in speed, or else by the number of cases."""
+def rank(change: float, case_count: int, host: str) -> tuple[float, int, str]:
+    """A sort key that puts the worst first: by the change in speed, or else the number of cases."""
+    return -abs(change), -case_count, host
 
+
+def worst_first(event: Sequence[Finding]) -> list[Finding]:
     def order(finding: Finding) -> tuple[float, int, str]:
-        change = abs(finding.cases[0].change) if finding.cases else 0
-        return -change, -finding.case_count, finding.host
+        change = finding.cases[0].change if finding.cases else 0
+        return rank(change, finding.case_count, finding.host)
 
     return sorted(event, key=order)
 

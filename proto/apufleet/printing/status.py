@@ -101,14 +101,18 @@ def _in_full(group: HealthGroup, room: int) -> list[Line]:
         [_label(group), Styled(cut(reason.cause, room), "bold")],
         [_MARGIN, lead, host_names.some(group.hosts, room - len(lead))],
     ]
-    # The detail is that of the first host.
     if reason.detail:
-        whose = f"on {group.hosts[0]}: " if len(group.hosts) > 1 else ""
-        lines += [[_MARGIN, text] for text in _two_lines(whose + reason.detail, room)]
+        lines += [[_MARGIN, text] for text in _two_lines(_whose(group) + reason.detail, room)]
     if reason.command:
         # Never cut, so that it can be pasted.
         lines.append([_MARGIN, Styled("$ ", "dim"), Styled(_command(group, room), "cyan")])
     return lines
+
+
+def _whose(group: HealthGroup) -> str:
+    if len(group.hosts) == 1:
+        return ""
+    return f"{'worst ' * bool(group.reason.change)}on {group.worst_host}: "
 
 
 def _two_lines(text: str, room: int) -> list[str]:
@@ -121,13 +125,13 @@ def _two_lines(text: str, room: int) -> list[str]:
 
 
 def _command(group: HealthGroup, room: int) -> str:
-    """For all the hosts if one command serves them and their names fit, and else for the first."""
+    """For all the hosts if one command serves them and their names fit, and else for the worst."""
     reason, names = group.reason, ",".join(group.hosts)
     # A failure is run again with the host's own seed, and a quarantine has its own id.
     serves_all = reason.kind in ("untested", "stale")
     if not serves_all or len(names) > room:
         return reason.command
-    return reason.command.replace(f" --host {group.hosts[0]} ", f" --host {names} ")
+    return reason.command.replace(f" --host {group.worst_host} ", f" --host {names} ")
 
 
 def _in_brief(group: HealthGroup, room: int) -> Line:

@@ -80,6 +80,7 @@ class HealthReason(_message.Message):
     JOB_ID_FIELD_NUMBER: _builtins.int
     FINDING_ID_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    CHANGE_FIELD_NUMBER: _builtins.int
     health: Global___Health.ValueType
     """What the host would be for this reason alone. A warning has HEALTH_HEALTHY."""
     kind: _builtins.str
@@ -106,6 +107,8 @@ class HealthReason(_message.Message):
     """The job that shows it, if any."""
     finding_id: _builtins.str
     """The finding that shows it, if it is about speed."""
+    change: _builtins.float
+    """If it is about speed: the change in its worst case, as in FindingCase."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The checks that it is about."""
@@ -135,10 +138,11 @@ class HealthReason(_message.Message):
         job_id: _builtins.str = ...,
         finding_id: _builtins.str = ...,
         time: _timestamp_pb2.Timestamp | None = ...,
+        change: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["case_count", b"case_count", "cases", b"cases", "cause", b"cause", "checks", b"checks", "command", b"command", "detail", b"detail", "finding_id", b"finding_id", "health", b"health", "job_id", b"job_id", "kind", b"kind", "runtime", b"runtime", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["case_count", b"case_count", "cases", b"cases", "cause", b"cause", "change", b"change", "checks", b"checks", "command", b"command", "detail", b"detail", "finding_id", b"finding_id", "health", b"health", "job_id", b"job_id", "kind", b"kind", "runtime", b"runtime", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -256,9 +260,14 @@ class HealthGroup(_message.Message):
 
     REASON_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
+    WORST_HOST_FIELD_NUMBER: _builtins.int
+    worst_host: _builtins.str
+    """The name of the host whose reason that is."""
     @_builtins.property
     def reason(self) -> Global___HealthReason:
-        """The reason as the first of the hosts has it."""
+        """The reason as the worst of the hosts has it: the one with the greatest
+        change in speed, or else with the most cases, or else the first.
+        """
 
     @_builtins.property
     def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -269,10 +278,11 @@ class HealthGroup(_message.Message):
         *,
         reason: Global___HealthReason | None = ...,
         hosts: _abc.Iterable[_builtins.str] | None = ...,
+        worst_host: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "reason", b"reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "reason", b"reason", "worst_host", b"worst_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -31,7 +31,11 @@ def reason(health, number=0, **fields):
 def crowd(causes, name="halo-{}", **fields):
     names = [name.format(number) for number in range(1000)]
     groups = [
-        {"reason": reason(HEALTHS[5 * n // causes], n, **fields), "hosts": names[n : 2 * n + 1]}
+        {
+            "reason": reason(HEALTHS[5 * n // causes], n, **fields),
+            "hosts": names[n : 2 * n + 1],
+            "worst_host": names[n],
+        }
         for n in range(causes)
     ]
     counts = dict.fromkeys(HEALTHS, 200)
@@ -49,7 +53,9 @@ def screen(capsys, monkeypatch):
 
 
 def test_a_small_fleet_is_told_in_full(screen):
-    groups = [{"reason": reason("failing", 1), "hosts": ["halo-1", "halo-2"]}]
+    groups = [
+        {"reason": reason("failing", 1), "hosts": ["halo-1", "halo-2"], "worst_host": "halo-1"}
+    ]
     status = GetStatusResponse(hosts=3, failing=2, healthy=1, offline_hosts=["c"], groups=groups)
     assert screen(80, print_status, status) == [
         "3 hosts: 2 failing, 1 healthy",
@@ -168,6 +174,7 @@ def test_names_that_differ_in_several_places_are_told_apart():
 def test_one_command_serves_hosts_that_only_need_a_run(screen, health, count, verbose, named):
     names = [f"halo-{number}" for number in range(count)]
     group = {"reason": reason(health, command=submit(names[0], ["quick"])), "hosts": names}
+    group["worst_host"] = names[0]
     group["reason"]["kind"] = "not_run" if health == "untested" else health
     lines = screen(
         80, print_status, GetStatusResponse(hosts=count, groups=[group]), verbose=verbose

@@ -3,13 +3,15 @@
 import pytest
 
 from apufleet.errors import Conflict, InvalidInput
+from apufleet.printing.status import print_status
 from apufleet.v1 import finding_pb2 as api
 from apufleet.v1.fleet_pb2 import CordonHostsRequest
+from apufleet.v1.health_pb2 import GetStatusRequest
 from apufleet.v1.history_pb2 import ListSeriesRequest
 from apufleet_collector.dispatch import offers
 from apufleet_collector.findings import reruns, time_series, triage
 from apufleet_collector.hosts import cordons
-from apufleet_collector.views import fleet
+from apufleet_collector.views import fleet, health
 from tests.support.scripted_agent import case, schedule, timing
 
 GEMM, SMALL = "matmul/bf16/4096", "matmul/bf16/1024"
@@ -295,3 +297,18 @@ def test_a_failure_is_shared_only_if_most_of_its_build_has_each_failing_case(ben
     assert shared() == {"a": True, "b": False}
     bench.run(case("probe/x"), host="c", stack=BOARD)
     assert shared() == {"a": False, "b": False}
+
+
+def test_the_status_gives_the_figure_of_the_slowest_host_and_names_it(bench, store, capsys):
+    for host, speed in {"a": 80, "b": 50, "c": 70}.items():
+        bench.gemm(100, 5, host=host)
+        bench.gemm(speed, 3, host=host, stack="b")
+    status = store.read(health.status, GetStatusRequest())
+    [group] = [
+        each for each in status.groups if each.reason.cause.startswith("it is slower than it")
+    ]
+    assert (group.hosts, group.worst_host) == (["a", "b", "c"], "b")
+    assert group.reason.change == pytest.approx(-0.5)
+    assert " --host b " in group.reason.command
+    print_status(status, verbose=True)
+    assert f"worst on b: 50 % slower in {GEMM}" in capsys.readouterr().out

@@ -378,6 +378,13 @@ def test_a_whole_run_by_an_agent_of_the_first_release_serves(store):
     assert host.health() == "untested untested"
 
 
+def test_a_group_of_failures_is_told_by_the_host_with_the_most_cases(store, host):
+    Host(store, "a", "b").run("numerics", {SUM: "fail"})
+    Host(store, "b", "c").run("numerics", {SUM: "fail", DEEP: "fail"})
+    group = store.read(health.status, GetStatusRequest()).groups[0]
+    assert (group.hosts, group.worst_host, group.reason.case_count) == (["a", "b"], "b", 2)
+
+
 def test_the_status_counts_each_host_once_and_groups_by_cause(store, host):
     for name in "ab":
         Host(store, name, "b").run(fates={SUM: "fail", "matmul/square": "warn"})
