@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 import click
 
 from apufleet.choices import split
-from apufleet.options import SINCE, Command
+from apufleet.options import SINCE, Command, as_mapping
 from apufleet.printing import json_form, words
 from apufleet.printing.terminal import Cell, print_line, print_table, print_text
 from apufleet.v1.event_pb2 import KernelEvent
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter
+from apufleet_cli.filters import host_filter, label_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -22,6 +22,7 @@ _LIMIT = 50
 
 @click.command(cls=Command)
 @host_filter
+@label_filter
 @click.option("--kind", multiple=True, metavar="K", help="Such as reset, page_fault, mes or smu.")
 @click.option("--since", type=SINCE, help="Only events since then, as in 2h or 2026-12-24.")
 @click.option(
@@ -36,6 +37,7 @@ _LIMIT = 50
 def events(
     client: "Client",
     host: str | None,
+    label: Sequence[tuple[str, str]],
     kind: Sequence[str],
     since: datetime | None,
     limit: int,
@@ -44,14 +46,17 @@ def events(
     """List GPU incidents from the hosts' kernel logs, newest first."""
     kinds = [word.lower() for word in split(kind)]
     most = limit + 1 if limit else None
-    found = list(client.events(host=host or "", kinds=kinds, since=since, limit=most))
+    labels = as_mapping(label, "--label")
+    found = list(
+        client.events(host=host or "", labels=labels, kinds=kinds, since=since, limit=most)
+    )
     shown = found[: limit or None]
     if as_json:
         click.echo(json_form.dumps(shown))
     elif shown:
         print_table(map(_row, shown), ["when", "host", "gpu", "kind", "process", "message"])
     else:
-        filtered = host or kind or since
+        filtered = host or label or kind or since
         print_text("No event matches." if filtered else "No host has reported a kernel event.")
     if len(found) > len(shown):
         print_line(f"These are the newest {limit}; --limit 0 lists all.", err=True)

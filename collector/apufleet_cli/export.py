@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, BinaryIO
 import click
 
 from apufleet.errors import InvalidInput, Unavailable, unknown
-from apufleet.options import SINCE, Command, UserPath
+from apufleet.options import SINCE, Command, UserPath, as_mapping
 from apufleet.printing import json_form, spreadsheets, words
 from apufleet.printing.terminal import print_line, safe
 from apufleet.v1.comparison_pb2 import Result
 from apufleet_cli.completion import job_ids
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter
+from apufleet_cli.filters import host_filter, label_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -31,6 +31,7 @@ _REPORT_FORMATS = ("table", "markdown", "junit")
 @click.command(cls=Command)
 @click.argument("patterns", metavar="[CASE]...", nargs=-1)
 @host_filter
+@label_filter
 @click.option("--job", metavar="ID", shell_complete=job_ids, help="Only this job's results.")
 @click.option("--since", type=SINCE, help="Only results since then, as in 7d or 2026-12-24.")
 @click.option(
@@ -45,6 +46,7 @@ def export(
     client: "Client",
     patterns: Sequence[str],
     host: str | None,
+    label: Sequence[tuple[str, str]],
     job: str | None,
     since: datetime | None,
     form: str | None,
@@ -58,7 +60,9 @@ def export(
     apufleet export | jq 'select(.case.verdict == "VERDICT_FAIL")'
     """
     as_csv = _format(form, output, as_json) == "csv"
-    results = client.results(patterns, host=host or "", job=job or "", since=since)
+    results = client.results(
+        patterns, host=host or "", labels=as_mapping(label, "--label"), job=job or "", since=since
+    )
     # Ask before the file is opened, so that a refusal leaves an older export as it was.
     results = itertools.chain(list(itertools.islice(results, 1)), results)
     to_file = output if output != Path("-") else None

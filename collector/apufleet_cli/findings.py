@@ -8,14 +8,14 @@ import click
 
 from apufleet.choices import split
 from apufleet.errors import InvalidInput
-from apufleet.options import Group, prevailing
+from apufleet.options import Group, as_mapping, prevailing
 from apufleet.printing import json_form
 from apufleet.printing.findings import coverage_text, headline, print_finding, print_findings
 from apufleet.printing.terminal import print_line, print_text
 from apufleet_cli.batches import for_each
 from apufleet_cli.completion import finding_ids
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter
+from apufleet_cli.filters import host_filter, label_filter, on_hosts
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -37,6 +37,7 @@ def findings() -> None:
 
 @findings.command("list")
 @host_filter
+@label_filter
 @click.option(
     "--kind",
     multiple=True,
@@ -59,6 +60,7 @@ def findings() -> None:
 def list_(
     client: "Client",
     host: str | None,
+    label: Sequence[tuple[str, str]],
     kind: Sequence[str],
     state: Sequence[str],
     every: bool,
@@ -71,7 +73,10 @@ def list_(
         raise InvalidInput("give either --state or --all")
     states = _STATES if chosen == ["every"] else split(state)
     most = limit + 1 if limit else None
-    found = list(client.findings(host=host or "", states=states, kinds=split(kind), limit=most))
+    host, labels = host or "", as_mapping(label, "--label")
+    found = list(
+        client.findings(host=host, labels=labels, states=states, kinds=split(kind), limit=most)
+    )
     shown = found[: limit or None]
     if as_json:
         click.echo(json_form.dumps(shown))
@@ -81,8 +86,8 @@ def list_(
             nothing = (
                 "No finding matches" if kind or state else f"No {'open ' * (not every)}findings"
             )
-            print_text(f"{nothing} on {host}." if host else f"{nothing}.")
-        print_text(coverage_text(client.coverage(host or "")))
+            print_text(f"{nothing}{on_hosts(host, labels)}.")
+        print_text(coverage_text(client.coverage(host, labels=labels)))
     if len(found) > len(shown):
         print_line(f"These are the newest {limit}; --limit 0 lists all.", err=True)
 

@@ -3,19 +3,19 @@
 import difflib
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
 from apufleet.errors import quoted
-from apufleet.options import Command
+from apufleet.options import Command, as_mapping
 from apufleet.printing import json_form
 from apufleet.printing.history import print_chart, print_overview
 from apufleet.printing.terminal import print_line, print_text
 from apufleet.v1.history_pb2 import Series
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter
+from apufleet_cli.filters import host_filter, label_filter, on_hosts
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -31,6 +31,7 @@ _SAMPLE = 2000
 @click.command(cls=Command)
 @click.argument("patterns", metavar="[CASE]...", nargs=-1)
 @host_filter
+@label_filter
 @click.option("--runtime", metavar="NAME", help="Only this runtime.")
 @click.option("--device", metavar="D", help="Only cpu, gpu or gpu:N.")
 @click.option(
@@ -56,6 +57,7 @@ def history(
     client: "Client",
     patterns: Sequence[str],
     host: str | None,
+    label: Sequence[tuple[str, str]],
     runtime: str | None,
     device: str | None,
     points: int,
@@ -71,17 +73,24 @@ def history(
     apufleet history 'matmul/*/4096'
     """
     host, runtime, device = host or "", runtime or "", (device or "").lower()
+    labels = as_mapping(label, "--label")
     most = limit + 1 if limit else None
     found = list(
         client.history(
-            patterns, host=host, runtime=runtime, device=device, points=points, limit=most
+            patterns,
+            host=host,
+            labels=labels,
+            runtime=runtime,
+            device=device,
+            points=points,
+            limit=most,
         )
     )
     shown = sorted(found[: limit or None], key=_order)
     if as_json:
         click.echo(json_form.dumps(shown))
     elif not shown:
-        print_text(_why_none(client, patterns, host))
+        print_text(_why_none(client, patterns, host, labels))
     elif len(shown) <= _CHARTS if chart is None else chart:
         for series in shown:
             print_chart(series)
@@ -99,13 +108,17 @@ def _order(series: Series) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), name) for name in names]
 
 
-def _why_none(client: "Client", patterns: Sequence[str], host: str) -> str:
-    where = f" on {host}" if host else ""
-    others = list(client.history(host=host, points=1, limit=_SAMPLE))
+def _why_none(
+    client: "Client", patterns: Sequence[str], host: str, labels: Mapping[str, str]
+) -> str:
+    where = on_hosts(host, labels)
+    others = list(client.history(host=host, labels=labels, points=1, limit=_SAMPLE))
     if not others:
-        submit = f"apufleet submit benchmark {f'--host {shlex.quote(host)}' if host else '--all'}"
+        pairs = [word for key, value in labels.items() for word in ("--label", f"{key}={value}")]
+        chosen = ["--host", host] if host else pairs or ["--all"]
+        submit = f"apufleet submit benchmark {shlex.join(chosen)}"
         return f"No benchmark has been timed{where} yet. Run some with `{submit}`."
-    if wider := list(client.history(patterns, host=host, points=1, limit=_SAMPLE)):
+    if wider := list(client.history(patterns, host=host, labels=labels, points=1, limit=_SAMPLE)):
         places = sorted({f"runtime {each.runtime} on {each.device}" for each in wider})
         return f"No history{where} for that runtime and device, only for {', '.join(places)}."
     cases = sorted({series.case_id for series in others})

@@ -25,7 +25,7 @@ from apufleet.v1.health_pb2 import HEALTH_HEALTHY, HealthReason
 from apufleet.v1.host_pb2 import Host
 from apufleet_cli.completion import host_names
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter, label_filter
+from apufleet_cli.filters import host_filter, label_filter, suggest_labels
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -78,6 +78,8 @@ def hosts(
             _print_host(each)
     elif not print_hosts(found):
         print_line("Cut to fit. `apufleet hosts NAME` shows a host in full.", err=True)
+    if not found:
+        suggest_labels(client, labels)
 
 
 def print_no_hosts(client: "Client", labels: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ import click
 from apufleet.choices import split
 from apufleet.errors import NotFound, unknown
 from apufleet.format_options import format_options, refuse_report
-from apufleet.options import SINCE, Command
+from apufleet.options import SINCE, Command, as_mapping
 from apufleet.printing import json_form, words
 from apufleet.printing.reports import print_report
 from apufleet.printing.terminal import Cell, print_line, print_table, print_text
@@ -19,7 +19,7 @@ from apufleet.verdicts import FINAL_STATES
 from apufleet_cli.batches import for_each
 from apufleet_cli.completion import job_ids, schedule_names
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter
+from apufleet_cli.filters import host_filter, label_filter
 from apufleet_cli.results import verbose_option, wait_and_exit
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ _LIMIT = 50
 
 @click.command(cls=Command)
 @host_filter
+@label_filter
 @click.option(
     "--schedule", metavar="NAME", shell_complete=schedule_names, help="Only this schedule's jobs."
 )
@@ -50,6 +51,7 @@ _LIMIT = 50
 def jobs(
     client: "Client",
     host: str | None,
+    label: Sequence[tuple[str, str]],
     schedule: str | None,
     state: Sequence[str],
     verdict: Sequence[str],
@@ -61,6 +63,7 @@ def jobs(
     found = list(
         client.jobs(
             host=host or "",
+            labels=as_mapping(label, "--label"),
             schedule=schedule or "",
             states=split(state),
             verdicts=split(verdict),
@@ -79,7 +82,7 @@ def jobs(
             ["job", "host", "state", "verdict", "created", "schedule", "checks", ""],
         )
     else:
-        filtered = host or schedule or state or verdict or since
+        filtered = host or label or schedule or state or verdict or since
         print_text("No job matches." if filtered else "No jobs yet.")
     if len(found) > len(shown):
         print_line(f"These are the newest {limit}; --limit 0 lists all.", err=True)

@@ -74,8 +74,7 @@ def page(db: Connection, request: ListSeriesRequest) -> ListSeriesResponse:
     points = min(request.points or DEFAULT_POINTS, MAX_POINTS)
     query = select(series, hosts.c.name.label("host"), *workloads.c[tuple(workloads.c.keys()[2:])])
     query = query.select_from(series.join(workloads).join(hosts))
-    if request.host:
-        query = query.where(inventory.named(db, series.c.host_id, request.host))
+    query = query.where(*inventory.chosen(db, series.c.host_id, request.host, request.labels))
     if request.cases or request.runtime or request.device:
         query = query.where(series.c.workload_id.in_(_workloads(db, request)))
     rows, token = pagination.SERIES.fetch(db, query, request, most=_PAGE_POINTS // points)

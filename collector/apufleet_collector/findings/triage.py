@@ -1,7 +1,7 @@
 """Reading findings, and an operator's answers to them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from sqlalchemy import Connection, func, select, update
@@ -36,8 +36,7 @@ def page(
 ) -> api.ListFindingsResponse:
     states = FINDING_STATES.chosen("state of a finding", request.states) or UNENDED
     query = _WITH_HOST.where(findings.c.state.in_(states))
-    if request.host:
-        query = query.where(inventory.named(db, findings.c.host_id, request.host))
+    query = query.where(*inventory.chosen(db, findings.c.host_id, request.host, request.labels))
     if request.kinds:
         kinds = FINDING_KINDS.chosen("kind of finding", request.kinds)
         query = query.where(findings.c.kind.in_(kinds))
@@ -45,7 +44,7 @@ def page(
     return api.ListFindingsResponse(
         findings=_messages(db, rows, now, _CASES_LISTED),
         next_page_token=token,
-        coverage=None if request.page_token else coverage(db, request.host),
+        coverage=None if request.page_token else coverage(db, request.host, request.labels),
     )
 
 
@@ -70,10 +69,9 @@ def get(db: Connection, prefix: str, now: datetime) -> Finding:
     return _whole(db, pagination.find_by_prefix(db, findings, "finding", prefix).id, now)
 
 
-def coverage(db: Connection, host: str = "") -> Coverage:
+def coverage(db: Connection, host: str = "", labels: Mapping[str, str] | None = None) -> Coverage:
     query = select(series.c.status, func.count()).group_by(series.c.status)
-    if host:
-        query = query.where(inventory.named(db, series.c.host_id, host))
+    query = query.where(*inventory.chosen(db, series.c.host_id, host, labels or {}))
     counts = dict(db.execute(query).all())
     learning = counts.pop("learning", 0)
     return Coverage(

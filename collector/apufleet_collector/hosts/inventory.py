@@ -74,6 +74,19 @@ def named(db: Connection, host_id: ColumnElement[Any], typed: str) -> ColumnElem
     return host_id.in_(bindparam(None, ids, expanding=True, literal_execute=True))
 
 
+def chosen(
+    db: Connection, host_id: ColumnElement[Any], typed: str, wanted: Mapping[str, str]
+) -> list[ColumnElement[bool]]:
+    """Return the conditions for a request's `host` and `labels`. Each must select some host."""
+    conditions = [named(db, host_id, typed)] if typed else []
+    if wanted:
+        having = select(hosts.c.id).where(*_having(wanted)).correlate(None)
+        if not db.execute(having.limit(1)).first():
+            raise NotFound(why_none(db, wanted))
+        conditions.append(host_id.in_(having))
+    return conditions
+
+
 def get(db: Connection, name: str, now: datetime) -> Host:
     rows = db.execute(_shown_hosts(now).where(hosts.c.name == name)).all()
     if not rows:

@@ -51,8 +51,7 @@ def store(db: Connection, host_id: int, events: Sequence[AgedEvent], now: dateti
 def page(db: Connection, request: ListEventsRequest) -> ListEventsResponse:
     columns = kernel_events.c
     query = select(kernel_events, hosts.c.name).join_from(kernel_events, hosts)
-    if request.host:
-        query = query.where(inventory.named(db, columns.host_id, request.host))
+    query = query.where(*inventory.chosen(db, columns.host_id, request.host, request.labels))
     if request.kinds:
         query = query.where(columns.kind.in_(_checked_kinds(db, set(request.kinds))))
     if request.HasField("since"):

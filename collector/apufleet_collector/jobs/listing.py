@@ -59,8 +59,7 @@ def page(
 ) -> ListJobsResponse:
     """Return a page of jobs, newest first. With `among`, only those of the hosts that it names."""
     query = select(jobs.c.id)
-    if request.host:
-        query = query.where(inventory.named(db, jobs.c.host_id, request.host))
+    query = query.where(*inventory.chosen(db, jobs.c.host_id, request.host, request.labels))
     if request.schedule:
         query = query.where(jobs.c.schedule == request.schedule)
     if among is not None:

@@ -64,8 +64,7 @@ def _attempts(db: Connection, request: ListResultsRequest) -> Select[*tuple[Any,
         .where(attempts.c.reported)
         .order_by(attempts.c.id)
     )
-    if request.host:
-        query = query.where(inventory.named(db, jobs.c.host_id, request.host))
+    query = query.where(*inventory.chosen(db, jobs.c.host_id, request.host, request.labels))
     if request.job_id:
         query = query.where(attempts.c.job_id == listing.find(db, request.job_id))
     if request.HasField("since"):

@@ -27,6 +27,7 @@ class AnalysisCalls(Connection):
         self,
         *,
         host: str = "",
+        labels: Mapping[str, str] | None = None,
         states: str | Iterable[str | int] = (),
         kinds: str | Iterable[str | int] = (),
         limit: int | None = None,
@@ -34,6 +35,7 @@ class AnalysisCalls(Connection):
         """Newest first: by default the open and acknowledged. A kind is such as "new-failure"."""
         request = finding_pb2.ListFindingsRequest(
             host=host,
+            labels=self._labels(labels),
             states=numbered("state", states, FindingState.items()),
             kinds=numbered("kind", kinds, _KINDS),
             page_size=min(limit or self._page_size, self._page_size),
@@ -41,9 +43,11 @@ class AnalysisCalls(Connection):
         pages = self._pages(self._stub.ListFindings, request)
         return itertools.islice((each for page in pages for each in page.findings), limit)
 
-    def coverage(self, host: str = "") -> Coverage:
+    def coverage(self, host: str = "", *, labels: Mapping[str, str] | None = None) -> Coverage:
         """How much of the timing history can be judged, and so what having no findings is worth."""
-        request = finding_pb2.ListFindingsRequest(host=host, page_size=1)
+        request = finding_pb2.ListFindingsRequest(
+            host=host, labels=self._labels(labels), page_size=1
+        )
         return self._call(self._stub.ListFindings, request).coverage
 
     def finding(self, finding: str | Finding) -> Finding:
@@ -66,6 +70,7 @@ class AnalysisCalls(Connection):
         cases: Names = (),
         *,
         host: str = "",
+        labels: Mapping[str, str] | None = None,
         runtime: str = "",
         device: str = "",
         points: int = 0,
@@ -76,6 +81,7 @@ class AnalysisCalls(Connection):
             raise InvalidInput(f"points must be from 0 to {_MAX_POINTS}")
         request = ListSeriesRequest(
             host=host,
+            labels=self._labels(labels),
             cases=listed(cases),
             runtime=runtime,
             device=device,
@@ -108,13 +114,15 @@ class AnalysisCalls(Connection):
         cases: Names = (),
         *,
         host: str = "",
+        labels: Mapping[str, str] | None = None,
         job: str | Job = "",
         since: datetime | Time | None = None,
     ) -> Iterator[Result]:
         """Stored results with their context, oldest first. `since` is as for `events`."""
         request = comparison_pb2.ListResultsRequest(
             host=host,
-            job_id=self._job_id(job, host),
+            labels=self._labels(labels),
+            job_id=self._job_id(job, host, labels),
             cases=listed(cases),
             page_size=self._page_size,
         )

@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -100,11 +100,23 @@ class Connection:
     def _ping(self) -> None:
         self._call(self._stub.ListHosts, api.ListHostsRequest(page_size=1))
 
-    def _job_id(self, job: str | Job, host: str = "") -> str:
+    def _labels(self, labels: Mapping[str, str] | None) -> Mapping[str, str] | None:
+        """For a list's request. A collector of 0.1.0 would ignore them, and list every host's."""
+        if labels:
+            page = self._call(self._stub.ListHosts, api.ListHostsRequest(page_size=1))
+            # Health came in the same release.
+            if page.hosts and not page.hosts[0].health:
+                raise ApufleetError("the collector is too old to list these by label; upgrade it")
+        return labels
+
+    def _job_id(
+        self, job: str | Job, host: str = "", labels: Mapping[str, str] | None = None
+    ) -> str:
         """Settles once which job "last" is, so that a retry cannot mean a later one."""
         if (typed := id_of(job)) != LAST:
             return typed
-        page = self._call(self._stub.ListJobs, api.ListJobsRequest(host=host, page_size=1))
+        request = api.ListJobsRequest(host=host, labels=labels, page_size=1)
+        page = self._call(self._stub.ListJobs, request)
         if not page.jobs:
             raise NotFound("there is no last job: none has been made yet")
         return page.jobs[0].id

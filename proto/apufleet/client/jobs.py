@@ -99,6 +99,7 @@ class JobCalls(Connection):
         self,
         *,
         host: str = "",
+        labels: Mapping[str, str] | None = None,
         schedule: str = "",
         states: str | Iterable[str | int] = (),
         verdicts: str | Iterable[str | int] = (),
@@ -108,6 +109,7 @@ class JobCalls(Connection):
         """Jobs without their cases, newest first, as in `jobs(verdicts=["fail", "error"])`."""
         request = api.ListJobsRequest(
             host=host,
+            labels=self._labels(labels),
             schedule=schedule,
             states=numbered("state", states, JobState.items()),
             verdicts=numbered("verdict", verdicts, Verdict.items()),
@@ -128,13 +130,17 @@ class JobCalls(Connection):
         self,
         *,
         host: str = "",
+        labels: Mapping[str, str] | None = None,
         kinds: Names = (),
         since: datetime | Time | None = None,
         limit: int | None = None,
     ) -> Iterator[KernelEvent]:
         """Kernel events, newest first. `since` is a moment or an age: "2026-12-24", "2h"."""
         request = api.ListEventsRequest(
-            host=host, kinds=listed(kinds), page_size=min(limit or self._page_size, self._page_size)
+            host=host,
+            labels=self._labels(labels),
+            kinds=listed(kinds),
+            page_size=min(limit or self._page_size, self._page_size),
         )
         if since is not None:
             set_moment(request.since, since)

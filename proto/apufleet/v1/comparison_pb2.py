@@ -28,7 +28,7 @@ from apufleet.v1 import result_pb2 as apufleet_dot_v1_dot_result__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61pufleet/v1/comparison.proto\x12\x0b\x61pufleet.v1\x1a\x19\x61pufleet/v1/history.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"8\n\x07Subject\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\"j\n\x0e\x43ompareRequest\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12\r\n\x05\x63\x61ses\x18\x03 \x03(\t\"\xe0\x01\n\x0f\x43ompareResponse\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12/\n\rstack_changes\x18\x03 \x03(\x0b\x32\x18.apufleet.v1.StackChange\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.apufleet.v1.CaseComparison\x12%\n\tunchanged\x18\x05 \x01(\x0b\x32\x12.apufleet.v1.Tally\"\xa2\x01\n\x0e\x43\x61seComparison\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\'\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x12&\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x13\n\x06\x63hange\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06\x63\x61veat\x18\x05 \x01(\tB\t\n\x07_change\"\xa3\x01\n\x11ListStacksRequest\x12:\n\x06labels\x18\x01 \x03(\x0b\x32*.apufleet.v1.ListStacksRequest.LabelsEntry\x12\x0f\n\x07runtime\x18\x02 \x01(\t\x12\x12\n\ncomponents\x18\x03 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"8\n\x12ListStacksResponse\x12\"\n\x06stacks\x18\x01 \x03(\x0b\x32\x12.apufleet.v1.Stack\"]\n\x05Stack\x12-\n\x0b\x66ingerprint\x18\x01 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12%\n\x07members\x18\x02 \x03(\x0b\x32\x14.apufleet.v1.Subject\"\x93\x01\n\x12ListResultsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\r\n\x05\x63\x61ses\x18\x03 \x03(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\"T\n\x13ListResultsResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.apufleet.v1.Result\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8e\x02\n\x06Result\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x0f\n\x07runtime\x18\x04 \x01(\t\x12)\n\x03\x65nv\x18\x05 \x03(\x0b\x32\x1c.apufleet.v1.Result.EnvEntry\x12-\n\x0b\x66ingerprint\x18\x06 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12%\n\x04\x63\x61se\x18\x07 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61pufleet/v1/comparison.proto\x12\x0b\x61pufleet.v1\x1a\x19\x61pufleet/v1/history.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"8\n\x07Subject\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\"j\n\x0e\x43ompareRequest\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12\r\n\x05\x63\x61ses\x18\x03 \x03(\t\"\xe0\x01\n\x0f\x43ompareResponse\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12/\n\rstack_changes\x18\x03 \x03(\x0b\x32\x18.apufleet.v1.StackChange\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.apufleet.v1.CaseComparison\x12%\n\tunchanged\x18\x05 \x01(\x0b\x32\x12.apufleet.v1.Tally\"\xa2\x01\n\x0e\x43\x61seComparison\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\'\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x12&\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x13\n\x06\x63hange\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06\x63\x61veat\x18\x05 \x01(\tB\t\n\x07_change\"\xa3\x01\n\x11ListStacksRequest\x12:\n\x06labels\x18\x01 \x03(\x0b\x32*.apufleet.v1.ListStacksRequest.LabelsEntry\x12\x0f\n\x07runtime\x18\x02 \x01(\t\x12\x12\n\ncomponents\x18\x03 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"8\n\x12ListStacksResponse\x12\"\n\x06stacks\x18\x01 \x03(\x0b\x32\x12.apufleet.v1.Stack\"]\n\x05Stack\x12-\n\x0b\x66ingerprint\x18\x01 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12%\n\x07members\x18\x02 \x03(\x0b\x32\x14.apufleet.v1.Subject\"\xff\x01\n\x12ListResultsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\r\n\x05\x63\x61ses\x18\x03 \x03(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\x12;\n\x06labels\x18\x07 \x03(\x0b\x32+.apufleet.v1.ListResultsRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"T\n\x13ListResultsResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.apufleet.v1.Result\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8e\x02\n\x06Result\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x0f\n\x07runtime\x18\x04 \x01(\t\x12)\n\x03\x65nv\x18\x05 \x03(\x0b\x32\x1c.apufleet.v1.Result.EnvEntry\x12-\n\x0b\x66ingerprint\x18\x06 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12%\n\x04\x63\x61se\x18\x07 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,6 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LISTSTACKSREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_LISTSTACKSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_LISTRESULTSREQUEST_LABELSENTRY']._loaded_options = None
+  _globals['_LISTRESULTSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_RESULT_ENVENTRY']._loaded_options = None
   _globals['_RESULT_ENVENTRY']._serialized_options = b'8\001'
   _globals['_SUBJECT']._serialized_start=155
@@ -56,11 +58,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STACK']._serialized_start=937
   _globals['_STACK']._serialized_end=1030
   _globals['_LISTRESULTSREQUEST']._serialized_start=1033
-  _globals['_LISTRESULTSREQUEST']._serialized_end=1180
-  _globals['_LISTRESULTSRESPONSE']._serialized_start=1182
-  _globals['_LISTRESULTSRESPONSE']._serialized_end=1266
-  _globals['_RESULT']._serialized_start=1269
-  _globals['_RESULT']._serialized_end=1539
-  _globals['_RESULT_ENVENTRY']._serialized_start=1497
-  _globals['_RESULT_ENVENTRY']._serialized_end=1539
+  _globals['_LISTRESULTSREQUEST']._serialized_end=1288
+  _globals['_LISTRESULTSREQUEST_LABELSENTRY']._serialized_start=832
+  _globals['_LISTRESULTSREQUEST_LABELSENTRY']._serialized_end=877
+  _globals['_LISTRESULTSRESPONSE']._serialized_start=1290
+  _globals['_LISTRESULTSRESPONSE']._serialized_end=1374
+  _globals['_RESULT']._serialized_start=1377
+  _globals['_RESULT']._serialized_end=1647
+  _globals['_RESULT_ENVENTRY']._serialized_start=1605
+  _globals['_RESULT_ENVENTRY']._serialized_end=1647
 # @@protoc_insertion_point(module_scope)

@@ -27,15 +27,17 @@ from apufleet.v1 import result_pb2 as apufleet_dot_v1_dot_result__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61pufleet/v1/history.proto\x12\x0b\x61pufleet.v1\x1a\x16\x61pufleet/v1/host.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x95\x03\n\x06Series\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61se_id\x18\x02 \x01(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0f\n\x07variant\x18\x05 \x01(\t\x12\x12\n\ndefinition\x18\x06 \x01(\t\x12*\n\nhost_state\x18\x07 \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x13\n\x0bmeasurement\x18\x08 \x01(\t\x12\x0c\n\x04unit\x18\t \x01(\t\x12#\n\x06\x62\x65tter\x18\n \x01(\x0e\x32\x13.apufleet.v1.Better\x12)\n\x06status\x18\x0b \x01(\x0e\x32\x19.apufleet.v1.SeriesStatus\x12\x0f\n\x07summary\x18\x0c \x01(\t\x12\x15\n\x08\x62\x61seline\x18\r \x01(\x01H\x00\x88\x01\x01\x12\x1b\n\x0eminimum_effect\x18\x0e \x01(\x01H\x01\x88\x01\x01\x12\"\n\x06points\x18\x0f \x03(\x0b\x32\x12.apufleet.v1.PointB\x0b\n\t_baselineB\x11\n\x0f_minimum_effect\"\xca\x01\n\x05Point\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x01\x12+\n\nconditions\x18\x04 \x01(\x0e\x32\x17.apufleet.v1.Conditions\x12\x1a\n\x12\x66ingerprint_digest\x18\x05 \x01(\t\x12/\n\rstack_changes\x18\x06 \x03(\x0b\x32\x18.apufleet.v1.StackChange\"?\n\x0bStackChange\x12\x11\n\tcomponent\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"\x88\x01\n\x11ListSeriesRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05\x63\x61ses\x18\x02 \x03(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0e\n\x06points\x18\x05 \x01(\r\x12\x11\n\tpage_size\x18\x06 \x01(\r\x12\x12\n\npage_token\x18\x07 \x01(\t\"R\n\x12ListSeriesResponse\x12#\n\x06series\x18\x01 \x03(\x0b\x32\x13.apufleet.v1.Series\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\xb4\x01\n\x0cSeriesStatus\x12\x1d\n\x19SERIES_STATUS_UNSPECIFIED\x10\x00\x12\x1a\n\x16SERIES_STATUS_LEARNING\x10\x01\x12\x18\n\x14SERIES_STATUS_STEADY\x10\x02\x12\x1b\n\x17SERIES_STATUS_SUSPECTED\x10\x03\x12\x18\n\x14SERIES_STATUS_SLOWER\x10\x04\x12\x18\n\x14SERIES_STATUS_FASTER\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61pufleet/v1/history.proto\x12\x0b\x61pufleet.v1\x1a\x16\x61pufleet/v1/host.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x95\x03\n\x06Series\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61se_id\x18\x02 \x01(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0f\n\x07variant\x18\x05 \x01(\t\x12\x12\n\ndefinition\x18\x06 \x01(\t\x12*\n\nhost_state\x18\x07 \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x13\n\x0bmeasurement\x18\x08 \x01(\t\x12\x0c\n\x04unit\x18\t \x01(\t\x12#\n\x06\x62\x65tter\x18\n \x01(\x0e\x32\x13.apufleet.v1.Better\x12)\n\x06status\x18\x0b \x01(\x0e\x32\x19.apufleet.v1.SeriesStatus\x12\x0f\n\x07summary\x18\x0c \x01(\t\x12\x15\n\x08\x62\x61seline\x18\r \x01(\x01H\x00\x88\x01\x01\x12\x1b\n\x0eminimum_effect\x18\x0e \x01(\x01H\x01\x88\x01\x01\x12\"\n\x06points\x18\x0f \x03(\x0b\x32\x12.apufleet.v1.PointB\x0b\n\t_baselineB\x11\n\x0f_minimum_effect\"\xca\x01\n\x05Point\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x01\x12+\n\nconditions\x18\x04 \x01(\x0e\x32\x17.apufleet.v1.Conditions\x12\x1a\n\x12\x66ingerprint_digest\x18\x05 \x01(\t\x12/\n\rstack_changes\x18\x06 \x03(\x0b\x32\x18.apufleet.v1.StackChange\"?\n\x0bStackChange\x12\x11\n\tcomponent\x18\x01 \x01(\t\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\t\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\t\"\xf3\x01\n\x11ListSeriesRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\r\n\x05\x63\x61ses\x18\x02 \x03(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12\x0e\n\x06points\x18\x05 \x01(\r\x12\x11\n\tpage_size\x18\x06 \x01(\r\x12\x12\n\npage_token\x18\x07 \x01(\t\x12:\n\x06labels\x18\x08 \x03(\x0b\x32*.apufleet.v1.ListSeriesRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"R\n\x12ListSeriesResponse\x12#\n\x06series\x18\x01 \x03(\x0b\x32\x13.apufleet.v1.Series\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*\xb4\x01\n\x0cSeriesStatus\x12\x1d\n\x19SERIES_STATUS_UNSPECIFIED\x10\x00\x12\x1a\n\x16SERIES_STATUS_LEARNING\x10\x01\x12\x18\n\x14SERIES_STATUS_STEADY\x10\x02\x12\x1b\n\x17SERIES_STATUS_SUSPECTED\x10\x03\x12\x18\n\x14SERIES_STATUS_SLOWER\x10\x04\x12\x18\n\x14SERIES_STATUS_FASTER\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'apufleet.v1.history_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SERIESSTATUS']._serialized_start=1027
-  _globals['_SERIESSTATUS']._serialized_end=1207
+  _globals['_LISTSERIESREQUEST_LABELSENTRY']._loaded_options = None
+  _globals['_LISTSERIESREQUEST_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_SERIESSTATUS']._serialized_start=1134
+  _globals['_SERIESSTATUS']._serialized_end=1314
   _globals['_SERIES']._serialized_start=126
   _globals['_SERIES']._serialized_end=531
   _globals['_POINT']._serialized_start=534
@@ -43,7 +45,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STACKCHANGE']._serialized_start=738
   _globals['_STACKCHANGE']._serialized_end=801
   _globals['_LISTSERIESREQUEST']._serialized_start=804
-  _globals['_LISTSERIESREQUEST']._serialized_end=940
-  _globals['_LISTSERIESRESPONSE']._serialized_start=942
-  _globals['_LISTSERIESRESPONSE']._serialized_end=1024
+  _globals['_LISTSERIESREQUEST']._serialized_end=1047
+  _globals['_LISTSERIESREQUEST_LABELSENTRY']._serialized_start=1002
+  _globals['_LISTSERIESREQUEST_LABELSENTRY']._serialized_end=1047
+  _globals['_LISTSERIESRESPONSE']._serialized_start=1049
+  _globals['_LISTSERIESRESPONSE']._serialized_end=1131
 # @@protoc_insertion_point(module_scope)

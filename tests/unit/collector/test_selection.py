@@ -37,6 +37,14 @@ def test_hosts_are_selected_by_name_label_or_all(store):
         store.submit("a", labels={"rack": "1"})
 
 
+def test_jobs_are_listed_by_their_hosts_labels(store):
+    store.connect("a", labels={"rack": "1"})
+    store.connect("b", labels={"rack": "2"})
+    _, on_b = store.submit()
+    assert listed(store, labels={"rack": "2"}) == [on_b.id]
+    assert listed(store, labels={"rack": "2"}, host="a") == []
+
+
 def test_a_spec_that_one_host_refuses_queues_nothing(store):
     store.connect("a", runtime="nightly")
     store.connect("b")
