@@ -39,6 +39,8 @@ _COLUMNS = hosts.c[
 ]  # fmt: skip
 # Host, runtime, check and device.
 Place = tuple[str, str, str, str]
+# For passes that are from another build: that build, and the present one.
+OtherBuilds = Mapping[Place, tuple[str, str]]
 
 
 class HostSummary(NamedTuple):
@@ -160,6 +162,20 @@ def verdicts(db: Connection, host_ids: Sequence[int] | None = None) -> list[Chec
     return list(found.values())
 
 
+def on_other_builds(db: Connection, host_ids: Sequence[int]) -> OtherBuilds:
+    """Find the passes that ran on another build than their runtime has now."""
+    rows = health_facts.counting(db, host_ids, verdict="pass")
+    stacks = context.stacks(db, (row.present for row in rows))
+    builds = {key: build_of(stack) for key, stack in stacks.items()}
+    found = {}
+    for row in rows:
+        # Not the row's own fingerprint, which a run that tests nothing renews.
+        tested, present = standing_rows.unpack(row).tested.build, builds[row.present]
+        if present and tested != present:
+            found[row.name, row.runtime, row.check_name, row.device] = tested, present
+    return found
+
+
 def failures(db: Connection, now: datetime) -> list[Failure]:
     """List the checks that fail now. One that fails under several variants is listed for each."""
     answered = (findings.c.state == "acknowledged") & (findings.c.kind == "new_failure")
@@ -172,7 +188,7 @@ def failures(db: Connection, now: datetime) -> list[Failure]:
     ):
         known[host_id, digest].add((device, name))
     evidence, found = FailureEvidence(db, now), []
-    for row in health_facts.counting(db, None, failing=True):
+    for row in health_facts.counting(db, None, verdict="fail"):
         failed = rules.groups(standing_rows.unpack(row), CASE_STATE_FAILED)
         own = known.get((row.host_id, row.digest))
         found.append(

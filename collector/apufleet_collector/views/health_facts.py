@@ -106,16 +106,16 @@ def read(
         yield host_id, HostFacts(facts, findings[host_id])
 
 
-def counting(
-    db: Connection, host_ids: Sequence[int] | None, *, failing: bool = False
-) -> list[AnyRow]:
+def counting(db: Connection, host_ids: Sequence[int] | None, *, verdict: str = "") -> list[AnyRow]:
     """List the rows of `standings` that count towards health, each with its host's `name`.
 
-    With `failing`: only those that fail, and with the column `standing`.
+    With a `verdict`: only those that have it, and with the columns `standing` and `present`, which
+    is the id of the fingerprint that the runtime has now.
     """
     query = _COUNTING
-    if failing:
-        query = query.add_columns(standings.c.standing).where(standings.c.verdict == "fail")
+    if verdict:
+        query = query.add_columns(standings.c.standing, runtimes.c.fingerprint_id.label("present"))
+        query = query.where(standings.c.verdict == verdict)
     rows = _rows(db, query, standings.c.host_id, host_ids)
     checks = functools.cache(
         lambda key: {each.name for each in inventory.catalogue(db, key).checks}

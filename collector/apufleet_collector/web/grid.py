@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from apufleet.policy.health import Assessment, name_of
 from apufleet.v1.finding_pb2 import FINDING_KIND_IMPROVEMENT, Finding
 from apufleet.v1.health_pb2 import HEALTH_STALE, HEALTH_UNTESTED, Health, HealthReason
-from apufleet_collector.views.fleet import CheckVerdict, HostSummary
+from apufleet_collector.views.fleet import CheckVerdict, HostSummary, OtherBuilds
 from apufleet_collector.web import paging, search
 
 PAGE_SIZE = 100
@@ -27,15 +27,25 @@ class Row:
     cells: dict[str, CheckVerdict] = field(default_factory=dict)
     # By benchmark: the finding that says that it is slow.
     slower: dict[str, str] = field(default_factory=dict)
+    # By check: why the pass in its cell no longer counts, if it does not.
+    outdated: dict[str, str] = field(default_factory=dict)
 
 
-def is_outdated(reasons: Iterable[HealthReason], cell: CheckVerdict) -> bool:
-    """Whether it is a pass that a reason discounts. One that names no check discounts them all."""
-    return cell.verdict == "pass" and any(
-        each.runtime == cell.runtime and (cell.check in each.checks or not each.checks)
+def why_outdated(reasons: Iterable[HealthReason], cell: CheckVerdict, builds: OtherBuilds) -> str:
+    """Say why a pass no longer counts, or nothing. A reason that names no check discounts all."""
+    if cell.verdict != "pass":
+        return ""
+    if cell.place in builds:
+        tested, present = builds[cell.place]
+        on = f"build {tested}" if tested else "an unknown build"
+        return f"it ran on {on}, and the build is now {present}"
+    causes = (
+        each.cause
         for each in reasons
-        if each.health in (HEALTH_UNTESTED, HEALTH_STALE)
+        if each.health in (HEALTH_UNTESTED, HEALTH_STALE) and each.runtime == cell.runtime
+        if cell.check in each.checks or not each.checks
     )
+    return next(causes, "")
 
 
 @dataclass(frozen=True)
@@ -77,14 +87,20 @@ def fill(
     rows: Sequence[Row],
     verdicts: Iterable[CheckVerdict],
     slowed: Mapping[tuple[str, str, str], str],
+    builds: OtherBuilds,
     order: Sequence[str],
 ) -> list[str]:
     """Put these hosts' verdicts into their cells, and return the columns' checks, in `order`."""
     by_name = {row.host.name: row for row in rows}
     for each in sorted(verdicts, key=lambda each: each.rank):
-        by_name[each.host].cells.setdefault(each.check, each)
+        row = by_name[each.host]
+        shown = row.cells.setdefault(each.check, each)
+        why = why_outdated(row.judged.reasons, each, builds)
+        # A pass in one runtime must not hide an outdated one in another.
+        if why and shown.verdict == "pass" and each.check not in row.outdated:
+            row.cells[each.check], row.outdated[each.check] = each, why
         if finding := slowed.get((each.host, each.runtime, each.check)):
-            by_name[each.host].slower[each.check] = finding
+            row.slower[each.check] = finding
     present = {check for row in rows for check in row.cells}
     return [check for check in order if check in present] + sorted(present - set(order))
 

@@ -54,12 +54,13 @@ class Pages:
             everyone, found = fleet.read(db, now), triage.unended(db, now)
             table = grid.build(everyone, health.of_hosts(db, now, runtime=runtime), found, filters)
             ids = {row.name: row.id for row in inventory.labelled(db, {}, now)}
-            verdicts = fleet.verdicts(db, [ids[row.host.name] for row in table.rows.items])
+            shown = [ids[row.host.name] for row in table.rows.items]
+            verdicts, builds = fleet.verdicts(db, shown), fleet.on_other_builds(db, shown)
             verdicts = [each for each in verdicts if runtime in ("", each.runtime)]
             order = [check.name for check in inventory.checks(db, "").checks]
             context = {
                 "grid": table,
-                "checks": grid.fill(table.rows.items, verdicts, fleet.slowed(db), order),
+                "checks": grid.fill(table.rows.items, verdicts, fleet.slowed(db), builds, order),
                 "fleet_size": len(everyone),
                 "runtimes": inventory.runtime_names(db),
                 "events": paging.cut(_events(found), _EVENTS_SHOWN, None),
@@ -110,6 +111,7 @@ class Pages:
                 "events": [[each] for event in _events(own.findings) for each in event],
                 "older_findings": own.next_page_token,
                 "verdicts": fleet.verdicts(db, [host_id]),
+                "builds": fleet.on_other_builds(db, [host_id]),
                 "slowed": fleet.slowed(db),
                 "drawn": paging.cut(timed, _CHARTS, given("charts")),
                 "coverage": triage.coverage(db, name),

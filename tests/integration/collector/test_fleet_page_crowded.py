@@ -9,6 +9,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.support.select import Select
 
 from apufleet.policy.health import name_of
+from apufleet.stacks import build_of
 from apufleet.tokens import Secret
 from apufleet.v1.agent_pb2 import AgedEvent
 from apufleet_collector.db import urls
@@ -19,7 +20,7 @@ from tests.integration.collector.browsing import follow, refresh, texts, typing
 from tests.support import health_model
 from tests.support.browser import chromium, emulate
 from tests.support.fleet import Fleet
-from tests.support.scripted_agent import case, hello, timing
+from tests.support.scripted_agent import case, fingerprint, hello, timing
 from tests.support.stores import Store
 
 LONG = [f"inference-cluster-west-building-12-rack-07-chassis-3-node-{n}" for n in (1, 2)]
@@ -198,7 +199,18 @@ def test_a_phone_shows_each_hosts_whole_name_and_the_apis_health_and_reason(coll
         .map(each => each.className)"""
     assert browser.execute_script(too_wide) == ["unseen"]
     emulate(browser, 1200, 900)
-    assert len(texts(browser, ".grid tbody:has([href$=upgraded]) .outdated")) == 2
+    assert len(texts(browser, ".grid tbody:has([href$=upgraded]) .outdated")) == 3
+
+
+def test_a_pass_on_an_older_build_is_grey_and_says_why(collector, browser):
+    old, new = (build_of(fingerprint(stack).components) for stack in "ab")
+    why = f"it ran on build {old}, and the build is now {new}"
+    browser.get(f"{collector.url}/?q=upgraded")
+    cell = browser.find_element(By.CSS_SELECTOR, ".outdated [data-check=matmul]")
+    assert cell.get_attribute("title").endswith(why)
+    follow(browser, ".grid .host")
+    [told] = [each for each in texts(browser, ".checks .outdated") if "matmul" in each]
+    assert why in told
 
 
 def test_a_grouped_finding_has_the_worst_figure_and_each_hosts_own_date(collector, browser):
