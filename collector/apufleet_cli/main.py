@@ -1,60 +1,61 @@
 """The `apufleet` command."""
 
+import importlib
+from collections.abc import Iterator, Mapping
+
 import click
 
 from apufleet.options import Program
-from apufleet_cli.changes import changes
-from apufleet_cli.checks import checks
-from apufleet_cli.compare import compare
-from apufleet_cli.completion import completion
-from apufleet_cli.cordons import cordon, uncordon
-from apufleet_cli.demo.command import demo
-from apufleet_cli.events import events
-from apufleet_cli.export import export
-from apufleet_cli.findings import findings
-from apufleet_cli.history import history
-from apufleet_cli.hosts import hosts
-from apufleet_cli.jobs import cancel, jobs, show, watch
-from apufleet_cli.known_issues import known_issues
-from apufleet_cli.membership import readmit, retire
-from apufleet_cli.quarantine import quarantine
-from apufleet_cli.schedules.commands import schedules
-from apufleet_cli.stacks import stacks
-from apufleet_cli.status import status
-from apufleet_cli.submit import submit
-from apufleet_cli.tokens import tokens
+
+# Each command's module, in the order of the manual.
+_MODULES = {
+    "status": "status",
+    "hosts": "hosts",
+    "checks": "checks",
+    "submit": "submit",
+    "jobs": "jobs",
+    "show": "jobs",
+    "watch": "jobs",
+    "cancel": "jobs",
+    "findings": "findings",
+    "history": "history",
+    "compare": "compare",
+    "stacks": "stacks",
+    "export": "export",
+    "schedules": "schedules.commands",
+    "cordon": "cordons",
+    "uncordon": "cordons",
+    "quarantine": "quarantine",
+    "events": "events",
+    "known-issues": "known_issues",
+    "tokens": "tokens",
+    "readmit": "membership",
+    "retire": "membership",
+    "changes": "changes",
+    "demo": "demo.command",
+    "completion": "completion",
+}
+
+
+class _Commands(Mapping[str, click.Command]):
+    """Imports a command when it is asked for, so that one does not wait for all the others."""
+
+    def __getitem__(self, name: str) -> click.Command:
+        module = importlib.import_module(f"apufleet_cli.{_MODULES[name]}")
+        command: click.Command = getattr(module, name.replace("-", "_"))
+        return command
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_MODULES)
+
+    def __len__(self) -> int:
+        return len(_MODULES)
 
 
 @click.group(
     "apufleet",
     cls=Program,
-    commands=[
-        status,
-        hosts,
-        checks,
-        submit,
-        jobs,
-        show,
-        watch,
-        cancel,
-        findings,
-        history,
-        compare,
-        stacks,
-        export,
-        schedules,
-        cordon,
-        uncordon,
-        quarantine,
-        events,
-        known_issues,
-        tokens,
-        readmit,
-        retire,
-        changes,
-        demo,
-        completion,
-    ],
+    commands=_Commands(),
     epilog="Exit status: 0 pass or warn, 1 fail, 2 wrong usage, 3 could not test or connect.",
 )
 def main() -> None:

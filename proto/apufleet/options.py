@@ -205,7 +205,9 @@ class Group(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Let a command's options come before its name too, as in `apufleet --insecure hosts`."""
-        options = {flag: each for cmd in _commands(self) for flag, each in _flags(cmd).items()}
+        # Looking at the options of every command would import them all.
+        commands = _commands(self) if args and args[0].startswith("-") else ()
+        options = {flag: each for command in commands for flag, each in _flags(command).items()}
         at = 0
         while at < len(args):
             # A value may be attached, as in --limit=5 and -ojson.

@@ -7,8 +7,6 @@ import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from apufleet.errors import InvalidInput, unknown
 
 T = TypeVar("T")
@@ -54,6 +52,9 @@ def parse_lines(lines: list[str], path: Path) -> dict[str, Any]:
 
 def convert(value: object, kind: type[T], path: Path, key: str) -> T:
     """The table at `key` as a msgspec Struct. Its keys may be written with '-' or '_'."""
+    # Every command imports this module, and few need msgspec.
+    import msgspec
+
     if isinstance(value, dict):
         value = {name.replace("-", "_"): item for name, item in value.items()}
         fields = [field.encode_name for field in msgspec.structs.fields(kind)]  # type: ignore[arg-type]

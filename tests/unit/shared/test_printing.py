@@ -165,6 +165,7 @@ def test_the_live_view_shows_running_jobs_first_and_obeys_no_host(monkeypatch):
 def test_printing_imports_neither_grpc_nor_rich():
     code = (
         "import sys, apufleet.printing.jobs, apufleet.printing.progress, apufleet_cli.main;"
+        "list(apufleet_cli.main.main.commands.values());"
         "print(sorted({'grpc', 'rich'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
