@@ -73,7 +73,11 @@ def host(db: Connection, name: str, now: datetime) -> Host:
 
 def host_page(db: Connection, request: ListHostsRequest, now: datetime) -> ListHostsResponse:
     page = inventory.page(db, request, now)
-    fill_in(db, page.hosts, now)
+    if request.labels or request.page_token or page.next_page_token:
+        fill_in(db, page.hosts, now)
+    else:
+        # The whole fleet is read faster than the same hosts by their ids.
+        _set_health(page.hosts, of_hosts(db, now))
     return page
 
 
@@ -84,7 +88,10 @@ def fill_in(db: Connection, described: Sequence[Host], now: datetime) -> None:
         for names in batches([each.name for each in described])
         for host_id in db.scalars(select(hosts.c.id).where(hosts.c.name.in_(names)))
     ]
-    judged = of_hosts(db, now, host_ids)
+    _set_health(described, of_hosts(db, now, host_ids))
+
+
+def _set_health(described: Sequence[Host], judged: Mapping[str, Assessment]) -> None:
     for each in described:
         if own := judged.get(each.name):
             each.health = own.health

@@ -176,7 +176,8 @@ def _rows(
 ) -> Sequence[AnyRow]:
     if host_ids is None:
         return db.execute(query).all()
-    return [row for batch in batches(host_ids) for row in db.execute(query.where(host.in_(batch)))]
+    narrowed = (query.where(host.in_(batch)) for batch in batches(host_ids))
+    return [row for each in narrowed for row in db.execute(each).all()]
 
 
 def _of_finding(host: str, row: AnyRow, case: AnyRow, summary: str) -> HealthReason:
