@@ -1,5 +1,7 @@
 """The `apufleet` command."""
 
+import atexit
+import gc
 import importlib
 from collections.abc import Iterator, Mapping
 
@@ -63,3 +65,5 @@ def main() -> None:
 
     Every option can also be set as APUFLEET_<OPTION>, or in a TOML file given by --config.
     """
+    # Otherwise Python spends some 25 ms at exit looking for garbage among the modules.
+    atexit.register(gc.freeze)
