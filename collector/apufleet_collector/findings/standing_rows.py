@@ -83,6 +83,8 @@ class StandingRow:
     def keys(self, db: Connection, cases: Iterable[Key]) -> dict[Key, int]:
         """Return these cases' keys in `cases`, which are their bits in the scorecard."""
         check, variant, wanted = self.place.check, self.place.variant, list(cases)
+        if not wanted:
+            return {}
         named = [(check, case_id, device, variant) for device, case_id in wanted]
         return dict(zip(wanted, results.case_keys(db, named), strict=True))
 
