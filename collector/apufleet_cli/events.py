@@ -12,7 +12,7 @@ from apufleet.printing import json_form, words
 from apufleet.printing.terminal import Cell, print_line, print_table, print_text
 from apufleet.v1.event_pb2 import KernelEvent
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter, label_filter
+from apufleet_cli.filters import host_filter, typed_label_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -22,7 +22,7 @@ _LIMIT = 50
 
 @click.command(cls=Command)
 @host_filter
-@label_filter
+@typed_label_filter
 @click.option("--kind", multiple=True, metavar="K", help="Such as reset, page_fault, mes or smu.")
 @click.option("--since", type=SINCE, help="Only events since then, as in 2h or 2026-12-24.")
 @click.option(

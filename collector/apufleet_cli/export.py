@@ -18,7 +18,7 @@ from apufleet.printing.terminal import print_line, safe
 from apufleet.v1.comparison_pb2 import Result
 from apufleet_cli.completion import job_ids
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter, label_filter
+from apufleet_cli.filters import host_filter, typed_label_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -31,7 +31,7 @@ _REPORT_FORMATS = ("table", "markdown", "junit")
 @click.command(cls=Command)
 @click.argument("patterns", metavar="[CASE]...", nargs=-1)
 @host_filter
-@label_filter
+@typed_label_filter
 @click.option("--job", metavar="ID", shell_complete=job_ids, help="Only this job's results.")
 @click.option("--since", type=SINCE, help="Only results since then, as in 7d or 2026-12-24.")
 @click.option(

@@ -1,10 +1,12 @@
 """The options by which lists are narrowed to some hosts."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
 from apufleet.errors import ApufleetError, NotFound
 from apufleet.options import PAIR
@@ -21,9 +23,22 @@ host_filter = click.option(
     shell_complete=host_names,
     help="Only this host, or those that match, as in 'halo-*'.",
 )
-label_filter = click.option(
-    "--label", type=PAIR, multiple=True, help="Only hosts that have all of these labels."
+_label = functools.partial(
+    click.option,
+    "--label",
+    type=PAIR,
+    multiple=True,
+    help="Only hosts that have all of these labels.",
 )
+label_filter = _label()
+
+
+def _if_typed(ctx: click.Context, _: click.Parameter, labels: object) -> object:
+    return labels if ctx.get_parameter_source("label") is ParameterSource.COMMANDLINE else ()
+
+
+# For lists of results, which a config's labels, there to choose hosts for jobs, must not cut short.
+typed_label_filter = _label(callback=_if_typed)
 
 
 def on_hosts(host: str, labels: Mapping[str, str]) -> str:

@@ -15,7 +15,7 @@ from apufleet.printing.terminal import print_line, print_text
 from apufleet_cli.batches import for_each
 from apufleet_cli.completion import finding_ids
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter, label_filter, on_hosts
+from apufleet_cli.filters import host_filter, on_hosts, typed_label_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -37,7 +37,7 @@ def findings() -> None:
 
 @findings.command("list")
 @host_filter
-@label_filter
+@typed_label_filter
 @click.option(
     "--kind",
     multiple=True,

@@ -15,7 +15,7 @@ from apufleet.printing.history import print_chart, print_overview
 from apufleet.printing.terminal import print_line, print_text
 from apufleet.v1.history_pb2 import Series
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter, label_filter, on_hosts
+from apufleet_cli.filters import host_filter, on_hosts, typed_label_filter
 
 if TYPE_CHECKING:
     from apufleet import Client
@@ -31,7 +31,7 @@ _SAMPLE = 2000
 @click.command(cls=Command)
 @click.argument("patterns", metavar="[CASE]...", nargs=-1)
 @host_filter
-@label_filter
+@typed_label_filter
 @click.option("--runtime", metavar="NAME", help="Only this runtime.")
 @click.option("--device", metavar="D", help="Only cpu, gpu or gpu:N.")
 @click.option(

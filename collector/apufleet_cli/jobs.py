@@ -19,7 +19,7 @@ from apufleet.verdicts import FINAL_STATES
 from apufleet_cli.batches import for_each
 from apufleet_cli.completion import job_ids, schedule_names
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter, label_filter
+from apufleet_cli.filters import host_filter, typed_label_filter
 from apufleet_cli.results import verbose_option, wait_and_exit
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _LIMIT = 50
 
 @click.command(cls=Command)
 @host_filter
-@label_filter
+@typed_label_filter
 @click.option(
     "--schedule", metavar="NAME", shell_complete=schedule_names, help="Only this schedule's jobs."
 )

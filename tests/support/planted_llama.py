@@ -53,7 +53,7 @@ def detached_launcher(directory):
     return _script(
         directory / "launcher",
         'done=$(mktemp -u -p "${0%/*}"); mkfifo "$done"\n'
-        'setsid -f env -i PATH=/usr/bin LLAMA_ARG_ROPE_FREQ_BASE=11000 sh -c'
+        "setsid -f env -i PATH=/usr/bin LLAMA_ARG_ROPE_FREQ_BASE=11000 sh -c"
         """ '"$@"; echo $? 1<>"$0"' "$done" "$@" </dev/null\n"""
         'read -r status <"$done"; exit "$status"',
     )

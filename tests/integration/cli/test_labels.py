@@ -37,14 +37,15 @@ def collector(tmp_path_factory):
 
 @pytest.mark.parametrize("command", LISTS)
 def test_a_list_has_only_the_hosts_with_all_the_labels(collector, command):
-    def hosts(*options):
-        text = collector.cli(command, "--json", *options).stdout
+    def hosts(*options, env=None):
+        text = collector.cli(command, "--json", *options, env=env).stdout
         found = map(json.loads, text.splitlines()) if command == "export" else json.loads(text)
         return {each["host"] for each in found}
 
     assert hosts("-l", "rack=a") == {"a1", "a2"}
     assert hosts("-l", "rack=a", "--label", "role=train") == {"a1"}
     assert hosts("-l", "rack=a", "--host", "?1") == {"a1"}
+    assert hosts(env={"APUFLEET_LABEL": "rack=a"}) == {"a1", "a2", "b1"}
     mistyped = collector.cli(command, "-l", "role=trian")
     assert (mistyped.returncode, "did you mean 'role=train'?" in mistyped.stderr) == (2, True)
 

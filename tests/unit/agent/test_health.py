@@ -63,7 +63,11 @@ def told(saved, shared):
 
 
 def health(state, build=OLD, saved=None, max_age=None, **changes):
-    fields = {"runtimes": {"r": RuntimeStatus("gpu", build, lacks=frozenset({"llm"}))}, "pid": 1, **(saved or {})}
+    fields = {
+        "runtimes": {"r": RuntimeStatus("gpu", build, lacks=frozenset({"llm"}))},
+        "pid": 1,
+        **(saved or {}),
+    }
     evidence = Evidence(msgspec.structs.replace(state, **fields), Faults(), True, True, NOW, 0, 0)
     return assess(dataclasses.replace(evidence, **changes), (), max_age)
 
