@@ -30,6 +30,7 @@ BENCHMARKS = (
 # These take up to half an hour each, and run only when named.
 LONG = (
     "seeds",
+    "llm_runs",
     "gpu_sizes",
     "ten_million",
     "thousand_jobs",

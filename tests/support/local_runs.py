@@ -9,14 +9,14 @@ from tests.support.fleet import run
 TINY = ("--param", "sizes=16", "--param", "dtypes=fp32", "--param", "steps=1")
 
 
-def run_locally(directory, *arguments, python=sys.executable, root=None, env=None):
+def run_locally(directory, *arguments, python=sys.executable, root=None, **options):
     """Return the exit status and the job. Unless given a root, it sees a host with no GPU."""
     if root is None:
         root = directory / "empty-root"
         root.mkdir(exist_ok=True)
     places = ["--root", root, "--state-dir", directory / "state"]
     runtime = ["--python", python] if python else []
-    done = run("apufleet-agent", "run", "--json", *places, *runtime, *arguments, env=env)
+    done = run("apufleet-agent", "run", "--json", *places, *runtime, *arguments, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)

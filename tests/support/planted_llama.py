@@ -34,8 +34,8 @@ def llama_folder(build=9222):
 def planted(directory, fault, *, gpu="", on_cpu=True, build=9222):
     """Make a folder for --llama-cpp.
 
-    With `gpu`, it lists a GPU of that name, whose work is done by the CPU. The fault then spares
-    the CPU device unless `on_cpu`.
+    With `gpu`, it lists a GPU of that name, whose work is done by the CPU. The fault spares the
+    CPU device unless `on_cpu`.
     """
     real = llama_folder(build)
     directory.mkdir(parents=True, exist_ok=True)
@@ -144,10 +144,12 @@ def main(directory, *given):
         return 0
     if "--port" not in arguments:
         os.execv(real, [real, *arguments])
-    on_gpu = _replace(arguments, "--device", "none") == GPU
+    on_gpu = GPU in arguments
+    if settings["gpu"]:
+        _replace(arguments, "--device", "none")
     if not (on_gpu or settings["on_cpu"]):
         fault = ""
-    if on_gpu and fault != "fallback":
+    if on_gpu and settings["gpu"] and fault != "fallback":
         print(f"load_tensors: {GPU} model buffer size = 9999.00 MiB", file=sys.stderr, flush=True)
     if fault == "weights":
         _damage_weights(arguments)
