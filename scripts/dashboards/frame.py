@@ -41,8 +41,14 @@ def annotation(
 
 # The labels of apufleet_stack_info that are versions, with their headings.
 VERSIONS = {
-    "kernel": "Kernel", "rocm": "ROCm", "hip": "HIP", "torch": "torch",
-    "llama_cpp": "llama.cpp", "mesa": "Mesa", "ollama": "Ollama", "server": "Server",
+    "kernel": "Kernel",
+    "rocm": "ROCm",
+    "hip": "HIP",
+    "torch": "torch",
+    "llama_cpp": "llama.cpp",
+    "mesa": "Mesa",
+    "ollama": "Ollama",
+    "server": "Server",
 }
 
 

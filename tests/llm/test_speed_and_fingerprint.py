@@ -53,4 +53,4 @@ def test_an_upgrade_of_mesa_is_a_change_of_stack(fleet, tmp_path):
         drivers.unlink()
         drivers.symlink_to(mesa("26.2.3"))
         client.wait(client.submit("probe", all=True))
-    wait_for(lambda: "mesa 26.1.6 -> 26.2.3" in collector.cli("hosts", "halo").stdout, "the change")
+    wait_for(lambda: "mesa 26.1.6 -&gt; 26.2.3" in collector.get("/hosts/halo")[1], "the change")

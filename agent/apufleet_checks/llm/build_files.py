@@ -108,7 +108,9 @@ unwrap() {
 }
 program() {
     target=$folder/$1
-    while [ "$(head -c 2 "$target")" = '#!' ]; do
+    # A script begins with "#!".
+    while start=$(od -An -tx1 -N2 "$target") || fail "cannot read $target"; do
+        [ "$start" = ' 23 21' ] || break
         describe wrapper "$target" digest || return
         wrapped=1
         unwrap "$real" "$1" || return
@@ -165,8 +167,10 @@ driver() {
     esac
     for file in $files; do
         say watch "$file"
-        # The fifth byte of a 64-bit ELF file is 2.
-        [ -f "$file" ] && [ "$(od -An -tu1 -j4 -N1 "$file")" -eq 2 ] || continue
+        [ -f "$file" ] && [ -r "$file" ] || continue
+        start=$(od -An -tx1 -N5 "$file") || fail "cannot read $file"
+        # Only a 64-bit ELF file can be loaded.
+        [ "$start" = ' 7f 45 4c 46 02' ] || continue
         case $name in *radeon*|*amdvlk*|*lvp*) describe driver "$file" version;; esac
         say manifest "$1" "$file"
         return
@@ -207,7 +211,7 @@ done
 say watch "$folder" "$server" "$folder/llama-bench" /etc/ld.so.cache $(split "$LD_LIBRARY_PATH")
 has grep || say lacks grep
 has ldd || say lacks ldd
-for tool in env head od readlink sha256sum stat tr; do
+for tool in env od readlink sha256sum stat tr; do
     has $tool || { say lacks $tool; say end; exit 0; }
 done
 program llama-server

@@ -23,7 +23,7 @@ def components(listing: Listing) -> dict[str, str]:
     found = {
         "llama.cpp": _digest(build or wrappers) or UNKNOWN,
         "llama.cpp.backend": ",".join(sorted(back_ends)) or UNKNOWN,
-        "llama.cpp.wrapper": _digest(wrappers),
+        "llama.cpp.wrapper": _digest(wrappers) if build else "",
         "llama.cpp.unloadable": "; ".join(
             f"{os.path.basename(path)} lacks{absent}" for path, absent in listing.said("unloadable")
         ),

@@ -15,6 +15,8 @@ from apufleet_checks.llm.llama_cpp import Device, LlamaCpp
 # Raise it with any change that moves the figures, such as to a setting or a synthetic model.
 _REVISION = "llama-bench r1"
 _OWN = "own-model"
+# The others load gigabytes, or take a second.
+_BRIEF = "small/prompt"
 # Beside the weights: the program, its compute buffers, and Llama-2-7B's KV cache for a token.
 # Few models keep more than that.
 _HOST_BYTES, _GPU_BUFFERS, _CPU_BUFFERS, _TOKEN_BYTES = 256 * MIB, 512 * MIB, 64 * MIB, MIB // 2
@@ -32,7 +34,8 @@ def cases(plan: Plan) -> Iterator[Case]:
     name = _OWN if plan.target.settings["model"] else plan.sized("llama-7b", "small")
     for phase in ("prompt", "generate"):
         run = functools.partial(_run, name, phase)
-        yield Case(f"{name}/{phase}", run, brief=name == "small", compiles=plan.on_gpu)
+        case = f"{name}/{phase}"
+        yield Case(case, run, brief=case == _BRIEF, compiles=plan.on_gpu)
 
 
 def _run(name: str, phase: str, trial: Trial) -> None:

@@ -28,7 +28,7 @@ def add_driver(share, manifest, library, text, named=None):
 def only_tools(directory, *without, **replaced):
     """A PATH that lacks some tools, and has scripts in place of others."""
     directory.mkdir()
-    for name in ("env", "grep", "head", "ldd", "ls", "od", "readlink", "sha256sum", "stat", "tr"):
+    for name in ("env", "grep", "ldd", "ls", "od", "readlink", "sha256sum", "stat", "tr"):
         if name in replaced:
             script(directory / name, f"#!/bin/sh\n{replaced[name]}\n")
         elif name not in without:

@@ -116,8 +116,7 @@ def test_a_slower_build_is_a_finding_that_names_it(fleet, tmp_path):
     assert finding.cases[0].change == pytest.approx(-0.4)
     assert finding.cause.summary.startswith("llama.cpp ")
     assert "30 tokens/s" in collector.cli("history", "llm-speed").stdout
-    page = collector.get("/hosts/halo")
-    print(page, collector.cli("history", "llm-speed").stdout, collector.cli("findings").stdout)
+    assert "baseline, 50 tokens/s" in collector.get("/hosts/halo")[1]
     metrics = collector.metrics()
     assert 'apufleet_benchmark_value{case="llm-speed/small/generate"' in metrics
     assert 'llama_cpp="' in metrics.replace('llama_cpp=""', "")
