@@ -10,6 +10,7 @@ from apufleet.options import Command
 from apufleet.parameters import allowed
 from apufleet.printing import json_form
 from apufleet.printing.terminal import Styled, print_line, print_table, print_text
+from apufleet.specs import needs_of
 from apufleet.v1.check_pb2 import CHECK_KIND_BENCHMARK, Catalogue, Check, Parameter, Suite
 from apufleet_cli.completion import check_names, host_names
 from apufleet_cli.connection import json_option, with_client
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     "--host",
     metavar="NAME",
     shell_complete=host_names,
-    help="Only what this host can run, or any that matches.",
+    help="Only the checks that this host has, or any that matches.",
 )
 @json_option
 @with_client
@@ -72,6 +73,7 @@ def _print_check(check: Check) -> None:
     kind = " (benchmark)" if check.kind == CHECK_KIND_BENCHMARK else ""
     print_line("  ", Styled(check.name, "cyan"), kind)
     print_text(check.summary, 4)
+    print_text(Styled(f"needs {needs_of(check)}", "dim"), 4)
     print_table(([each.name, _describe(each)] for each in check.parameters), indent=6)
 
 

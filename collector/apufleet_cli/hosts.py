@@ -21,6 +21,7 @@ from apufleet.printing.terminal import (
     print_text,
     width,
 )
+from apufleet.specs import TORCH
 from apufleet.v1.health_pb2 import HEALTH_HEALTHY, HealthReason
 from apufleet.v1.host_pb2 import Host
 from apufleet_cli.completion import host_names
@@ -179,7 +180,10 @@ def _print_host(host: Host) -> None:
     for runtime in host.runtimes:
         print_line()
         print_line(Styled(f"  runtime {runtime.name}", "bold"), f" on {runtime.device}")
-        rows: list[list[Cell]] = [[Styled("source", "dim"), runtime.source]]
+        rows: list[list[Cell]] = [
+            [Styled("provides", "dim"), runtime.provides or TORCH],
+            [Styled("source", "dim"), runtime.source],
+        ]
         if runtime.problem:
             rows.append([Styled("problem", "yellow"), runtime.problem])
         components = sorted(runtime.fingerprint.components.items())

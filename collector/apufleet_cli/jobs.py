@@ -12,6 +12,7 @@ from apufleet.errors import NotFound, unknown
 from apufleet.format_options import format_options, refuse_report
 from apufleet.options import SINCE, Command, as_mapping
 from apufleet.printing import json_form, words
+from apufleet.printing.job_places import JobPlaces
 from apufleet.printing.reports import print_report
 from apufleet.printing.terminal import Cell, print_line, print_table, print_text
 from apufleet.v1.job_pb2 import JOB_STATE_RUNNING, Job
@@ -77,9 +78,11 @@ def jobs(
     if as_json:
         click.echo(json_form.dumps(shown))
     elif shown:
+        named = words.in_several_runtimes(shown)
+        place = ["host", "runtime"] if named else ["host"]
         print_table(
-            map(_row, shown),
-            ["job", "host", "state", "verdict", "created", "schedule", "checks", ""],
+            (_row(job, named) for job in shown),
+            ["job", *place, "state", "verdict", "created", "schedule", "checks", ""],
         )
     else:
         filtered = host or label or schedule or state or verdict or since
@@ -114,12 +117,16 @@ def watch(client: "Client", ids: Sequence[str], verbose: bool, form: str | None)
     client.checks()  # Fails here, before the announcement, if the collector is out of reach.
     print_line("Watching every job. Ctrl-C stops.", err=True)
     said: dict[str, tuple[Cell, str]] = {}
+    places = JobPlaces()
     for job in client.watch():
+        places.add(job)
         state, activity = words.standing(job), words.activity(job)
         if form == "json":
             click.echo(json_form.dumps(job, indent=None))
         elif said.get(job.id) != (state, activity):
-            print_line(f"{time.strftime('%T')}  {job.id}  {job.host}  ", state, f"  {activity}")
+            print_line(
+                f"{time.strftime('%T')}  {job.id}  {places.of(job)}  ", state, f"  {activity}"
+            )
         said[job.id] = state, activity
         if job.state in FINAL_STATES:
             del said[job.id]
@@ -143,10 +150,11 @@ def _require_schedule(client: "Client", name: str) -> None:
         raise NotFound(unknown("schedule", name, names))
 
 
-def _row(job: Job) -> list[Cell]:
+def _row(job: Job, with_runtime: bool) -> list[Cell]:
     return [
         job.id,
         job.host,
+        *[job.spec.runtime] * with_runtime,
         words.state(job),
         words.verdict(job.verdict),
         words.age(job.created_at),

@@ -54,10 +54,11 @@ def submit(
     verbose: bool,
     form: str | None,
 ) -> None:
-    """Queue checks or suites, as one job on each chosen host.
+    """Queue checks or suites, as one job on each chosen host, or in each of its runtimes.
 
     \b
     apufleet submit quick --all --wait
+    apufleet submit correctness --host halo-1 --runtime all
     apufleet submit matmul --host halo-1 --param sizes=2048,4096
     """
     if sum(map(bool, (host, label, everywhere))) != 1:
@@ -76,5 +77,5 @@ def submit(
     if wait:
         queued = f"job {jobs[0].id}" if len(jobs) == 1 else words.counted(len(jobs), "job")
         print_line(f"Submitted {queued}.", err=True)
-        wait_and_exit(client, [job.id for job in jobs], form=form, verbose=verbose)
+        wait_and_exit(client, jobs, form=form, verbose=verbose)
     print_queued(jobs, form)

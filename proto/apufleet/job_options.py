@@ -23,7 +23,11 @@ def parse_variant(text: str) -> Variant:
 DEVICES = Parsed("gpu[:N],cpu", parse_devices)
 
 _OPTIONS = (
-    click.option("--runtime", metavar="NAME", help="A runtime from the agent's config."),
+    click.option(
+        "--runtime",
+        metavar="NAME",
+        help="A runtime from the agent's config, or 'all' for a job in each of them.",
+    ),
     click.option("--device", type=DEVICES, help="Where to run; by default, the runtime's device."),
     click.option(
         "--param", type=PAIR, multiple=True, help="A check's parameter, such as sizes=1024,4096."

@@ -16,12 +16,7 @@ MAX_VALUES = 64
 
 def check_params(params: Mapping[str, str], checks: Sequence[Check]) -> None:
     """Refuse a key that none of these checks has, and any value that one of them cannot take."""
-    known = {
-        key
-        for check in checks
-        for parameter in check.parameters
-        for key in (parameter.name, f"{check.name}.{parameter.name}")
-    }
+    known = keys_of(checks)
     for key in sorted(params.keys() - known):
         names = ", ".join(check.name for check in checks)
         if not known:
@@ -30,6 +25,16 @@ def check_params(params: Mapping[str, str], checks: Sequence[Check]) -> None:
         raise InvalidInput(unknown("parameter", key, alike))
     for check in checks:
         values_for(check, params, "cpu")
+
+
+def keys_of(checks: Sequence[Check]) -> set[str]:
+    """The keys by which a job can set the parameters of these checks."""
+    return {
+        key
+        for check in checks
+        for parameter in check.parameters
+        for key in (parameter.name, f"{check.name}.{parameter.name}")
+    }
 
 
 def values_for(check: Check, params: Mapping[str, str], device: str) -> dict[str, Value]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from apufleet.errors import InvalidInput, quoted, unknown
-from apufleet.parameters import Value, check_params, values_for
+from apufleet.parameters import Value, check_params, keys_of, values_for
 from apufleet.quantities import format_duration
 from apufleet.v1.check_pb2 import Catalogue, Check
 from apufleet.v1.host_pb2 import Runtime
@@ -28,6 +28,8 @@ MAX_PATTERN_LENGTH = 256
 MAX_VARIABLE_LENGTH = 256
 # What a runtime provides, and a check needs, unless it says otherwise.
 TORCH = "torch"
+# In place of a runtime's name. No runtime can be named "*", but one may be named "all".
+EVERY_RUNTIME = ("all", "*")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,26 @@ def resolve(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) ->
     return resolved
 
 
+def resolve_each(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) -> list[JobSpec]:
+    """The resolved specs of a host's jobs: one, or with "all" one for each runtime that has work.
+
+    Each has what its runtime can run of the spec. It is InvalidInput if none can run anything.
+    """
+    if not means_all(spec.runtime, runtimes):
+        return [resolve(spec, catalogue, runtimes)]
+    check_params(spec.params, [check for check, _ in _select(spec.checks, catalogue)])
+    shares = [share for runtime in runtimes if (share := _share(spec, catalogue, runtime))]
+    if not shares:
+        causes = (_refusal(spec, catalogue, runtime) for runtime in runtimes)
+        raise InvalidInput(next(filter(None, causes), "no runtime of the host has those cases"))
+    return [resolve(share, catalogue, runtimes) for share in shares]
+
+
+def means_all(name: str, runtimes: Sequence[Runtime]) -> bool:
+    """Whether a spec's runtime stands for all of these. One that has that very name comes first."""
+    return name in EVERY_RUNTIME and all(runtime.name != name for runtime in runtimes)
+
+
 def steps(spec: JobSpec, catalogue: Catalogue) -> list[Step]:
     """The work of a resolved spec, in the order in which it runs."""
     variants = [dict(variant.env) for variant in spec.variants] or [{}]
@@ -88,6 +110,11 @@ def steps(spec: JobSpec, catalogue: Catalogue) -> list[Step]:
 
 def can_run(check: Check, provides: str) -> bool:
     return (provides or TORCH) in (check.needs or [TORCH])
+
+
+def needs_of(check: Check) -> str:
+    """Such as "torch or llama.cpp"."""
+    return " or ".join(check.needs or [TORCH])
 
 
 def lacking(catalogue: Catalogue, provides: str) -> frozenset[str]:
@@ -139,6 +166,23 @@ def _select(names: Sequence[str], catalogue: Catalogue) -> list[tuple[Check, boo
     return [(check, brief[check.name]) for check in catalogue.checks if check.name in brief]
 
 
+def _share(spec: JobSpec, catalogue: Catalogue, runtime: Runtime) -> JobSpec | None:
+    """The part of a spec that a runtime can run, if there is any."""
+    lacked = lacking(catalogue, runtime.provides)
+    if all(check.name in lacked for check, _ in _select(spec.checks, catalogue)):
+        return None
+    if spec.cases and all(pattern.partition("/")[0] in lacked for pattern in spec.cases):
+        return None
+    share = JobSpec()
+    share.CopyFrom(spec)
+    share.runtime = runtime.name
+    share.checks[:] = [name for name in spec.checks if name not in lacked]
+    kept = keys_of([check for check, _ in _select(share.checks, catalogue)])
+    for key in spec.params.keys() - kept:
+        del share.params[key]
+    return share
+
+
 def _runtime_for(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) -> Runtime:
     """The runtime that a spec names, or else the first that can run it."""
     chosen = find_runtime(spec.runtime, runtimes)
@@ -154,7 +198,7 @@ def _refusal(spec: JobSpec, catalogue: Catalogue, runtime: Runtime) -> str:
     lacked = [check for check in selected if not can_run(check, runtime.provides)]
     for check in lacked:
         if check.name in spec.checks or len(lacked) == len(selected):
-            needs, has = " or ".join(check.needs or [TORCH]), runtime.provides or TORCH
+            needs, has = needs_of(check), runtime.provides or TORCH
             return f"{check.name} needs {needs}, and runtime {runtime.name} provides {has}"
     return ""
 

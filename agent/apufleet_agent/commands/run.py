@@ -1,7 +1,9 @@
 """`apufleet-agent run`."""
 
 import asyncio
+import shutil
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TextIO
 
@@ -15,10 +17,11 @@ from apufleet.options import (
     UserPath,
     config_file,
 )
+from apufleet.printing.terminal import print_line
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.verdicts import exit_status
 from apufleet_agent.commands import options
-from apufleet_agent.config.runtimes import Flags, load_runtimes
+from apufleet_agent.config.runtimes import Flags, RuntimeConfig, is_named, load_runtimes
 
 _FORMATS = {".md": "markdown", ".xml": "junit"}
 
@@ -53,30 +56,49 @@ def run(
     """Run checks or suites here, with no daemon: by default, correctness and benchmark.
 
     Exits with 0 for pass or warn, 1 for fail, 2 for wrong usage and 3 if it could not test.
+    With --runtime all, the runtimes take turns, and the worst verdict counts.
     """
     from apufleet.printing.progress import ProgressView
     from apufleet.printing.reports import print_report, render
-    from apufleet_agent.jobs.local import LocalJob
+    from apufleet_agent.jobs.local import jobs_for, run_in_turn
 
     spec.checks[:] = spec.checks[:] or ["correctness", "benchmark"]
     config, flags = config_file(), Flags(python, llama_cpp)
     runtimes = load_runtimes(config, flags, search=True)
-    local = LocalJob(spec, name, runtimes, root, state_dir, config)
+    local = jobs_for(spec, name, runtimes, root, state_dir, config)
+    planned = [each.job for each in local]
+    chosen = [job.spec.runtime for job in planned]
+    if not is_named(config, flags):
+        _say_choice(runtimes, chosen, suggest=not spec.runtime)
     # Found out now, not after the run; an earlier result there stays until the new one is ready.
     if output:
         _open(output, "a").close()
-    with ProgressView() as view:
-        job = asyncio.run(local.run(view.update))
+    with ProgressView(planned, in_turn=True) as view:
+        jobs = asyncio.run(run_in_turn(local, view.update))
+    # The form follows what was asked for, and not how many runtimes this host happens to have.
+    results = jobs[0] if spec.runtime in ("", *chosen) else jobs
     try:
         if output:
-            text = render(job, form or _FORMATS.get(output.suffix.lower(), "json"), verbose=verbose)
+            written = form or _FORMATS.get(output.suffix.lower(), "json")
+            text = render(results, written, verbose=verbose)
             with _open(output, "w") as file:
                 file.write(text)
     except OSError as error:
         raise InvalidInput(f"cannot write {output}: {error.strerror}") from None
     finally:
-        print_report(job, form, verbose=verbose)
-    sys.exit(exit_status([job.verdict]))
+        print_report(results, form, verbose=verbose)
+    sys.exit(exit_status(job.verdict for job in jobs))
+
+
+def _say_choice(found: Mapping[str, RuntimeConfig], chosen: Sequence[str], suggest: bool) -> None:
+    described = {
+        name: f"{each.provides} in {shutil.which(each.source) or each.source}"
+        for name, each in found.items()
+    }
+    print_line(f"Testing {' and '.join(described.pop(name) for name in chosen)}.", err=True)
+    if described and suggest:
+        others = " and ".join(described.values())
+        print_line(f"There is also {others}: --runtime all tests both.", err=True)
 
 
 def _open(path: Path, mode: str) -> TextIO:

@@ -94,16 +94,20 @@ class SavedState(msgspec.Struct, frozen=True):
             if standings.has_results(each)
             and not each.variant
             and each.runtime in (self.runtimes or [each.runtime])
-            and not (self.runtimes and each.check in self.runtimes[each.runtime].lacks)
+            and not self._lacks(each)
         }
         return [_summary(found[key]) for key in sorted(found)]
+
+    def _lacks(self, standing: Standing) -> bool:
+        runtime = self.runtimes.get(standing.runtime)
+        return runtime is not None and standing.check in runtime.lacks
 
     def own_reasons(self, now: float, log_now: float) -> list[HealthReason]:
         """List the reasons that a collector can know only from this agent."""
         gravest = sorted(self.faults.unrecovered, key=lambda each: each.kind not in FINAL_FAULTS)
         found = [faults.reason(self.host, each, log_now, now) for each in gravest]
         for standing in HealthRecord.FromString(self.unrecorded).standings:
-            if standing.check in self.check_names:
+            if standing.check in self.check_names and not self._lacks(standing):
                 found += health.failures(self.host, standing)
         return found
 

@@ -1,9 +1,9 @@
-"""`apufleet-agent run`: a job on this host, with no daemon and no collector."""
+"""`apufleet-agent run`: jobs on this host, with no daemon and no collector."""
 
 import asyncio
 import secrets
 import signal
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from apufleet.printing.words import outcome_name
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.job_pb2 import Job, JobSpec
-from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_UNSPECIFIED
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_UNSPECIFIED
 from apufleet_agent.config.installation import Installation
 from apufleet_agent.config.runtimes import RuntimeConfig
 from apufleet_agent.idleness.monitor import IdleMonitor
@@ -22,6 +22,41 @@ from apufleet_agent.jobs.attempt import AttemptRun
 from apufleet_agent.reports.journal import Journal
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
+
+_INTERRUPTED = "interrupted"
+
+
+def jobs_for(
+    spec: JobSpec,
+    host: str,
+    configs: Mapping[str, RuntimeConfig],
+    root: Path,
+    state: Path,
+    config: tuple[Path, Mapping[str, Any]] | None,
+) -> list["LocalJob"]:
+    """Make the jobs that a spec calls for, or raise InvalidInput."""
+    described = [
+        Runtime(name, each, root, state / "cache", "").description for name, each in configs.items()
+    ]
+    resolved = specs.resolve_each(spec, Installation.load(config, state).catalogue(), described)
+    return [LocalJob(each, host, configs, root, state, config) for each in resolved]
+
+
+async def run_in_turn(jobs: Sequence["LocalJob"], show: Callable[[Job], None]) -> list[Job]:
+    """An interrupt cancels those that have not ended, and keeps the results so far."""
+
+    def interrupt() -> None:
+        for each in jobs:
+            each.interrupt()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    ended = []
+    for each in jobs:
+        ended.append(await each.run(show))
+        if len(jobs) > 1:
+            show(ended[-1])
+    return ended
 
 
 class LocalJob:
@@ -48,13 +83,27 @@ class LocalJob:
         # A local job yields to nobody, but its timings are marked, and it stops for heat.
         self._monitor = IdleMonitor(Sampler(root), load_thresholds(config, settle=0))
         self._digest = ""
+        self._running: AttemptRun | None = None
+        self._interrupted = False
+
+    @property
+    def job(self) -> Job:
+        return self._job
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        if self._running:
+            self._running.stop(job_pb2.ATTEMPT_OUTCOME_CANCELLED, _INTERRUPTED)
 
     async def run(self, show: Callable[[Job], None]) -> Job:
-        """Run the job to its end. An interrupt cancels it, and keeps the results so far."""
+        """Run the job to its end."""
         job = self._job
         await self._monitor.poll()
         watching = asyncio.create_task(self._monitor.run())
         try:
+            if self._interrupted:
+                job.state, job.verdict = job_pb2.JOB_STATE_CANCELLED, VERDICT_ERROR
+                job.reason = _INTERRUPTED
             while job.state == job_pb2.JOB_STATE_RUNNING:
                 await self._attempt(show)
                 self._update_state()
@@ -86,11 +135,9 @@ class LocalJob:
             on_progress,
             installation=self._installation,
         )
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(
-                number, run.stop, job_pb2.ATTEMPT_OUTCOME_CANCELLED, "interrupted"
-            )
+        self._running = run
         self._absorb(await run.run())
+        self._running = None
 
     def _absorb(self, report: AttemptReport) -> None:
         job = self._job

@@ -13,6 +13,7 @@ import click
 from apufleet.options import Command, ProgramPath, UserPath
 from apufleet.printing.jobs import print_job
 from apufleet.printing.progress import ProgressView
+from apufleet.printing.several_jobs import print_failures, print_summary
 from apufleet.printing.terminal import Styled, print_line, print_table, print_text
 from apufleet.v1.job_pb2 import Job
 from apufleet.verdicts import exit_status
@@ -22,7 +23,6 @@ from apufleet_cli.demo.daemons import Daemons
 from apufleet_cli.demo.fleet import Fleet, start_fleet
 from apufleet_cli.demo.giving_way import show_giving_way
 from apufleet_cli.hosts import print_hosts
-from apufleet_cli.results import print_failures, print_summary
 
 _NO_ROCM = (
     "This host has an AMD GPU, but this torch is not a ROCm build, so the GPU cannot be tested "

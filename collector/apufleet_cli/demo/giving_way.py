@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 from apufleet.errors import Unavailable
 from apufleet.printing import attempts, words
+from apufleet.printing.several_jobs import print_failures
 from apufleet.printing.terminal import Styled, print_line, print_table, print_text
 from apufleet.v1.host_pb2 import HOST_STATE_BUSY
 from apufleet.v1.job_pb2 import JOB_STATE_QUEUED, Job, JobSpec
 from apufleet.v1.schedule_pb2 import Schedule
 from apufleet.verdicts import FINAL_STATES
 from apufleet_cli.demo.fleet import SETTLE, SHARED_HOST, SHARED_LABELS, Fleet
-from apufleet_cli.results import print_failures
 
 if TYPE_CHECKING:
     from apufleet import Client

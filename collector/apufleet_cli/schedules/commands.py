@@ -197,7 +197,7 @@ def run(client: "Client", name: str, wait: bool, verbose: bool, form: str | None
         raise NotFound(f"schedule {name} selects no host, so there is nothing to run")
     if wait:
         print_line(f"Waiting for {words.counted(len(jobs), 'job')} of {name}.", err=True)
-        wait_and_exit(client, [job.id for job in jobs], form=form, verbose=verbose)
+        wait_and_exit(client, jobs, form=form, verbose=verbose)
     print_queued(jobs, form)
 
 

@@ -53,7 +53,7 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, *, migrating: bool = False) -> Iterator[Connection]:
         """Open a transaction that is on disk when the block ends."""
         with (
             self._failures(),
@@ -62,6 +62,11 @@ class Database:
             connection.begin(),
         ):
             connection.info.update(info)
+            if migrating and not self.shared:
+                # Rebuilding a table must not delete the rows that refer to it. This cannot be
+                # set within a transaction, and the connection must not be used again.
+                connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
+                connection.detach()
             if not self.shared:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -84,7 +89,7 @@ class Database:
     def prepare(self) -> None:
         """Bring the schema up to date. A database that is refused is left as it was."""
         try:
-            with self.writing() as connection:
+            with self.writing(migrating=True) as connection:
                 if self.shared:
                     encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
                     if encoding != "UTF8":

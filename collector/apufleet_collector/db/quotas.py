@@ -1,6 +1,6 @@
 """Limits on what can pile up from one request or report to the next."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -16,7 +16,7 @@ MAX_SERIES_A_HOST = 10_000
 MAX_STANDINGS_A_HOST = 2000
 
 _QUEUED = select(func.count()).where(jobs.c.state == "queued")
-_FULL = select(jobs.c.host_id).where(jobs.c.state == "queued").group_by(jobs.c.host_id)
+_QUEUED_BY_HOST = _QUEUED.add_columns(jobs.c.host_id).group_by(jobs.c.host_id)
 _ANALYSED = (
     select(
         *(
@@ -29,21 +29,22 @@ _ANALYSED = (
 )
 
 
-def check_queues(db: Connection, targets: Sequence[AnyRow]) -> None:
-    """Refuse another job for each of these hosts if a queue is full. Hold the submission lock."""
-    queued = db.execute(_QUEUED).scalar_one()
-    if queued + len(targets) > MAX_QUEUED:
+def check_queues(db: Connection, targets: Sequence[AnyRow], more: Mapping[int, int]) -> None:
+    """Refuse this many more jobs, by host id, if a queue is full. Hold the submission lock."""
+    queued, total = db.execute(_QUEUED).scalar_one(), sum(more.values())
+    if queued + total > MAX_QUEUED:
         raise InvalidInput(
-            f"{queued:,} jobs are queued, and {len(targets):,} more would pass the limit of "
+            f"{queued:,} jobs are queued, and {total:,} more would pass the limit of "
             f"{MAX_QUEUED:,}; wait, or cancel some"
         )
-    if queued >= MAX_QUEUED_A_HOST:
-        full = set(db.scalars(_FULL.having(func.count() >= MAX_QUEUED_A_HOST)))
-        if host := next((host for host in targets if host.id in full), None):
-            raise InvalidInput(
-                f"{host.name} has reached the limit of {MAX_QUEUED_A_HOST:,} queued jobs; "
-                "wait, or cancel some"
-            )
+    if queued + max(more.values()) > MAX_QUEUED_A_HOST:
+        waiting = {host_id: count for count, host_id in db.execute(_QUEUED_BY_HOST)}
+        for host in targets:
+            if waiting.get(host.id, 0) + more[host.id] > MAX_QUEUED_A_HOST:
+                raise InvalidInput(
+                    f"{host.name} has reached the limit of {MAX_QUEUED_A_HOST:,} queued jobs; "
+                    "wait, or cancel some"
+                )
 
 
 def check_tokens(db: Connection, now: datetime) -> None:

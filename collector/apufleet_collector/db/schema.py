@@ -48,6 +48,8 @@ Serial = BigInteger().with_variant(Integer(), "sqlite")
 Name = Text().with_variant(Text(collation="C"), "postgresql")
 Json = JSON(none_as_null=True).with_variant(JSONB(none_as_null=True), "postgresql")
 
+_EMPTY = text("''")
+
 metadata = MetaData(
     naming_convention={
         "pk": "%(table_name)s_pk",
@@ -163,7 +165,7 @@ runtimes = Table(
     Column("fingerprint_id", ForeignKey("fingerprints.id")),
     _required("problem", Text),
     Column("device_named", Boolean),
-    _required("provides", Text, server_default=""),
+    _required("provides", Text, server_default=_EMPTY),
 )
 
 stack_history = Table(
@@ -213,6 +215,8 @@ triggers = Table(
     _owner("host_id", "hosts.id", primary_key=True),
     Column("cause", Name, primary_key=True),
     _required("created_at", Time),
+    # The one whose stack changed. Empty for any that the schedule runs in.
+    Column("runtime", Name, primary_key=True, server_default=_EMPTY),
 )
 
 jobs = Table(
@@ -259,19 +263,22 @@ jobs = Table(
     Column("progress", Json),
     # Rises with each change, for watches.
     _required("revision", BigInteger, default=0),
-    UniqueConstraint("submission_id", "host_id"),
+    # As in the spec.
+    _required("runtime", Name, server_default=_EMPTY),
+    UniqueConstraint("submission_id", "host_id", "runtime"),
     Index(None, "host_id", "id"),
     Index(None, "host_id", "state"),
     Index(None, "state", "id"),
     Index(None, "verdict", "id"),
     _unique_where("one_running_job_a_host", "host_id", condition="state = 'running'"),
-    UniqueConstraint("schedule_id", "tick", "host_id"),
-    Index(None, "schedule_id", "host_id", "id"),
+    UniqueConstraint("schedule_id", "tick", "host_id", "runtime"),
+    Index(None, "schedule_id", "host_id", "runtime", "id"),
     Index(None, "schedule", "id"),
     _unique_where(
-        "one_unfinished_job_a_schedule_and_host",
+        "one_unfinished_job_a_schedule_and_runtime",
         "schedule_id",
         "host_id",
+        "runtime",
         condition="ended_at IS NULL",
     ),
     sqlite_autoincrement=True,

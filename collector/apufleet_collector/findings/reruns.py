@@ -48,14 +48,14 @@ def queue(db: Connection, host_id: int, now: datetime) -> None:
     host = db.execute(select(*hosts.c["id", "catalogue_id"]).where(hosts.c.id == host_id)).one()
     runnable, _ = submission.resolve_for_hosts(db, _narrowed(origin, rows), [host])
     # Otherwise the runtime or the check has gone, and the suspicion with it.
-    if runnable:
+    if job := runnable.get(host_id, {}).get(origin.runtime):
         schedule = select(schedules.c.id).where(
             schedules.c.id == (origin.schedule_id or origin.rerun_schedule_id)
         )
         db.execute(
             insert(jobs),
             {
-                **runnable[host_id],
+                **job,
                 "public_id": new_job_id(),
                 "host_id": host_id,
                 "state": "queued",

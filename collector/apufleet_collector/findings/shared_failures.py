@@ -6,19 +6,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
+from apufleet.specs import TORCH
 from apufleet.v1.finding_pb2 import SUSPECT_BUILD, Attribution
 from apufleet_collector.analysis import causes
 from apufleet_collector.analysis.scorecards import Scorecard, Verdicts, both, case_set, has, members
-from apufleet_collector.db.schema import AnyRow, standings
+from apufleet_collector.db.schema import AnyRow, runtimes, standings
 from apufleet_collector.findings.peers import RECENT
 
+# Runtimes of one name may hold torch on one host and llama.cpp on the next.
+_PROVIDES = select(func.nullif(func.min(runtimes.c.provides), "")).where(
+    runtimes.c.host_id == standings.c.host_id, runtimes.c.name == standings.c.runtime
+)
 _CARDS = select(
     *standings.c["host_id", "fingerprint_id", "scorecard"],
     (standings.c.checked_at > bindparam("since", type_=standings.c.checked_at.type)).label(
         "recent"
     ),
+    func.coalesce(_PROVIDES.scalar_subquery(), TORCH).label("provides"),
 ).where(standings.c.digest == bindparam("digest"))
 
 # A host's verdicts on each build that it has lately run.
@@ -67,7 +73,7 @@ class FailureEvidence:
             chosen = {build: both(cases, _parsed(keys)) for build, cases in card.broken.items()}
             history = tuple(card.builds) if row.recent else ()
             tallies += [
-                self._least_shared(digest, build, cases, card.stages, history)
+                self._least_shared(digest, row.provides, build, cases, card.stages, history)
                 for build, cases in (chosen if any(chosen.values()) else card.broken).items()
                 if cases
             ]
@@ -77,19 +83,22 @@ class FailureEvidence:
         rows = self._db.execute(_CARDS, {"digest": digest, "since": self._since}).all()
         return {row.host_id: (row, Scorecard.unpack(row.scorecard)) for row in rows}
 
-    def _count_histories(self, digest: str) -> Counter[_History]:
+    def _count_histories(self, digest: str, provides: str) -> Counter[_History]:
         cards = self.scorecards(digest).values()
-        return Counter(tuple(card.builds) for row, card in cards if row.recent)
+        alike = (card for row, card in cards if row.recent and row.provides == provides)
+        return Counter(tuple(card.builds) for card in alike)
 
-    def _tally_case(self, digest: str, build: str, case_id: int, is_stage: bool) -> _Tally:
-        return _count(self._histories(digest).items(), build, case_id, is_stage)
+    def _tally_case(
+        self, digest: str, provides: str, build: str, case_id: int, is_stage: bool
+    ) -> _Tally:
+        return _count(self._histories(digest, provides).items(), build, case_id, is_stage)
 
     def _find_least_shared(
-        self, digest: str, build: str, cases: bytes, stages: bytes, own: _History
+        self, digest: str, provides: str, build: str, cases: bytes, stages: bytes, own: _History
     ) -> _Tally:
         def others(case_id: int) -> _Tally:
             asked = (build, case_id, has(stages, case_id))
-            fleet, itself = self._tally(digest, *asked), _count([(own, 1)], *asked)
+            fleet, itself = self._tally(digest, provides, *asked), _count([(own, 1)], *asked)
             return _Tally(*(a - b for a, b in zip(fleet, itself, strict=True)))
 
         return min(map(others, members(cases)), key=lambda each: each.sharing)

@@ -38,6 +38,7 @@ _BY_NAME = (
     .where(hosts.c.name == bindparam("host"))
     .with_for_update(key_share=True)
 )
+_RUNTIME_NAMES = select(runtimes.c.name).where(runtimes.c.host_id == bindparam("host"))
 _UPDATE = update(hosts).where(hosts.c.id == bindparam("host"))
 
 
@@ -151,8 +152,9 @@ def _columns(status: AgentState) -> dict[str, Any]:
 
 def _describe(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:
     db.execute(_UPDATE, {"host": host_id, "digest": _digest(host), **_description(host)})
+    had = set() if joined else set(db.scalars(_RUNTIME_NAMES, {"host": host_id}))
     _replace_parts(db, host_id, host)
-    stack_changes.notice(db, host_id, host, now, joined=joined)
+    stack_changes.notice(db, host_id, host, had, now, joined=joined)
 
 
 def _digest(host: Host) -> str:

@@ -4,13 +4,13 @@ The scheduler makes a trigger's jobs later: one may be running, and making jobs 
 must come before the host's.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, insert, select, update
 
-from apufleet import stacks
+from apufleet import specs, stacks
 from apufleet.v1.history_pb2 import StackChange
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.schedule_pb2 import Schedule
@@ -28,16 +28,20 @@ class Step(NamedTuple):
     changes: Sequence[StackChange] | None
 
 
-def notice(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:
+def notice(
+    db: Connection, host_id: int, host: Host, had: Collection[str], now: datetime, *, joined: bool
+) -> None:
     """Record the stacks that are new on a locked host, and leave triggers for schedules.
 
-    Each runtime is compared with the last stack on which it worked.
+    Each runtime is compared with the last stack on which it worked. `had` names those that the
+    host had until now: for one that has been added, the first stack to work is a change too.
     """
     this = hosts.c.id == host_id
-    before = db.execute(select(hosts.c.stacks).where(this)).scalar_one()
+    added = {each.name: "" for each in host.runtimes if not joined and each.name not in had}
+    before = added | db.execute(select(hosts.c.stacks).where(this)).scalar_one()
     digests = _digests(host)
     new = {name: digest for name, digest in digests.items() if before.get(name) != digest}
-    if new:
+    if new or added:
         db.execute(update(hosts).where(this), {"stacks": before | new})
     for name in filter(None, new):
         stack = select(fingerprints.c.id).where(fingerprints.c.digest == new[name])
@@ -52,13 +56,16 @@ def notice(db: Connection, host_id: int, host: Host, now: datetime, *, joined: b
             continue
         if joined and schedule.on_join:
             add_trigger(db, row.id, host_id, JOIN, now)
-        if schedule.on_stack_change and schedule.spec.runtime in changed:
-            add_trigger(db, row.id, host_id, STACK, now)
+        if schedule.on_stack_change:
+            for name in _concerned(schedule.spec.runtime, host, changed):
+                add_trigger(db, row.id, host_id, STACK, now, name)
 
 
-def add_trigger(db: Connection, schedule_id: int, host_id: int, cause: str, now: datetime) -> None:
+def add_trigger(
+    db: Connection, schedule_id: int, host_id: int, cause: str, now: datetime, runtime: str = ""
+) -> None:
     row = {"schedule_id": schedule_id, "host_id": host_id, "cause": cause, "created_at": now}
-    db.execute(insert_missing(db, triggers), row)
+    db.execute(insert_missing(db, triggers), row | {"runtime": runtime})
 
 
 def of_host(db: Connection, host_id: int) -> list[Step]:
@@ -85,8 +92,16 @@ def of_host(db: Connection, host_id: int) -> list[Step]:
     ]
 
 
+def _concerned(asked: str, host: Host, changed: set[str]) -> set[str]:
+    """Name the changed runtimes that a schedule may run in. The scheduler sees if it does."""
+    if not asked:
+        # Another runtime may have become the first.
+        return {name or host.runtimes[0].name for name in changed}
+    return changed - {""} if specs.means_all(asked, host.runtimes) else changed & {asked}
+
+
 def _digests(host: Host) -> dict[str, str]:
-    """Return the digests of working runtimes, by name. As in a spec, "" names the default."""
+    """Return the digests of working runtimes, by name. The first is under "" too."""
     named = [(each.name, each) for each in host.runtimes] + [("", r) for r in host.runtimes[:1]]
     return {
         name: runtime.fingerprint.digest

@@ -1,9 +1,8 @@
 """The queued jobs: which one a host runs next, which hosts have one, and why the rest wait."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from datetime import datetime
-from itertools import islice
 
 from sqlalchemy import Connection, bindparam, or_, select
 
@@ -79,14 +78,15 @@ def hosts_with_work(db: Connection, now: datetime) -> list[int]:
     startable = [
         key for key, limits in by_id.items() if not (limits.paused or limits.shut or limits.full)
     ]
-    taken: Counter[int | None] = Counter()
+    # By schedule. A host takes one slot, however many of its runtimes are waiting.
+    taken: defaultdict[int | None, set[int]] = defaultdict(set)
     found = {}
     for row in db.execute(_STARTABLE, {"open": startable, **_times(now)}).all():
         limits = by_id.get(row.schedule_id)
-        if limits and 0 < limits.max_hosts <= limits.running + taken[row.schedule_id]:
+        if limits and 0 < limits.max_hosts <= limits.running + len(taken[row.schedule_id]):
             continue
         if not obstacles(_candidate(row, by_id)):
-            taken[row.schedule_id] += 1
+            taken[row.schedule_id].add(row.host_id)
             found[row.host_id] = True
     return list(found)
 
@@ -125,8 +125,13 @@ def _takes_slot(db: Connection, job: Candidate, now: datetime) -> bool:
     by_id = schedule_limits.read(db, [job.schedule_id], now)
     free = job.limits.max_hosts - by_id[job.schedule_id].running
     rows = db.execute(_RIVALS, {"schedule": job.schedule_id, "job": job.id, **_times(now)}).all()
-    rivals = (row for row in rows if not obstacles(_candidate(row, by_id)))
-    return free > 0 and len(list(islice(rivals, free))) < free
+    ahead = {job.host_id}
+    for row in rows:
+        if len(ahead) > free:
+            break
+        if not obstacles(_candidate(row, by_id)):
+            ahead.add(row.host_id)
+    return len(ahead) <= free
 
 
 def _times(now: datetime) -> dict[str, datetime]:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, insert, select
 from apufleet import specs
 from apufleet.errors import Conflict, InvalidInput, quoted
 from apufleet.quantities import MAX_SECONDS
+from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.fleet_pb2 import SubmitJobsRequest
 from apufleet.v1.job_pb2 import Job, JobSpec
 from apufleet_collector.db import columns, interning, locks, quotas
@@ -24,9 +25,12 @@ MAX_SPEC_BYTES = 128 * 1024
 MAX_REQUEST_ID = 128
 _HOSTS_SHOWN = 5
 
+# The columns that a spec decides, for each of a host's jobs, by runtime.
+HostJobs = dict[str, dict[str, Any]]
+
 
 def submit(db: Connection, request: SubmitJobsRequest, now: datetime, by: str = "") -> list[Job]:
-    """Queue and return a job for each host, by name. A repeated request gets the first's jobs."""
+    """Queue and return the hosts' jobs, by name. A repeated request gets the first's jobs."""
     check_size(request.spec)
     # One at a time: a repeat finds the first request, and jobs appear in the order of their keys.
     locks.hold(db, locks.Lock.SUBMISSION)
@@ -56,25 +60,18 @@ def check_size(spec: JobSpec) -> None:
 
 def resolve_for_hosts(
     db: Connection, spec: JobSpec, targets: Sequence[AnyRow]
-) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
-    """Return, by host id, a job's columns where the spec can run, and why it cannot elsewhere."""
+) -> tuple[dict[int, HostJobs], dict[int, str]]:
+    """Return, by host id, the jobs where the spec can run, and why it cannot elsewhere."""
     catalogue = functools.cache(functools.partial(inventory.catalogue, db))
     runtimes = inventory.runtimes_of(db, [host.id for host in targets])
     runnable, refused = {}, {}
     for host in targets:
+        known = catalogue(host.catalogue_id)
         try:
-            resolved = specs.resolve(spec, catalogue(host.catalogue_id), runtimes[host.id])
-            limit = specs.time_limit(resolved, catalogue(host.catalogue_id))
+            resolved = specs.resolve_each(spec, known, runtimes[host.id])
+            runnable[host.id] = {each.runtime: _columns(each, known) for each in resolved}
         except InvalidInput as error:
             refused[host.id] = str(error)
-            continue
-        # Seconds and nanoseconds of opposite signs have no JSON form.
-        resolved.timeout.FromNanoseconds(resolved.timeout.ToNanoseconds())
-        runnable[host.id] = {
-            "spec": columns.dump(resolved),
-            "limit_seconds": limit,
-            "gpu_runtime": resolved.runtime if set(resolved.devices) - {"cpu"} else None,
-        }
     return runnable, refused
 
 
@@ -96,6 +93,17 @@ def new_job_id() -> str:
     return secrets.token_hex(8)
 
 
+def _columns(resolved: JobSpec, catalogue: Catalogue) -> dict[str, Any]:
+    # Seconds and nanoseconds of opposite signs have no JSON form.
+    resolved.timeout.FromNanoseconds(resolved.timeout.ToNanoseconds())
+    return {
+        "spec": columns.dump(resolved),
+        "runtime": resolved.runtime,
+        "limit_seconds": specs.time_limit(resolved, catalogue),
+        "gpu_runtime": resolved.runtime if set(resolved.devices) - {"cpu"} else None,
+    }
+
+
 def _queue(db: Connection, request: SubmitJobsRequest, digest: str, now: datetime, by: str) -> int:
     shared: dict[str, Any] = {
         "state": "queued",
@@ -105,17 +113,21 @@ def _queue(db: Connection, request: SubmitJobsRequest, digest: str, now: datetim
         "deadline": _deadline(request, now),
     }
     targets = inventory.selected(db, request.hosts)
-    quotas.check_queues(db, targets)
     runnable, refused = resolve_for_hosts(db, request.spec, targets)
     if refused:
         raise InvalidInput(summarise(refused, targets)[0])
+    quotas.check_queues(db, targets, {key: len(own) for key, own in runnable.items()})
     submission_id: int = db.execute(
         insert(submissions).returning(submissions.c.id),
         {"request_id": request.request_id or None, "request_digest": digest, "created_at": now},
     ).scalar_one()
     shared["submission_id"] = submission_id
-    rows = [{"public_id": new_job_id(), "host_id": key, **own} for key, own in runnable.items()]
-    db.execute(insert(jobs), [row | shared for row in rows])
+    rows = [
+        {"public_id": new_job_id(), "host_id": key, **job, **shared}
+        for key, own in runnable.items()
+        for job in own.values()
+    ]
+    db.execute(insert(jobs), rows)
     return submission_id
 
 

@@ -38,6 +38,7 @@ from apufleet_collector.db.schema import (
     kernel_events,
     quarantines,
     retention_clock,
+    runtimes,
     series,
     standings,
     submissions,
@@ -88,6 +89,11 @@ def _unneeded_jobs(db: Connection, hosts: set[int]) -> ColumnElement[bool]:
     }
     later = jobs.alias("later")
     newer = exists().where(later.c.host_id == jobs.c.host_id, later.c.id > jobs.c.id)
+    # Each runtime keeps its own latest jobs, for as long as the host has it.
+    present = exists().where(
+        runtimes.c.host_id == jobs.c.host_id, runtimes.c.name == jobs.c.runtime
+    )
+    newer = newer.where((later.c.runtime == jobs.c.runtime) | ~present.correlate(jobs))
     of_host = exists().where(standings.c.host_id == jobs.c.host_id)
     return (
         jobs.c.public_id.not_in(cited)

@@ -20,6 +20,8 @@ from apufleet_collector.schedules import scheduled_jobs, validation
 MAX_SCHEDULES = 1000
 NEXT_TIMES = 3
 NO_JOB = "no job yet"
+# Of a host's runtimes, the first of these speaks for it.
+_OUTCOMES = ("fail", "error", "expired", "cancelled", NO_JOB, "running", "queued", "warn", "pass")
 _TIMING = frozenset(("cron", "every", "time_zone", "paused"))
 # After a change to one of these, a host has time to catch up before it is stale.
 _ASKED = _TIMING | {"spec", "labels"}
@@ -42,14 +44,16 @@ def page(
 def by_outcome(db: Connection, schedule: Schedule, now: datetime) -> dict[str, list[str]]:
     """Group the names of a schedule's hosts by their latest job's verdict, or else its state."""
     targets = inventory.labelled(db, schedule.labels, now)
-    latest = scheduled_jobs.latest(db, find(db, schedule.name).id, [host.id for host in targets])
-    outcomes = {
-        host_id: job.verdict if job.state == "finished" else job.state
-        for host_id, job in latest.items()
-    }
+    planned = scheduled_jobs.plan(db, schedule, targets, now)
+    latest = scheduled_jobs.latest(db, find(db, schedule.name).id, planned)
+    outcomes = defaultdict(set)
+    for target in planned:
+        job = latest.get(target)
+        word = NO_JOB if job is None else job.verdict if job.state == "finished" else job.state
+        outcomes[target.host_id].add(word)
     found = defaultdict(list)
     for host in targets:
-        found[outcomes.get(host.id, NO_JOB)].append(host.name)
+        found[min(outcomes[host.id], key=_OUTCOMES.index)].append(host.name)
     return found
 
 

@@ -1,13 +1,14 @@
-"""The one unfinished job that a host may have of a schedule: making it, and revising it.
+"""The one unfinished job that a host's runtime may have of a schedule: making and revising it.
 
 Callers hold the submission lock and the hosts' rows.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, bindparam, insert, select
 
 from apufleet.v1.schedule_pb2 import Schedule
 from apufleet_collector.db import columns
@@ -18,29 +19,61 @@ from apufleet_collector.jobs.submission import new_job_id
 
 _NEVER = datetime(1970, 1, 1, tzinfo=UTC)
 _COLUMNS = jobs.c[
-    "id", "host_id", "state", "verdict", "created_at", "deadline", "ended_at", "served_at", "lapses"
+    *("id", "host_id", "runtime", "state", "verdict"),
+    *("created_at", "deadline", "ended_at", "served_at", "lapses"),
 ]
 _TALLY = jobs.c["passed", "warned", "failed", "skipped", "errored"]
 
 
-def unfinished(db: Connection, schedule_id: int) -> dict[int, AnyRow]:
-    """Return the schedule's unfinished jobs by host id, in that order."""
+class Target(NamedTuple):
+    host_id: int
+    # As the schedule has it, if the host cannot run the schedule.
+    runtime: str
+
+
+# The columns that a schedule's spec decides, for each job that it calls for.
+Plan = Mapping[Target, Mapping[str, Any]]
+
+
+def plan(db: Connection, schedule: Schedule, selected: Sequence[AnyRow], now: datetime) -> Plan:
+    """Work out these hosts' jobs. A host that cannot run it gets one, which is an error at once."""
+    runnable, refused = submission.resolve_for_hosts(db, schedule.spec, selected)
+    errors = {key: _refusal(schedule, cause, now) for key, cause in refused.items()}
+    return {
+        Target(host.id, job["runtime"]): job
+        for host in selected
+        for job in (runnable[host.id].values() if host.id in runnable else [errors[host.id]])
+    }
+
+
+def is_refusal(planned: Mapping[str, Any]) -> bool:
+    return "verdict" in planned
+
+
+def unfinished(db: Connection, schedule_id: int) -> dict[Target, AnyRow]:
+    """Return the schedule's unfinished jobs, in order of host id."""
     query = select(*_COLUMNS, *_TALLY).where(
         jobs.c.schedule_id == schedule_id, jobs.c.ended_at.is_(None)
     )
-    return {job.host_id: job for job in db.execute(query.order_by(jobs.c.host_id))}
+    found = db.execute(query.order_by(jobs.c.host_id, jobs.c.id))
+    return {Target(job.host_id, job.runtime): job for job in found}
 
 
-def latest(db: Connection, schedule_id: int, host_ids: Sequence[int]) -> dict[int, AnyRow]:
-    """Return the schedule's latest job by host id. The cost does not grow with the history."""
+def latest(db: Connection, schedule_id: int, targets: Iterable[Target]) -> dict[Target, AnyRow]:
+    """Return the schedule's latest job for each. The cost does not grow with the history."""
+    host_ids = defaultdict(list)
+    for target in targets:
+        host_ids[target.runtime].append(target.host_id)
     own = jobs.alias("own")
     newest = select(own.c.id).where(own.c.schedule_id == schedule_id, own.c.host_id == hosts.c.id)
+    newest = newest.where(own.c.runtime == bindparam("runtime"))
     newest = newest.order_by(own.c.id.desc()).limit(1).correlate(hosts)
     query = select(*_COLUMNS, *_TALLY).join_from(hosts, jobs, jobs.c.id == newest.scalar_subquery())
     return {
-        job.host_id: job
-        for batch in batches(host_ids)
-        for job in db.execute(query.where(hosts.c.id.in_(batch)))
+        Target(job.host_id, runtime): job
+        for runtime, ids in host_ids.items()
+        for batch in batches(ids)
+        for job in db.execute(query.where(hosts.c.id.in_(batch)), {"runtime": runtime})
     }
 
 
@@ -48,15 +81,11 @@ def deadline(schedule: Schedule, start: datetime) -> datetime | None:
     return start + schedule.deadline.ToTimedelta() if schedule.HasField("deadline") else None
 
 
-def make(
-    db: Connection, stored: AnyRow, targets: Sequence[AnyRow], now: datetime, **columns: Any
-) -> None:
-    """Create a job for each host. If the host cannot run it, the job ends at once as an error."""
-    if not targets:
+def make(db: Connection, stored: AnyRow, planned: Plan, now: datetime, **columns: Any) -> None:
+    if not planned:
         return
     schedule = Schedule.FromString(stored.body)
-    runnable, refused = submission.resolve_for_hosts(db, schedule.spec, targets)
-    before = latest(db, stored.id, [host.id for host in targets])
+    before = latest(db, stored.id, planned)
     waiting = {
         "schedule_id": stored.id,
         "schedule": stored.name,
@@ -69,12 +98,15 @@ def make(
         "deadline": deadline(schedule, now),
         **columns,
     }
+    served = {target: _served_at(before.get(target)) for target in planned}
+    places = {target.host_id: place for place, target in enumerate(planned)}
+    # A host runs its jobs in this order, so one with time for only some starves no runtime.
+    ordered = sorted(planned, key=lambda target: (places[target.host_id], served[target]))
     rows = [
         waiting
-        | {"public_id": new_job_id(), "host_id": host.id}
-        | {"served_at": _served_at(before.get(host.id))}
-        | (runnable.get(host.id) or _refusal(schedule, refused[host.id], now))
-        for host in targets
+        | {"public_id": new_job_id(), "host_id": target.host_id, "served_at": served[target]}
+        | dict(planned[target])
+        for target in ordered
     ]
     db.execute(insert(jobs), rows)
 
@@ -84,31 +116,47 @@ def revise(
     schedule_id: int,
     schedule: Schedule,
     fields: Sequence[str],
-    targets: Sequence[AnyRow],
+    selected: Sequence[AnyRow],
     now: datetime,
 ) -> None:
     """Update the unfinished jobs after a change of these fields. One under way keeps its spec."""
-    selected = {host.id: host for host in targets}
+    host_ids = {host.id for host in selected}
     fresh = {}
-    for host_id, job in unfinished(db, schedule_id).items():
-        if host_id not in selected:
+    for target, job in unfinished(db, schedule_id).items():
+        if target.host_id not in host_ids:
             why = f"schedule {schedule.name} no longer selects this host"
             transitions.end(db, job.id, "cancelled", why, now)
             continue
         if "deadline" in fields:
             transitions.change(db, job.id, deadline=deadline(schedule, job.created_at))
         if "spec" in fields and listing.untouched(job):
-            fresh[host_id] = job.id
-    runnable, refused = submission.resolve_for_hosts(
-        db, schedule.spec, [selected[host_id] for host_id in fresh]
-    )
-    for host_id, job_id in fresh.items():
-        columns = runnable.get(host_id) or _refusal(schedule, refused[host_id], now)
-        transitions.change(db, job_id, **columns)
+            fresh[target] = job
+    waiting = {target.host_id for target in fresh}
+    planned = plan(db, schedule, [host for host in selected if host.id in waiting], now)
+    for target, job in fresh.items():
+        if target in planned:
+            transitions.change(db, job.id, **planned[target])
+        elif other := _free_target(db, schedule_id, job, planned):
+            # That runtime may yet get a job of its own for this tick.
+            transitions.change(db, job.id, **planned[other], tick=None)
+        else:
+            why = f"schedule {schedule.name} no longer runs in runtime {target.runtime}"
+            transitions.end(db, job.id, "cancelled", why, now)
+
+
+def _free_target(db: Connection, schedule_id: int, job: AnyRow, planned: Plan) -> Target | None:
+    """Find another runtime for a waiting job: one whose own jobs are all older, and have ended."""
+    own = [target for target in planned if target.host_id == job.host_id]
+    taken = {
+        target
+        for target, last in latest(db, schedule_id, own).items()
+        if not last.ended_at or last.id > job.id or last.created_at >= job.created_at
+    }
+    return next((target for target in own if target not in taken), None)
 
 
 def _served_at(before: AnyRow | None) -> datetime:
-    """Return a host's place in line for max_hosts. It keeps it if its last job never got going."""
+    """Return a runtime's place in line. It keeps it if its last job never got going."""
     if before is None:
         return _NEVER
     served = before.state == "finished" or any(getattr(before, each.name) for each in _TALLY)
@@ -119,6 +167,7 @@ def _served_at(before: AnyRow | None) -> datetime:
 def _refusal(schedule: Schedule, cause: str, now: datetime) -> dict[str, Any]:
     return {
         "spec": columns.dump(schedule.spec),
+        "runtime": schedule.spec.runtime,
         "limit_seconds": 0.0,
         "gpu_runtime": None,
         "state": "finished",

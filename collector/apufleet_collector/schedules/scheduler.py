@@ -29,6 +29,7 @@ from apufleet_collector.db.schema import (
 from apufleet_collector.hosts import connections, inventory, stack_changes
 from apufleet_collector.jobs import listing, schedule_limits, submission, transitions
 from apufleet_collector.schedules import definitions, scheduled_jobs
+from apufleet_collector.schedules.scheduled_jobs import Target
 
 # A tick that is fired later than this was missed, and its deadline counts from the firing.
 _PUNCTUAL = timedelta(seconds=5)
@@ -38,6 +39,7 @@ _PATIENCE = timedelta(days=2)
 _RUNNING = exists().where(
     jobs.c.schedule_id == triggers.c.schedule_id,
     jobs.c.host_id == triggers.c.host_id,
+    (triggers.c.runtime == "") | (jobs.c.runtime == triggers.c.runtime),
     jobs.c.ended_at.is_(None),
     jobs.c.state == "running",
 )
@@ -52,9 +54,7 @@ _DUE = (
     .where(schedules.c.next_tick <= bindparam("now"))
     .union(_READY_TRIGGERS.with_only_columns(triggers.c.schedule_id))
 )
-_DROP = delete(triggers).where(
-    triggers.c.schedule_id == bindparam("schedule"), triggers.c.host_id == bindparam("host")
-)
+_DROP = delete(triggers).where(*(key == bindparam(f"{key.name}_") for key in triggers.primary_key))
 
 
 def due(db: Connection, now: datetime) -> Sequence[int]:
@@ -85,11 +85,12 @@ def run_now(db: Connection, request: RunScheduleRequest, now: datetime, by: str 
             f"schedule {stored.name} selects no host: {inventory.why_none(db, schedule.labels)}"
         )
     deadline = scheduled_jobs.deadline(schedule, now)
-    for job in (waiting[host.id] for host in targets if host.id in waiting):
+    planned = scheduled_jobs.plan(db, schedule, targets, now)
+    for job in (waiting[target] for target in planned if target in waiting):
         transitions.change(db, job.id, forced=True, deadline=deadline)
-    free = [host for host in targets if host.id not in waiting]
+    free = {target: job for target, job in planned.items() if target not in waiting}
     scheduled_jobs.make(db, stored, free, now, forced=True, lapses=True, created_by=by or None)
-    serving = scheduled_jobs.latest(db, stored.id, [host.id for host in targets])
+    serving = scheduled_jobs.latest(db, stored.id, planned)
     job_ids = [job.id for job in serving.values()]
     request_row = {"request_id": request.request_id or None, "request_digest": digest}
     db.execute(insert(submissions), {**request_row, "created_at": now, "job_ids": job_ids})
@@ -107,19 +108,22 @@ def _tick(db: Connection, stored: AnyRow, now: datetime) -> None:
     targets, waiting = _lock_all(db, stored, now)
     since = min(stored.last_tick or now, now - _PATIENCE)
     lapsed = {
-        host_id: job.id
-        for host_id, job in waiting.items()
+        target: job.id
+        for target, job in waiting.items()
         if job.lapses and not job.deadline and (listing.untouched(job) or _stalled(db, job, since))
     }
     transitions.expire_jobs(db, list(lapsed.values()), "the next tick", now)
-    free = [host for host in targets if host.id in lapsed or host.id not in waiting]
+    schedule = Schedule.FromString(stored.body)
+    planned = scheduled_jobs.plan(db, schedule, targets, now)
+    free = [target for target in planned if target in lapsed or target not in waiting]
 
     # One expired job shows that a host is away. The ticks after it wait as one trigger.
-    away = {host.id: host.last_seen_at for host in free if not host.online}
+    away = {host.id: host.last_seen_at for host in targets if not host.online}
+    last = scheduled_jobs.latest(db, stored.id, (each for each in free if each.host_id in away))
     owed = {
-        host_id
-        for host_id, job in scheduled_jobs.latest(db, stored.id, list(away)).items()
-        if job.state == "expired" and job.ended_at > away[host_id]
+        job.host_id
+        for job in last.values()
+        if job.state == "expired" and job.ended_at > away[job.host_id]
     }
     db.execute(
         delete(triggers).where(
@@ -130,8 +134,8 @@ def _tick(db: Connection, stored: AnyRow, now: datetime) -> None:
         stack_changes.add_trigger(db, stored.id, host_id, stack_changes.TICK, now)
 
     start = tick if now - tick <= _PUNCTUAL else now
-    deadline = scheduled_jobs.deadline(Schedule.FromString(stored.body), start)
-    present = [host for host in free if host.id not in owed]
+    deadline = scheduled_jobs.deadline(schedule, start)
+    present = {target: planned[target] for target in free if target.host_id not in owed}
     scheduled_jobs.make(db, stored, present, now, tick=tick, lapses=True, deadline=deadline)
 
 
@@ -146,42 +150,54 @@ def _stalled(db: Connection, job: AnyRow, since: datetime) -> bool:
 
 
 def _fire_triggers(db: Connection, stored: AnyRow, now: datetime) -> None:
-    """Give a job to each host that is owed one and can now have it."""
+    """Give a job to each runtime that is owed one and can now have it."""
     ready = _READY_TRIGGERS.where(triggers.c.schedule_id == stored.id)
     seen = inventory.online_params(now)
     locked = {trigger.host_id for trigger in db.execute(ready, seen)}
     connections.lock_many(db, locked)
     # Read again, since a job may have started before its host was locked.
-    owed: dict[int, dict[str, datetime]] = defaultdict(dict)
-    for trigger in db.execute(ready, seen).all():
-        if trigger.host_id in locked:
-            owed[trigger.host_id][trigger.cause] = trigger.created_at
-    if not owed:
+    fired = [trigger for trigger in db.execute(ready, seen).all() if trigger.host_id in locked]
+    if not fired:
         return
-    db.execute(_DROP, [{"schedule": stored.id, "host": host_id} for host_id in owed])
+    keys = triggers.primary_key.columns.keys()
+    db.execute(_DROP, [{f"{key}_": getattr(trigger, key) for key in keys} for trigger in fired])
 
     schedule = Schedule.FromString(stored.body)
-    last = scheduled_jobs.latest(db, stored.id, list(owed))
-    ticked, changed = [], []
-    for host in inventory.labelled(db, schedule.labels, now):
-        if host.id not in owed:
-            continue
-        job, only_tick = last.get(host.id), owed[host.id].keys() == {stack_changes.TICK}
-        if job and job.state == "queued":
+    selected = [host for host in inventory.labelled(db, schedule.labels, now) if host.id in locked]
+    planned = scheduled_jobs.plan(db, schedule, selected, now)
+    owed = _causes(fired, planned)
+    last = scheduled_jobs.latest(db, stored.id, owed)
+    ticked, changed = {}, {}
+    for target, causes in owed.items():
+        job, only_tick = last.get(target), causes.keys() == {stack_changes.TICK}
+        if job and not job.ended_at:
             # It will run on the new stack, from the start if need be.
             lapses, deadline = job.lapses and only_tick, scheduled_jobs.deadline(schedule, now)
             transitions.change(db, job.id, lapses=lapses, deadline=deadline)
         elif only_tick:
-            ticked.append(host)
-        elif not (job and _has_checked(db, job, schedule, owed[host.id])):
-            changed.append(host)
+            ticked[target] = planned[target]
+        elif not (job and _has_checked(db, job, causes)):
+            changed[target] = planned[target]
     scheduled_jobs.make(db, stored, ticked, now, tick=stored.last_tick, lapses=True)
     scheduled_jobs.make(db, stored, changed, now)
 
 
-def _has_checked(
-    db: Connection, job: AnyRow, schedule: Schedule, owed: Mapping[str, datetime]
-) -> bool:
+def _causes(
+    fired: Sequence[AnyRow], planned: scheduled_jobs.Plan
+) -> dict[Target, dict[str, datetime]]:
+    """Return the planned jobs that these triggers call for, with each cause and its time."""
+    by_host = defaultdict(list)
+    for trigger in sorted(fired, key=lambda trigger: trigger.created_at):
+        by_host[trigger.host_id].append(trigger)
+    found: dict[Target, dict[str, datetime]] = defaultdict(dict)
+    for target, job in planned.items():
+        for trigger in by_host[target.host_id]:
+            if trigger.runtime in ("", target.runtime) or scheduled_jobs.is_refusal(job):
+                found[target][trigger.cause] = trigger.created_at
+    return found
+
+
+def _has_checked(db: Connection, job: AnyRow, owed: Mapping[str, datetime]) -> bool:
     """Whether a job that finished since the change has already run on the new stack."""
     if job.state != "finished" or job.ended_at < max(owed.values()):
         return False
@@ -192,16 +208,16 @@ def _has_checked(
         .limit(1)
     )
     stacks = db.execute(select(hosts.c.stacks).where(hosts.c.id == job.host_id)).scalar_one()
-    return ran_on is not None and ran_on == stacks.get(schedule.spec.runtime)
+    return ran_on is not None and ran_on == stacks.get(job.runtime)
 
 
 def _lock_all(
     db: Connection, stored: AnyRow, now: datetime
-) -> tuple[Sequence[AnyRow], dict[int, AnyRow]]:
-    """Lock the hosts and expire late jobs. Returns the targets, and the unfinished jobs by host."""
+) -> tuple[Sequence[AnyRow], dict[Target, AnyRow]]:
+    """Lock the hosts and expire late jobs. Returns the selected hosts and the unfinished jobs."""
     targets = inventory.labelled(db, Schedule.FromString(stored.body).labels, now)
-    involved = {host.id for host in targets} | scheduled_jobs.unfinished(db, stored.id).keys()
-    connections.lock_many(db, involved)
+    busy = {target.host_id for target in scheduled_jobs.unfinished(db, stored.id)}
+    connections.lock_many(db, busy | {host.id for host in targets})
     waiting = scheduled_jobs.unfinished(db, stored.id)
     late = [
         job.id

@@ -54,7 +54,7 @@ def _check_for_any_host(spec: JobSpec) -> None:
     catalogue = Catalogue(checks=[Check(name=name) for name in spec.checks])
     for field in _ALIKE_ON_ALL_HOSTS:
         with errors_in(field):
-            specs.resolve(_only(spec, field), catalogue, [Runtime(device="cpu")])
+            specs.resolve_each(_only(spec, field), catalogue, [Runtime(device="cpu")])
 
 
 def _blame(db: Connection, spec: JobSpec, host: AnyRow) -> None:
@@ -70,4 +70,7 @@ def _only(spec: JobSpec, field: str) -> JobSpec:
     part.CopyFrom(spec)
     for other in set(_SPEC_FIELDS) - {"checks", field}:
         part.ClearField(other)  # type: ignore[arg-type]
+    # No one runtime need be able to run all the checks.
+    if spec.runtime in specs.EVERY_RUNTIME:
+        part.runtime = spec.runtime
     return part

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Column, Connection, Select, select
 
+from apufleet import specs
 from apufleet.policy import health_reasons
 from apufleet.policy import standings as rules
 from apufleet.policy.check_runs import BRIEF, WHOLE, Place, basic_checks, kind_of
@@ -25,15 +26,18 @@ from apufleet_collector.views.requirements import Asked, Requirements
 
 _HOSTS = select(*hosts.c["id", "name", "catalogue_id", "first_seen_at", "attention", "reasons"])
 _RUNTIMES = select(
-    *runtimes.c["host_id", "name", "device", "fingerprint_id", "problem", "device_named"]
+    *runtimes.c[
+        "host_id", "name", "device", "fingerprint_id", "problem", "device_named", "provides"
+    ]
 ).order_by(runtimes.c.host_id, runtimes.c.position)
+_PROVIDED = select(*hosts.c["name", "catalogue_id"], runtimes.c.provides).join_from(hosts, runtimes)
 _ROWS = select(
     *standings.c["host_id", "digest", "runtime", "check_name", "device", "variant", "verdict"]
 ).where(standings.c.device != "")
 _STANDINGS = _ROWS.add_columns(standings.c.standing)
 _COUNTING = (
     _ROWS.add_columns(*standings.c["job", "fingerprint_id", "checked_at"])
-    .add_columns(*hosts.c["name", "catalogue_id"])
+    .add_columns(*hosts.c["name", "catalogue_id"], runtimes.c.provides)
     .join_from(standings, hosts)
     .join(runtimes, (runtimes.c.host_id == hosts.c.id) & (runtimes.c.name == standings.c.runtime))
     # A row with no job says only that the check has no brief case.
@@ -73,9 +77,9 @@ def read(
     findings = defaultdict(list)
     for batch in [None] if host_ids is None else batches(host_ids):
         for row, case, summary in triage.of_speed(db, batch):
-            findings[row.host_id].append(
-                _of_finding(found[row.host_id].row.name, row, case, summary)
-            )
+            host = found[row.host_id]
+            if not _lacks(host, row.runtime, case.name.partition("/")[0]):
+                findings[row.host_id].append(_of_finding(host.row.name, row, case, summary))
     faults = {row.host_id: row for row in _rows(db, _FAULTS, kernel_events.c.host_id, host_ids)}
 
     def standing(row: AnyRow) -> Standing:
@@ -117,16 +121,33 @@ def counting(db: Connection, host_ids: Sequence[int] | None, *, verdict: str = "
         query = query.add_columns(standings.c.standing, runtimes.c.fingerprint_id.label("present"))
         query = query.where(standings.c.verdict == verdict)
     rows = _rows(db, query, standings.c.host_id, host_ids)
-    checks = functools.cache(
-        lambda key: {each.name for each in inventory.catalogue(db, key).checks}
-    )
+    checks = functools.cache(functools.partial(_runnable, db))
     varied = _hosts(db, list({row.host_id for row in rows if row.variant}))
     return [
         row
         for row in rows
-        if row.check_name in checks(row.catalogue_id)
+        if row.check_name in checks(row.catalogue_id, row.provides)
         and (not row.variant or _is_asked(row, varied[row.host_id]))
     ]
+
+
+def runnable(db: Connection, host_ids: Sequence[int], runtime: str = "") -> dict[str, set[str]]:
+    """Return, by host name, the checks that the named runtime can run, or else any of them."""
+    checks = functools.cache(functools.partial(_runnable, db))
+    found: defaultdict[str, set[str]] = defaultdict(set)
+    query = _PROVIDED.where(runtimes.c.name == runtime) if runtime else _PROVIDED
+    for host, catalogue_id, provides in _rows(db, query, hosts.c.id, host_ids):
+        found[host] |= checks(catalogue_id, provides)
+    return found
+
+
+def _runnable(db: Connection, catalogue_id: int, provides: str) -> set[str]:
+    checks = inventory.catalogue(db, catalogue_id).checks
+    return {check.name for check in checks if specs.can_run(check, provides)}
+
+
+def _lacks(host: _Host, runtime: str, check: str) -> bool:
+    return any(each.name == runtime and check in each.lacks for each in host.runtimes)
 
 
 def _has_passed_since(own: Sequence[Standing], time: datetime) -> bool:
@@ -148,24 +169,28 @@ def _hosts(db: Connection, host_ids: Sequence[int] | None) -> dict[int, _Host]:
     labelled: defaultdict[int, dict[str, str]] = defaultdict(dict)
     for host_id, name, value in _rows(db, select(labels), labels.c.host_id, host_ids):
         labelled[host_id][name] = value
-    rows = _rows(db, _RUNTIMES, runtimes.c.host_id, host_ids)
-    stacks = context.stacks(db, (row.fingerprint_id for row in rows))
+    described = _rows(db, _RUNTIMES, runtimes.c.host_id, host_ids)
+    stacks = context.stacks(db, (row.fingerprint_id for row in described))
     builds = {key: build_of(stack) for key, stack in stacks.items()}
-    own = defaultdict(list)
-    for host_id, name, device, stack, problem, named in rows:
+    rows = sorted(_rows(db, _HOSTS, hosts.c.id, host_ids), key=lambda row: row.name)
+    catalogue_of = {row.id: row.catalogue_id for row in rows}
+    catalogues = {key: inventory.catalogue(db, key) for key in set(catalogue_of.values())}
+    lacking = functools.cache(lambda key, provides: specs.lacking(catalogues[key], provides))
+    own, kinds = defaultdict(list), defaultdict(list)
+    for host_id, name, device, stack, problem, named, provides in described:
         # An agent of the first release does not say, but takes the CPU beside a GPU only if told.
         is_named = named or "gfx_target" in stacks[stack]
-        own[host_id].append(RuntimeFacts(name, device, builds[stack], problem, is_named))
-    rows = sorted(_rows(db, _HOSTS, hosts.c.id, host_ids), key=lambda row: row.name)
-    catalogues = {key: inventory.catalogue(db, key) for key in {row.catalogue_id for row in rows}}
+        lacks = lacking(catalogue_of[host_id], provides)
+        own[host_id].append(RuntimeFacts(name, device, builds[stack], problem, is_named, lacks))
+        kinds[host_id].append((name, device, provides))
     checks = {
         key: (frozenset(check.name for check in each.checks), basic_checks(each))
         for key, each in catalogues.items()
     }
     requirements, found = Requirements(db), {}
     for row in rows:
-        devices = tuple((each.name, each.device) for each in own[row.id])
-        asked = requirements.of(labelled[row.id], row.catalogue_id, devices, row.first_seen_at)
+        kind = tuple(kinds[row.id])
+        asked = requirements.of(labelled[row.id], row.catalogue_id, kind, row.first_seen_at)
         found[row.id] = _Host(row, own[row.id], *checks[row.catalogue_id], asked)
     return found
 

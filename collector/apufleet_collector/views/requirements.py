@@ -16,12 +16,12 @@ from apufleet.v1.host_pb2 import Runtime
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.schedule_pb2 import Schedule
 from apufleet.v1.standing_pb2 import Requirement
-from apufleet_collector.db.schema import schedules
+from apufleet_collector.db.schema import AnyRow, schedules
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import schedule_limits
 
-# The names and default devices of a host's runtimes.
-Runtimes = tuple[tuple[str, str], ...]
+# Of each of a host's runtimes: its name, its default device and what it provides.
+Runtimes = tuple[tuple[str, str, str], ...]
 
 
 class Asked(NamedTuple):
@@ -52,43 +52,50 @@ class Requirements:
     def _gather(
         self, chosen: tuple[int, ...], catalogue_id: int, runtimes: Runtimes, joined: datetime
     ) -> Asked:
-        found, places = [], set()
+        found: list[Requirement] = []
+        places = set()
         for index in chosen:
             row, schedule = self._schedules[index]
-            tasks, options = self._tasks(index, catalogue_id, runtimes)
-            places |= {task.place for task in tasks}
-            if row.paused and not schedule.required:
-                continue
-            since, checks = max(row.since, joined).timestamp(), {t.place.check for t in tasks}
-            found += [
-                Requirement(
-                    schedule=schedule.name,
-                    runtime=task.place.runtime,
-                    check=task.place.check,
-                    device=task.step.device,
-                    variant=task.place.variant,
-                    selection=task.selection,
-                    required=schedule.required,
-                    max_age=0 if row.paused else schedule.max_age.ToNanoseconds() / 1e9,
-                    period=0 if row.paused else _period(row.body),
-                    since=since if _has_cases(task, checks, schedule) else 0,
-                    options=options,
-                )
-                for task in tasks
-            ]
+            for tasks, options in self._tasks(index, catalogue_id, runtimes):
+                places |= {task.place for task in tasks}
+                if schedule.required or not row.paused:
+                    found += _requirements(row, schedule, tasks, options, max(row.since, joined))
         return Asked(found, frozenset(places))
 
     def _unfold(
         self, index: int, catalogue_id: int, runtimes: Runtimes
-    ) -> tuple[Sequence[Task], list[str]]:
+    ) -> list[tuple[Sequence[Task], list[str]]]:
+        """Return the tasks of each of a schedule's jobs, and the options that submit it."""
         catalogue = inventory.catalogue(self._db, catalogue_id)
-        known = [Runtime(name=name, device=device) for name, device in runtimes]
+        known = [Runtime(name=name, device=device, provides=has) for name, device, has in runtimes]
         try:
-            spec = specs.resolve(self._schedules[index][1].spec, catalogue, known)
+            resolved = specs.resolve_each(self._schedules[index][1].spec, catalogue, known)
         except InvalidInput:
             # Such as a runtime that this host does not have.
-            return [], []
-        return check_runs.tasks(spec, catalogue), _options(spec)
+            return []
+        return [(check_runs.tasks(spec, catalogue), _options(spec)) for spec in resolved]
+
+
+def _requirements(
+    row: AnyRow, schedule: Schedule, tasks: Sequence[Task], options: list[str], since: datetime
+) -> list[Requirement]:
+    checks = {task.place.check for task in tasks}
+    return [
+        Requirement(
+            schedule=schedule.name,
+            runtime=task.place.runtime,
+            check=task.place.check,
+            device=task.step.device,
+            variant=task.place.variant,
+            selection=task.selection,
+            required=schedule.required,
+            max_age=0 if row.paused else schedule.max_age.ToNanoseconds() / 1e9,
+            period=0 if row.paused else _period(row.body),
+            since=since.timestamp() if _has_cases(task, checks, schedule) else 0,
+            options=options,
+        )
+        for task in tasks
+    ]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -61,6 +61,7 @@ class Pages:
             context = {
                 "grid": table,
                 "checks": grid.fill(table.rows.items, verdicts, fleet.slowed(db), builds, order),
+                "runnable": health_facts.runnable(db, shown, runtime),
                 "fleet_size": len(everyone),
                 "runtimes": inventory.runtime_names(db),
                 "events": paging.cut(_events(found), _EVENTS_SHOWN, None),

@@ -80,6 +80,7 @@ class JobCalls(Connection):
         """Queue one job on each host chosen by `hosts` (names or patterns), `labels` or `all`.
 
         For example: `submit("matmul", hosts="halo-1", params={"sizes": [1024]}, timeout="5m")`.
+        With `runtime="all"`, a host gets a job in each runtime that can run some of the checks.
         """
         request = api.SubmitJobsRequest(
             spec=build_spec(checks, fields),

@@ -6,6 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from apufleet.printing import words
 from apufleet.printing.cases import details
+from apufleet.printing.job_places import JobPlaces
 from apufleet.printing.terminal import safe, safe_lines
 from apufleet.v1.job_pb2 import JOB_STATE_FINISHED, Job
 from apufleet.v1.result_pb2 import (
@@ -23,10 +24,11 @@ _TAGS = {VERDICT_PASS: "", VERDICT_WARN: "", VERDICT_FAIL: "failure", VERDICT_SK
 def report(jobs: Sequence[Job]) -> str:
     """In ASCII. Characters that XML forbids are spelt out, as they are on a terminal."""
     root = Element("testsuites", name="apufleet")
-    jobs_of = Counter(job.host for job in jobs)
-    for job in jobs:
+    places = list(map(JobPlaces(jobs).of, jobs))
+    jobs_in = Counter(places)
+    for job, place in zip(jobs, places, strict=True):
         # CI follows a test by its name, so the job's id is there only to tell two apart.
-        name = f"{job.host}-{job.id}" if jobs_of[job.host] > 1 else job.host
+        name = f"{place}-{job.id}" if jobs_in[place] > 1 else place
         root.append(_suite(job, safe(name) or "apufleet"))
     _count(root)
     # Jenkins's schema has no such attribute at the top.

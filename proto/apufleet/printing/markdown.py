@@ -8,6 +8,7 @@ from apufleet import verdicts
 from apufleet.printing import attempts, sensors, tables, words
 from apufleet.printing.cases import details
 from apufleet.printing.families import complaint, family, troubles
+from apufleet.printing.job_places import JobPlaces
 from apufleet.printing.jobs import facts
 from apufleet.printing.sections import Section
 from apufleet.printing.terminal import Cell, safe, safe_lines
@@ -24,17 +25,17 @@ def report(jobs: Sequence[Job], *, verbose: bool = False) -> str:
     """Several jobs get a summary, and then come with the worst first."""
     rank = {verdict: at for at, verdict in enumerate(verdicts.WORST_FIRST)}
     ordered = sorted(jobs, key=lambda job: rank.get(job.verdict, len(rank)))
-    blocks = []
+    blocks, place = [], JobPlaces(jobs).of
     if len(jobs) > 1:
-        rows = [(job.host, job.id, words.standing(job), words.activity(job)) for job in ordered]
+        rows = [(place(job), job.id, words.standing(job), words.activity(job)) for job in ordered]
         blocks += [f"# {words.standings(jobs)}", _table(["host", "job", "result", ""], rows)]
     for job in ordered:
-        blocks += _job(job, verbose)
+        blocks += _job(job, place(job), verbose)
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def _job(job: Job, verbose: bool) -> Iterator[str]:
-    title = " ".join(filter(None, ["apufleet job", job.id, job.host and f"on {job.host}"]))
+def _job(job: Job, place: str, verbose: bool) -> Iterator[str]:
+    title = " ".join(filter(None, ["apufleet job", job.id, place and f"on {place}"]))
     yield "# " + _text(f"{title}: {words.standing(job).text}")
     total = words.tally(verdicts.tally(case.verdict for case in job.cases))
     yield _list({"result": total, **facts(job)}.items())

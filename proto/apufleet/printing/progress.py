@@ -6,9 +6,11 @@ import re
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
 from apufleet.printing import words
+from apufleet.printing.job_places import JobPlaces
 from apufleet.printing.terminal import Cell, Styled, print_line, safe, width
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import Job
@@ -28,7 +30,9 @@ _BAR = 16
 class ProgressView:
     """Use as a context manager, and call `update` with each new state of any job."""
 
-    def __init__(self) -> None:
+    def __init__(self, expected: Iterable[Job] = (), *, in_turn: bool = False) -> None:
+        """`in_turn` says that the jobs run one after another."""
+        self._places, self._in_turn = JobPlaces(expected), in_turn
         self._jobs: dict[str, Job] = {}
         self._said: dict[str, tuple[str, str]] = {}
         self._started = self._counted = time.monotonic()
@@ -57,6 +61,8 @@ class ProgressView:
         # The live view reads from another thread, and the caller may go on changing its job.
         kept = Job(id=job.id, host=job.host, state=job.state, verdict=job.verdict)
         kept.MergeFrom(Job(reason=job.reason, tally=job.tally, progress=job.progress))
+        kept.spec.runtime = job.spec.runtime
+        self._places.add(kept)
         self._jobs[job.id] = kept
         if not self._live:
             self._log(kept)
@@ -84,11 +90,12 @@ class ProgressView:
         due = time.monotonic() - self._counted >= _SECONDS_BETWEEN_COUNTS
         changed = gist != said or (job.progress.compiling and due)
         # Only a lone job is followed from check to check.
-        if gist[0] != said[0] or (changed and (waiting or len(self._jobs) == 1)):
+        if gist[0] != said[0] or (changed and (waiting or self._in_turn or len(self._jobs) == 1)):
             self._said[job.id] = gist
             if job.progress.compiling:
                 self._counted = time.monotonic()
-            print_line(f"{job.host}: " * bool(job.host), ", ".join(filter(None, news)), err=True)
+            place = self._places.of(job)
+            print_line(f"{place}: " * bool(place), ", ".join(filter(None, news)), err=True)
 
     def _render(self) -> "RenderableType":
         from rich.console import Group
@@ -97,8 +104,9 @@ class ProgressView:
         jobs = list(self._jobs.values())
         room = max(min(_MOST_ROWS, self._live.console.height - 3), 1) if self._live else 1
         shown = jobs if len(jobs) <= room else heapq.nsmallest(room, jobs, key=_urgency)
-        host_width = max((width(job.host) for job in shown), default=0)
-        rows = [_row(job, host_width, self._bar) for job in shown]
+        places = [self._places.of(job) for job in shown]
+        widest = max(map(width, places), default=0)
+        rows = [_row(*each, widest, self._bar) for each in zip(shown, places, strict=True)]
         minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
         total = _count(jobs) if len(jobs) > 1 else ""
         if len(jobs) == 1:
@@ -135,9 +143,9 @@ def _urgency(job: Job) -> tuple[bool, bool]:
     return job.state in FINAL_STATES, job.state != job_pb2.JOB_STATE_RUNNING
 
 
-def _row(job: Job, host_width: int, bar: tuple[str, str]) -> list[Cell]:
+def _row(job: Job, place: str, widest: int, bar: tuple[str, str]) -> list[Cell]:
     standing, progress = words.standing(job), job.progress
-    row: list[Cell] = [job.host + " " * (host_width - width(job.host) + 2 * bool(host_width))]
+    row: list[Cell] = [place + " " * (widest - width(place) + 2 * bool(widest))]
     if job.state != job_pb2.JOB_STATE_RUNNING or not progress.steps:
         return [*row, standing._replace(text=f"{standing.text:<9}"), " " + words.activity(job)]
     in_step = progress.cases_done / progress.cases if progress.cases else 0

@@ -8,6 +8,7 @@ import click
 
 from apufleet.printing import json_form, junit, markdown
 from apufleet.printing.jobs import print_job
+from apufleet.printing.several_jobs import print_results
 from apufleet.v1.job_pb2 import Job
 
 
@@ -21,15 +22,16 @@ def render(results: Job | Sequence[Job], form: str, *, verbose: bool = False) ->
     if form == "junit":
         return junit.report(jobs)
     with contextlib.redirect_stdout(io.StringIO()) as text:
-        for job in jobs:
-            print_job(job, verbose=verbose)
+        print_report(results, None, verbose=verbose)
     return text.getvalue()
 
 
 def print_report(results: Job | Sequence[Job], form: str | None, *, verbose: bool) -> None:
     if form in (None, "table"):
-        for job in [results] if isinstance(results, Job) else results:
-            print_job(job, verbose=verbose)
+        if isinstance(results, Job):
+            print_job(results, verbose=verbose)
+        else:
+            print_results(results, verbose=verbose, in_full=True)
     elif form:
         # As bytes, so that a report is UTF-8 in any locale.
         click.echo(render(results, form, verbose=verbose).encode(), nl=False)

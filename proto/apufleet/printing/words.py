@@ -93,6 +93,11 @@ def standings(jobs: Iterable[Job]) -> str:
     return f"{counted(count.total(), 'job')}: {', '.join(parts)}"
 
 
+def in_several_runtimes(jobs: Iterable[Job]) -> bool:
+    """Whether a list of jobs needs a column for the runtime."""
+    return len({job.spec.runtime for job in jobs} - {""}) > 1
+
+
 def outcome_name(value: AttemptOutcome.ValueType) -> str:
     """Such as "timed_out"."""
     if value not in AttemptOutcome.values():

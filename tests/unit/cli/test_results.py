@@ -1,6 +1,6 @@
+from apufleet.printing.several_jobs import print_results
 from apufleet.v1.job_pb2 import JOB_STATE_EXPIRED, JOB_STATE_FINISHED, Job
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
-from apufleet_cli.results import print_results
 
 
 def finished(host, verdict, cases=1):
