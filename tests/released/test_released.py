@@ -157,6 +157,27 @@ def test_its_database_is_read_whole_and_goes_on_working(sample, database_url, tm
         assert regression[3] != before[3]
 
 
+def test_rebuilding_the_jobs_keeps_their_rows_results_and_numbering(tmp_path):
+    load(SAMPLES[0], path := tmp_path / "test.db")
+    counts = "SELECT (SELECT count(*) FROM attempts), (SELECT count(*) FROM measurements)"
+    with closing(sqlite3.connect(path)) as file:
+        file.executescript(
+            "UPDATE sqlite_sequence SET seq = 9000 WHERE name = 'jobs';"
+            "INSERT INTO triggers VALUES (77, 1, 'stack', '2030-01-01 00:00:00.000000')"
+        )
+        jobs, results = (file.execute(each).fetchall() for each in ("SELECT * FROM jobs", counts))
+    with opened(urls.sqlite(path)) as database, database.writing() as db:
+        ask = db.exec_driver_sql
+        assert ask("SELECT * FROM jobs").all() == [(*row, "default") for row in jobs]
+        assert ask(counts).all() == results
+        assert ask("SELECT seq FROM sqlite_sequence WHERE name = 'jobs'").all() == [(9000,)]
+        assert ask("SELECT runtime FROM triggers WHERE schedule_id = 77").all() == [("",)]
+        assert (ask("PRAGMA foreign_keys").scalar(), ask("PRAGMA foreign_key_check").all()) == (
+            1,
+            [],
+        )
+
+
 @each_release
 def test_its_agents_files_are_read_whole(sample, tmp_path, caplog):
     state_dir = shutil.copytree(sample / "agent", tmp_path / "state")

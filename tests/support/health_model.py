@@ -2,6 +2,7 @@
 
 import msgspec
 
+from apufleet import specs
 from apufleet.policy.health import name_of
 from apufleet.stacks import build_of
 from apufleet.v1.agent_pb2 import AttemptKey
@@ -14,12 +15,14 @@ from apufleet_collector.db import columns
 from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.views import health, health_records
 from tests.support import scripted_agent
-from tests.support.scripted_agent import fingerprint, hello, report
+from tests.support.scripted_agent import LLAMA, hello, report
 
 BASIC = ("probe/kernel", "numerics/add", "numerics/sum")
 # In the order in which they run.
 CASES = (*BASIC, "numerics/deep", "matmul/square")
 _NAMES = ["probe", "numerics", "matmul"]
+# What `quick` and `correctness` run in llama.cpp.
+LLAMA_CASES = ("probe/device", "llm/dense")
 CATALOGUE = Catalogue(
     checks=[{"name": "probe"}, {"name": "numerics"}, scripted_agent.CATALOGUE.checks[1]],
     suites=[
@@ -27,6 +30,13 @@ CATALOGUE = Catalogue(
         {"name": "correctness", "checks": _NAMES[:2]},
     ],
     variables=scripted_agent.CATALOGUE.variables,
+)
+MIXED = Catalogue(
+    checks=[scripted_agent.MIXED.checks[0], *CATALOGUE.checks[1:], scripted_agent.MIXED.checks[2]],
+    suites=[
+        {"name": "quick", "checks": [*_NAMES, "llm"], "brief": True},
+        {"name": "correctness", "checks": [*_NAMES[:2], "llm"]},
+    ],
 )
 SELECTED = {
     "quick": (*BASIC, "matmul/square"),
@@ -54,20 +64,24 @@ def result(case_id, fate="pass", **fields):
 
 
 class Host:
-    def __init__(self, store, name="halo", stack="a", device="cpu", catalogue=CATALOGUE):
+    def __init__(
+        self, store, name="halo", stack="a", device="cpu", catalogue=CATALOGUE, **runtimes
+    ):
         self.device, self.catalogue = device, catalogue
         self.store, self.name, self.faults, self.unsent = store, name, Faults(), []
         self.lose_state()
-        self.connect(stack)
+        self.connect(stack, **runtimes)
 
     def lose_state(self):
         self.record = OwnRecord(SavedState(), self.name, self.catalogue, {})
 
-    def connect(self, stack, problem="", device_named=False):
+    def connect(self, stack, problem="", device_named=False, **runtimes):
+        """`runtimes` has `provides` and `others`, as for `hello`."""
         self.stack, self.problem, self.device_named = stack, problem, device_named
-        said = hello(self.name, stack=stack, catalogue=self.catalogue, problem=problem)
+        said = hello(self.name, stack=stack, catalogue=self.catalogue, problem=problem, **runtimes)
         said.host.runtimes[0].device = self.device
         said.host.runtimes[0].device_named = device_named
+        self.runtimes = {each.name: each for each in said.host.runtimes}
         self.epoch = self.store.write(offers.connect, said, "::1").host_epoch
         self.say()
 
@@ -102,8 +116,11 @@ class Host:
     def run(self, name="quick", fates=None, all_cases="pass", **spec):
         """Run a check or a suite to its end, and return its job's id."""
         offer, fates = self.start(name, **spec), fates or {}
-        chosen = [each for each in SELECTED[name] if each in spec.get("cases", CASES)]
-        self.end(offer, *(result(each, fates.get(each, all_cases)) for each in chosen))
+        cases = LLAMA_CASES if offer.spec.provides == LLAMA else SELECTED[name]
+        chosen = [each for each in cases if each in spec.get("cases", cases)]
+        first = offer.spec.runtime == "default"
+        stack = self.stack if first else self.runtimes[offer.spec.runtime].fingerprint.digest
+        self.end(offer, *(result(each, fates.get(each, all_cases)) for each in chosen), stack=stack)
         return offer.key.job_id
 
     def time_out(self, key: AttemptKey):
@@ -127,8 +144,16 @@ class Host:
 
     @property
     def saved(self):
-        build = build_of(fingerprint(self.stack).components) if self.stack else ""
-        runtimes = {"default": RuntimeStatus(self.device, build, self.problem, self.device_named)}
+        runtimes = {
+            name: RuntimeStatus(
+                each.device,
+                build_of(each.fingerprint.components),
+                each.problem,
+                each.device_named,
+                specs.lacking(self.catalogue, each.provides),
+            )
+            for name, each in self.runtimes.items()
+        }
         return msgspec.structs.replace(self.record.saved, runtimes=runtimes, faults=self.faults)
 
     def at_agent(self):

@@ -36,6 +36,16 @@ CATALOGUE = check_pb2.Catalogue(
     suites=[check_pb2.Suite(name="quick", checks=["probe", "matmul"], brief=True)],
     variables=[check_pb2.Variable(name="HSA_ENABLE_SDMA", pattern="[01]", example="0")],
 )
+LLAMA = "llama.cpp"
+# For hosts that have llama.cpp too.
+MIXED = check_pb2.Catalogue(
+    checks=[
+        check_pb2.Check(name="probe", needs=["torch", LLAMA]),
+        CATALOGUE.checks[1],
+        check_pb2.Check(name="llm", needs=[LLAMA]),
+    ],
+    suites=[check_pb2.Suite(name="quick", checks=["probe", "matmul", "llm"], brief=True)],
+)
 
 
 def fingerprint(digest):
@@ -43,6 +53,11 @@ def fingerprint(digest):
     if isinstance(digest, dict):
         return host_pb2.Fingerprint(digest=str(sorted(digest.items())), components=digest)
     return host_pb2.Fingerprint(digest=digest, components={"kernel": f"kernel-{digest}"})
+
+
+def llama(name="vulkan", stack="v", **fields):
+    found = fingerprint(stack) if stack else None
+    return host_pb2.Runtime(name=name, device="cpu", provides=LLAMA, fingerprint=found, **fields)
 
 
 def hello(
@@ -55,11 +70,15 @@ def hello(
     catalogue=CATALOGUE,
     stack="a",
     problem="",
+    provides="",
+    others=(),
 ):
+    """`others` has the runtimes after the first."""
     found = fingerprint(stack) if stack else None
     runtimes = [host_pb2.Runtime(name=runtime, device="cpu", fingerprint=found, problem=problem)]
+    runtimes[0].provides = provides
     return agent_pb2.Hello(
-        host=host_pb2.Host(name=name, labels=labels, runtimes=runtimes),
+        host=host_pb2.Host(name=name, labels=labels, runtimes=[*runtimes, *others]),
         agent_id=f"id-{name}" if agent_id is None else agent_id,
         catalogue=catalogue,
         attempts=attempts,

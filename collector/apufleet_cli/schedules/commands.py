@@ -133,7 +133,7 @@ def add(
 
     \b
     apufleet schedules add nightly correctness --cron '0 2 * * *' --time-zone Europe/Berlin
-    apufleet schedules add upgrades quick --on-stack-change --on-join
+    apufleet schedules add upgrades quick --runtime all --on-stack-change --on-join
     """
     schedule = Schedule(spec=spec, windows=window, labels=as_mapping(label, "--label"), **fields)
     if every is not None:

@@ -44,7 +44,7 @@ def page(
 def by_outcome(db: Connection, schedule: Schedule, now: datetime) -> dict[str, list[str]]:
     """Group the names of a schedule's hosts by their latest job's verdict, or else its state."""
     targets = inventory.labelled(db, schedule.labels, now)
-    planned = scheduled_jobs.plan(db, schedule, targets, now)
+    planned = scheduled_jobs.targets(db, schedule, targets, now)
     latest = scheduled_jobs.latest(db, find(db, schedule.name).id, planned)
     outcomes = defaultdict(set)
     for target in planned:

@@ -14,6 +14,7 @@ from apufleet.v1.schedule_pb2 import Schedule
 from apufleet_collector.db import columns
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import AnyRow, hosts, jobs
+from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import listing, submission, transitions
 from apufleet_collector.jobs.submission import new_job_id
 
@@ -46,6 +47,19 @@ def plan(db: Connection, schedule: Schedule, selected: Sequence[AnyRow], now: da
     }
 
 
+def targets(
+    db: Connection, schedule: Schedule, selected: Sequence[AnyRow], now: datetime
+) -> list[Target]:
+    """List the keys of `plan`, at the cost of planning only one host of each kind."""
+    runtimes, alike = inventory.runtimes_of(db, [host.id for host in selected]), defaultdict(list)
+    for host in selected:
+        kinds = ((each.name, each.provides) for each in runtimes[host.id])
+        alike[host.catalogue_id, *kinds].append(host)
+    groups = {group[0].id: group for group in alike.values()}
+    planned = plan(db, schedule, [group[0] for group in groups.values()], now)
+    return [Target(host.id, runtime) for first, runtime in planned for host in groups[first]]
+
+
 def is_refusal(planned: Mapping[str, Any]) -> bool:
     return "verdict" in planned
 
@@ -59,10 +73,10 @@ def unfinished(db: Connection, schedule_id: int) -> dict[Target, AnyRow]:
     return {Target(job.host_id, job.runtime): job for job in found}
 
 
-def latest(db: Connection, schedule_id: int, targets: Iterable[Target]) -> dict[Target, AnyRow]:
+def latest(db: Connection, schedule_id: int, wanted: Iterable[Target]) -> dict[Target, AnyRow]:
     """Return the schedule's latest job for each. The cost does not grow with the history."""
     host_ids = defaultdict(list)
-    for target in targets:
+    for target in wanted:
         host_ids[target.runtime].append(target.host_id)
     own = jobs.alias("own")
     newest = select(own.c.id).where(own.c.schedule_id == schedule_id, own.c.host_id == hosts.c.id)

@@ -173,7 +173,9 @@ def _fire_triggers(db: Connection, stored: AnyRow, now: datetime) -> None:
         if job and not job.ended_at:
             # It will run on the new stack, from the start if need be.
             lapses, deadline = job.lapses and only_tick, scheduled_jobs.deadline(schedule, now)
-            transitions.change(db, job.id, lapses=lapses, deadline=deadline)
+            # The runtime may now provide something else, and so have other checks.
+            renewed = planned[target] if listing.untouched(job) else {}
+            transitions.change(db, job.id, lapses=lapses, deadline=deadline, **renewed)
         elif only_tick:
             ticked[target] = planned[target]
         elif not (job and _has_checked(db, job, causes)):

@@ -349,8 +349,8 @@ class SubmitJobsResponse(_message.Message):
     JOBS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]:
-        """One for each host, in order of host name. They are stored before this is
-        sent.
+        """One for each host, or for each of its runtimes, in order of host name. They
+        are stored before this is sent.
         """
 
     def __init__(
@@ -1197,7 +1197,9 @@ class RunScheduleResponse(_message.Message):
     JOBS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def jobs(self) -> _containers.RepeatedCompositeFieldContainer[_job_pb2.Job]:
-        """One for each selected host: a new one, or the one that it had unfinished."""
+        """One for each selected host, or for each of its runtimes: a new one, or the
+        one that it had unfinished.
+        """
 
     def __init__(
         self,

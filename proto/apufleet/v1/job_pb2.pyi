@@ -168,7 +168,8 @@ class JobSpec(_message.Message):
     PROVIDES_FIELD_NUMBER: _builtins.int
     runtime: _builtins.str
     """The name of one of the host's runtimes. Empty means the first that can run
-    the checks.
+    the checks. In a request or a schedule, "*" means a job in each that can
+    run some of them, and so does "all" unless a runtime has that name.
     """
     seed: _builtins.int
     """Every case derives its inputs from this. If unset, one is drawn for each

@@ -1,3 +1,6 @@
+import re
+
+from apufleet.printing.reports import render
 from apufleet.printing.several_jobs import print_results
 from apufleet.v1.job_pb2 import JOB_STATE_EXPIRED, JOB_STATE_FINISHED, Job
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
@@ -30,3 +33,14 @@ def test_many_jobs_get_a_table_with_failures_and_absent_hosts(capsys):
     assert "For 47 more: apufleet show id-bad" in text
     assert "3 more jobs" in text
     assert text.endswith("Never ran on: off\n19 jobs: 5 pass, 1 fail, 12 error, 1 expired\n")
+
+
+def test_two_jobs_of_one_host_are_told_apart_by_runtime(capsys):
+    jobs = [finished(host, VERDICT_PASS) for host in "aab"]
+    for job, runtime in zip(jobs, ("rocm", "vulkan", "rocm"), strict=True):
+        job.spec.runtime = runtime
+    print_results(jobs)
+    places = ["a:rocm", "a:vulkan", "b"]
+    assert re.findall(r"^id-\w +(\S+)", capsys.readouterr().out, re.MULTILINE) == places
+    assert re.findall('<testsuite name="(.*?)"', render(jobs, "junit")) == places
+    assert re.findall(r"# apufleet job \S+ on (\S+): ", render(jobs, "markdown")) == places

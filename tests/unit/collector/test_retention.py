@@ -16,7 +16,7 @@ from apufleet_collector.main import main
 from apufleet_collector.maintenance import pruning, retention
 from tests.support import histories
 from tests.support.histories import GEMM, counts
-from tests.support.scripted_agent import case, timing
+from tests.support.scripted_agent import MIXED, case, llama, timing
 
 DAY = 86400
 # For what does not depend on the engine.
@@ -56,6 +56,21 @@ def test_the_age_is_long_by_default_and_minutes_are_not_taken_for_months():
     assert (age(), age("--prune-after", "never")) == (AGE, None)
     with pytest.raises(click.BadParameter, match="at least 7d, or never"):
         age("--prune-after", "12m")
+
+
+def test_each_runtime_keeps_its_latest_job_while_the_host_has_it(store):
+    host_epoch = store.connect(catalogue=MIXED, others=[llama()])
+    for _ in range(2):
+        jobs = [job.id for job in store.submit(spec={"runtime": "all"})]
+        for job_id in jobs:
+            store.write(transitions.cancel, job_id)
+    store.see(host_epoch, connected=False)
+    store.wait(401 * DAY)
+    prune(store)
+    assert kept(store) == jobs
+    store.connect(catalogue=MIXED, runtime="vulkan")
+    prune(store)
+    assert kept(store) == jobs[1:]
 
 
 def test_old_history_goes_but_not_what_anything_points_to(store, monkeypatch):

@@ -8,6 +8,7 @@ from apufleet.v1 import check_pb2
 from apufleet.v1.check_pb2 import Catalogue, Check, Parameter, Suite, Variable
 from apufleet.v1.host_pb2 import Runtime
 from apufleet.v1.job_pb2 import JobSpec
+from tests.support.scripted_agent import MIXED, llama
 
 SIZES = Parameter(
     name="sizes",
@@ -77,6 +78,35 @@ def test_parameters_are_typed_and_a_qualified_key_wins():
 def test_the_time_limit_covers_every_step():
     spec = resolve("quick", devices=["gpu", "cpu"], timeout={"seconds": 1000})
     assert specs.time_limit(spec, CATALOGUE) > 4 * 1000
+
+
+def shares(*checks, runtime="all", second="vulkan", **fields):
+    runtimes = [Runtime(name="rocm", device="gpu"), llama(second)]
+    found = specs.resolve_each(JobSpec(checks=checks, runtime=runtime, **fields), MIXED, runtimes)
+    return {each.runtime: [step.check for step in specs.steps(each, MIXED)] for each in found}
+
+
+def test_all_gives_each_runtime_what_it_can_run():
+    both = {"rocm": ["probe", "matmul"], "vulkan": ["probe", "llm"]}
+    assert shares("quick") == shares("quick", runtime="*") == both
+    assert shares("matmul", "llm", params={"sizes": "8"}) == {"rocm": ["matmul"], "vulkan": ["llm"]}
+    assert shares("llm") == shares("llm", runtime="") == {"vulkan": ["llm"]}
+    assert list(shares("quick", cases=["matmul/bf16/*"])) == ["rocm"]
+    assert list(shares("quick", cases=["bf16/*"])) == ["rocm", "vulkan"]
+
+
+def test_a_runtime_that_is_named_all_keeps_its_meaning():
+    assert list(shares("quick", second="all")) == ["all"]
+    assert list(shares("quick", runtime="*", second="all")) == ["rocm", "all"]
+
+
+def test_all_refuses_what_no_runtime_can_use():
+    with pytest.raises(
+        InvalidInput, match=r"llm needs llama\.cpp, and runtime rocm provides torch"
+    ):
+        specs.resolve_each(JobSpec(checks=["llm"], runtime="all"), MIXED, RUNTIMES)
+    with pytest.raises(InvalidInput, match="did you mean 'sizes'"):
+        shares("matmul", "llm", params={"size": "8"})
 
 
 @pytest.mark.parametrize(
