@@ -8,6 +8,7 @@
 #   --collector HOST[:PORT]  with none, the agent only exports metrics
 #   --token-file FILE        the join token; - is stdin. Also APUFLEET_TOKEN, or --token TOKEN
 #   --python PATH            the interpreter or environment that has your torch
+#   --llama-cpp DIR          the folder that has your llama-server, outside the homes
 #   --name NAME              this host's name in the fleet
 #   --device gpu|cpu         by default, the GPU if there is one
 #   --containers             let the agent use Docker, which is as good as root
@@ -20,7 +21,7 @@ umask 022
 here=$(dirname "$(readlink -f "$0")")
 prefix=/opt/apufleet units=/etc/systemd/system token_path=/etc/apufleet/join.token
 role=agent from=$here/.. collector='' python='' name='' device='' base='' containers=''
-token=${APUFLEET_TOKEN:-} token_file='' kept=() token_shows=''
+llama_cpp='' token=${APUFLEET_TOKEN:-} token_file='' kept=() token_shows=''
 unset "${!APUFLEET_@}"
 
 die() { echo "Error: $2" >&2 && exit "$1"; }
@@ -32,7 +33,8 @@ while (($#)); do
     -h | --help) sed -n '1d; /^#/!q; s/^# \{0,1\}//p' "$0" && exit ;;
     agent | collector) role=$1 kept+=("$1") && shift && continue ;;
     --containers) containers=yes kept+=("$1") && shift && continue ;;
-    --collector | --token | --token-file | --python | --name | --device | --from | --base-python)
+    --collector | --token | --token-file | --python | --llama-cpp | --name | --device | --from | \
+        --base-python)
         [[ -n ${2:-} && $2 != *[[:cntrl:]\"\\]* ]] || die 2 "$1 needs a value, with no quote in it" ;;
     *) die 2 "unknown argument ${1%%apf1.*}; see --help" ;;
     esac
@@ -41,6 +43,7 @@ while (($#)); do
     --token) token=$2 token_shows=yes && shift 2 && continue ;;
     --token-file) token_file=$2 ;;
     --python) python=$2 ;;
+    --llama-cpp) llama_cpp=$(readlink -m "$2") ;;
     --name) name=$2 ;;
     --device) device=$2 ;;
     --from) from=$2 ;;
@@ -53,9 +56,11 @@ done
 
 service=apufleet-$role config=/etc/apufleet/$role.toml state=/var/lib/apufleet-$role
 drop_ins=$units/$service.service.d probe_drop_in=/run/systemd/system/$service.service.d/probe.conf
-[[ $role == agent || -z $collector$python$name$device$containers$token_file ]] ||
+[[ $role == agent || -z $collector$python$llama_cpp$name$device$containers$token_file ]] ||
     die 2 "a collector takes only --from and --base-python"
 [[ $device =~ ^(|cpu|gpu(:[0-9]+)?)$ ]] || die 2 "--device is gpu or cpu"
+[[ ! $llama_cpp =~ ^/(home|root|var/home)/ ]] ||
+    die 2 "the service cannot see $llama_cpp; copy it below /opt, or run the agent as its owner"
 [[ $from == *.whl && -f $from || -f $from/pyproject.toml ]] ||
     die 2 "$from is neither a wheel nor a clone of apufleet; give one with --from"
 ((EUID == 0)) || die 2 "run this as root"
@@ -126,6 +131,7 @@ configure_agent() {
     install -m 644 "$here"/systemd/apufleet-background{.socket,@.service} "$units/"
     [[ -z $containers ]] || install -m 644 "$here/systemd/containers.conf" "$drop_ins/"
     set_key collector "$collector"
+    set_key llama_cpp "$llama_cpp"
     set_key name "$name"
     set_key device "$device"
     if [[ -n $token ]]; then
@@ -135,7 +141,7 @@ configure_agent() {
     fi
     install -d -m 711 -o "$service" -g "$service" "$state"
     rm -f "$state"/probe.{log,status}
-    grep -qE '^ *(python *=|\[runtimes)' "$config" || return 0
+    grep -qE '^ *((python|llama.cpp|ollama|server) *=|\[runtimes)' "$config" || return 0
     # For this one start, the unit itself runs the probe: as its user, in its sandbox, and like a
     # worker without its capabilities. The hold keeps the fleet's jobs off meanwhile.
     trap 'rm -f "$probe_drop_in"; systemctl daemon-reload' EXIT
@@ -182,7 +188,7 @@ if [[ $role == collector ]]; then
 fi
 await_joining
 if [[ ! -e $probe_drop_in ]]; then
-    echo "Nothing was tested, and no job can run: name your torch with --python." && exit
+    echo "Nothing was tested, and no job can run: name your torch with --python, or --llama-cpp." && exit
 fi
 cat "$state/probe.log" || die 3 "the service did not run the probe"
 case $(<"$state/probe.status") in
