@@ -9,7 +9,7 @@ import numpy as np
 
 
 class Network:
-    """Subclasses can round `product`, `cached` and `mix`, as a real back end does."""
+    """Subclasses can round `product`, `cached` and `head_product`, as a real back end does."""
 
     def __init__(self, path: Path) -> None:
         reader = gguf.GGUFReader(path)
@@ -57,8 +57,8 @@ class Network:
         self.cache[name] = new
         return new
 
-    def mix(self, shares: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return shares @ values
+    def head_product(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return a @ b
 
     def _norm(self, name: str, x: np.ndarray) -> np.ndarray:
         epsilon = self.settings["attention.layer_norm_rms_epsilon"]
@@ -77,9 +77,9 @@ class Network:
             self.cached(block + part, new, start).repeat(len(q) // len(new), axis=0)
             for part, new in (("k", k), ("v", v))
         )
-        scores = q @ k.swapaxes(1, 2) / np.sqrt(size)
+        scores = self.head_product(q, k.swapaxes(1, 2)) / np.sqrt(size)
         scores[:, np.arange(k.shape[1]) > positions[:, None]] = -np.inf
-        mixed = self.mix(softmax(scores), v).swapaxes(0, 1).reshape(len(x), -1)
+        mixed = self.head_product(softmax(scores), v).swapaxes(0, 1).reshape(len(x), -1)
         return self.product(block + "attn_output", mixed)
 
     def _rope(self, x: np.ndarray, positions: np.ndarray) -> np.ndarray:

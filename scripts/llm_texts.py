@@ -16,9 +16,9 @@ LETTERS = [TOKENS.index(letter) for letter in string.ascii_letters]
 CHARACTERS = [n for n, text in enumerate(TOKENS) if len(text) == 1 and text not in '\n <["\\']
 # Between the logits of the last expert chosen and the first left out. Rounding flips a nearer
 # tie, and the position then looks damaged.
-ROUTER_GAP = 0.3
-# Each expert has at least this share of a layer's output at some scored position.
-LEADING_SHARE = 0.35
+ROUTER_GAP = 0.2
+# Each expert has at least this share of its layer's mix at some scored position.
+LEADING_SHARE = 0.5
 # In log-probability, between the twentieth token and those that servers spell differently.
 CLEARANCE = 0.5
 
@@ -26,7 +26,7 @@ CLEARANCE = 0.5
 def choose(network: Network, seed: str, length: int) -> tuple[list[int], list[int]]:
     """A prompt of that length, and the tokens to force after it."""
     draw = random.Random(seed)
-    for _ in range(4):
+    for _ in range(8):
         alphabets = [CHARACTERS] * length + [LETTERS] * FORCED
         if network.is_mixture:
             tokens = _clear_of_ties(network, draw, alphabets)

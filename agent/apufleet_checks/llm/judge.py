@@ -22,10 +22,17 @@ class Limits:
 
 
 def limits_for(model: Model, coarse_cache: bool) -> Limits:
-    """`coarse_cache` is a q8_0 KV cache."""
-    if model.quantized or coarse_cache:
-        return Limits(0.05, 0.12)
-    return Limits(0.025, 0.06)
+    """About three times the largest honest errors. `coarse_cache` is a q8_0 KV cache.
+
+    Those come from llama.cpp on a CPU, and from an emulation of the coarsest GPU kernels.
+    """
+    if model.quantized:
+        # Activations are rounded to 8 bits, which hides the cache's rounding.
+        return Limits(0.04, 0.07)
+    if model.width > 1024:
+        # A sum in fp16 errs by the root of its length.
+        return Limits(0.035, 0.05)
+    return Limits(0.018, 0.03) if coarse_cache else Limits(0.015, 0.025)
 
 
 def errors(

@@ -6,6 +6,7 @@ After a change to `MODELS` or to their bytes, `make generate` renews the referen
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from apufleet_checks.llm.gguf import Tensor, size_of, write_file
 from apufleet_checks.llm.weights import KINDS, random_weights
@@ -46,8 +47,8 @@ class Model:
         return self.kind != "f16"
 
 
-def _family(name: str, kinds: str, **shape: int) -> list[Model]:
-    return [replace(Model(f"{name}-{kind}", kind), **shape) for kind in kinds.split()]  # type: ignore[arg-type]
+def _family(name: str, kinds: str, **shape: Any) -> list[Model]:
+    return [Model(f"{name}-{kind}", kind, **shape) for kind in kinds.split()]
 
 
 MODELS = {
@@ -90,10 +91,18 @@ SPEED_MODELS = {
     ),
 }
 
-# A matrix's weights have a deviation of its gain over the root of its inputs.
-_GAINS = {"attn_q": 1.3, "attn_k": 1.3, "attn_output": 2, "ffn_down_exps": 1.5, "output": 2}
+# A matrix's weights have a deviation of its gain over the root of its inputs. These gains let
+# damage to any matrix stand out about equally from rounding.
+_GAINS = {
+    "attn_q": 1.5,
+    "attn_k": 1.5,
+    "attn_output": 0.8,
+    "ffn_down": 0.6,
+    "ffn_down_exps": 1.2,
+    "output": 2,
+}
 # The means of the norms' weights, where they are not 1.
-_NORMS = {"attn_q_norm": 1.3, "attn_k_norm": 1.3}
+_NORMS = {"attn_q_norm": 1.4, "attn_k_norm": 1.4}
 # Far above the usual 1e-5, which would vanish beside activations near 1, right or wrong.
 _EPSILON = 0.25
 # llama.cpp's numbers for what a file mostly holds.

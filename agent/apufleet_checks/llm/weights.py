@@ -43,9 +43,9 @@ def random_weights(seed: str, kind: str, count: int, deviation: float, mean: flo
         # No quantizer writes -128, and some kernels rely on that.
         data = data.replace(b"\x80", b"\x00")
     if kind == "mxfp4":
-        # The powers of two on either side of the scale that is wanted.
-        exponent = 127 + math.frexp(deviation / _MXFP4)[1]
-        _set_field(data, 0, "B", (exponent + byte % 2 for byte in range(256)), draws)
+        # A scale is a power of two. Rounded down to that, these average the one that is wanted.
+        scales = (deviation / _MXFP4 * (128 + byte) / 192 for byte in range(256))
+        _set_field(data, 0, "B", (127 + math.frexp(scale)[1] for scale in scales), draws)
     for offset, scale in _SCALES.get(kind, {}).items():
         _set_field(data, offset, "<e", (deviation * scale * each for each in _FACTORS), draws)
     return bytes(data)
