@@ -9,7 +9,7 @@
 #   make system-test          under real systemd, Docker, Podman, Slurm and Kubernetes; needs root
 #   make servers              server polls against llama-server and Ollama; needs micromamba
 #   make grafana              the dashboards' tables through Grafana's own library; needs npm
-#   make generate             the code from the .proto files, and the docs' reference tables
+#   make generate             the code from the .proto files, the docs' tables, the llm references
 #   make screenshot           the README's picture of the fleet page
 #   make lock [ARGS=...]      requirements-dev.txt, from pyproject.toml; ARGS=--upgrade
 #   make release-samples      what this version stores, for later ones to open; ARGS=--overwrite
@@ -44,11 +44,13 @@ lint: torch
 	$(BIN)/python scripts/generate_proto.py --check
 	$(BIN)/python -m scripts.generate_docs --check
 	$(BIN)/python -m scripts.dashboards --check
+	$(BIN)/python -m scripts.llm_references --check
 
 generate: .venv/.dev
 	$(BIN)/python scripts/generate_proto.py
 	$(BIN)/python -m scripts.generate_docs
 	$(BIN)/python -m scripts.dashboards
+	$(BIN)/python -m scripts.llm_references
 
 release-samples: .venv/.dev
 	$(BIN)/python -m tests.released.write $(ARGS)
