@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from apufleet_agent.doctor.servers import advice, find_servers
-from tests.support.gguf import write_model
+from apufleet_checks.llm.models import Model, write
 from tests.support.programs import free_port, real_program
 from tests.support.waiting import wait_for
 
@@ -51,8 +51,10 @@ class Server:
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     directory = tmp_path_factory.mktemp("models")
-    write_model(directory / "large.gguf", layers=8)
-    write_model(directory / "small.gguf", layers=1)
+    # About 8 MB a layer.
+    for name, layers in (("large", 8), ("small", 1)):
+        model = Model(name, "f16", layers, width=512, hidden=2048, heads=8, kv_heads=8)
+        write(model, directory / f"{name}.gguf")
     return directory
 
 

@@ -59,5 +59,5 @@ class Rounded(Network):
     def cached(self, name, new, start):
         return super().cached(name, eight_bit(new, 32) if self.coarse_cache else half(new), start)
 
-    def mix(self, shares, values):
-        return summed_in_half(shares, values, self.step)
+    def head_product(self, a, b):
+        return summed_in_half(a, b, self.step)
