@@ -179,6 +179,7 @@ def test_a_private_directory_outside_the_homes_is_covered_and_a_shim_is_seen_thr
     [
         ("--token half", "not a whole token"),
         ("--device npu", "gpu or cpu"),
+        ("--llama-cpp /home/alice/llama", "the service cannot see"),
         ("--from apufleet", "neither a wheel nor a clone"),
         ("--python", "needs a value"),
         ("collector --name a", "takes only"),
