@@ -140,7 +140,7 @@ def require_on(device: Device, log: str) -> None:
     if device is CPU or sizes.get(device.flag, 0) > _LEAST_ON_GPU * sum(sizes.values()):
         return
     if not sizes:
-        raise Untestable(f"llama-server's log does not show that {device.flag} was used")
+        raise Untestable(f"llama.cpp's log does not show that {device.flag} was used")
     places = ", ".join(f"{size:g} MiB in {name}" for name, size in sizes.items() if size)
     raise Untestable(f"llama.cpp fell back from {device.flag} to the CPU: the weights are {places}")
 

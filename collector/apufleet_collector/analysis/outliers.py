@@ -12,7 +12,16 @@ PEERS_NEEDED = 3
 MINIMUM_EFFECT = 0.10
 _SPREADS = 4 * 1.4826
 # Chips with fewer compute units are sold on the same boards.
-_BUILD = ("board.vendor", "board", "memory.clock", "power_profile", "compute_units", "gfx_target")
+_HARDWARE = (
+    "board.vendor",
+    "board",
+    "memory.clock",
+    "power_profile",
+    "compute_units",
+    "gfx_target",
+)
+# A healthy llama.cpp is a tenth faster or slower on Vulkan than on ROCm.
+_ALIKE = (*_HARDWARE, "llama.cpp.backend")
 
 
 class Norm(NamedTuple):
@@ -24,7 +33,7 @@ class Norm(NamedTuple):
 
 def cohort(components: Mapping[str, str]) -> tuple[str, ...] | None:
     """Return what hosts must share to be compared. A host that names no board has no peers."""
-    return tuple(components.get(name, "") for name in _BUILD) if components.get("board") else None
+    return tuple(components.get(name, "") for name in _ALIKE) if components.get("board") else None
 
 
 def norm(levels: Sequence[float]) -> Norm | None:
