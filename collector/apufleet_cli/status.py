@@ -11,7 +11,7 @@ from apufleet.options import Command, as_mapping
 from apufleet.printing import json_form
 from apufleet.printing.status import CONDITIONS, exit_status, print_status
 from apufleet_cli.connection import json_option, with_client
-from apufleet_cli.filters import host_filter, label_filter
+from apufleet_cli.filters import host_filter, typed_label_filter
 from apufleet_cli.hosts import print_no_hosts
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @click.command(cls=Command)
 @host_filter
-@label_filter
+@typed_label_filter
 @click.option(
     "--fail-on",
     multiple=True,

@@ -105,7 +105,10 @@ class OwnRecord:
         self, record: HealthRecord, known: Mapping[Place, Standing], others: Iterable[Standing]
     ) -> None:
         kept = HealthRecord(
-            standings=known.values(), requirements=record.requirements, findings=record.findings
+            standings=known.values(),
+            requirements=record.requirements,
+            findings=record.findings,
+            had_gpu=record.had_gpu,
         )
         left = (_failures_beyond(each, known.get(standings.place_of(each))) for each in others)
         unrecorded = HealthRecord(standings=[each for each in left if each.troubles])

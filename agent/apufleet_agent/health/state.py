@@ -133,6 +133,7 @@ class SavedState(msgspec.Struct, frozen=True):
             requirements=record.requirements,
             reported=[*self.own_reasons(now, log_now), *record.findings],
             attention=self.attention,
+            had_gpu=record.had_gpu,
         )
         return health.assess(facts, now, max_age)
 

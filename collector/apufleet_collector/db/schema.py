@@ -142,6 +142,8 @@ hosts = Table(
     _required("catalogue_id", ForeignKey("catalogues.id")),
     # The HealthReasons that its agent reports. NULL for an agent of the first release.
     Column("reasons", Json),
+    # As in HealthRecord.
+    Column("had_gpu", Boolean),
 )
 
 labels = Table(

@@ -151,10 +151,19 @@ def _columns(status: AgentState) -> dict[str, Any]:
 
 
 def _describe(db: Connection, host_id: int, host: Host, now: datetime, *, joined: bool) -> None:
-    db.execute(_UPDATE, {"host": host_id, "digest": _digest(host), **_description(host)})
+    values = {"digest": _digest(host), **_description(host), **_gpu_history(host)}
+    db.execute(_UPDATE, {"host": host_id, **values})
     had = set() if joined else set(db.scalars(_RUNTIME_NAMES, {"host": host_id}))
     _replace_parts(db, host_id, host)
     stack_changes.notice(db, host_id, host, had, now, joined=joined)
+
+
+def _gpu_history(host: Host) -> dict[str, bool]:
+    """A GPU is remembered until the host shows none and every runtime is told to use the CPU."""
+    devices = {(each.device, each.device_named) for each in host.runtimes}
+    if host.gpus or ("gpu", False) in devices:
+        return {"had_gpu": True}
+    return {"had_gpu": False} if devices == {("cpu", True)} else {}
 
 
 def _digest(host: Host) -> str:

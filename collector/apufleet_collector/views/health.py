@@ -62,7 +62,10 @@ def _groups(judged: Mapping[str, Assessment]) -> Iterator[HealthGroup]:
     for alike in by_cause.values():
         worst, reason = min(alike, key=lambda it: rank(it[1].change, it[1].case_count, it[0]))
         names = dict.fromkeys(name for name, _ in alike)
-        yield HealthGroup(reason=reason, hosts=list(names), worst_host=worst)
+        commands = {each.command.replace(f" --host {name} ", " ") for name, each in alike}
+        yield HealthGroup(
+            reason=reason, hosts=list(names), worst_host=worst, one_command=len(commands) == 1
+        )
 
 
 def host(db: Connection, name: str, now: datetime) -> Host:

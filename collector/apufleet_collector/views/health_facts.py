@@ -24,7 +24,9 @@ from apufleet_collector.findings.shared_failures import FailureEvidence
 from apufleet_collector.hosts import inventory
 from apufleet_collector.views.requirements import Asked, Requirements
 
-_HOSTS = select(*hosts.c["id", "name", "catalogue_id", "first_seen_at", "attention", "reasons"])
+_HOSTS = select(
+    *hosts.c["id", "name", "catalogue_id", "first_seen_at", "attention", "reasons", "had_gpu"]
+)
 _RUNTIMES = select(
     *runtimes.c[
         "host_id", "name", "device", "fingerprint_id", "problem", "device_named", "provides"
@@ -106,6 +108,7 @@ def read(
             requirements=host.asked.requirements,
             reported=[*reported, *findings[host_id]],
             attention=host.row.attention,
+            had_gpu=bool(host.row.had_gpu),
         )
         yield host_id, HostFacts(facts, findings[host_id])
 

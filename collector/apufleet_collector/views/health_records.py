@@ -9,12 +9,13 @@ from sqlalchemy import Connection, func, select
 from apufleet.policy import standings as rules
 from apufleet.v1.agent_pb2 import ConnectResponse, FailingCheck, FailingChecks
 from apufleet.v1.standing_pb2 import CASE_STATE_FAILED, HealthRecord, Standing
-from apufleet_collector.db.schema import findings, schedules, standings
+from apufleet_collector.db.schema import findings, hosts, schedules, standings
 from apufleet_collector.findings.shared_failures import FailureEvidence
 from apufleet_collector.views import health_facts
 
 _REVISIONS = select(func.count(), func.sum(standings.c.revision))
 _UNENDED = select(func.count(), func.sum(findings.c.id)).where(findings.c.ended_at.is_(None))
+_WITH_GPUS = select(func.count(), func.sum(hosts.c.id)).where(hosts.c.had_gpu)
 _SCHEDULES = select(*schedules.c["body", "paused", "since"]).order_by(schedules.c.id)
 _FAILING = (
     select(standings.c.host_id, standings.c.digest)
@@ -25,7 +26,7 @@ _FAILING = (
 
 def revision(db: Connection) -> int:
     """Return a value that changes whenever any host's record does."""
-    parts = (_REVISIONS, _UNENDED, _SCHEDULES)
+    parts = (_REVISIONS, _UNENDED, _WITH_GPUS, _SCHEDULES)
     return hash(tuple(tuple(row) for query in parts for row in db.execute(query)))
 
 
@@ -33,7 +34,11 @@ def revisions(db: Connection, now: datetime) -> Mapping[int, int]:
     """Return, for any host's id, a value that changes whenever its record does."""
     asked = hash(tuple(map(tuple, db.execute(_SCHEDULES))))
     found: defaultdict[int, int] = defaultdict(lambda: asked)
-    for query, host in ((_REVISIONS, standings.c.host_id), (_UNENDED, findings.c.host_id)):
+    for query, host in (
+        (_REVISIONS, standings.c.host_id),
+        (_UNENDED, findings.c.host_id),
+        (_WITH_GPUS, hosts.c.id),
+    ):
         for count, total, host_id in db.execute(query.add_columns(host).group_by(host)).all():
             found[host_id] = hash((found[host_id], count, total))
     evidence = FailureEvidence(db, now)
@@ -52,6 +57,7 @@ def read(db: Connection, judging: Mapping[int, bool], now: datetime) -> dict[int
                 requirements=facts.requirements,
                 findings=slow,
                 time=now.timestamp(),
+                had_gpu=facts.had_gpu,
             )
             found[host_id] = ConnectResponse(health_record=record)
         else:

@@ -64,6 +64,8 @@ class Facts(NamedTuple):
     reported: Sequence[HealthReason] = ()
     # Why the host takes no jobs until someone sees to it.
     attention: str = ""
+    # As in HealthRecord.
+    had_gpu: bool = False
 
 
 class Assessment(NamedTuple):
@@ -178,7 +180,7 @@ def _of_runtime(
             runtime=name,
         )
         return
-    if kind == "cpu" and not runtime.device_named and _has_had_a_gpu(name, counting):
+    if kind == "cpu" and not runtime.device_named and facts.had_gpu:
         yield reasons.gpu_gone(facts.host, name)
         return
     limits: defaultdict[str, list[float]] = defaultdict(list)
@@ -207,16 +209,6 @@ def _of_runtime(
     for options, gaps in asked.items():
         for gap, checks in _by_cause(gaps):
             yield _reason(gap, checks, name, reasons.submit(facts.host, options))
-
-
-def _has_had_a_gpu(runtime: str, counting: Mapping[Place, Standing]) -> bool:
-    """Whether a check has gone to its end on a GPU there, or a case has opened one."""
-    return any(
-        (standing.completions and standing.HasField("tested"))
-        or any(group.device.startswith("gpu:") for group in standing.brief)
-        for place, standing in counting.items()
-        if (place.runtime, place.device) == (runtime, "gpu")
-    )
 
 
 def _of_basics(

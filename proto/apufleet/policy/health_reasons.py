@@ -60,8 +60,9 @@ def gpu_gone(host: str, runtime: str) -> HealthReason:
     return HealthReason(
         health=HEALTH_UNTESTED,
         kind="not_run",
-        cause=f"the GPU on which runtime {runtime} was tested has gone",
-        detail='if it was taken out on purpose, give the agent --device cpu, or device = "cpu"',
+        cause=f"the GPU has gone, so runtime {runtime} would use the CPU",
+        detail="if it was taken out on purpose, give the agent --device cpu "
+        "(and upgrade it, if it is 0.1.0)",
         command=submit(host, ["quick", "--runtime", runtime, "--device", "gpu"]),
         runtime=runtime,
     )

@@ -267,8 +267,7 @@ class _CaseTable:
     ) -> None:
         outcome, obstacle = self.outcomes.get(key), self.obstacles.pop(key, None)
         worked = entry.state in (CASE_STATE_PASSED, CASE_STATE_WARNED)
-        if worked and outcome and (less := _less_than(outcome, entry, case)):
-            note = f"it passed, but with less {less} than when it failed"
+        if worked and outcome and (note := _why_no_proof(outcome, entry, case)):
             self.obstacles[key] = replace(entry, state=CASE_STATE_LEFT_OUT, message=note)
         elif entry.state == CASE_STATE_PASSED:
             del self.outcomes[key]
@@ -337,10 +336,17 @@ def _complete(standing: Standing, run: CheckRun, results: _Results) -> None:
     standing.completions.extend(kept[-_MOST_COMPLETIONS:])
 
 
-def _less_than(outcome: _Entry, now: _Entry, case: CaseResult) -> str:
-    """Name what a case had less of than when it failed, so that its pass shows nothing."""
+def _why_no_proof(outcome: _Entry, now: _Entry, case: CaseResult) -> str:
+    """Say how a case was asked for less than when it failed, so that its pass shows nothing."""
     if outcome.state not in WRONG:
         return ""
+    if now.state == CASE_STATE_WARNED and "--strict" in set(outcome.options) - set(now.options):
+        return "it only warned, but without the --strict under which it failed"
+    less = _less_than(outcome, now, case)
+    return less and f"it passed, but with less {less} than when it failed"
+
+
+def _less_than(outcome: _Entry, now: _Entry, case: CaseResult) -> str:
     enough = outcome.memory_budget and now.memory_budget >= _SAME_BUDGET * outcome.memory_budget
     if case_fields.is_cut_down(case) and not enough:
         return "memory"

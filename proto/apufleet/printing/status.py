@@ -127,9 +127,7 @@ def _two_lines(text: str, room: int) -> list[str]:
 def _command(group: HealthGroup, room: int) -> str:
     """For all the hosts if one command serves them and their names fit, and else for the worst."""
     reason, names = group.reason, ",".join(group.hosts)
-    # A failure is run again with the host's own seed, and a quarantine has its own id.
-    serves_all = reason.kind in ("untested", "stale")
-    if not serves_all or len(names) > room:
+    if not group.one_command or len(names) > room:
         return reason.command
     return reason.command.replace(f" --host {group.worst_host} ", f" --host {names} ")
 

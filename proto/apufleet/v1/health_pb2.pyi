@@ -261,8 +261,11 @@ class HealthGroup(_message.Message):
     REASON_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
     WORST_HOST_FIELD_NUMBER: _builtins.int
+    ONE_COMMAND_FIELD_NUMBER: _builtins.int
     worst_host: _builtins.str
     """The name of the host whose reason that is."""
+    one_command: _builtins.bool
+    """Whether the hosts' commands differ only in their --host."""
     @_builtins.property
     def reason(self) -> Global___HealthReason:
         """The reason as the worst of the hosts has it: the one with the greatest
@@ -279,10 +282,11 @@ class HealthGroup(_message.Message):
         reason: Global___HealthReason | None = ...,
         hosts: _abc.Iterable[_builtins.str] | None = ...,
         worst_host: _builtins.str = ...,
+        one_command: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "reason", b"reason", "worst_host", b"worst_host"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "one_command", b"one_command", "reason", b"reason", "worst_host", b"worst_host"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

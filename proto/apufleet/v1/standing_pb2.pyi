@@ -82,8 +82,11 @@ class HealthRecord(_message.Message):
     REQUIREMENTS_FIELD_NUMBER: _builtins.int
     FINDINGS_FIELD_NUMBER: _builtins.int
     TIME_FIELD_NUMBER: _builtins.int
+    HAD_GPU_FIELD_NUMBER: _builtins.int
     time: _builtins.float
     """When this was read."""
+    had_gpu: _builtins.bool
+    """Whether the host has shown a GPU that nobody has since said to be taken out."""
     @_builtins.property
     def standings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Standing]:
         """Those that count: of runtimes and checks that the host has, and of variants
@@ -105,10 +108,11 @@ class HealthRecord(_message.Message):
         requirements: _abc.Iterable[Global___Requirement] | None = ...,
         findings: _abc.Iterable[_health_pb2.HealthReason] | None = ...,
         time: _builtins.float = ...,
+        had_gpu: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "requirements", b"requirements", "standings", b"standings", "time", b"time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["findings", b"findings", "had_gpu", b"had_gpu", "requirements", b"requirements", "standings", b"standings", "time", b"time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -175,7 +175,7 @@ def test_one_command_serves_hosts_that_only_need_a_run(screen, health, count, ve
     names = [f"halo-{number}" for number in range(count)]
     group = {"reason": reason(health, command=submit(names[0], ["quick"])), "hosts": names}
     group["worst_host"] = names[0]
-    group["reason"]["kind"] = "not_run" if health == "untested" else health
+    group["one_command"] = health == "stale"
     lines = screen(
         80, print_status, GetStatusResponse(hosts=count, groups=[group]), verbose=verbose
     )

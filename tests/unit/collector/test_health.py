@@ -196,7 +196,6 @@ def test_a_fault_fails_the_host_until_its_agent_says_otherwise(store, host):
 
 
 def test_a_failed_reset_fails_a_host_whose_agent_is_of_the_first_release(store, host):
-    host.connect("a", device_named=True)
     store.see(host.epoch)
     event = AgedEvent(event={"kind": "reset_failed", "message": "GPU reset(1) failed"})
     store.write(kernel_events.store, host.epoch.host_id, [event])

@@ -4,10 +4,12 @@ import pytest
 
 from apufleet import known_issues
 from apufleet.v1.fleet_pb2 import CreateKnownIssueRequest
+from apufleet.v1.health_pb2 import GetStatusRequest
 from apufleet_agent.config.installation import BARE
 from apufleet_agent.health import faults
 from apufleet_collector.findings import known_failures
 from apufleet_collector.views import fleet
+from apufleet_collector.views import health as fleet_health
 from tests.support.health_model import Host, result
 from tests.support.scripted_agent import fingerprint, report, schedule
 
@@ -116,17 +118,45 @@ def test_a_gpu_that_vanishes_is_shown_and_keeps_its_failures(host):
     assert host.reasons()[0].cases == ["soak/burst"]
 
 
-@pytest.mark.parametrize("brief", [True, False])
-def test_a_pass_on_the_cpu_does_not_stand_in_for_a_gpu_that_has_gone(store, brief):
+@pytest.mark.parametrize("before", [[], [on("gpu", "probe/open-device", "error")], basics()])
+def test_a_pass_on_the_cpu_does_not_stand_in_for_a_gpu_that_has_gone(store, before):
     host = Host(store, device="gpu", catalogue=BARE.catalogue())
-    job(host, "correctness", *basics(brief=brief))
+    if before:
+        job(host, "correctness", *before)
     host.device = "cpu"
     host.connect("b")
     job(host, "quick", *(on("cpu", case.id) for case in basics()))
+    host.lose_state()
     assert host.health() == "untested not_run"
     assert "--device cpu" in host.reasons()[0].detail
-    host.connect("b", device_named=True)
+    for device_named in (True, False):
+        host.connect("b", device_named=device_named)
+        assert host.health().startswith("healthy")
+
+
+def test_a_gpu_that_only_torch_sees_has_not_gone(store):
+    host = Host(store, catalogue=BARE.catalogue())
+    job(host, "quick", *(on("cpu", case.id) for case in basics()))
+    job(host, "quick", *basics(), spec={"devices": ["gpu"]})
     assert host.health() == "healthy"
+
+
+def test_a_strict_failure_ends_with_a_pass_and_not_with_a_lenient_warning(host):
+    for fate, strict, health in [
+        ("fail", True, FAILING),
+        ("warn", False, f"{FAILING} skipped"),
+        ("pass", False, "healthy"),
+    ]:
+        job(host, "soak", on("gpu:0", "soak/burst", fate), spec={"strict": strict})
+        assert host.health() == health
+
+
+def test_one_command_is_offered_only_for_hosts_that_it_serves(store, host):
+    store.apply(schedule(spec={"checks": ["matmul"]}, required=True))
+    for name, device, expected in (("like", "gpu", True), ("unlike", "cpu", False)):
+        Host(store, name, device=device, catalogue=BARE.catalogue())
+        groups = store.read(fleet_health.status, GetStatusRequest()).groups
+        assert next(g for g in groups if "schedule" in g.reason.cause).one_command == expected
 
 
 def test_asking_for_a_gpu_that_was_never_there_leaves_a_cpu_host_healthy(store):

@@ -16,6 +16,11 @@ TIME = sa.DateTime(timezone=True)
 
 def upgrade() -> None:
     op.add_column("hosts", sa.Column("reasons", JSON))
+    op.add_column("hosts", sa.Column("had_gpu", sa.Boolean()))
+    op.execute(
+        "UPDATE hosts SET had_gpu = "
+        "(CAST(gpus AS TEXT) <> '[]' OR id IN (SELECT host_id FROM runtimes WHERE device = 'gpu'))"
+    )
     op.add_column("runtimes", sa.Column("device_named", sa.Boolean()))
     op.add_column("schedules", sa.Column("since", TIME))
     op.execute(
