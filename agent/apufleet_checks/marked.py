@@ -2,14 +2,19 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 
 def family(mark: str) -> set[int]:
     """Return the pids that have `mark` in their command line, and those of their descendants."""
     pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
-    ahead = [pid for pid in pids if os.fsencode(mark) in _read(Path(f"/proc/{pid}/cmdline"))]
-    found = set()
+    word = os.fsencode(mark)
+    return with_descendants(pid for pid in pids if word in _read(Path(f"/proc/{pid}/cmdline")))
+
+
+def with_descendants(pids: Iterable[int]) -> set[int]:
+    ahead, found = list(pids), set()
     while ahead:
         if (pid := ahead.pop()) not in found:
             found.add(pid)

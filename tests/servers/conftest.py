@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from apufleet_agent.doctor.servers import advice, find_servers
+from apufleet_agent.doctor.servers import advice
+from apufleet_agent.telemetry.model_servers import find_servers
 from tests.support.gguf import write_model
 from tests.support.programs import free_port, real_program
 from tests.support.waiting import wait_for

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from apufleet_agent.doctor.servers import find_servers
+from apufleet_agent.telemetry.model_servers import find_servers
 from apufleet_agent.service_probes import readings
 from apufleet_agent.service_probes.polling import load_services
 from tests.support.waiting import wait_for

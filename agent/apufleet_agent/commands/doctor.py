@@ -18,6 +18,8 @@ from apufleet_agent.config.runtimes import Flags, is_named, load_runtimes, parse
 @click.command(cls=Command)
 @options.python
 @options.llama_cpp
+@options.ollama
+@options.server
 @click.option("--runtime", metavar="NAME", help="Only this runtime of the config; by default, all.")
 @click.option(
     "--device",
@@ -36,6 +38,8 @@ from apufleet_agent.config.runtimes import Flags, is_named, load_runtimes, parse
 def doctor(
     python: Path | None,
     llama_cpp: Path | None,
+    ollama: str | None,
+    server: str | None,
     runtime: str | None,
     device: str | None,
     timeout: float,
@@ -50,15 +54,16 @@ def doctor(
     """
     from apufleet.printing.json_form import dumps
     from apufleet_agent.doctor.printing import print_diagnosis
-    from apufleet_agent.doctor.servers import advice, find_servers
+    from apufleet_agent.doctor.servers import advice, runtime_advice
     from apufleet_agent.health.gathering import gather
     from apufleet_agent.jobs.diagnosis import diagnose
     from apufleet_agent.runtimes.runtime import Runtime
     from apufleet_agent.service_probes.config import load_probes
+    from apufleet_agent.telemetry.model_servers import find_servers
     from apufleet_agent.telemetry.sampler import Sampler
 
     config_tables = config_file()
-    flags = Flags(python, llama_cpp, device)
+    flags = Flags(python, llama_cpp, device, ollama, server)
     configs = load_runtimes(config_tables, flags, search=True)
     probes = load_probes(*config_tables, tokens=False) if config_tables else []
     if runtime and runtime not in configs:
@@ -76,10 +81,10 @@ def doctor(
         diagnosis = asyncio.run(
             diagnose(Sampler(root), runtimes, timeout, evidence, declared, guessed)
         )
-    on_probes = list(advice(find_servers(root), probes))
+    on_servers = [*advice(find_servers(root), probes), *(runtime_advice(root) if guessed else ())]
     if as_json:
-        diagnosis.host.summary.extend(on_probes)
+        diagnosis.host.summary.extend(on_servers)
         click.echo(dumps(diagnosis))
     else:
-        print_diagnosis(diagnosis, on_probes)
+        print_diagnosis(diagnosis, on_servers)
     sys.exit(exit_status([diagnosis.verdict]))

@@ -13,6 +13,7 @@ from apufleet.options import (
     UserPath,
 )
 from apufleet.state_dirs import SERVICE_AGENT, default_state_dir
+from apufleet_agent.config.runtimes import parse_ollama, parse_server
 from apufleet_agent.holds import files
 
 name = click.option(
@@ -31,6 +32,16 @@ llama_cpp = click.option(
     type=UserPath(),
     metavar="DIR",
     help="The folder that has your llama-server and llama-bench.",
+)
+ollama = click.option(
+    "--ollama",
+    type=Parsed("URL", parse_ollama),
+    help="A running Ollama on this host. Small models are added to it, and removed again.",
+)
+server = click.option(
+    "--server",
+    type=Parsed("URL", parse_server),
+    help="A running llama-server on this host, or another server with OpenAI's API.",
 )
 root = click.option(
     "--root",

@@ -27,6 +27,8 @@ _FORMATS = {".md": "markdown", ".xml": "junit"}
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @options.python
 @options.llama_cpp
+@options.ollama
+@options.server
 @job_options
 @format_options
 @click.option(
@@ -43,6 +45,8 @@ def run(
     spec: JobSpec,
     python: Path | None,
     llama_cpp: Path | None,
+    ollama: str | None,
+    server: str | None,
     form: str | None,
     output: Path | None,
     verbose: bool,
@@ -59,7 +63,7 @@ def run(
     from apufleet_agent.jobs.local import LocalJob
 
     spec.checks[:] = spec.checks[:] or ["correctness", "benchmark"]
-    config, flags = config_file(), Flags(python, llama_cpp)
+    config, flags = config_file(), Flags(python, llama_cpp, ollama=ollama, server=server)
     runtimes = load_runtimes(config, flags, search=True)
     local = LocalJob(spec, name, runtimes, root, state_dir, config)
     # Found out now, not after the run; an earlier result there stays until the new one is ready.

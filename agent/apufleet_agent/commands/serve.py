@@ -49,6 +49,8 @@ def _addresses(text: str) -> list[Address]:
 )
 @options.python
 @options.llama_cpp
+@options.ollama
+@options.server
 @click.option(
     "--device",
     type=Parsed("gpu|cpu", parse_device),
@@ -79,6 +81,8 @@ def serve(
     listen: Address,
     python: Path | None,
     llama_cpp: Path | None,
+    ollama: str | None,
+    server: str | None,
     device: str | None,
     settle: float | None,
     worker_priority: str,
@@ -108,7 +112,7 @@ def serve(
         join_token = chosen_token(token, None if spent else token_file)
         access = Access(join_token=join_token, roots=read_roots(ca) if ca else None)
     names.check_labels(labels := as_mapping(label, "--label"))
-    config, flags = config_file(), Flags(python, llama_cpp, device)
+    config, flags = config_file(), Flags(python, llama_cpp, device, ollama, server)
     settings = Settings(
         name=name,
         labels=labels,

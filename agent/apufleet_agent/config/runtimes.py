@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,12 +18,14 @@ from apufleet.names import check_name
 from apufleet.options import anchored
 from apufleet.specs import parse_devices
 from apufleet.toml_files import convert, read_toml
-from apufleet_checks.catalogue import LLAMA_CPP, TORCH
+from apufleet_agent.config.local_urls import server_url
+from apufleet_agent.telemetry.model_servers import USUAL_PORTS
+from apufleet_checks.catalogue import LLAMA_CPP, OLLAMA, SERVER, TORCH
 
 DEFAULT_RUNTIME = "default"
-# The name of --llama-cpp's runtime, where torch is the default.
-_LLAMA_RUNTIME = "llama-cpp"
-FLAGS_RUNTIMES = (DEFAULT_RUNTIME, _LLAMA_RUNTIME)
+# Where the default runtime is of another kind, an option's runtime has the option's name.
+FLAGS_RUNTIMES = (DEFAULT_RUNTIME, "llama-cpp", "ollama", "server")
+_FLAGS = {TORCH: "--python", LLAMA_CPP: "--llama-cpp", OLLAMA: "--ollama", SERVER: "--server"}
 
 
 class RuntimeConfig(msgspec.Struct, frozen=True):
@@ -40,30 +42,41 @@ class RuntimeConfig(msgspec.Struct, frozen=True):
     llama_cpp: str = ""
     # A command that runs its further arguments elsewhere, such as `toolbox run -c NAME --`.
     launcher: tuple[str, ...] = ()
-    # The owner's model, for `llm-speed`.
+    # The URL of a running Ollama, or of another server with OpenAI's API.
+    ollama: str = ""
+    server: str = ""
+    # Holds that server's API key.
+    token_file: str = ""
+    # The owner's model: a file for llama.cpp, and a name for a server.
     model: str = ""
 
     @property
+    def url(self) -> str:
+        return self.ollama or self.server
+
+    @property
     def provides(self) -> str:
+        if self.url:
+            return OLLAMA if self.ollama else SERVER
         return LLAMA_CPP if self.llama_cpp else TORCH
 
     @property
     def source(self) -> str:
         if self.launcher:
             return shlex.join([*self.launcher, self.llama_cpp])
-        return self.image or self.llama_cpp or self.python
+        return self.url or self.image or self.llama_cpp or self.python
 
     @property
     def flag(self) -> str:
         """The option that takes `source`, if any can."""
         if self.image or self.launcher:
             return ""
-        return "--llama-cpp" if self.llama_cpp else "--python"
+        return _FLAGS[self.provides]
 
     @property
     def is_plain(self) -> bool:
         """Whether that option says all that there is to say of it."""
-        return bool(self.flag) and not (self.env or self.model)
+        return bool(self.flag) and not (self.env or self.model or self.token_file)
 
 
 class Flags(NamedTuple):
@@ -73,6 +86,20 @@ class Flags(NamedTuple):
     llama_cpp: Path | None = None
     # For the runtimes that name none.
     device: str | None = None
+    ollama: str | None = None
+    server: str | None = None
+
+    @property
+    def name_any(self) -> bool:
+        return bool(self.python or self.llama_cpp or self.ollama or self.server)
+
+
+def parse_ollama(text: str) -> str:
+    return server_url(text, USUAL_PORTS["ollama"]).removesuffix("/api")
+
+
+def parse_server(text: str) -> str:
+    return server_url(text, USUAL_PORTS["llama-server"])
 
 
 def parse_device(text: str) -> str:
@@ -92,17 +119,16 @@ def load_runtimes(
     runtimes = _from_file(*config) if config else {}
     if DEFAULT_RUNTIME in runtimes:
         runtimes = {DEFAULT_RUNTIME: runtimes[DEFAULT_RUNTIME], **runtimes}
-    if not (runtimes or flags.python or flags.llama_cpp):
+    if not (runtimes or flags.name_any):
         flags = _found(flags) if search else flags._replace(python=Path(_usual_interpreter()))
     given = {}
     if flags.python:
         python = _interpreter(str(flags.python))
         given[DEFAULT_RUNTIME] = _given(runtimes.get(DEFAULT_RUNTIME), RuntimeConfig(python=python))
-    if flags.llama_cpp:
-        default = (runtimes | given).get(DEFAULT_RUNTIME)
-        name = _LLAMA_RUNTIME if default and not default.llama_cpp else DEFAULT_RUNTIME
-        folder = _folder(os.path.abspath(flags.llama_cpp))
-        given[name] = _given(runtimes.get(name), RuntimeConfig(llama_cpp=folder))
+    for runtime in _not_torch(flags):
+        is_default = (runtimes | given).get(DEFAULT_RUNTIME, runtime).provides == runtime.provides
+        name = DEFAULT_RUNTIME if is_default else runtime.flag.removeprefix("--")
+        given[name] = _given(runtimes.get(name), runtime)
     return {
         name: msgspec.structs.replace(runtime, device=runtime.device or flags.device or "")
         for name, runtime in (given | runtimes | given).items()
@@ -126,7 +152,7 @@ def reread_runtimes(
 
 def is_named(config: tuple[Path, Mapping[str, Any]] | None, flags: Flags) -> bool:
     """Whether anyone has named a runtime."""
-    return bool(flags.python or flags.llama_cpp or (config and config[1].get("runtimes")))
+    return bool(flags.name_any or (config and config[1].get("runtimes")))
 
 
 def _flags_in(path: Path, tables: Mapping[str, Any]) -> Flags:
@@ -135,13 +161,25 @@ def _flags_in(path: Path, tables: Mapping[str, Any]) -> Flags:
         python=Path(_program(text["python"], path)) if "python" in text else None,
         llama_cpp=Path(anchored(text["llama_cpp"], path)) if "llama_cpp" in text else None,
         device=parse_device(text["device"]) if "device" in text else None,
+        ollama=parse_ollama(text["ollama"]) if "ollama" in text else None,
+        server=parse_server(text["server"]) if "server" in text else None,
     )
 
 
+def _not_torch(flags: Flags) -> Iterator[RuntimeConfig]:
+    if flags.llama_cpp:
+        yield RuntimeConfig(llama_cpp=_folder(os.path.abspath(flags.llama_cpp)))
+    if flags.ollama:
+        yield RuntimeConfig(ollama=flags.ollama)
+    if flags.server:
+        yield RuntimeConfig(server=flags.server)
+
+
 def _given(declared: RuntimeConfig | None, given: RuntimeConfig) -> RuntimeConfig:
-    """A flag replaces the path of a runtime of its kind, and the whole of any other."""
+    """A flag replaces the path or URL of a runtime of its kind, and the whole of any other."""
     if declared and declared.flag == given.flag:
-        return msgspec.structs.replace(declared, python=given.python, llama_cpp=given.llama_cpp)
+        key = given.flag.removeprefix("--").replace("-", "_")
+        return msgspec.structs.replace(declared, **{key: getattr(given, key)})
     return given
 
 
@@ -197,6 +235,10 @@ def _checked(runtime: RuntimeConfig, config: Path) -> RuntimeConfig:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             raise InvalidInput(f"env: {quoted(name)} is not the name of a variable")
     changes: dict[str, Any] = {"device": runtime.device and parse_device(runtime.device)}
+    if runtime.url:
+        return msgspec.structs.replace(runtime, **changes, **_of_server(runtime, config))
+    if runtime.token_file:
+        raise InvalidInput("token_file is for a running server, which also needs ollama or server")
     if runtime.image:
         changes["engine"] = _program(runtime.engine or "docker", config)
     elif runtime.engine or runtime.arguments:
@@ -213,7 +255,7 @@ def _of_torch(runtime: RuntimeConfig, config: Path) -> dict[str, Any]:
     if not runtime.python:
         raise InvalidInput(
             "needs python, the path of an interpreter, or image, for a container, "
-            "or llama_cpp, the folder with llama-server"
+            "or llama_cpp, the folder with llama-server, or ollama or server, a URL"
         )
     return {"python": _interpreter(_program(runtime.python, config))}
 
@@ -232,6 +274,21 @@ def _of_llama_cpp(runtime: RuntimeConfig, config: Path) -> dict[str, Any]:
         "launcher": launcher,
         "model": runtime.model and anchored(runtime.model, config),
     }
+
+
+def _of_server(runtime: RuntimeConfig, config: Path) -> dict[str, Any]:
+    key, parse = ("ollama", parse_ollama) if runtime.ollama else ("server", parse_server)
+    for other in runtime.__struct_fields__:
+        if getattr(runtime, other) and other not in (key, "token_file", "model", "device"):
+            raise InvalidInput(
+                f"has both {key} and {other}; a running server takes only model, token_file "
+                "and device"
+            )
+    try:
+        url = parse(runtime.url)
+    except InvalidInput as error:
+        raise InvalidInput(f"{key}: {error}") from None
+    return {key: url, "token_file": runtime.token_file and anchored(runtime.token_file, config)}
 
 
 def _folder(path: str) -> str:

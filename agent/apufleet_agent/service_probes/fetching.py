@@ -6,7 +6,9 @@ import http.client
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
-from apufleet_agent.service_probes.config import LocalUrl, Probe
+from apufleet_agent.config.local_urls import LocalUrl
+from apufleet_agent.service_probes.config import Probe
+from apufleet_checks.llm.servers import own_traffic
 
 # ComfyUI's queue holds whole workflows, and vLLM's metrics many histograms.
 MAX_BYTES = 4 << 20
@@ -42,6 +44,7 @@ async def fetch(probe: Probe, target: str, deadline: float) -> bytes:
     try:
         with await loop.run_in_executor(_THREADS, _connect, probe.url) as connected:
             connected.settimeout(None)
+            own_traffic.mark(connected)
             try:
                 # A socket's own timeout starts again with each byte of an answer that trickles.
                 async with asyncio.timeout_at(deadline):

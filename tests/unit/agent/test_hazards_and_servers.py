@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from apufleet_agent.doctor.hazards import known_to_hang
-from apufleet_agent.doctor.servers import advice, find_servers
+from apufleet_agent.doctor.servers import advice
+from apufleet_agent.telemetry.model_servers import find_servers
 from apufleet_agent.service_probes.config import load_probes
 from apufleet_agent.simulation import SimulatedHost
 from apufleet_agent.telemetry.sampler import Sampler
