@@ -82,6 +82,11 @@ def _choices(name: str, summary: str, gpu: str, cpu: str, choices: tuple[str, ..
     return Parameter(name, "choice", summary, gpu, cpu, many=True, choices=choices)
 
 
+def _on_servers(ollama: str, resident: str) -> tuple[tuple[str, str], ...]:
+    package = "apufleet_checks.llm.servers"
+    return (OLLAMA, f"{package}.{ollama}"), (SERVER, f"{package}.{resident}")
+
+
 CHECKS = (
     Check(
         "probe",
@@ -90,8 +95,8 @@ CHECKS = (
         "Reports the stack and the devices, and in torch reads one tiny kernel back from each.",
         roles=(("device", "first_use"), ("kernel", "first_use")),
         examines_host=True,
-        needs=(TORCH, LLAMA_CPP),
-        modules=((LLAMA_CPP, "apufleet_checks.llm.probe"),),
+        needs=(TORCH, LLAMA_CPP, OLLAMA, SERVER),
+        modules=((LLAMA_CPP, "apufleet_checks.llm.probe"), *_on_servers("probe", "probe")),
     ),
     Check(
         "transfer",
@@ -215,7 +220,8 @@ CHECKS = (
                 "rounds", "Rounds of parallel requests, in search of a race.", "8", "2", 1, 1000
             ),
         ),
-        needs=(LLAMA_CPP,),
+        needs=(LLAMA_CPP, OLLAMA, SERVER),
+        modules=_on_servers("ollama_check", "resident_check"),
     ),
     Check(
         "matmul",
@@ -344,7 +350,8 @@ CHECKS = (
             replace(STEPS, gpu_default="5"),
             _number("threads", "CPU threads for llama-bench.", "1", "1", 1, 1024),
         ),
-        needs=(LLAMA_CPP,),
+        needs=(LLAMA_CPP, OLLAMA, SERVER),
+        modules=_on_servers("ollama_speed", "resident_speed"),
     ),
 )
 

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from apufleet_checks.cases import Plan
-from apufleet_checks.catalogue import LLAMA_CPP, TORCH
+from apufleet_checks.catalogue import LLAMA_CPP, OLLAMA, SERVER, TORCH
 
 _CLASSES = {
     TORCH: "apufleet_checks.torch_target.Torch",
     LLAMA_CPP: "apufleet_checks.llm.llama_cpp.LlamaCpp",
+    OLLAMA: "apufleet_checks.llm.servers.ollama.Ollama",
+    SERVER: "apufleet_checks.llm.servers.resident_server.ResidentServer",
 }
 
 
@@ -25,6 +27,8 @@ class Inventory(NamedTuple):
     watch: Sequence[str] | None = None
     # Why the runtime cannot run jobs.
     problem: str = ""
+    # Whether that is only a server's slowness, so that what was known of it still holds.
+    busy: bool = False
 
 
 class Opened(Protocol):

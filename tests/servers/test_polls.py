@@ -12,9 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from apufleet_agent.telemetry.model_servers import find_servers
 from apufleet_agent.service_probes import readings
 from apufleet_agent.service_probes.polling import load_services
+from apufleet_agent.telemetry.model_servers import find_servers
 from tests.support.waiting import wait_for
 
 # Several seconds of work for the large model.

@@ -29,7 +29,7 @@ def _as_runtime(server: Server, one_of_several: bool) -> Iterator[str]:
     if key == "ollama":
         yield "A test adds small models to its store, and removes them again."
     else:
-        yield "A test sends requests to its loaded model, which replace what its prompt cache holds."
+        yield "A test sends requests to its loaded model, which displace its cached prompts."
     yield from _obstacles(server, "a test")
 
 

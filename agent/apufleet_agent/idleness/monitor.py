@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import replace
 
 from apufleet.printing.words import state_name
 from apufleet.v1 import host_pb2
@@ -14,7 +15,10 @@ from apufleet_agent.idleness.observations import Service
 from apufleet_agent.idleness.observer import Observer
 from apufleet_agent.idleness.states import Judgement, advance
 from apufleet_agent.idleness.thresholds import Thresholds
-from apufleet_agent.service_probes.polling import Services
+from apufleet_agent.idleness.visits import Visit
+from apufleet_agent.runtimes import server_stack
+from apufleet_agent.runtimes.launchers import RunningServer
+from apufleet_agent.service_probes.polling import TIMEOUT, Services
 from apufleet_agent.telemetry.cpu import CpuTimes
 from apufleet_agent.telemetry.sampler import Sample, Sampler
 from apufleet_agent.timeouts import set_within
@@ -42,6 +46,7 @@ class IdleMonitor:
         self._observer = Observer(sampler, limits.afterglow)
         self._services = services
         self._job: bool | None = None
+        self._visit: Visit | None = None
         self._polling = asyncio.Lock()
         self._woken = asyncio.Event()
 
@@ -65,6 +70,25 @@ class IdleMonitor:
         finally:
             self.listeners.remove(listener)
             self._set_job(None)
+
+    @contextlib.asynccontextmanager
+    async def visiting(self, name: str, server: RunningServer) -> AsyncIterator[None]:
+        """Count a server's work as ours, and only its users' requests as theirs."""
+        visit = Visit(name, server, await server_stack.locate(server.url.port, server.is_ollama))
+        await visit.ask(TIMEOUT)
+        async with self._polling:
+            self._visit, self._observer.borrowing = visit, visit.borrowing
+        watching = asyncio.create_task(visit.watch())
+        try:
+            yield
+            await visit.drain()
+            await self.poll()
+        finally:
+            watching.cancel()
+            async with self._polling:
+                self._visit = self._observer.borrowing = None
+                if self._services:
+                    self._services.start_afresh(visit.port)
 
     def wait_reason(self) -> str:
         """Why unattended work may not start."""
@@ -91,11 +115,12 @@ class IdleMonitor:
 
     async def poll(self, fresh: bool = False) -> None:
         async with self._polling:
-            readings = self._services.readings if self._services else ()
-            services = [Service(r.name, r.process, r.requests, r.problem) for r in readings]
+            services = self._read_services()
             observation = await asyncio.to_thread(
                 self._observer.observe, services, self._job is not None, bool(self._job), fresh
             )
+            if self._visit and services[0].requests is None:
+                observation = replace(observation, blind_to=self._visit.name)
             self.judgement = advance(self.judgement, observation, self.limits)
         self._tell()
 
@@ -109,6 +134,14 @@ class IdleMonitor:
                 await set_within(self._woken, min(left, _SHORTEST) if self.hold else left)
                 if self.hold:
                     self._tell()
+
+    def _read_services(self) -> list[Service]:
+        """A server that is being visited comes first, in place of the owner's polls of it."""
+        readings, visit = self._services.readings if self._services else (), self._visit
+        same = self._services.names_at(visit.port) if self._services and visit else set()
+        first = [visit.service([r for r in readings if r.name in same])] if visit else []
+        others = (r for r in readings if r.name not in same)
+        return first + [Service(r.name, r.process, r.requests, r.problem) for r in others]
 
     def _tell(self) -> None:
         self.note_holds()

@@ -1,6 +1,6 @@
 """What one poll of the host shows of other people's work. Our own processes are left out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from apufleet_agent.telemetry.cpu import CpuTimes
@@ -68,5 +68,10 @@ class Observation:
     # Whether a job of ours is running, and whether on a GPU.
     own_job: bool = False
     own_gpu: bool = False
+    # The clients that belong to a server which the job tests, and those that it started for us.
+    borrowed: Set[int] = frozenset()
+    started_for_us: Set[int] = frozenset()
+    # That server's name, if a user's request to it would not show.
+    blind_to: str = ""
     # What cannot be read, in plain words.
     unreadable: str = ""

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from apufleet_agent.idleness.borrowing import Borrowing
 from apufleet_agent.idleness.observations import Client, GpuLoad, Observation, Service
 from apufleet_agent.idleness.ownership import Ownership, shares_host_pids
 from apufleet_agent.idleness.thresholds import Thresholds
@@ -41,6 +42,9 @@ class Observer:
         self.seen: tuple[Sample | None, CpuTimes | None] = (None, None)
         self._in_job = False
         self._processes: Sequence[Process] = ()
+        # Set while a job tests a running server.
+        self.borrowing: Borrowing | None = None
+        self._borrowed: tuple[set[int], set[int]] = (set(), set())
         # Reading about a hung process can block too.
         self._source = Source(self._read_processes)
 
@@ -79,6 +83,8 @@ class Observer:
             services=services,
             own_job=own_job,
             own_gpu=own_gpu,
+            borrowed=self._borrowed[0],
+            started_for_us=self._borrowed[1],
             hidden=bool(sample.clients and sample.clients.hidden),
             unreadable=self._confined
             if sample.gpus and self._confined
@@ -87,7 +93,13 @@ class Observer:
 
     def _read_processes(self) -> tuple[CpuTimes | None, int, dict[int, Client]]:
         processes = self._processes
-        used = self._ownership.update(self._in_job, [process.pid for process in processes])
+        pids = [process.pid for process in processes]
+        used = self._ownership.update(self._in_job, pids)
+        lent, borrowed, new = self.borrowing.update(pids) if self.borrowing else (0, set(), set())
+        used, self._borrowed = (
+            None if used is None or lent is None else used + lent,
+            (borrowed, new),
+        )
         before, self._cpu = self._cpu, read_stat(self._sampler.root)
         if used is None:
             # Whatever the host did while a worker of ours ended is put down to that worker.

@@ -39,6 +39,11 @@ class Span:
             if (earlier := self.before.clients.get(pid)) and earlier.name == client.name:
                 yield pid, earlier, client
 
+    def others(self) -> Iterator[tuple[int, Client, Client]]:
+        """As `clients`, without a server that has worked for a job of ours."""
+        borrowed = self.before.borrowed | self.now.borrowed
+        return (each for each in self.clients() if each[0] not in borrowed)
+
     def rates(self, earlier: Client, client: Client) -> Rates:
         def rate(old: float | None, new: float | None) -> float | None:
             return None if old is None or new is None else (new - old) / self.seconds
@@ -75,6 +80,7 @@ def _requests(inputs: Inputs) -> str | None:
 
 def _new_client(inputs: Inputs) -> str | None:
     known = {pid for pid, earlier, _ in inputs.latest.clients() if earlier.computes}
+    known |= inputs.now.borrowed | inputs.latest.before.borrowed
     new = [
         each.name for pid, each in inputs.now.clients.items() if each.computes and pid not in known
     ]
@@ -83,14 +89,16 @@ def _new_client(inputs: Inputs) -> str | None:
 
 def _memory_growth(inputs: Inputs) -> str | None:
     limit, now = inputs.limits.memory_growth, inputs.now
+    borrowed = {pid for each in (*inputs.calm, now) for pid in each.borrowed}
 
     def held(observation: Observation) -> int:
-        return sum(client.memory for client in observation.clients.values())
+        return sum(each.memory for pid, each in observation.clients.items() if pid not in borrowed)
 
     if held(now) - held(least := min(inputs.calm, key=held, default=now)) > limit:
         growth = {
             client.name: client.memory - least.clients.get(pid, Client("")).memory
             for pid, client in now.clients.items()
+            if pid not in borrowed
         }
         return f"{max(growth, key=growth.__getitem__)} is taking GPU memory"
     # The driver's total also shows processes that are hidden, but cannot tell them from our worker.
@@ -129,7 +137,7 @@ def _low_memory(inputs: Inputs) -> str | None:
 
 
 def _engine_time(inputs: Inputs, span: Span) -> str | None:
-    for _, earlier, client in span.clients():
+    for _, earlier, client in span.others():
         for engine, seconds in client.engine_seconds.items():
             limit = (
                 inputs.limits.compute_engine if client.computes else inputs.limits.graphics_engine
@@ -144,7 +152,7 @@ def _client_stirring(inputs: Inputs, span: Span) -> str | None:
     margins = (inputs.limits.client_cpu, inputs.limits.client_io)
     # Over a span that counts as longer than it was, the usual use is spread out likewise.
     share = (span.now.time - span.before.time) / span.seconds
-    for pid, earlier, client in span.clients():
+    for pid, earlier, client in span.others():
         usual = inputs.settled.get(pid, Rates(None, None))
         for rate, settled, margin, what in zip(
             span.rates(earlier, client), usual, margins, ("CPU time", "I/O"), strict=True
@@ -161,7 +169,7 @@ def _cpu_load(inputs: Inputs, span: Span) -> str | None:
     foreign = now.busy - before.busy - (span.now.own_ticks - span.before.own_ticks)
     share = (span.now.time - span.before.time) / span.seconds
     cores = foreign / (now.total - before.total) * now.cpus * share
-    for pid, earlier, client in span.clients():
+    for pid, earlier, client in span.others():
         if client.uses_kfd and pid in inputs.settled:
             cores -= min(span.rates(earlier, client).cpu or 0, _SPINNING_CORES)
     limit = max(inputs.limits.cpu * now.cpus, inputs.limits.cpu_floor)

@@ -89,7 +89,7 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
     watched = {service.process for service in now.services if service.is_watched}
     # Of several servers with one name, any may be the one at work.
     watched -= {service.process for service in now.services if service.requests is None}
-    rocm = {client.name for client in now.clients.values() if client.uses_kfd}
+    rocm = {c.name for pid, c in now.clients.items() if c.uses_kfd and pid not in now.borrowed}
     # While our own memory is part of the driver's total, the last answer is kept.
     unseen = _UNSEEN in last.unwatched if inputs.ours_on_gpu else _has_unseen_client(now)
     judgement = Judgement(
@@ -97,7 +97,7 @@ def advance(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
         suspicious_at=now.time if suspicious or intrusion else last.suspicious_at,
         too_hot=too_hot,
         residents=_residents(now, limits) or (last.residents if inputs.ours_on_gpu else ()),
-        unwatched=(*sorted(rocm - watched), *[_UNSEEN] * unseen),
+        unwatched=(*sorted(rocm - watched), *[_UNSEEN] * unseen, *filter(None, [now.blind_to])),
         desktop_in_use=now.time < drawn_at + _DESKTOP_SECONDS,
         history=(*[each for each in old_enough[-1:] if each.time <= now.time - span], *recent, now),
         settled=_settle(last.settled, inputs),
@@ -154,7 +154,8 @@ def _blind(last: Judgement, now: Observation, limits: Thresholds) -> Judgement:
 
 def _residents(now: Observation, limits: Thresholds) -> tuple[str, ...]:
     clients = now.clients.values()
-    names = {each.name for each in clients if each.computes or each.memory >= limits.model_size}
+    theirs = [each for pid, each in now.clients.items() if pid not in now.started_for_us]
+    names = {each.name for each in theirs if each.computes or each.memory >= limits.model_size}
     unseen = now.gpu_memory - sum(each.memory for each in clients)
     if not names and not now.own_gpu and unseen >= limits.model_size:
         return (_UNSEEN,)

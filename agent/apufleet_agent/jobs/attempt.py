@@ -1,10 +1,11 @@
 """One attempt at a job, from its offer to its report: its record, and all that may end it early."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 from apufleet import known_issues
 from apufleet.quantities import format_duration
@@ -22,6 +23,7 @@ from apufleet_agent.jobs.session import Announcement
 from apufleet_agent.jobs.worker_failures import WorkerFailure, untested
 from apufleet_agent.reports import harm, kernel_events, limits
 from apufleet_agent.reports.journal import Journal
+from apufleet_agent.runtimes.launchers import RunningServer
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed, Starved
 from apufleet_agent.timeouts import set_within
@@ -54,6 +56,7 @@ class AttemptRun:
         self.progress = Progress()
         self.preemption = Preemption(offer, monitor)
         self._monitor = monitor
+        self._runtime = runtimes.get(offer.spec.runtime or next(iter(runtimes), ""))
         self._meter = Meter(monitor)
         self._executor = Executor(self, runtimes, monitor.sampler, installation)
         self._on_progress = on_progress
@@ -78,7 +81,7 @@ class AttemptRun:
         if reason := await self.preemption.reason_not_to_start():
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
         self.journal.add(AttemptReport(attempt=Attempt(host_state=self.preemption.state)))
-        with self._monitor.job(uses_gpu(self.offer), self._after_poll):
+        async with self._watched():
             await self._work_until_stopped()
         self._ending.seconds, telemetry = self._elapsed, self._meter.whole()
         on_worker_gone()
@@ -150,6 +153,18 @@ class AttemptRun:
     def give_up(self, part: str, message: str) -> None:
         """Record an error as a case, so that what did pass cannot make the job a pass."""
         self._add(untested(part, message))
+
+    @contextlib.asynccontextmanager
+    async def _watched(self) -> AsyncIterator[None]:
+        monitor, runtime = self._monitor, self._runtime
+        if runtime and isinstance(runtime.launcher, RunningServer):
+            # A server may use the GPU whatever device the job names.
+            async with monitor.visiting(runtime.name, runtime.launcher):
+                with monitor.job(True, self._after_poll):
+                    yield
+        else:
+            with monitor.job(uses_gpu(self.offer), self._after_poll):
+                yield
 
     async def _work_until_stopped(self) -> None:
         await self._monitor.poll()

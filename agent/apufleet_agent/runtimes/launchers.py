@@ -2,27 +2,36 @@
 
 import asyncio
 import errno
+import logging
 import os
 import secrets
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from apufleet.errors import InvalidInput
 from apufleet.quantities import format_duration
 from apufleet.v1.host_pb2 import (
     RUNTIME_KIND_CONTAINER,
     RUNTIME_KIND_INTERPRETER,
     RUNTIME_KIND_PROGRAMS,
+    RUNTIME_KIND_SERVER,
 )
+from apufleet_agent.config.local_urls import parse_url, read_token
 from apufleet_agent.config.runtimes import RuntimeConfig
-from apufleet_agent.runtimes import cpu_slice, privileges
+from apufleet_agent.runtimes import cpu_slice, privileges, server_stack
 from apufleet_agent.runtimes.worker_output import cause_in
 from apufleet_checks import variables
 from apufleet_checks.access import obstacle
+from apufleet_checks.cases import Untestable
+from apufleet_checks.llm.servers import ledger, ollama_store
+from apufleet_checks.llm.servers.endpoint import Endpoint
+
+log = logging.getLogger(__name__)
 
 # Besides the variables that matter to the stack, a worker inherits only these. PYTHONPATH would
 # expose the agent's packages, and the rest may hold credentials.
@@ -240,11 +249,77 @@ class Programs:
             await self.container.remove_leftovers()
 
 
-Launcher = Interpreter | Container | Programs
+class RunningServer:
+    """Starts workers under the agent's own interpreter, to send requests to the owner's server."""
+
+    kind = RUNTIME_KIND_SERVER
+
+    def __init__(self, config: RuntimeConfig, cache: Path | None) -> None:
+        self.config = config
+        self.url = parse_url(config.url)
+        self.is_ollama = bool(config.ollama)
+        # That of the latest worker: see apufleet_checks.llm.servers.ledger.
+        self.ledger: Path | None = None
+        self._cache = cache
+        self._process = server_stack.ServerProcess()
+
+    def launch(
+        self, program: str, env: Mapping[str, str], cache: Path | None, mark: str = ""
+    ) -> Launch:
+        if env:
+            raise CannotStart(f"a job cannot set {min(env)} in a server that is already running")
+        scratch = (cache or Path(tempfile.gettempdir())) / mark
+        self.ledger = scratch.with_suffix(ledger.SUFFIX)
+        target = {
+            "provides": self.config.provides,
+            "model": self.config.model,
+            "scratch": str(scratch),
+            "ledger": str(self.ledger),
+        }
+        return Launch(own_interpreter(program), _inherited(), str(cache or ""), target=target)
+
+    async def settings(self) -> dict[str, Any]:
+        """Return the rest of the target's settings. They have the token, and go only to stdin.
+
+        The agent reads /proc, since a worker has none of its privileges.
+        """
+        self._process = await server_stack.examine(self.url.port, self.is_ollama) or self._process
+        return {"endpoint": asdict(self._endpoint()), "process": asdict(self._process)}
+
+    def token(self) -> str:
+        try:
+            return read_token(self.config.token_file) if self.config.token_file else ""
+        except InvalidInput as error:
+            raise CannotStart(str(error)) from None
+
+    def likely_cause(self, error: CannotStart) -> str:
+        return ""
+
+    async def stop(self, launch: Launch) -> None:
+        await self._undo(ollama_store.restore, Path(launch.target["ledger"]))
+
+    async def remove_leftovers(self) -> None:
+        if self._cache:
+            await self._undo(ollama_store.sweep, self._cache)
+
+    async def _undo(self, undo: Callable[[Endpoint, Path], None], path: Path) -> None:
+        try:
+            if self.is_ollama:
+                await asyncio.to_thread(undo, self._endpoint(), path)
+        except (Untestable, CannotStart, OSError) as error:
+            log.warning("any model of ours stays in Ollama until the next job: %s", error)
+
+    def _endpoint(self) -> Endpoint:
+        return Endpoint(**asdict(self.url), token=self.token())
 
 
-def launcher_for(config: RuntimeConfig, owner: str) -> Launcher:
+Launcher = Interpreter | Container | Programs | RunningServer
+
+
+def launcher_for(config: RuntimeConfig, owner: str, cache: Path | None = None) -> Launcher:
     """`owner` marks this agent's containers."""
+    if config.url:
+        return RunningServer(config, cache)
     if config.llama_cpp:
         return Programs(config, owner)
     return Container(config, owner) if config.image else Interpreter(config)

@@ -37,7 +37,7 @@ class Runtime:
         """`owner` marks this agent's containers. `low_priority` is for unattended workers."""
         self.name = name
         self.low_priority = low_priority
-        self.launcher = launcher_for(config, owner)
+        self.launcher = launcher_for(config, owner, caches.absolute() / name)
         self.container = container_of(self.launcher)
         self.description = host_pb2.Runtime(
             name=name,
@@ -133,6 +133,9 @@ class Runtime:
             await worker.leave(1)
         finally:
             await worker.kill()
+        if inventory.get("busy") and self._components:
+            self._watched = None
+            return self._components
         if inventory["problem"]:
             raise CannotStart(inventory["problem"])
         self._watched = inventory["watch"]

@@ -19,7 +19,7 @@ from pathlib import Path
 import apufleet_checks
 from apufleet.quantities import format_duration
 from apufleet_agent.runtimes import cpu_slice, cpu_waits, privileges
-from apufleet_agent.runtimes.launchers import CannotStart, Launcher
+from apufleet_agent.runtimes.launchers import CannotStart, Launcher, RunningServer
 from apufleet_agent.runtimes.pid_files import (
     KILL_SECONDS,
     PidFiles,
@@ -126,6 +126,9 @@ class Worker(asyncio.SubprocessProtocol):
         """Start the worker in a process group of its own, and return the variables that it got."""
         program = self._launch.command[0]
         command = privileges.unprivileged(self._launch.command)
+        target = {**self._launch.target, "build": self._build}
+        if isinstance(self._launcher, RunningServer):
+            target |= await self._launcher.settings()
         try:
             await asyncio.get_running_loop().subprocess_exec(
                 lambda: self, *command, env=self._launch.env, start_new_session=True
@@ -140,7 +143,7 @@ class Worker(asyncio.SubprocessProtocol):
                 for name, source in _sources().items()
                 if not (self._is_torch and name.startswith(_NOT_FOR_TORCH))
             },
-            target={**self._launch.target, "build": self._build} if self._launch.target else None,
+            target=target if self._launch.target else None,
             unset=self._unset,
             cache=self._launch.cache,
             cache_limit=CACHE_LIMIT,

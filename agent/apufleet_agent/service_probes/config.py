@@ -47,7 +47,9 @@ RECIPES = {
         "VLLM::EngineCore",
         gauges=("vllm:num_requests_running", "vllm:num_requests_waiting"),
     ),
-    "comfyui": Recipe(USUAL_PORTS["comfyui"], "/queue", "python", fields=("queue_running", "queue_pending")),
+    "comfyui": Recipe(
+        USUAL_PORTS["comfyui"], "/queue", "python", fields=("queue_running", "queue_pending")
+    ),
 }
 
 
@@ -83,7 +85,9 @@ def load_probes(path: Path, tables: Mapping[str, Any], *, tokens: bool = True) -
     for name, written in declared.items():
         table = convert(written, _Table, path, f"probes.{name}")
         try:
-            token = read_token(anchored(table.token_file, path)) if table.token_file and tokens else ""
+            token = (
+                read_token(anchored(table.token_file, path)) if table.token_file and tokens else ""
+            )
             probes.append(_probe(check_name("server", name), table, token))
         except InvalidInput as error:
             raise InvalidInput(f"{path}: probes.{name}: {error}") from None

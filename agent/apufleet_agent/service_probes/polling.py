@@ -39,6 +39,8 @@ class Services:
         self._hurry = {probe.name: asyncio.Event() for probe in probes}
         # By probe: the latest reading, after its time on the monotonic clock.
         self._latest: dict[str, tuple[float, Reading]] = {}
+        # The probes whose earlier readings are to be forgotten.
+        self._afresh: set[str] = set()
 
     @property
     def eager(self) -> bool:
@@ -66,6 +68,16 @@ class Services:
             readings.append(reading)
         return readings
 
+    def names_at(self, port: int) -> set[str]:
+        return {probe.name for probe in self.probes if probe.url.port == port}
+
+    def start_afresh(self, port: int) -> None:
+        """Forget what the polls of a server have shown, since that was the work of our job."""
+        for name in self.names_at(port):
+            self._afresh.add(name)
+            self._latest.pop(name, None)
+            self._hurry[name].set()
+
     async def run(self) -> None:
         """Poll each server until cancelled. A slow server holds up no other."""
         async with asyncio.TaskGroup() as group:
@@ -79,6 +91,8 @@ class Services:
 
         def note(answer: Reading, late: bool, tell: bool = True) -> None:
             nonlocal told
+            if probe.name in self._afresh:
+                return
             now = time.monotonic()
             reading = history.add(answer, now, late)
             self._latest[probe.name] = (now, reading)
@@ -90,6 +104,9 @@ class Services:
         with contextlib.closing(Router(probe, TIMEOUT * _MODEL_SHARE)) as router:
             while True:
                 hurry.clear()
+                if probe.name in self._afresh:
+                    self._afresh.remove(probe.name)
+                    history = History()
                 late = False
                 async with asyncio.TaskGroup() as group:
                     asking = group.create_task(ask(probe, _PATIENCE, router))

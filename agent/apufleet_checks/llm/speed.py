@@ -82,9 +82,10 @@ def _owners(build: LlamaCpp, trial: Trial) -> _Model:
     if build.settings["launcher"] and not os.access(path, os.R_OK):
         # It may be inside the image.
         script = 'for part; do stat -L -c %s "$part" || exit 0; done; echo end'
-        *sizes, end = ["0", *build.output(
-            ["/bin/sh", "-c", script, "sh", *_parts(path)], trial.beat
-        ).out.split()]
+        *sizes, end = [
+            "0",
+            *build.output(["/bin/sh", "-c", script, "sh", *_parts(path)], trial.beat).out.split(),
+        ]
         if end != "end":
             raise Untestable(f"the runtime's model {path} is not found where llama.cpp runs")
         return _Model(path, sum(map(int, sizes)), 0)

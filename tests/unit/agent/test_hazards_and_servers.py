@@ -7,9 +7,9 @@ import pytest
 
 from apufleet_agent.doctor.hazards import known_to_hang
 from apufleet_agent.doctor.servers import advice
-from apufleet_agent.telemetry.model_servers import find_servers
 from apufleet_agent.service_probes.config import load_probes
 from apufleet_agent.simulation import SimulatedHost
+from apufleet_agent.telemetry.model_servers import find_servers
 from apufleet_agent.telemetry.sampler import Sampler
 from tests.support.fleet import run
 from tests.unit.agent.test_doctor_rules import CWSR_OFF, DKMS, GFX1103, NO_CWSR, host_with
