@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from apufleet_checks.untestable import Untestable as Untestable
+
 if TYPE_CHECKING:
     import torch
 
@@ -39,10 +41,6 @@ class WrongResult(Failure):
 
 class Skip(Exception):
     """This case is not supported here, or does not fit."""
-
-
-class Untestable(Exception):
-    """Nothing can be said about the stack."""
 
 
 @dataclass(frozen=True)

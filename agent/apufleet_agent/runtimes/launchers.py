@@ -27,9 +27,9 @@ from apufleet_agent.runtimes import cpu_slice, privileges, server_stack
 from apufleet_agent.runtimes.worker_output import cause_in
 from apufleet_checks import variables
 from apufleet_checks.access import obstacle
-from apufleet_checks.cases import Untestable
 from apufleet_checks.llm.servers import ledger, ollama_store
 from apufleet_checks.llm.servers.endpoint import Endpoint
+from apufleet_checks.untestable import Untestable
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from apufleet_checks.cases import Untestable
 from apufleet_checks.llm.servers import own_traffic
+from apufleet_checks.untestable import Untestable
 
 # For a question that needs no model.
 PATIENCE = 10.0

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from apufleet_checks import marked
-from apufleet_checks.cases import Untestable
+from apufleet_checks.untestable import Untestable
 
 # Follows the worker's mark in the file's name.
 SUFFIX = ".ledger"
