@@ -22,6 +22,7 @@ pytest_plugins = [
     "tests.support.databases",
     "tests.support.fleet",
     "tests.support.light_runtime",
+    "tests.support.model_servers",
     "tests.support.scripted_agent",
 ]
 

@@ -125,7 +125,7 @@ def _reload(ollama: Endpoint, model: Mapping[str, Any]) -> None:
     request = {
         "model": model["name"],
         "keep_alive": -1 if left > _FOR_EVER else f"{max(left, 1):.0f}s",
-        "options": options_of(model),
+        "options": options_of(model) | ({} if model.get("size_vram") else {"num_gpu": 0}),
         "stream": False,
     }
     try:
