@@ -6,6 +6,7 @@ import time
 
 from apufleet.v1 import job_pb2
 from apufleet_agent.simulation import GIB, SimulatedHost
+from apufleet_agent.telemetry.files import read_text
 from apufleet_agent.telemetry.processes import read_process_stat
 from apufleet_checks import marked
 from tests.support.waiting import wait_for
@@ -43,8 +44,9 @@ class Visited(contextlib.ExitStack):
         for pid in self._ticks.keys() - ticks.keys():
             self.host.remove_process(pid)
         for pid, used in ticks.items() - self._ticks.items():
+            name = read_text(f"/proc/{pid}/comm")
             memory, seconds = used * _MEMORY, used * _ENGINE_SECONDS
-            self.host.add_process(pid, "server", gtt=memory, kfd=True, compute=seconds)
+            self.host.add_process(pid, name, gtt=memory, kfd=True, compute=seconds)
         self._ticks = ticks
 
     def submit(self, *checks, **params):

@@ -15,6 +15,8 @@ from apufleet_checks.llm.llama_cpp import Device, LlamaCpp
 # Raise it with any change that moves the figures, such as to a setting or a synthetic model.
 _REVISION = "llama-bench r1"
 _OWN = "own-model"
+# The others load gigabytes, or take a second.
+_BRIEF = "small/prompt"
 # Beside the weights: the program, its compute buffers, and Llama-2-7B's KV cache for a token.
 # Few models keep more than that.
 _HOST_BYTES, _GPU_BUFFERS, _CPU_BUFFERS, _TOKEN_BYTES = 256 * MIB, 512 * MIB, 64 * MIB, MIB // 2
@@ -32,7 +34,8 @@ def cases(plan: Plan) -> Iterator[Case]:
     name = _OWN if plan.target.settings["model"] else plan.sized("llama-7b", "small")
     for phase in ("prompt", "generate"):
         run = functools.partial(_run, name, phase)
-        yield Case(f"{name}/{phase}", run, brief=name == "small", compiles=plan.on_gpu)
+        case = f"{name}/{phase}"
+        yield Case(case, run, brief=case == _BRIEF, compiles=plan.on_gpu)
 
 
 def _run(name: str, phase: str, trial: Trial) -> None:
@@ -41,8 +44,8 @@ def _run(name: str, phase: str, trial: Trial) -> None:
     tokens, steps, threads = params[phase], params["steps"], params["threads"]
     buffers = trial.plan.sized(_GPU_BUFFERS, _CPU_BUFFERS) + tokens * _TOKEN_BYTES
     trial.require_memory(device=model.size + buffers, host=_HOST_BYTES)
-    counts = (tokens, 0) if phase == "prompt" else (0, tokens)
-    test = llama_bench.Test(model.path, device, *counts, steps, threads)
+    prompt, generate = (tokens, 0) if phase == "prompt" else (0, tokens)
+    test = llama_bench.Test(model.path, device, prompt, generate, steps, threads)
     try:
         timed = llama_bench.run(build, test, trial.beat)
     except endings.OutOfMemory as error:
@@ -81,18 +84,20 @@ def _owners(build: LlamaCpp, trial: Trial) -> _Model:
     path = build.settings["model"]
     if build.settings["launcher"] and not os.access(path, os.R_OK):
         # It may be inside the image.
-        script = 'for part; do stat -L -c %s "$part" || exit 0; done; echo end'
-        *sizes, end = [
-            "0",
-            *build.output(["/bin/sh", "-c", script, "sh", *_parts(path)], trial.beat).out.split(),
-        ]
-        if end != "end":
-            raise Untestable(f"the runtime's model {path} is not found where llama.cpp runs")
-        return _Model(path, sum(map(int, sizes)), 0)
+        return _Model(path, _size_there(build, path, trial), 0)
     try:
         return _read(Path(path))
     except ValueError as error:
         raise Untestable(f"the runtime's model {error}") from None
+
+
+def _size_there(build: LlamaCpp, path: str, trial: Trial) -> int:
+    parts = _parts(path)
+    command = ["/bin/sh", "-c", 'stat -L -c %s "$@" || :', "sh", *parts]
+    sizes = build.output(command, trial.beat).out.split()
+    if len(sizes) != len(parts):
+        raise Untestable(f"the runtime's model {path} is not found where llama.cpp runs")
+    return sum(map(int, sizes))
 
 
 def _parts(path: str) -> list[str]:

@@ -133,7 +133,7 @@ def add(
 
     \b
     apufleet schedules add nightly correctness --cron '0 2 * * *' --time-zone Europe/Berlin
-    apufleet schedules add upgrades quick --on-stack-change --on-join
+    apufleet schedules add upgrades quick --runtime all --on-stack-change --on-join
     """
     schedule = Schedule(spec=spec, windows=window, labels=as_mapping(label, "--label"), **fields)
     if every is not None:
@@ -197,7 +197,7 @@ def run(client: "Client", name: str, wait: bool, verbose: bool, form: str | None
         raise NotFound(f"schedule {name} selects no host, so there is nothing to run")
     if wait:
         print_line(f"Waiting for {words.counted(len(jobs), 'job')} of {name}.", err=True)
-        wait_and_exit(client, [job.id for job in jobs], form=form, verbose=verbose)
+        wait_and_exit(client, jobs, form=form, verbose=verbose)
     print_queued(jobs, form)
 
 

@@ -20,7 +20,10 @@ from apufleet.verdicts import verdict_name
 TROUBLE = (result_pb2.VERDICT_FAIL, result_pb2.VERDICT_ERROR, result_pb2.VERDICT_WARN)
 _HEADLINE_LENGTH = 160
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "magenta", "skip": "dim"}
-_STACK = ("torch", "hip", "rocm", "cuda", "python", "kernel")
+_STACK = (
+    *("torch", "llama.cpp", "ollama", "server"),
+    *("mesa", "amdvlk", "hip", "rocm", "cuda", "python", "kernel"),
+)
 _STANDINGS = ("pass", "warn", "fail", "error", "cancelled", "expired", "running", "queued")
 _STATE_COLOURS = {"idle": "green", "resident": "green", "busy": "yellow", "held": "yellow"}
 HEALTH_COLOURS = {
@@ -91,6 +94,11 @@ def standings(jobs: Iterable[Job]) -> str:
     count = Counter(standing(job).text for job in jobs)
     parts = [f"{count[name]} {name}" for name in _STANDINGS if count[name]]
     return f"{counted(count.total(), 'job')}: {', '.join(parts)}"
+
+
+def in_several_runtimes(jobs: Iterable[Job]) -> bool:
+    """Whether a list of jobs needs a column for the runtime."""
+    return len({job.spec.runtime for job in jobs} - {""}) > 1
 
 
 def outcome_name(value: AttemptOutcome.ValueType) -> str:
