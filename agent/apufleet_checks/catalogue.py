@@ -8,6 +8,7 @@ from typing import Literal
 
 # What a runtime can provide.
 TORCH, LLAMA_CPP, OLLAMA, SERVER = "torch", "llama.cpp", "ollama", "server"
+RUNNING_SERVERS = (OLLAMA, SERVER)
 
 
 @dataclass(frozen=True)

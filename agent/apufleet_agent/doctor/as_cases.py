@@ -9,7 +9,7 @@ from apufleet.v1.result_pb2 import VERDICT_PASS, VERDICT_SKIP, CaseResult, Verdi
 from apufleet_agent.doctor import evaluation
 from apufleet_agent.doctor.facts import Host, Stack
 from apufleet_agent.doctor.rules import Evaluation, storable
-from apufleet_checks.catalogue import TORCH
+from apufleet_checks.catalogue import RUNNING_SERVERS, TORCH
 from apufleet_checks.patterns import matches
 
 _NO_FINDINGS, _NOT_EXAMINED = "no-findings", "not-examined"
@@ -41,7 +41,11 @@ def cases(
     provides: str = TORCH,
 ) -> list[CaseResult]:
     """Return the doctor's cases that `patterns` select and no earlier attempt reported."""
-    evaluated = _together(evaluation.on_host(host), evaluation.on_runtime(host, stack, provides))
+    evaluated, tried = evaluation.on_host(host), {rule.id for rule in evaluation.HOST_RULES}
+    # The runtime rules need what only a worker inside the runtime can see.
+    if provides not in RUNNING_SERVERS:
+        evaluated = _together(evaluated, evaluation.on_runtime(host, stack, provides))
+        tried |= {rule.id for rule in evaluation.rules_for(provides)}
     if step.device == "cpu":
         evaluated.soften()
     reported = {case.id for case in finished if case.id.startswith(DOCTOR)}
@@ -58,7 +62,7 @@ def cases(
     no_gpu = "" if host.sample.gpus else "amdgpu drives no GPU here, so there is little to judge"
     if not matches(DOCTOR + _NO_FINDINGS, patterns):
         # Someone who asks for a rule by name gets its answer, whatever that is.
-        tried = {rule.id for rule in evaluation.HOST_RULES + evaluation.rules_for(provides)}
+        tried |= {rule.id for rule in evaluation.ROCM_RULES}
         for rule in _RULES:
             reason = evaluated.unknown.get(rule, no_gpu)
             if rule not in tried:

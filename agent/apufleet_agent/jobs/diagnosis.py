@@ -26,7 +26,7 @@ from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed
 from apufleet_agent.telemetry.sampler import Sampler
-from apufleet_checks.catalogue import LLAMA_CPP, TORCH
+from apufleet_checks.catalogue import LLAMA_CPP, RUNNING_SERVERS, TORCH
 
 _NO_TORCH = "no torch: telemetry needs none; to run checks, name one with --python"
 _CHOSEN = {TORCH: "this is the Python at hand", LLAMA_CPP: "its llama-server is on PATH"}
@@ -93,9 +93,6 @@ async def _examine(
     on_cpu = described.device == "cpu"
     examination = Examination(name=runtime.name, device=described.device)
     examination.summary.append(described.source)
-    if "probe" in specs.lacking(catalogue.describe(), described.provides):
-        examination.summary.append("the doctor examines only the host for it; `run` tests it")
-        return _conclude(examination, Evaluation(), on_cpu)
     if guessed:
         why = _CHOSEN[described.provides]
         examination.summary.append(f"chosen since no runtime is named, and {why}")
@@ -109,9 +106,13 @@ async def _examine(
         examination.problem = runtime.explain(error)
     except Killed as error:
         examination.problem = str(error)
-    evaluated = evaluation.on_runtime(host, stack, described.provides)
+    is_server = described.provides in RUNNING_SERVERS
+    evaluated = (
+        Evaluation() if is_server else evaluation.on_runtime(host, stack, described.provides)
+    )
     if stack:
-        versions = _describe_llama(stack) if stack.is_llama else _describe_torch(stack)
+        describe = _describe_llama if stack.is_llama else _describe_torch
+        versions = words.stack(stack.components) if is_server else describe(stack)
         examination.summary.extend(map(storable, (versions, *_describe_devices(stack))))
         troubles = [c for c in stack.results if c.verdict in (VERDICT_FAIL, VERDICT_ERROR)]
         # A host that only exports telemetry is none the worse for having no torch.

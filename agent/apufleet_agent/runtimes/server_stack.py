@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from apufleet_agent.telemetry.files import read_bytes, read_text
 from apufleet_agent.telemetry.model_servers import find_listener, find_servers, open_files
-from apufleet_checks import marked, variables
+from apufleet_checks import marked, rocm_versions, variables
 
 T = TypeVar("T")
 
@@ -34,7 +34,7 @@ _GPU_NODE = re.compile(r"/dev/(dri/|kfd|nvidia|dxg)")
 _TOLD_CPU = re.compile(r"\x00((-dev|--device)\x00none|(-ngl|--(n-)?gpu-layers)\x000)(\x00|$)")
 _MAPPED = re.compile(r"(?m)^(?:\S+ ){4}(\d+) +(/.*?)( \(deleted\))?$")
 _MESA = re.compile(r"libvulkan_(radeon|lvp)\.so")
-_HIP = re.compile(r"libamdhip64\.so\.(\d+\.[\w.-]+)")
+_MESA_VERSION = re.compile(rb"Mesa (\d+\.\d+\.\d+[-+~.\w]*(?: \(git-[0-9a-f]+\))?)[^-+~.\w]")
 _LIBRARY_FOLDERS = ("usr/lib/x86_64-linux-gnu", "usr/lib64", "usr/lib")
 # By inode, since a server keeps the library that an upgrade has replaced.
 _mesa_versions: dict[tuple[int, str], str] = {}
@@ -160,12 +160,14 @@ def _versions(libraries: Iterable[tuple[str, str]]) -> dict[str, str]:
     """`libraries` are paths, each with the version of Mesa that it has if it is Mesa's."""
     found = {}
     for path, mesa in libraries:
-        if hip := _HIP.search(path):
-            found["rocm"] = hip[1]
+        place, name = os.path.split(path)
+        if hip := rocm_versions.hip_in_names([name]):
+            release = rocm_versions.in_names([name]) or rocm_versions.in_folder(place, hip)
+            found |= {"hip": hip, "rocm": release or "unknown"}
         elif _MESA.search(path) and mesa:
             found["mesa"] = mesa
-        elif "amdvlk" in os.path.basename(path):
-            found["vulkan.driver"] = "AMDVLK"
+        elif "amdvlk" in name:
+            found["amdvlk"] = "loaded"
     return found
 
 
@@ -181,9 +183,9 @@ def _search_mesa(path: Path, changed_at: int) -> str:
     with path.open("rb") as file:
         tail = b""
         while chunk := file.read(1 << 20):
-            if found := re.search(rb"Mesa (\d+\.\d+\.\d+)\D", tail + chunk):
+            if found := _MESA_VERSION.search(tail + chunk):
                 return found[1].decode()
-            tail = chunk[-32:]
+            tail = chunk[-128:]
     return ""
 
 

@@ -79,7 +79,12 @@ def test_the_stack_is_what_the_server_has_mapped_even_after_an_upgrade(tmp_path)
         mesa.write_bytes(b"\0Mesa 26.2.3\0")
         assert server_stack._examine(server.pid, is_ollama=False) == before
         server.communicate(b"\n")
-    assert before.components == {"mesa": "26.1.6", "rocm": "7.2.70203", "env.HSA_ENABLE_SDMA": "0"}
+    assert before.components == {
+        "mesa": "26.1.6-1",
+        "hip": "7.2",
+        "rocm": "7.2.3",
+        "env.HSA_ENABLE_SDMA": "0",
+    }
     assert before.uses_gpu is None
 
 

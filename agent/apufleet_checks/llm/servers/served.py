@@ -56,6 +56,10 @@ class Served(Target):
         # Without the process, only asking again shows a restart.
         return Inventory(components | self.process["components"], self.process["watch"])
 
+    def survey(self, root: str, render_nodes: list[str]) -> dict[str, Any]:
+        found = self.inventory()
+        return {"components": found.components, "access": None, "problem": found.problem}
+
     def use_cache(self, root: Path, limit: int) -> Path | None:
         self._cache = root if kernel_cache.is_writable(str(root)) else None
         for path in ledger.abandoned(root):

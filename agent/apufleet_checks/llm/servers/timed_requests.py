@@ -36,7 +36,8 @@ def cases(
     plan: Plan, name: str, run: Callable[[str, Trial], None], brief: bool = False
 ) -> Iterator[Case]:
     for phase in ("prompt", "generate"):
-        yield Case(f"{name}/{phase}", functools.partial(run, phase), brief, compiles=plan.on_gpu)
+        is_brief = brief and phase == "prompt"
+        yield Case(f"{name}/{phase}", functools.partial(run, phase), is_brief, compiles=plan.on_gpu)
 
 
 def measure(trial: Trial, phase: str, ask: Ask, context: int | None) -> int:
