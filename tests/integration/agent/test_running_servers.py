@@ -4,12 +4,14 @@ import asyncio
 import importlib
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
 from apufleet.v1 import health_pb2, job_pb2, result_pb2
 from apufleet_agent.config.installation import BARE
 from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.doctor.servers import runtime_advice
 from apufleet_agent.runtimes.launchers import RunningServer
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import SHARED_TOKEN, Worker
@@ -83,6 +85,7 @@ def test_a_resident_passes_and_a_wrong_rope_warns_three_times(tmp_path, resident
     components = job["attempts"][0]["fingerprint"]["components"]
     assert (components["model"], components["env.GGML_VK_DISABLE_F16"]) == ("chat.gguf", "1")
     assert "hidden" not in json.dumps(job)
+    assert f'  server = "{server.url}"' in runtime_advice(Path("/"))
     assert outcome(ANSWERS, "gpu", server=server.url).startswith("ERROR the server runs on the CPU")
     verdicts = [outcome(UNCHANGED, server=server.url)[:4] for _ in range(3)]
     resident("--rope-freq-scale", "0.5", "--sleep-idle-seconds", 2)
@@ -189,7 +192,7 @@ def test_our_requests_do_not_make_a_job_yield_and_a_users_does(tmp_path, fleet, 
     server = resident("--metrics")
     config = f'[runtimes.chat]\nserver = "{server.url}"\n{server.advised}'
     with Visited(fleet, tmp_path, config, server.process.pid) as it:
-        job = it.submit("quick", "llm-speed", rounds="4", prompt="256", generate="200")
+        job = it.submit("quick", "llm-speed", prompt="256", generate="200")
         job = it.client.wait(job, timeout=90)
         assert [each.outcome for each in job.attempts] == [job_pb2.ATTEMPT_OUTCOME_COMPLETED]
         timed = {case.conditions for case in job.cases if case.definition}

@@ -129,7 +129,7 @@ def _unchanged(trial: Trial) -> None:
         server.keep({"positions": now, "warned": 0}, *key)
         trial.message = "the first answer of this model, for later runs to be compared with"
         return
-    trial.measure("difference", difference := _difference(golden, now), "1")
+    difference = _difference(golden, now)
     trial.message = f"log-probabilities are within {difference:.2g} of the stored ones"
     if difference <= _CHANGED:
         server.keep({"positions": golden, "warned": 0}, *key)
