@@ -200,8 +200,9 @@ def test_our_requests_do_not_make_a_job_yield_and_a_users_does(tmp_path, fleet, 
         it.stays_free(1)
         assert it.client.host("a").health == health_pb2.HEALTH_HEALTHY
         it.reaches(job := it.submit("llm", rounds="1000"), PARALLEL)
-        server.call("/completion", {"prompt": "hello", "n_predict": 1})
-        seconds, reason = it.seconds_to_yield(job)
+        request = {"prompt": "hello", "n_predict": 1000, "ignore_eos": True, "n_probs": 100}
+        with asking(server.url, "/completion", request):
+            seconds, reason = it.seconds_to_yield(job)
         assert (reason, seconds < 3) == ("chat has requests", True)
 
 
