@@ -178,6 +178,16 @@ def test_a_job_yields_to_a_user_and_not_to_itself(tmp_path, fleet, ollama, polle
         assert (seconds < 3, state_of(ollama, tmp_path)) == (True, before)
 
 
+def test_a_request_under_way_shows_in_its_connection_alone(tmp_path, fleet, ollama):
+    add_owners(ollama, tmp_path)
+    with Visited(fleet, tmp_path, f'[runtimes.chat]\nollama = "{ollama.url}"') as it:
+        it.reaches(job := it.submit("llm", rounds="1000"), PARALLEL)
+        request = {"model": OWNERS, "prompt": "a" * 2900, "raw": True, "options": OPTIONS}
+        with asking(ollama.url, "/api/generate", request):
+            seconds, reason = it.seconds_to_yield(job)
+    assert (reason, seconds < 3) == ("chat has requests", True)
+
+
 def test_what_a_cancel_or_a_killed_agent_leaves_is_removed(tmp_path, fleet, ollama):
     collector = fleet.collector()
     agent = fleet.agent("a", collector, "--ollama", ollama.url, "--device", "cpu", python=None)

@@ -17,8 +17,8 @@ _IDS = {text: number for number, text in enumerate(TOKENS)}
 _CONTEXT_STEP = 256
 # Where Ollama has fewer slots than requests, each position computes its whole prompt again.
 _PARALLEL_POSITIONS = 6
-# A q4_0 KV cache is as far from float64 as slight damage is.
-_Q4_CACHE = judge.Limits(0.3, 0.9)
+# Three times the median error of a q4_0 KV cache, which can also change a mixture's experts.
+_Q4_CACHE = judge.Limits(0.15, 0.5)
 
 Positions = list[dict[int, float]]
 
