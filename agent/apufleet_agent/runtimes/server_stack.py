@@ -158,7 +158,7 @@ def _ollamas_libraries(directory: Path) -> list[Path]:
 
 def _versions(libraries: Iterable[tuple[str, str]]) -> dict[str, str]:
     """`libraries` are paths, each with the version of Mesa that it has if it is Mesa's."""
-    found = {}
+    found: dict[str, str] = {}
     for path, mesa in libraries:
         place, name = os.path.split(path)
         if hip := rocm_versions.hip_in_names([name]):

@@ -31,6 +31,8 @@ class Ledger:
     loaded: list[str] = field(default_factory=list)
     # Models that we may have pushed out, as /api/ps listed them.
     displaced: list[dict[str, Any]] = field(default_factory=list)
+    # Those that were seen loaded beside ours. If one goes later, that is its user's doing.
+    spared: list[str] = field(default_factory=list)
 
     @property
     def is_settled(self) -> bool:

@@ -78,7 +78,7 @@ class Ollama(Served):
         if before and (reason := self._why_full(before)):
             raise Skip(f"it would push {', '.join(before)} out of Ollama, {reason}")
         with ledger.amending(self.ledger) as entries:
-            entries.displaced = list(before.values())
+            entries.displaced, entries.spared = list(before.values()), []
         try:
             yield
         finally:
@@ -117,8 +117,12 @@ class Ollama(Served):
             return dict(answer)
 
     def share_on_gpu(self, name: str) -> float:
-        if not (entry := ollama_store.listed(self.endpoint, "/api/ps").get(name)):
+        """Look at the loaded models, and note which of the owner's are still among them."""
+        loaded = ollama_store.listed(self.endpoint, "/api/ps")
+        if not (entry := loaded.get(name)):
             raise Untestable("Ollama has unloaded the model, so where it ran is not known")
+        with ledger.amending(self.ledger) as entries:
+            entries.spared = sorted({*entries.spared, *loaded} - {name})
         with reading("Ollama's /api/ps"):
             return float(entry["size_vram"] / entry["size"])
 

@@ -98,7 +98,8 @@ def missing(ollama: Endpoint, owed: ledger.Ledger) -> list[dict[str, Any]]:
     before, now = {model["name"]: model for model in owed.displaced}, residents(ollama)
     if now.keys() - before.keys() - set(owed.loaded):
         return []
-    return [each for name, each in before.items() if name not in now and _seconds_left(each) > 1]
+    gone = (each for name, each in before.items() if name not in (*now, *owed.spared))
+    return [each for each in gone if _seconds_left(each) > 1]
 
 
 def _create(ollama: Endpoint, name: str, digest: str) -> None:
