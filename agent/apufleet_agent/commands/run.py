@@ -30,6 +30,8 @@ _FORMATS = {".md": "markdown", ".xml": "junit"}
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @options.python
 @options.llama_cpp
+@options.ollama
+@options.server
 @job_options
 @format_options
 @click.option(
@@ -46,6 +48,8 @@ def run(
     spec: JobSpec,
     python: Path | None,
     llama_cpp: Path | None,
+    ollama: str | None,
+    server: str | None,
     form: str | None,
     output: Path | None,
     verbose: bool,
@@ -63,7 +67,7 @@ def run(
     from apufleet_agent.jobs.local import jobs_for, run_in_turn
 
     spec.checks[:] = spec.checks[:] or ["correctness", "benchmark"]
-    config, flags = config_file(), Flags(python, llama_cpp)
+    config, flags = config_file(), Flags(python, llama_cpp, ollama=ollama, server=server)
     runtimes = load_runtimes(config, flags, search=True)
     local = jobs_for(spec, name, runtimes, root, state_dir, config)
     planned = [each.job for each in local]
