@@ -18,8 +18,8 @@ from apufleet.printing.terminal import Styled, print_line, print_table, print_te
 from apufleet.v1.job_pb2 import Job
 from apufleet.verdicts import exit_status
 from apufleet_cli.connection import connect
+from apufleet_cli.daemons import Daemons
 from apufleet_cli.demo import torches
-from apufleet_cli.demo.daemons import Daemons
 from apufleet_cli.demo.fleet import Fleet, start_fleet
 from apufleet_cli.demo.giving_way import show_giving_way
 from apufleet_cli.hosts import print_hosts

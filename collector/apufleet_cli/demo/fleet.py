@@ -1,6 +1,5 @@
 """The demo's fleet: a collector, an agent for this host, and agents that read made-up hosts."""
 
-import socket
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -12,10 +11,9 @@ from apufleet.names import (
     Address,
     parse_address,
 )
-from apufleet_cli.demo.daemons import Daemon, Daemons
+from apufleet_cli.daemons import LOOPBACK, Daemon, Daemons, is_free
 
-_LOOPBACK = "127.0.0.1"
-_ANY_PORT = f"{_LOOPBACK}:0"
+_ANY_PORT = f"{LOOPBACK}:0"
 _SERVING = r"serving metrics on (http://[^/\s]+)"
 # Short, so that nobody waits for the demo.
 SETTLE = "1s"
@@ -91,7 +89,7 @@ def _finish(builder: Daemon) -> None:
 
 def _on_default_ports(start: Callable[..., Daemon], *ports: int) -> Daemon:
     """Start a daemon on these ports where they are free, and on any others where not."""
-    daemon = start(*(f"{_LOOPBACK}:{port}" if _is_free(port) else _ANY_PORT for port in ports))
+    daemon = start(*(f"{LOOPBACK}:{port}" if is_free(port) else _ANY_PORT for port in ports))
     try:
         daemon.wait_for(_SERVING)
     except Unavailable:
@@ -100,11 +98,3 @@ def _on_default_ports(start: Callable[..., Daemon], *ports: int) -> Daemon:
         # Someone may have taken a port since we looked. Any other cause shows again.
         daemon = start(*[_ANY_PORT] * len(ports))
     return daemon
-
-
-def _is_free(port: int) -> bool:
-    try:
-        socket.create_server((_LOOPBACK, port)).close()
-    except OSError:
-        return False
-    return True
