@@ -20,7 +20,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 
 def connect(
-    address: Address,
+    address: Address | None,
     insecure: bool,
     timeout: float = 30,
     token: Secret | None = None,
@@ -31,7 +31,7 @@ def connect(
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from apufleet import Client
 
-    return Client(str(address), token=token, ca=ca, insecure=insecure, timeout=timeout)
+    return Client(address and str(address), token=token, ca=ca, insecure=insecure, timeout=timeout)
 
 
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
@@ -40,14 +40,12 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--collector",
         type=address_type(COLLECTOR_PORT),
-        default=f"127.0.0.1:{COLLECTOR_PORT}",
-        show_default=True,
-        help="The collector's gRPC address.",
+        help=f"The collector's gRPC address: that of `apufleet up`, or 127.0.0.1:{COLLECTOR_PORT}.",
     )
     @access_options("By default, the admin token of a collector on this machine.")
     @functools.wraps(command)
     def connected(
-        collector: Address,
+        collector: Address | None,
         token: Secret | None,
         token_file: Path | None,
         ca: Path | None,

@@ -11,6 +11,7 @@ from apufleet.options import Program
 
 # Each command's module, in the order of the manual.
 _MODULES = {
+    "up": "up.command",
     "status": "status",
     "hosts": "hosts",
     "checks": "checks",

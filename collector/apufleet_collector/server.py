@@ -114,14 +114,15 @@ async def _run(
     reflection.add_to(server, [*_SERVICES, health.SERVICE_NAME])
     await set_healthy(True)
     site = app.build(database, settings)
-    with served(settings.http, site, tls.pairs[0] if tls else None) as http:
+    https = tls.pairs[0] if tls and not settings.local_page else None
+    with served(settings.http, site, https) as http:
         await server.start()
         rounds = [asyncio.create_task(each) for each in (reconciler.run(set_healthy), guard.run())]
         rounds.append(asyncio.create_task(pruning.run(database, settings.prune_after)))
         rounds.append(asyncio.create_task(health_records.run(database, agents.streams)))
         log.info("using the database %s", database.name)
         log.info("serving gRPC on %s %s", listen, "with TLS" if tls else "without TLS or tokens")
-        log.info("serving metrics on %s://%s/metrics", "https" if tls else "http", http)
+        log.info("serving metrics on %s://%s/metrics", "https" if https else "http", http)
         systemd.notify("READY=1")
         await stop.wait()
         systemd.notify("STOPPING=1")

@@ -23,3 +23,5 @@ class Settings:
     headlines: Sequence[str]
     # None keeps history for ever.
     prune_after: timedelta | None = None
+    # HTTP is then plain, and open to the collector's own user without a token.
+    local_page: bool = False

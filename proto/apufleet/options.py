@@ -170,12 +170,13 @@ class Command(click.Command):
         ctx.meta[_CONFIG] = (path, table)
         program = ctx.find_root().command
         tables = program.tables if isinstance(program, Program) else ()
+        others = program.passes_over if isinstance(program, Program) else ()
         known = {key for command in _commands(program) for key in _options(command)} - {"config"}
         options = _options(self)
         defaults: dict[str, Any] = {}
         for written, value in table.items():
             key = written.replace("-", "_")
-            if key in tables:
+            if key in tables or key in others:
                 continue
             if f"{key}s" in tables and isinstance(value, dict):
                 raise InvalidInput(f"{path}: {written}: did you mean [{key}s.NAME]?")
@@ -225,15 +226,21 @@ class Group(click.Group):
 
 
 class Program(Group):
-    """A program's root command. `tables` are the keys of its config that are not options."""
+    """A program's root command.
 
-    def __init__(self, *args: Any, tables: Sequence[str] = (), **kwargs: Any) -> None:
+    `tables` are the keys of its config that are not options, and `passes_over` those that another
+    program reads from the same file.
+    """
+
+    def __init__(
+        self, *args: Any, tables: Sequence[str] = (), passes_over: Sequence[str] = (), **kwargs: Any
+    ) -> None:
         kwargs["context_settings"] = {
             "help_option_names": ["-h", "--help"],
             "max_content_width": 100,
         }
         super().__init__(*args, **kwargs)
-        self.tables = tuple(tables)
+        self.tables, self.passes_over = tuple(tables), tuple(passes_over)
         click.version_option(__version__, prog_name=self.name, message="%(prog)s %(version)s")(self)
 
     def invoke(self, ctx: click.Context) -> Any:

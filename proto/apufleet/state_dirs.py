@@ -16,6 +16,10 @@ SERVICE_COLLECTOR = Path("/var/lib/apufleet-collector")
 _ABANDONED_SECONDS = 3600
 
 
+class InUse(Unavailable):
+    """Another process holds a state directory."""
+
+
 def default_state_dir(program: str) -> Path:
     base = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return Path(base, "apufleet", program)
@@ -67,8 +71,11 @@ def sync_to_disk(path: Path) -> None:
 
 
 @contextmanager
-def exclusive(lock: Path, holder: str) -> Iterator[None]:
-    """Hold the lock file, creating its directory. The kernel releases it if the process dies."""
+def exclusive(lock: Path, holder: str) -> Iterator[int]:
+    """Hold the lock file, creating its directory. The kernel releases it if the process dies.
+
+    It yields the descriptor, through which a child can hold the lock too.
+    """
     try:
         lock.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor = os.open(lock, os.O_RDWR | os.O_CREAT, 0o600)
@@ -78,11 +85,11 @@ def exclusive(lock: Path, holder: str) -> Iterator[None]:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise Unavailable(
+            raise InUse(
                 f"another {holder} is using {lock.parent}; stop it, or give this one "
                 "a --state-dir of its own"
             ) from None
-        yield
+        yield descriptor
     finally:
         os.close(descriptor)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from apufleet import names
+from apufleet import names, up_files
 from apufleet.options import (
     Parsed,
     ProgramPath,
@@ -62,6 +62,8 @@ state_dir = click.option(
 
 def _agents_state_dir() -> Path:
     own = default_state_dir("agent")
+    if _is_in_use(spare := up_files.spare_agent_dir()) and not _is_in_use(own):
+        own = spare
     if not os.path.isdir(SERVICE_AGENT):
         return own
     return own if _is_in_use(own) and not _is_in_use(SERVICE_AGENT) else SERVICE_AGENT

@@ -11,6 +11,7 @@ import click
 
 from apufleet import names
 from apufleet.access_options import access_options, chosen_token
+from apufleet.errors import InvalidInput
 from apufleet.names import Address
 from apufleet.options import (
     DURATION,
@@ -47,10 +48,16 @@ def _addresses(text: str) -> list[Address]:
     show_default=True,
     help="Where to serve /metrics.",
 )
+@click.option("--no-metrics", is_flag=True, help="Listen on no port at all.")
 @options.python
 @options.llama_cpp
 @options.ollama
 @options.server
+@click.option(
+    "--name-by-kind",
+    is_flag=True,
+    help="Call these four runtimes torch, llama-cpp, ollama and server, and none of them default.",
+)
 @click.option(
     "--device",
     type=Parsed("gpu|cpu", parse_device),
@@ -79,10 +86,12 @@ def serve(
     name: str,
     label: Sequence[tuple[str, str]],
     listen: Address,
+    no_metrics: bool,
     python: Path | None,
     llama_cpp: Path | None,
     ollama: str | None,
     server: str | None,
+    name_by_kind: bool,
     device: str | None,
     settle: float | None,
     worker_priority: str,
@@ -98,6 +107,8 @@ def serve(
     from apufleet_agent.service_probes.polling import load_services
 
     collectors = list(dict.fromkeys(address for group in collector for address in group))
+    if no_metrics and not collectors:
+        raise InvalidInput("with --no-metrics and no --collector, the agent has nothing to do")
     access = Access(insecure=True)
     if insecure:
         for address in collectors:
@@ -112,13 +123,13 @@ def serve(
         join_token = chosen_token(token, None if spent else token_file)
         access = Access(join_token=join_token, roots=read_roots(ca) if ca else None)
     names.check_labels(labels := as_mapping(label, "--label"))
-    config, flags = config_file(), Flags(python, llama_cpp, device, ollama, server)
+    config, flags = config_file(), Flags(python, llama_cpp, device, ollama, server, name_by_kind)
     settings = Settings(
         name=name,
         labels=labels,
         collectors=collectors,
         access=access,
-        listen=listen,
+        listen=None if no_metrics else listen,
         state_dir=state_dir,
         root=root,
         runtimes=load_runtimes(config, flags),

@@ -23,8 +23,9 @@ from apufleet_agent.telemetry.model_servers import USUAL_PORTS
 from apufleet_checks.catalogue import LLAMA_CPP, OLLAMA, SERVER, TORCH
 
 DEFAULT_RUNTIME = "default"
-# Where the default runtime is of another kind, an option's runtime has the option's name.
-FLAGS_RUNTIMES = (DEFAULT_RUNTIME, "llama-cpp", "ollama", "server")
+# An option's runtime has such a name with --name-by-kind, or if the default is of another kind.
+KINDS_NAMES = (TORCH, "llama-cpp", "ollama", "server")
+FLAGS_RUNTIMES = (DEFAULT_RUNTIME, *KINDS_NAMES)
 _FLAGS = {TORCH: "--python", LLAMA_CPP: "--llama-cpp", OLLAMA: "--ollama", SERVER: "--server"}
 
 
@@ -88,6 +89,8 @@ class Flags(NamedTuple):
     device: str | None = None
     ollama: str | None = None
     server: str | None = None
+    # None is then the default, so that each keeps its name and history when others come and go.
+    by_kind: bool = False
 
     @property
     def name_any(self) -> bool:
@@ -124,10 +127,12 @@ def load_runtimes(
     given = {}
     if flags.python:
         python = _interpreter(str(flags.python))
-        given[DEFAULT_RUNTIME] = _given(runtimes.get(DEFAULT_RUNTIME), RuntimeConfig(python=python))
+        name = TORCH if flags.by_kind else DEFAULT_RUNTIME
+        given[name] = _given(runtimes.get(name), RuntimeConfig(python=python))
     for runtime in _not_torch(flags):
         is_default = (runtimes | given).get(DEFAULT_RUNTIME, runtime).provides == runtime.provides
-        name = DEFAULT_RUNTIME if is_default else runtime.flag.removeprefix("--")
+        own_name = runtime.flag.removeprefix("--")
+        name = DEFAULT_RUNTIME if is_default and not flags.by_kind else own_name
         given[name] = _given(runtimes.get(name), runtime)
     return {
         name: msgspec.structs.replace(runtime, device=runtime.device or flags.device or "")
@@ -163,6 +168,7 @@ def _flags_in(path: Path, tables: Mapping[str, Any]) -> Flags:
         device=parse_device(text["device"]) if "device" in text else None,
         ollama=parse_ollama(text["ollama"]) if "ollama" in text else None,
         server=parse_server(text["server"]) if "server" in text else None,
+        by_kind=text.get("name_by_kind") == "True",
     )
 
 
@@ -188,13 +194,17 @@ def _found(flags: Flags) -> Flags:
     python, server = Path(_usual_interpreter()), shutil.which("llama-server")
     if not server:
         return flags._replace(python=python)
-    return flags._replace(python=python if _has_torch(python) else None, llama_cpp=Path(server))
+    return flags._replace(python=python if has_torch(python) else None, llama_cpp=Path(server))
 
 
-def _has_torch(python: Path) -> bool:
+def has_torch(python: Path) -> bool:
     code = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))"
+    # As for a worker. With -E, a wrapper could not set them either.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     try:
-        ran = subprocess.run([python, "-E", "-c", code], capture_output=True, timeout=30, cwd="/")
+        ran = subprocess.run(
+            [python, "-c", code], capture_output=True, timeout=30, cwd="/", env=env
+        )
     except (OSError, subprocess.TimeoutExpired):
         return False
     return ran.returncode == 0

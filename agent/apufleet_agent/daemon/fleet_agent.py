@@ -49,7 +49,7 @@ _STATE_SECONDS = 1
 
 
 class FleetAgent:
-    def __init__(self, settings: Settings, monitor: IdleMonitor, metrics: Address) -> None:
+    def __init__(self, settings: Settings, monitor: IdleMonitor, metrics: Address | None) -> None:
         root, state_dir, sampler = settings.root, settings.state_dir, monitor.sampler
         self._settings = settings
         self._metrics = metrics
@@ -289,7 +289,7 @@ class FleetAgent:
                 for gpu in self._gpus
             ],
             runtimes=[runtime.description for runtime in self._runtimes.values()],
-            metrics_address=str(self._metrics),
+            metrics_address=str(self._metrics or ""),
             simulated=self._simulated,
         )
 

@@ -44,9 +44,10 @@ async def run(settings: Settings) -> None:
         for gpu in sampler.sample().gpus:
             log.info("found %s at %s", gpu.name, gpu.pci)
         await monitor.poll()
-        address = stack.enter_context(server.serving(settings.listen, metrics))
+        address = settings.listen and stack.enter_context(server.serving(settings.listen, metrics))
         agent = FleetAgent(settings, monitor, address) if settings.collectors else None
-        log.info("serving metrics on http://%s/metrics", address)
+        if address:
+            log.info("serving metrics on http://%s/metrics", address)
         # Without waiting for a collector, whose absence must not hold up a boot.
         systemd.notify("READY=1")
         async with asyncio.TaskGroup() as group:

@@ -26,7 +26,8 @@ class Settings:
     labels: Mapping[str, str]
     collectors: Sequence[Address]
     access: Access
-    listen: Address
+    # For /metrics.
+    listen: Address | None
     state_dir: Path
     root: Path
     runtimes: Mapping[str, RuntimeConfig]

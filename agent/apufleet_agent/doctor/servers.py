@@ -1,8 +1,9 @@
 """Advice on the model servers that run here: how to poll them, and how to test them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from apufleet_agent.service_probes.config import Probe
 from apufleet_agent.telemetry.model_servers import Server, find_servers
@@ -11,9 +12,13 @@ from apufleet_agent.telemetry.model_servers import Server, find_servers
 _RUNTIME_KEYS = {"ollama": "ollama", "llama-server": "server", "vllm": "server"}
 
 
-def runtime_advice(root: Path) -> list[str]:
-    """Return the lines that would make a runtime of each running server. It contacts none."""
-    servers = [each for each in find_servers(root) if each.recipe in _RUNTIME_KEYS]
+def runtime_advice(root: Path, but: Iterable[str] = ()) -> list[str]:
+    """Return the lines that would make a runtime of each running server. It contacts none.
+
+    `but` has the URLs of those that are runtimes already.
+    """
+    taken = {urlsplit(url).port for url in but}
+    servers = [s for s in find_servers(root) if s.recipe in _RUNTIME_KEYS and s.port not in taken]
     recipes = [server.recipe for server in servers]
     return [line for each in servers for line in _as_runtime(each, recipes.count(each.recipe) > 1)]
 

@@ -336,6 +336,11 @@ def own_interpreter(program: str) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", program]
 
 
+def handed_on() -> dict[str, str]:
+    """Return the variables of this process that reach some kind of worker."""
+    return _inherited() | variables.to_echo(os.environ)
+
+
 def _inherited() -> dict[str, str]:
     return {name: os.environ[name] for name in _INHERITED if name in os.environ}
 

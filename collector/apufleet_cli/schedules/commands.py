@@ -110,6 +110,7 @@ def apply(client: "Client", file: Path, dry_run: bool, prune: bool, as_json: boo
 @click.option("--deadline", type=DURATION, help="Expire this long after a tick, not at the next.")
 @click.option("--max-age", type=DURATION, help="A host is stale once its last run is this old.")
 @click.option("--required", is_flag=True, help="A host is untested until it has run on its build.")
+@click.option("--learn-baselines", is_flag=True, help="Rerun benchmarks until each has a baseline.")
 @click.option("--paused", is_flag=True, help="Make no jobs until it is resumed.")
 @click.option("--replace", is_flag=True, help="Replace a schedule that has this name.")
 @_dry_run

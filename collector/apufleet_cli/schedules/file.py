@@ -192,6 +192,7 @@ _KEYS = _JOB_KEYS | {
     "deadline": _duration,
     "max_age": _duration,
     "required": _flag,
+    "learn_baselines": _flag,
     "on_stack_change": _flag,
     "on_join": _flag,
     "paused": _flag,

@@ -54,6 +54,11 @@ def _parse_age(text: str) -> timedelta | None:
 @click.option("--tls-ca", type=_FILE, help="Its root CA, if that is private. New tokens pin it.")
 @click.option("--insecure", is_flag=True, help="No TLS and no tokens. For loopback only.")
 @click.option(
+    "--local-page",
+    is_flag=True,
+    help="Serve HTTP on loopback without TLS. Your own user needs no token there; others do.",
+)
+@click.option(
     "--headline",
     multiple=True,
     metavar="PATTERN",
@@ -76,13 +81,16 @@ def serve(
     tls_key: Path | None,
     tls_ca: Path | None,
     insecure: bool,
+    local_page: bool,
     headline: tuple[str, ...],
     prune_after: timedelta | None,
 ) -> None:
     """Serve agents and operators until SIGTERM or Ctrl-C."""
     everywhere = "127.0.0.1" if insecure else "0.0.0.0"
     listen = listen or Address(everywhere, COLLECTOR_PORT)
-    http = http or Address(everywhere, COLLECTOR_HTTP_PORT)
+    http = http or Address("127.0.0.1" if local_page else everywhere, COLLECTOR_HTTP_PORT)
+    if local_page and (insecure or not http.is_loopback):
+        raise InvalidInput("--local-page needs --http on loopback, and does not go with --insecure")
     if insecure:
         names.require_loopback(listen)
         names.require_loopback(http)
@@ -97,6 +105,7 @@ def serve(
         state_dir=state_dir,
         url=options.database_url(state_dir, db),
         insecure=insecure,
+        local_page=local_page,
         certificate=(tls_cert, tls_key, tls_ca) if tls_cert and tls_key else None,
         tls_names=tls_name,
         headlines=headline,

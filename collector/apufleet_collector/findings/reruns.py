@@ -1,11 +1,12 @@
-"""Jobs that run suspected cases again, to confirm or dismiss the suspicion."""
+"""Jobs that run cases again, to confirm or dismiss a suspicion, or to learn a baseline."""
 
 from datetime import datetime, timedelta
 
-from sqlalchemy import Connection, delete, exists, insert, select
+from sqlalchemy import Connection, delete, exists, func, insert, select
 
 from apufleet import case_ids, specs
 from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.schedule_pb2 import Schedule
 from apufleet_collector.db import columns, locks
 from apufleet_collector.db.columns import UNFINISHED
 from apufleet_collector.db.database import batches
@@ -25,6 +26,13 @@ _DUE = select(reruns.c.host_id).where(~_BUSY).distinct()
 def due(db: Connection) -> list[int]:
     """Return the hosts that have a suspected series, and no rerun waiting."""
     return list(db.scalars(_DUE))
+
+
+def learns_baselines(db: Connection, job_id: int) -> bool:
+    """Whether the job's schedule, or the one that it follows up, wants reruns for a baseline."""
+    origin = schedules.c.id == func.coalesce(jobs.c.schedule_id, jobs.c.rerun_schedule_id)
+    body = db.scalar(select(schedules.c.body).join(jobs, origin).where(jobs.c.id == job_id))
+    return bool(body and Schedule.FromString(body).learn_baselines)
 
 
 def queue(db: Connection, host_id: int, now: datetime) -> None:

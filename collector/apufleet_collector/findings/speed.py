@@ -18,6 +18,7 @@ from apufleet_collector.db.database import batches, insert_missing
 from apufleet_collector.db.schema import attempts, case_results, jobs, reruns, series, workloads
 from apufleet_collector.findings import context, peers, time_series
 from apufleet_collector.findings.context import ReportContext, RunRef
+from apufleet_collector.findings.reruns import learns_baselines
 from apufleet_collector.findings.updates import Detection, FindingUpdates
 
 # The conditions under which a timing counts, and the host state that each stands for.
@@ -104,7 +105,13 @@ def judge(
     for run, timings, updates in reports:
         counting = {t.row.id: t for t in timings.values() if t.case.conditions in _COUNTING}
         spoilt = (t for t in timings.values() if t.row.id not in counting)
-        doubts.update((t.row.id, run.host_id) for t in spoilt if _wants_another_try(db, t))
+        young = any(t.row.status == "learning" for t in timings.values())
+        unsettled = {"suspected", *["learning"] * (young and learns_baselines(db, run.job_id))}
+        doubts.update(
+            (t.row.id, run.host_id)
+            for t in spoilt
+            if t.row.status in unsettled and _wants_another_try(db, t)
+        )
         if not counting:
             continue
         _end_abandoned(db, run, counting.keys(), updates)
@@ -120,7 +127,7 @@ def judge(
             if norm is None and run.ref.fingerprint_id:
                 updates.recover(updates.following(peer_subject(row.id)), "it no longer has peers")
             odd = norm is not None and _follow_peers(db, run, timing, track, norm, updates)
-            if judgement.wants_rerun or odd:
+            if judgement.wants_rerun or odd or track.status in unsettled:
                 doubts.add((row.id, run.host_id))
             began = not row.runs or judgement.ending == "adopted"
             first_stack = run.ref.fingerprint_id if began else row.first_fingerprint_id
@@ -150,9 +157,7 @@ def peer_subject(series_id: int) -> str:
 
 
 def _wants_another_try(db: Connection, timing: Timing) -> bool:
-    """Whether contention spoilt the rerun of a suspected series, and has not done so every time."""
-    if timing.row.status != "suspected":
-        return False
+    """Whether contention, which has spoilt this run, has not done so every time of late."""
     query = select(case_results.c.conditions).where(case_results.c.series_id == timing.row.id)
     latest = query.order_by(case_results.c.attempt_id.desc()).limit(baselines.CONFIRMING_RUNS)
     return any(conditions in ("clean", "resident") for conditions in db.scalars(latest))

@@ -67,6 +67,7 @@ def build(database: Database, settings: Settings) -> Starlette:
                 AuthMiddleware,
                 database,
                 insecure=settings.insecure,
+                local_page=settings.local_page,
                 public=PUBLIC,
                 when_down=when_down,
             ),

@@ -1,6 +1,7 @@
 """The check that every HTTP request passes before it is routed, so that no route can lack one."""
 
 import base64
+import os
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 
@@ -13,6 +14,7 @@ from apufleet.names import Address
 from apufleet_collector.access import tokens
 from apufleet_collector.db.database import Database
 from apufleet_collector.rpc import interceptor, permissions
+from apufleet_collector.web import socket_owners
 from apufleet_collector.web.rendering import page
 
 # Where a browser that holds a token of the wrong role is asked for another.
@@ -28,10 +30,12 @@ class AuthMiddleware:
         database: Database,
         *,
         insecure: bool,
+        local_page: bool,
         public: Collection[str],
         when_down: Mapping[str, str],
     ) -> None:
         self._app, self._database, self._insecure, self._public = app, database, insecure, public
+        self._local_page = local_page
         # By path: what anyone is told while the database is down.
         self._when_down = when_down
 
@@ -39,15 +43,13 @@ class AuthMiddleware:
         await (await self._refusal(Request(scope)) or self._app)(scope, receive, send)
 
     async def _refusal(self, request: Request) -> Response | None:
-        if self._insecure:
-            # Any web page can make a browser ask loopback for a name of that page's choosing.
-            host = request.headers.get("host", "localhost")
-            name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-            if Address(name, 0).is_loopback:
-                return None
-            return PlainTextResponse("--insecure answers only to a loopback name\n", 403)
-        if request.scope["path"] in self._public:
+        if (self._insecure or self._local_page) and not _names_loopback(request):
+            option = "--insecure" if self._insecure else "this page"
+            return PlainTextResponse(f"{option} answers only to a loopback name\n", 403)
+        if self._insecure or request.scope["path"] in self._public:
             return None
+        if self._local_page and "authorization" not in request.headers:
+            return _unless_own_user(request)
         try:
             secret = interceptor.bearer(_as_bearer(request.headers.get("authorization", "")))
             who = await self._database.read(tokens.identify, secret, datetime.now(UTC))
@@ -63,6 +65,23 @@ class AuthMiddleware:
                 return PlainTextResponse(text)
             return PlainTextResponse("the database is down, so no token can be checked\n", 503)
         return None
+
+
+def _names_loopback(request: Request) -> bool:
+    """Any web page can make a browser ask loopback for a name of that page's choosing."""
+    host = request.headers.get("host", "localhost")
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    return Address(name, 0).is_loopback
+
+
+def _unless_own_user(request: Request) -> Response | None:
+    """A cookie would not do: a browser sends it to every port of this machine, whoever listens."""
+    try:
+        if socket_owners.uid_of(request.scope["client"], request.scope["server"]) == os.geteuid():
+            return None
+    except OSError as error:
+        return PlainTextResponse(f"the kernel does not say who is asking: {error.strerror}\n", 503)
+    return PlainTextResponse("this page is only for the user who started it, or a token\n", 403)
 
 
 def _require_viewer(who: tokens.Caller) -> None:

@@ -9,6 +9,7 @@ from apufleet.client.watching import Watching
 class Client(Watching, SchedulingCalls, AnalysisCalls, AccessCalls):
     """Talks to one collector. Returns the API's own messages, and raises `apufleet.errors`.
 
+    Without an `address`, it finds your `apufleet up`, or else asks 127.0.0.1:21152.
     Without a `token`, it takes APUFLEET_TOKEN, APUFLEET_TOKEN_FILE, or the admin token of a
     collector on this machine. `ca` is a file that takes the place of the CA that the token pins.
 

@@ -30,12 +30,18 @@ _CHANNEL_OPTIONS = (
 )
 
 
-def find_token() -> Secret:
-    """From the environment, or else the admin token of a collector on this machine."""
+def token_in_environment() -> Secret | None:
     if text := os.environ.get("APUFLEET_TOKEN"):
         return Secret.parse(text)
     if file := os.environ.get("APUFLEET_TOKEN_FILE"):
         return Secret.read(Path(file).expanduser())
+    return None
+
+
+def find_token() -> Secret:
+    """From the environment, or else the admin token of a collector on this machine."""
+    if token := token_in_environment():
+        return token
     directories = [os.environ.get("APUFLEET_STATE_DIR"), default_state_dir("collector")]
     for directory in filter(None, [*directories, SERVICE_COLLECTOR]):
         # It pins its collector's own CA, so it is never sent to another server.
@@ -44,7 +50,7 @@ def find_token() -> Secret:
     raise InvalidInput(
         f"no token: give --token-file or APUFLEET_TOKEN. A collector writes {ADMIN_FILE} into its "
         "state directory, and `apufleet tokens create` makes others. For a collector that runs "
-        "with --insecure, give that instead"
+        "with --insecure, give that instead. To watch only this machine, run `apufleet up`"
     )
 
 

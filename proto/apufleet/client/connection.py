@@ -10,7 +10,8 @@ from typing import Any, Self, TypeVar
 import grpc
 
 from apufleet import trust
-from apufleet.client.channel import find_token, open_channel
+from apufleet.client.channel import open_channel
+from apufleet.client.locating import USUAL, locate
 from apufleet.errors import (
     ApufleetError,
     Conflict,
@@ -54,7 +55,7 @@ class Connection:
 
     def __init__(
         self,
-        address: str = f"127.0.0.1:{COLLECTOR_PORT}",
+        address: str | None = None,
         *,
         token: str | Secret | None = None,
         ca: str | os.PathLike[str] | None = None,
@@ -62,7 +63,8 @@ class Connection:
         timeout: float = 30.0,
         patience: float = 600.0,
     ) -> None:
-        self.address = parse_address(address, COLLECTOR_PORT)
+        named = None if address is None else parse_address(address, COLLECTOR_PORT)
+        self.address = named or USUAL
         self._timeout = timeout
         self._patience = patience
         self._answered = False
@@ -71,7 +73,8 @@ class Connection:
         if insecure:
             require_loopback(self.address)
         else:
-            self._token = Secret.parse(token) if isinstance(token, str) else token or find_token()
+            given = Secret.parse(token) if isinstance(token, str) else token
+            self.address, self._token = locate(named, given)
             self._roots = trust.read_roots(Path(ca)) if ca else None
 
     @functools.cached_property

@@ -83,6 +83,7 @@ def facts(schedule: Schedule) -> dict[str, str]:
         "deadline": _length(schedule.deadline),
         "max age": _length(schedule.max_age),
         "required": "yes" * schedule.required,
+        "baselines": "learnt by reruns" * schedule.learn_baselines,
         "last": _times(schedule, last),
         "next": "" if schedule.paused else _times(schedule, schedule.next_times[:_TIMES_SHOWN]),
     }

@@ -27,7 +27,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61pufleet/v1/schedule.proto\x12\x0b\x61pufleet.v1\x1a\x15\x61pufleet/v1/job.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb2\x04\n\x08Schedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12\x31\n\x06labels\x18\x03 \x03(\x0b\x32!.apufleet.v1.Schedule.LabelsEntry\x12\x0c\n\x04\x63ron\x18\x04 \x01(\t\x12(\n\x05\x65very\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\ttime_zone\x18\x06 \x01(\t\x12\x0f\n\x07windows\x18\x07 \x03(\t\x12\x10\n\x08priority\x18\x08 \x01(\x05\x12\x11\n\tmax_hosts\x18\t \x01(\r\x12+\n\x08\x64\x65\x61\x64line\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x17\n\x0fon_stack_change\x18\x0b \x01(\x08\x12\x0f\n\x07on_join\x18\x0c \x01(\x08\x12\x0e\n\x06paused\x18\r \x01(\x08\x12.\n\nnext_times\x18\x0e \x03(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tlast_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05hosts\x18\x10 \x01(\r\x12\x10\n\x08required\x18\x11 \x01(\x08\x12*\n\x07max_age\x18\x12 \x01(\x0b\x32\x19.google.protobuf.Duration\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1a\x61pufleet/v1/schedule.proto\x12\x0b\x61pufleet.v1\x1a\x15\x61pufleet/v1/job.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcb\x04\n\x08Schedule\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12\x31\n\x06labels\x18\x03 \x03(\x0b\x32!.apufleet.v1.Schedule.LabelsEntry\x12\x0c\n\x04\x63ron\x18\x04 \x01(\t\x12(\n\x05\x65very\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x11\n\ttime_zone\x18\x06 \x01(\t\x12\x0f\n\x07windows\x18\x07 \x03(\t\x12\x10\n\x08priority\x18\x08 \x01(\x05\x12\x11\n\tmax_hosts\x18\t \x01(\r\x12+\n\x08\x64\x65\x61\x64line\x18\n \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x17\n\x0fon_stack_change\x18\x0b \x01(\x08\x12\x0f\n\x07on_join\x18\x0c \x01(\x08\x12\x0e\n\x06paused\x18\r \x01(\x08\x12.\n\nnext_times\x18\x0e \x03(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\tlast_time\x18\x0f \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05hosts\x18\x10 \x01(\r\x12\x10\n\x08required\x18\x11 \x01(\x08\x12*\n\x07max_age\x18\x12 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x17\n\x0flearn_baselines\x18\x13 \x01(\x08\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,7 +37,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SCHEDULE_LABELSENTRY']._loaded_options = None
   _globals['_SCHEDULE_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_SCHEDULE']._serialized_start=132
-  _globals['_SCHEDULE']._serialized_end=694
-  _globals['_SCHEDULE_LABELSENTRY']._serialized_start=649
-  _globals['_SCHEDULE_LABELSENTRY']._serialized_end=694
+  _globals['_SCHEDULE']._serialized_end=719
+  _globals['_SCHEDULE_LABELSENTRY']._serialized_start=674
+  _globals['_SCHEDULE_LABELSENTRY']._serialized_end=719
 # @@protoc_insertion_point(module_scope)

@@ -67,6 +67,7 @@ class Schedule(_message.Message):
     HOSTS_FIELD_NUMBER: _builtins.int
     REQUIRED_FIELD_NUMBER: _builtins.int
     MAX_AGE_FIELD_NUMBER: _builtins.int
+    LEARN_BASELINES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Unique. Letters, digits, '.', '_' and '-'."""
     cron: _builtins.str
@@ -91,6 +92,10 @@ class Schedule(_message.Message):
     """Output only: how many hosts its labels select."""
     required: _builtins.bool
     """A host is untested until it has run these checks on its present build."""
+    learn_baselines: _builtins.bool
+    """Rerun a benchmark that has no baseline until it has one, rather than wait
+    for further ticks.
+    """
     @_builtins.property
     def spec(self) -> _job_pb2.JobSpec:
         """What to run. Leave the seed unset, so that each run explores."""
@@ -152,10 +157,11 @@ class Schedule(_message.Message):
         hosts: _builtins.int = ...,
         required: _builtins.bool = ...,
         max_age: _duration_pb2.Duration | None = ...,
+        learn_baselines: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["deadline", b"deadline", "every", b"every", "last_time", b"last_time", "max_age", b"max_age", "spec", b"spec"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "deadline", b"deadline", "every", b"every", "hosts", b"hosts", "labels", b"labels", "last_time", b"last_time", "max_age", b"max_age", "max_hosts", b"max_hosts", "name", b"name", "next_times", b"next_times", "on_join", b"on_join", "on_stack_change", b"on_stack_change", "paused", b"paused", "priority", b"priority", "required", b"required", "spec", b"spec", "time_zone", b"time_zone", "windows", b"windows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cron", b"cron", "deadline", b"deadline", "every", b"every", "hosts", b"hosts", "labels", b"labels", "last_time", b"last_time", "learn_baselines", b"learn_baselines", "max_age", b"max_age", "max_hosts", b"max_hosts", "name", b"name", "next_times", b"next_times", "on_join", b"on_join", "on_stack_change", b"on_stack_change", "paused", b"paused", "priority", b"priority", "required", b"required", "spec", b"spec", "time_zone", b"time_zone", "windows", b"windows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

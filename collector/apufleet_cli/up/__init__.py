@@ -1,0 +1,1 @@
+"""`apufleet up`: a collector and an agent that watch this machine for one user."""

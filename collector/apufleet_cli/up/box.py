@@ -1,0 +1,126 @@
+"""The collector and the agent of `apufleet up`: starting them in order, and stopping them."""
+
+import contextlib
+import socket
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from apufleet import up_files
+from apufleet.errors import InvalidInput, Unavailable
+from apufleet.names import Address
+from apufleet.state_dirs import InUse, default_state_dir, exclusive
+from apufleet.tokens import ADMIN_FILE, Secret
+from apufleet_cli.connection import connect
+from apufleet_cli.daemons import LOOPBACK, Daemon, Daemons, is_free
+from apufleet_cli.up import schedules
+from apufleet_cli.up.settings import Settings, load, save, write
+
+if TYPE_CHECKING:
+    from apufleet import Client
+
+# For the agent to end its job and hand in the results.
+_STOP_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Box:
+    client: "Client"
+    page: str
+    daemons: tuple[Daemon, ...]
+    # Whether this is the machine's first start.
+    is_new: bool
+
+
+def client_of(address: Address) -> "Client":
+    return connect(address, insecure=False, token=_admin_token())
+
+
+@contextlib.contextmanager
+def started(settings: Settings, lock: int) -> Iterator[Box]:
+    """Yield once the agent has connected. `lock` is held until both daemons have gone."""
+    with Daemons(up_files.directory(), [lock]) as daemons:
+        collector, address, page = _start_collector(daemons, settings)
+        with client_of(address) as client:
+            known = [host.name for host in client.hosts()]
+            if not known:
+                schedules.add_schedules(client)
+            state_dir = _agent_dir()
+            if settings.name in known and not (state_dir / "credentials" / settings.name).exists():
+                client.readmit(settings.name)
+            agent = daemons.start(
+                "agent",
+                "apufleet_agent",
+                *("serve", "--collector", address, "--state-dir", state_dir),
+                *("--no-metrics", "--name-by-kind", *settings.flags("name", "settle")),
+                env={
+                    "APUFLEET_TOKEN": client.create_token(name="up", lifetime="10m").secret,
+                    "APUFLEET_INSECURE": "0",
+                },
+            )
+            try:
+                if agent.wait_for("(connected to|cannot join)")[1] == "cannot join":
+                    raise agent.failure("was refused")
+                if not known:
+                    client.submit(schedules.FIRST_TEST, hosts=settings.name, now=True)
+                yield Box(client, page, (collector, agent), is_new=not known)
+            finally:
+                agent.process.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    agent.process.wait(_STOP_SECONDS)
+
+
+def _start_collector(
+    daemons: Daemons, settings: Settings, retry: bool = True
+) -> tuple[Daemon, Address, str]:
+    """On its last ports where they are free. Returns it with its address and that of its page."""
+    grpc, http = ports = _free(load().ports)
+    page = f"http://{LOOPBACK}:{http}/"
+    write(config := up_files.directory() / "collector.toml", settings.collector_config())
+    collector = daemons.start(
+        "collector",
+        "apufleet_collector",
+        *("serve", "--state-dir", up_files.collector_dir(), "--local-page"),
+        *("--listen", Address(LOOPBACK, grpc), "--http", Address(LOOPBACK, http)),
+        *("--config", config, "--public-url", page),
+    )
+    try:
+        collector.wait_for("serving metrics on")
+    except Unavailable:
+        # Someone may have taken a port since we looked. Any other cause shows again.
+        if retry and collector.process.poll() is not None:
+            return _start_collector(daemons, settings, retry=False)
+        raise
+    if (saved := load()).ports != ports:
+        save(saved.changed({"ports": ports}))
+    return collector, Address(LOOPBACK, grpc), page
+
+
+def _free(ports: tuple[int, int]) -> tuple[int, int]:
+    with socket.create_server((LOOPBACK, 0)) as one, socket.create_server((LOOPBACK, 0)) as other:
+        grpc, http = (
+            port if is_free(port) else spare.getsockname()[1]
+            for port, spare in zip(ports, (one, other), strict=True)
+        )
+    return grpc, http
+
+
+def _admin_token() -> Secret:
+    return Secret.read(up_files.collector_dir() / ADMIN_FILE)
+
+
+def _agent_dir() -> Path:
+    """The agent's usual directory, which `run` and holds share, unless it is another fleet's."""
+    usual, spare = default_state_dir("agent").absolute(), up_files.spare_agent_dir()
+    try:
+        with exclusive(usual / "agent.lock", "agent"):
+            pins = {Secret.read(path).pin for path in usual.glob("credentials/[!.]*")}
+    except (InUse, InvalidInput):
+        return spare
+    if spare.exists() or pins - {_admin_token().pin}:
+        return spare
+    # An agent lets every user enter its directory, to read its health and to hold the host.
+    usual.parent.chmod(0o700)
+    return usual

@@ -1,0 +1,89 @@
+"""What `apufleet up` says: what it watches, and then each test as it ends."""
+
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from apufleet.printing import words
+from apufleet.printing.schedules import facts
+from apufleet.printing.status import print_status
+from apufleet.printing.terminal import Styled, print_line, print_table, print_text, safe
+from apufleet.v1.host_pb2 import Runtime
+from apufleet.v1.job_pb2 import Job
+from apufleet.v1.schedule_pb2 import Schedule
+from apufleet.verdicts import FINAL_STATES
+from apufleet_cli.up.settings import Settings
+
+if TYPE_CHECKING:
+    from apufleet import Client
+
+# More than can be unfinished, or can end between two looks.
+_RECENT_JOBS = 50
+
+
+def print_overview(client: "Client", settings: Settings, page: str, advice: Sequence[str]) -> None:
+    print_line(Styled(f"Watching {settings.name}", "bold"))
+    runtimes = client.host(settings.name).runtimes
+    print_table(([each.name, _described(each)] for each in runtimes), indent=2)
+    if schedules := list(client.schedules()):
+        print_line(Styled("Testing whenever it is idle", "bold"))
+        print_table(([each.name, _when(each)] for each in schedules), indent=2)
+    else:
+        print_text("There are no schedules, so nothing is tested unless you submit it.")
+    if count := len(settings.receivers()):
+        print_text(
+            f"Messages go to {words.counted(count, 'receiver')}. `apufleet notify test` sends one."
+        )
+    else:
+        print_text("To get a message when something breaks, add --notify URL.")
+    if advice:
+        print_line()
+    for line in advice:
+        print_text(safe(line.strip()), indent=len(line) - len(line.lstrip()))
+    print_line()
+    print_line("The page, for your account only: ", Styled(page, "bold"))
+
+
+def _described(runtime: Runtime) -> Styled:
+    place = "the CPU" if runtime.device == "cpu" else "the GPU"
+    text = f"{runtime.provides or 'torch'} on {place}, from {safe(runtime.source)}"
+    if runtime.problem:
+        return Styled(f"{text}, cannot be tested: {safe(runtime.problem)}", "yellow")
+    return Styled(text, "")
+
+
+def _when(schedule: Schedule) -> str:
+    if schedule.paused:
+        return "paused"
+    known = facts(schedule)
+    return f"next on {known['next'].splitlines()[0]}" if known["next"] else known["fires"]
+
+
+class Follower:
+    """Prints a line for each job that ends, and the status whenever a job has changed it."""
+
+    def __init__(self, client: "Client", *, is_new: bool) -> None:
+        self._client = client
+        self._seen = set() if is_new else {job.id for job in self._ended()}
+        self._status: object = None
+
+    def _ended(self) -> list[Job]:
+        return [job for job in self._client.jobs(limit=_RECENT_JOBS) if job.state in FINAL_STATES]
+
+    def catch_up(self) -> None:
+        ended = self._ended()
+        fresh = [job for job in reversed(ended) if job.id not in self._seen]
+        self._seen = {job.id for job in ended}
+        for job in fresh:
+            what = job.schedule or ("rerun" if job.rerun else " ".join(job.spec.checks))
+            start = f"{time.strftime('%H:%M')}  {safe(what)} in {safe(job.spec.runtime)}: "
+            print_line(start, words.standing(job), f" (apufleet show {job.id[:8]})")
+        if fresh:
+            self.print_status()
+
+    def print_status(self) -> None:
+        status = self._client.status()
+        gist = [(group.reason.kind, group.reason.cause) for group in status.groups]
+        if gist != self._status:
+            self._status = gist
+            print_status(status)
