@@ -57,7 +57,7 @@ class Settings(msgspec.Struct, frozen=True, rename="kebab"):
         urls = listed if isinstance(listed, list) else [listed]
         if not all(isinstance(url, str) for url in urls):
             raise InvalidInput(f"{self.config}: notify: expected a list of URLs in quotes")
-        return tuple(urls)
+        return tuple(map(str, urls))
 
     def collector_config(self) -> bytes:
         """In TOML. It keeps the URLs off the collector's command line, which anyone can read."""
