@@ -12,6 +12,7 @@ import pytest
 
 from apufleet_agent.doctor.servers import advice
 from apufleet_agent.telemetry.model_servers import find_servers
+from tests.support.planted_llama import llama_folder
 from tests.support.programs import free_port, real_program
 from tests.support.waiting import wait_for
 
@@ -74,7 +75,7 @@ def start_server(tmp_path):
 @pytest.fixture
 def llama_server(start_server):
     def llama_server(*arguments):
-        port, program = free_port(), real_program("servers", "llama.cpp/bin/llama-server")
+        port, program = free_port(), llama_folder() / "llama-server"
         place = ["--host", "127.0.0.1", "--port", port, "--offline", "--metrics"]
         # A whole prompt is one batch, on one thread.
         work = ["-c", 8192, "-b", 8192, "-np", 1, "-t", 1, "--device", "none", "--no-warmup"]

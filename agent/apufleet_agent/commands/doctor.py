@@ -10,6 +10,7 @@ import click
 
 from apufleet.errors import InvalidInput, unknown
 from apufleet.options import DURATION, Command, Parsed, config_file
+from apufleet.specs import EVERY_RUNTIME
 from apufleet.verdicts import exit_status
 from apufleet_agent.commands import options
 from apufleet_agent.config.runtimes import Flags, is_named, load_runtimes, parse_device
@@ -66,6 +67,8 @@ def doctor(
     flags = Flags(python, llama_cpp, device, ollama, server)
     configs = load_runtimes(config_tables, flags, search=True)
     probes = load_probes(*config_tables, tokens=False) if config_tables else []
+    if runtime in EVERY_RUNTIME and runtime not in configs:
+        runtime = None
     if runtime and runtime not in configs:
         raise InvalidInput(unknown("runtime", runtime, configs))
     # A container may leave files there that are not ours to remove.

@@ -64,6 +64,7 @@ def run(
     """
     from apufleet.printing.progress import ProgressView
     from apufleet.printing.reports import print_report, render
+    from apufleet_agent.doctor.servers import runtime_advice
     from apufleet_agent.jobs.local import jobs_for, run_in_turn
 
     spec.checks[:] = spec.checks[:] or ["correctness", "benchmark"]
@@ -74,6 +75,8 @@ def run(
     chosen = [job.spec.runtime for job in planned]
     if not is_named(config, flags):
         _say_choice(runtimes, chosen, suggest=not spec.runtime)
+        for line in runtime_advice(root):
+            print_line(line, err=True)
     # Found out now, not after the run; an earlier result there stays until the new one is ready.
     if output:
         _open(output, "a").close()

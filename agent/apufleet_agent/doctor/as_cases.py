@@ -9,7 +9,7 @@ from apufleet.v1.result_pb2 import VERDICT_PASS, VERDICT_SKIP, CaseResult, Verdi
 from apufleet_agent.doctor import evaluation
 from apufleet_agent.doctor.facts import Host, Stack
 from apufleet_agent.doctor.rules import Evaluation, storable
-from apufleet_checks.catalogue import RUNNING_SERVERS, TORCH
+from apufleet_checks.catalogue import TORCH
 from apufleet_checks.patterns import matches
 
 _NO_FINDINGS, _NOT_EXAMINED = "no-findings", "not-examined"
@@ -42,10 +42,9 @@ def cases(
 ) -> list[CaseResult]:
     """Return the doctor's cases that `patterns` select and no earlier attempt reported."""
     evaluated, tried = evaluation.on_host(host), {rule.id for rule in evaluation.HOST_RULES}
-    # The runtime rules need what only a worker inside the runtime can see.
-    if provides not in RUNNING_SERVERS:
+    if of_runtime := evaluation.rules_for(provides):
         evaluated = _together(evaluated, evaluation.on_runtime(host, stack, provides))
-        tried |= {rule.id for rule in evaluation.rules_for(provides)}
+        tried |= {rule.id for rule in of_runtime}
     if step.device == "cpu":
         evaluated.soften()
     reported = {case.id for case in finished if case.id.startswith(DOCTOR)}

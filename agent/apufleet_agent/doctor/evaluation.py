@@ -12,7 +12,7 @@ from apufleet_agent.doctor import (
 )
 from apufleet_agent.doctor.facts import Facts, Host, Stack
 from apufleet_agent.doctor.rules import Evaluation, Rule
-from apufleet_checks.catalogue import LLAMA_CPP, TORCH
+from apufleet_checks.catalogue import LLAMA_CPP, RUNNING_SERVERS, TORCH
 
 GPU_RULES = (*driver_rules.RULES, *memory_rules.RULES, *power_rules.RULES)
 HOST_RULES: tuple[Rule[Any], ...] = (*driver_rules.BUS_RULES, *GPU_RULES)
@@ -23,6 +23,9 @@ RUNTIME_RULES = (*runtime_rules.COMMON_RULES, *runtime_rules.RULES, *llama_rules
 
 def rules_for(provides: str) -> tuple[Rule[Facts], ...]:
     """The runtime rules for a runtime that provides this."""
+    if provides in RUNNING_SERVERS:
+        # They need what only a worker inside the runtime can see.
+        return ()
     own = llama_rules.RULES if provides == LLAMA_CPP else runtime_rules.RULES
     return (*runtime_rules.COMMON_RULES, *own, *ROCM_RULES)
 

@@ -107,9 +107,7 @@ async def _examine(
     except Killed as error:
         examination.problem = str(error)
     is_server = described.provides in RUNNING_SERVERS
-    evaluated = (
-        Evaluation() if is_server else evaluation.on_runtime(host, stack, described.provides)
-    )
+    evaluated = evaluation.on_runtime(host, stack, described.provides)
     if stack:
         describe = _describe_llama if stack.is_llama else _describe_torch
         versions = words.stack(stack.components) if is_server else describe(stack)

@@ -50,12 +50,16 @@ def test_an_interrupt_cancels_the_runtimes_that_are_still_to_come(tmp_path):
 def test_run_says_what_it_chose_and_what_else_it_found(tmp_path):
     folder = llama_folder()
     path = {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+    (server := tmp_path / "proc/77").mkdir(parents=True)
+    (server / "comm").write_text("ollama\n")
+    (server / "cmdline").write_text("ollama\0serve\0")
     options = ("--case", "probe/settings", "--root", tmp_path, "--state-dir", tmp_path)
     done = run("apufleet-agent", "run", "probe", *options, env=path)
     assert done.stderr.splitlines()[:2] == [
         f"Testing torch in {sys.executable}.",
         f"There is also llama.cpp in {folder}: --runtime all tests both.",
     ]
+    assert '  ollama = "http://127.0.0.1:11434"' in done.stderr.splitlines()
 
 
 def test_one_submission_makes_a_host_with_torch_and_llama_cpp_healthy(tmp_path, fleet):

@@ -77,6 +77,13 @@ def test_an_outlier_needs_peers_and_a_margin_beyond_their_spread():
     assert outliers.judge([0.5] * 3, close) == "normal"
 
 
+def test_llama_cpp_is_compared_with_peers_on_the_same_back_end():
+    def cohort(backend, build):
+        return outliers.cohort({"board": "b", "llama.cpp": build, "llama.cpp.backend": backend})
+
+    assert cohort("vulkan", "9222") == cohort("vulkan", "8224") != cohort("hip", "9222")
+
+
 @pytest.mark.parametrize(
     "pattern", ["matmul", "bf16", "bf16/", "*/4096", "matmul/b", "40*", "[mb]*"]
 )
