@@ -118,13 +118,17 @@ def test_every_query_returns_data(watched, name):
             assert values, query
             if variable["multi"]:
                 chosen[label] = values
+    stacks = Scrape(watched.collector.metrics()).all("apufleet_stack_info")
+    empty = {key for key in stacks[0].labels if not any(each.labels[key] for each in stacks)}
     # With "All", and with each value picked by name.
     for choice in ({"host": HOST} if name == "host" else {}, chosen):
         for annotation in board["annotations"]["list"]:
             query = interpolated(annotation["expr"], board, **choice)
             found = wait_for(partial(prometheus.so_far, query), annotation["name"])
             texts = annotation["titleFormat"] + annotation["textFormat"]
-            assert_labels(re.findall(r"{{(\w+)}}", texts), [each["metric"] for each in found])
+            # Prometheus drops an empty label, such as the llama.cpp of a runtime that has torch.
+            names = set(re.findall(r"{{(\w+)}}", texts)) - {key for key in empty if key in query}
+            assert_labels(names, [each["metric"] for each in found])
         for panel in dashboards.panels(board):
             for target in panel["targets"]:
                 query = interpolated(target["expr"], board, **choice)
