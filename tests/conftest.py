@@ -23,6 +23,7 @@ pytest_plugins = [
     "tests.support.fleet",
     "tests.support.light_runtime",
     "tests.support.model_servers",
+    "tests.support.receivers",
     "tests.support.scripted_agent",
 ]
 

@@ -30,6 +30,7 @@ _MODULES = {
     "quarantine": "quarantine",
     "events": "events",
     "known-issues": "known_issues",
+    "notify": "notify",
     "tokens": "tokens",
     "readmit": "membership",
     "retire": "membership",

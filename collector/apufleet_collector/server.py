@@ -8,6 +8,7 @@ import resource
 import signal
 import socket
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import grpc
@@ -25,6 +26,8 @@ from apufleet_collector.db.database import Database, opened
 from apufleet_collector.findings import first_release
 from apufleet_collector.hosts import connections
 from apufleet_collector.maintenance import pruning
+from apufleet_collector.notify import service as notifications
+from apufleet_collector.notify.receivers import Receiver
 from apufleet_collector.rpc import reflection
 from apufleet_collector.rpc.agents import health_records
 from apufleet_collector.rpc.agents.reconciler import Reconciler
@@ -63,7 +66,7 @@ _OPTIONS = (
 log = logging.getLogger(__name__)
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: Settings, receivers: Sequence[Receiver] = ()) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -74,9 +77,10 @@ async def serve(settings: Settings) -> None:
         if not database.shared:
             await database.write(connections.disconnect_all)
         await _complete_migration(database, stop)
+        await notifications.prepare(database, receivers)
         tls = None if settings.insecure else setup.prepare(database, settings)
         if not stop.is_set():
-            await _run(settings, database, tls, stop)
+            await _run(settings, database, tls, receivers, stop)
     log.info("stopped")
 
 
@@ -92,7 +96,11 @@ async def _complete_migration(database: Database, stop: asyncio.Event) -> None:
 
 
 async def _run(
-    settings: Settings, database: Database, tls: Tls | None, stop: asyncio.Event
+    settings: Settings,
+    database: Database,
+    tls: Tls | None,
+    receivers: Sequence[Receiver],
+    stop: asyncio.Event,
 ) -> None:
     guard = Guard(database)
     server = grpc.aio.server(options=_OPTIONS, interceptors=[guard] if tls else [])
@@ -108,7 +116,7 @@ async def _run(
             await checker.set(service, status)
 
     agent_pb2_grpc.add_AgentServiceServicer_to_server(agents, server)
-    fleet = FleetService(database, signals, agents.streams, tls.pin if tls else "")
+    fleet = FleetService(database, signals, agents.streams, tls.pin if tls else "", receivers)
     fleet_pb2_grpc.add_FleetServiceServicer_to_server(fleet, server)
     health_pb2_grpc.add_HealthServicer_to_server(checker, server)
     reflection.add_to(server, [*_SERVICES, health.SERVICE_NAME])
@@ -119,6 +127,9 @@ async def _run(
         rounds = [asyncio.create_task(each) for each in (reconciler.run(set_healthy), guard.run())]
         rounds.append(asyncio.create_task(pruning.run(database, settings.prune_after)))
         rounds.append(asyncio.create_task(health_records.run(database, agents.streams)))
+        page = settings.public_url or _page_url(settings, http)
+        telling = notifications.run(database, receivers, page, settings.notify_after)
+        rounds.append(asyncio.create_task(telling))
         log.info("using the database %s", database.name)
         log.info("serving gRPC on %s %s", listen, "with TLS" if tls else "without TLS or tokens")
         log.info("serving metrics on %s://%s/metrics", "https" if tls else "http", http)
@@ -140,6 +151,14 @@ async def _run(
         await reconciler.flush()
     except Unavailable as error:
         log.warning("hosts will show as online for a minute: %s", error)
+
+
+def _page_url(settings: Settings, http: Address) -> str:
+    """Guess by what name people reach the fleet page."""
+    if http.host in ("0.0.0.0", "::"):
+        named = (name for name in settings.tls_names if "*" not in name)
+        http = http._replace(host=next(named, socket.gethostname()))
+    return f"{'http' if settings.insecure else 'https'}://{http}"
 
 
 def _raise_file_limit() -> None:

@@ -23,3 +23,7 @@ class Settings:
     headlines: Sequence[str]
     # None keeps history for ever.
     prune_after: timedelta | None = None
+    # How long a host is offline or stale before that is told.
+    notify_after: timedelta = timedelta(minutes=15)
+    # Of the fleet page, with no slash at its end. Empty for the address that it listens on.
+    public_url: str = ""

@@ -10,6 +10,7 @@ x-collector: &collector
     APUFLEET_DB: postgresql://apufleet@postgres:5432/apufleet
     # Apart from the URL, where some characters would need escaping.
     PGPASSWORD: &password ${POSTGRES_PASSWORD:?there is no default password, so set one in .env}
+    APUFLEET_NOTIFY: ${NOTIFY:-}
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]

@@ -280,3 +280,12 @@ groups:
         annotations:
           summary: "The database cannot be read (collectors: {{ $value }})"
           runbook: docs/runbook.md#apufleetdatabasedown
+
+      - alert: ApufleetNotificationsFailing
+        expr: max by (receiver) (apufleet_notification_failures{job="apufleet-collector"}) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Notifications do not reach {{ $labels.receiver }}"
+          runbook: docs/runbook.md#apufleetnotificationsfailing

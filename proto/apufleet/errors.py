@@ -1,6 +1,7 @@
 """Errors whose message is meant for the user, and the exit statuses of all three programs."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from enum import IntEnum
 
@@ -50,6 +51,11 @@ class Unavailable(ApufleetError):
 def quoted(text: str, limit: int = 80) -> str:
     """A user's text, made safe and short enough to repeat in a message."""
     return repr(text if len(text) <= limit else text[:limit] + "...")
+
+
+def without_urls(text: str) -> str:
+    """Cut each URL in a user's text down to its scheme, since the rest may be a secret."""
+    return re.sub(r"://.*?(?=['\")]*(\s|$))", "://...", text)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from apufleet import __version__
-from apufleet.errors import ApufleetError, InvalidInput, quoted, unknown
+from apufleet.errors import ApufleetError, InvalidInput, quoted, unknown, without_urls
 from apufleet.moments import parse_end, parse_since
 from apufleet.names import parse_address
 from apufleet.quantities import parse_duration
@@ -137,7 +137,7 @@ class Command(click.Command):
             option.envvar = f"APUFLEET_{key.upper()}"
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        texts = [(f"argument {quoted(argument)}", argument) for argument in args]
+        texts = [(f"argument {quoted(without_urls(argument))}", argument) for argument in args]
         texts += [(name, text) for name, text in os.environ.items() if name.startswith("APUFLEET_")]
         for name, text in texts:
             if any("\ud800" <= character <= "\udfff" for character in text):
@@ -243,6 +243,11 @@ class Program(Group):
         except ApufleetError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_status)
+        except click.UsageError as error:
+            # Such as a second URL after one --notify.
+            if not isinstance(error, click.BadParameter):
+                error.message = without_urls(error.message)
+            raise
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)
         except BrokenPipeError:

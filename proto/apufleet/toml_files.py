@@ -7,7 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Any, TypeVar
 
-from apufleet.errors import InvalidInput, unknown
+from apufleet.errors import InvalidInput, unknown, without_urls
 
 T = TypeVar("T")
 
@@ -126,7 +126,7 @@ def _quote_line(message: str, lines: list[str]) -> str:
         return ""
     line = lines[int(match[1]) - 1].strip()
     # Only the key is repeated: the value may be a URL with a password.
-    place = f"; the line starts {line.partition('=')[0].strip()[:60]!r}"
+    place = f"; the line starts {without_urls(line.partition('=')[0].strip())[:60]!r}"
     if re.search("[\u2018\u2019\u201c\u201d]", line):
         return f"{place} and has curly quotes, where TOML needs straight ones"
     if "\u00a0" in line:

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 _SERVICE_CONFIG = Path("/etc/apufleet/collector.toml")
 _EXTRA_MODULES = (
-    *("alembic", "cronsim", "cryptography", "grpc_health", "grpc_reflection", "jinja2"),
-    *("sqlalchemy", "starlette", "uvicorn"),
+    *("alembic", "apprise", "cronsim", "cryptography", "grpc_health", "grpc_reflection"),
+    *("jinja2", "sqlalchemy", "starlette", "uvicorn"),
 )
 
 state_dir = click.option(
@@ -33,6 +33,12 @@ db = click.option(
     "--db",
     metavar="URL",
     help="Another database: postgresql://USER@HOST/NAME or sqlite:///PATH.",
+)
+notify = click.option(
+    "--notify",
+    multiple=True,
+    metavar="URL",
+    help="Send notifications to this Apprise URL, such as ntfys://ntfy.sh/TOPIC.",
 )
 
 

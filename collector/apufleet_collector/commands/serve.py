@@ -1,6 +1,7 @@
 """`apufleet-collector serve`."""
 
 import asyncio
+import re
 from datetime import timedelta
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import click
 from apufleet import names
 from apufleet.errors import InvalidInput
 from apufleet.names import COLLECTOR_HTTP_PORT, COLLECTOR_PORT, Address
-from apufleet.options import Command, Parsed, UserPath, address_type
+from apufleet.options import DURATION, Command, Parsed, UserPath, address_type
 from apufleet.quantities import parse_duration
 from apufleet_collector.commands import options
 from apufleet_collector.web.metric_families import DEFAULT_HEADLINES
@@ -28,6 +29,12 @@ def _parse_age(text: str) -> timedelta | None:
     if age < _LEAST_AGE:
         raise InvalidInput(f"give at least {_LEAST_AGE.days}d, or never")
     return age
+
+
+def _parse_public_url(text: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/?#@]+(/[^\s?#]*)?", text.strip(), re.IGNORECASE):
+        raise InvalidInput("give a URL such as https://fleet.example, with no password or query")
+    return text.strip().rstrip("/")
 
 
 @click.command(cls=Command)
@@ -66,6 +73,18 @@ def _parse_age(text: str) -> timedelta | None:
     default=DEFAULT_AGE,
     help=f"Delete history that is older and that nothing needs: {DEFAULT_AGE}, or never.",
 )
+@options.notify
+@click.option(
+    "--notify-after",
+    type=DURATION,
+    default="15m",
+    help="Tell of a host that has been offline or stale for this long: 15m.",
+)
+@click.option(
+    "--public-url",
+    type=Parsed("URL", _parse_public_url),
+    help="The fleet page, for links in notifications; by default, this machine's name and port.",
+)
 def serve(
     listen: Address | None,
     http: Address | None,
@@ -78,6 +97,9 @@ def serve(
     insecure: bool,
     headline: tuple[str, ...],
     prune_after: timedelta | None,
+    notify: tuple[str, ...],
+    notify_after: float,
+    public_url: str | None,
 ) -> None:
     """Serve agents and operators until SIGTERM or Ctrl-C."""
     everywhere = "127.0.0.1" if insecure else "0.0.0.0"
@@ -90,7 +112,10 @@ def serve(
         raise InvalidInput("--tls-cert and --tls-key go together, and not with --insecure")
     with options.extra():
         from apufleet_collector import server
+        from apufleet_collector.notify.receivers import from_urls
         from apufleet_collector.settings import Settings
+
+        receivers = from_urls(notify)
     settings = Settings(
         listen=listen,
         http=http,
@@ -101,5 +126,7 @@ def serve(
         tls_names=tls_name,
         headlines=headline,
         prune_after=prune_after,
+        notify_after=timedelta(seconds=notify_after),
+        public_url=public_url or "",
     )
-    asyncio.run(server.serve(settings))
+    asyncio.run(server.serve(settings, receivers))

@@ -14,6 +14,8 @@ class Lock(IntEnum):
     KNOWN_ISSUES = 0x61707566_00000003
     # Starting a job under max_hosts. It is taken after the host's row.
     SLOTS = 0x61707566_00000004
+    # Deciding what to tell, and adding or removing receivers.
+    NOTIFICATIONS = 0x61707566_00000005
 
 
 def hold(db: Connection, lock: Lock) -> None:

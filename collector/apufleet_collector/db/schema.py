@@ -568,3 +568,61 @@ changes = Table(
     Index(None, "actor", "id"),
     sqlite_autoincrement=True,
 )
+
+# Where notifications go. The URLs hold secrets, so only the collectors' settings have them.
+receivers = Table(
+    "receivers",
+    metadata,
+    Column("name", Name, primary_key=True),
+    _required("added_at", Time),
+    # When a collector last had its URL.
+    _required("seen_at", Time),
+    # Ahead after a failure, and while a collector is sending to it.
+    _required("next_try_at", Time),
+    Column("delivered_at", Time),
+    Column("failing_since", Time),
+    # These three are since the last delivery.
+    _required("failures", Integer, default=0),
+    _required("error", Text, default=""),
+    _required("dropped", Integer, default=0),
+)
+
+# Hosts that have changed, until `troubles` has been brought up to date.
+news = Table(
+    "news",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _owner("host_id", "hosts.id"),
+    Column("finding_id", Serial),
+)
+
+# What is or lately was wrong with each host. notify/troubles.py describes the columns.
+troubles = Table(
+    "troubles",
+    metadata,
+    _owner("host_id", "hosts.id", primary_key=True),
+    Column("subject", Name, primary_key=True),
+    *(_required(name, Text) for name in ("kind", "runtime", "check_name", "cause")),
+    _required("certain", Boolean),
+    _required("detail", Text),
+    _required("weight", Double),
+    Column("finding_id", Serial),
+    _required("began_at", Time),
+    Column("ended_at", Time),
+    _required("announced", Boolean),
+    Column("due_at", Time),
+    Column("told_at", Time),
+    _required("damping", Double),
+    Index(None, "due_at"),
+)
+
+# Messages that have not reached their receiver yet.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    _owner("receiver", "receivers.name"),
+    _required("created_at", Time),
+    *(_required(name, Text) for name in ("tone", "title", "body")),
+    sqlite_autoincrement=True,
+)

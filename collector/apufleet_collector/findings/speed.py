@@ -25,7 +25,7 @@ _COUNTING = {result_pb2.CONDITIONS_CLEAN: "idle", result_pb2.CONDITIONS_RESIDENT
 _VERIFIED = (result_pb2.VERDICT_PASS, result_pb2.VERDICT_WARN)
 # Far beyond any real figure, and near enough that the ratio of any two is finite.
 _RANGE = (1e-30, 1e30)
-_ENDINGS = {"recovered": "back at the baseline", "adopted": "it lasted, and is the new baseline"}
+ENDINGS = {"recovered": "back at the baseline", "adopted": "it lasted, and is the new baseline"}
 _WORKLOAD_COLUMNS = workloads.c.keys()[2:]
 _LATEST_RUNS = (
     select(jobs.c.public_id, *attempts.c["fingerprint_id", "ended_at"], case_results.c.telemetry)
@@ -219,7 +219,7 @@ def _follow_own(
         if (gain if timing.row.status == "faster" else -gain) > baselines.MINIMUM_EFFECT / 2:
             updates.update(row, **_figures(timing, track.level, expected))
         if judgement.ending:
-            updates.recover([row], _ENDINGS[judgement.ending])
+            updates.recover([row], ENDINGS[judgement.ending])
         elif _is_back_at(track, expected):
             updates.recover([row], "back at the level before it")
     if not judgement.change or not judgement.onset or judgement.left is None:

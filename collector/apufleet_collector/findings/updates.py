@@ -13,6 +13,7 @@ from apufleet_collector.db import columns
 from apufleet_collector.db.schema import AnyRow, finding_cases, findings
 from apufleet_collector.findings import context
 from apufleet_collector.findings.context import RunRef
+from apufleet_collector.hosts import news
 
 # Cases that are confirmed a little later than others still belong to the same event.
 _SAME_EVENT = timedelta(days=2)
@@ -86,6 +87,8 @@ class FindingUpdates:
                 update(findings).where(findings.c.id == finding_id, ~_LEFT),
                 {"state": "resolved", "ended_at": self._now, "note": note},
             )
+        if self._notes:
+            news.note(self._db, self._host_id)
         events = defaultdict(list)
         for detection in sorted(self._detections, key=_worst_first):
             good = detection.good and detection.good.fingerprint_id
@@ -123,6 +126,7 @@ class FindingUpdates:
         self._db.execute(
             insert(finding_cases), [row | {"finding_id": finding_id} for row in rows.values()]
         )
+        news.note(self._db, self._host_id, finding_id)
 
     def _open(self, identity: Mapping[str, Any], lead: Detection) -> int:
         good, bad = identity["good_fingerprint_id"], identity["bad_fingerprint_id"]

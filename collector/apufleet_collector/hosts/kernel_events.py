@@ -12,8 +12,13 @@ from apufleet.v1.fleet_pb2 import ListEventsRequest, ListEventsResponse
 from apufleet_collector.db import pagination
 from apufleet_collector.db.database import insert_missing
 from apufleet_collector.db.schema import hosts, kernel_events
-from apufleet_collector.hosts import inventory
+from apufleet_collector.hosts import inventory, news
 
+# The kinds in which the driver reset the GPU or a part of it, or could not.
+RESETS = (
+    *("reset", "reset_failed", "ring_reset", "ring_reset_failed"),
+    *("vram_lost", "wedged", "resume_failed"),
+)
 # The columns that are fields of KernelEvent too.
 _FIELDS = ("boot_id", "sequence", "seconds_since_boot", "kind", "pci", "message", "process", "pid")
 
@@ -33,6 +38,8 @@ def store(db: Connection, host_id: int, events: Sequence[AgedEvent], now: dateti
             for each in events
         ],
     )
+    if any(each.event.kind in RESETS for each in events):
+        news.note(db, host_id)
     if blamed := [each.event for each in events if each.event.pid]:
         db.execute(
             update(kernel_events).where(

@@ -3,15 +3,16 @@
 import asyncio
 import functools
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
+from apufleet.v1.notification_pb2 import TestReceiversRequest, TestReceiversResponse
 from google.protobuf.message import Message
 from grpc import StatusCode
 from sqlalchemy import Connection
 
-from apufleet.errors import Unavailable
+from apufleet.errors import Conflict, Unavailable
 from apufleet.v1 import access_pb2, comparison_pb2, finding_pb2, health_pb2, history_pb2
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.agent_pb2 import AttemptKey
@@ -22,6 +23,8 @@ from apufleet_collector.findings import known_failures, time_series, triage
 from apufleet_collector.hosts import cordons, inventory, kernel_events
 from apufleet_collector.jobs import known_issues, listing, quarantines, submission, transitions
 from apufleet_collector.maintenance import pruning, retention
+from apufleet_collector.notify import outbox
+from apufleet_collector.notify.receivers import Receiver, send_tests
 from apufleet_collector.rpc.agents.stream import AgentStream
 from apufleet_collector.rpc.interceptor import caller
 from apufleet_collector.rpc.signals import Signals
@@ -58,13 +61,19 @@ def _call(conflict: StatusCode = StatusCode.ALREADY_EXISTS) -> Callable[[Method]
 
 class FleetService(FleetServiceServicer):
     def __init__(
-        self, database: Database, signals: Signals, streams: Mapping[str, AgentStream], pin: str
+        self,
+        database: Database,
+        signals: Signals,
+        streams: Mapping[str, AgentStream],
+        pin: str,
+        receivers: Sequence[Receiver] = (),
     ) -> None:
         self._database = database
         self._signals = signals
         self._streams = streams
         # The pin of the CA that new tokens trust.
         self._pin = pin
+        self._receivers = receivers
 
     async def _change(
         self,
@@ -100,7 +109,9 @@ class FleetService(FleetServiceServicer):
     async def GetStatus(
         self, request: health_pb2.GetStatusRequest, context: Context
     ) -> health_pb2.GetStatusResponse:
-        return await self._database.read(truncated(health.status), request, datetime.now(UTC))
+        status = await self._database.read(truncated(health.status), request, datetime.now(UTC))
+        status.receivers.extend(await self._database.read(outbox.states))
+        return status
 
     @_call()
     async def ListChecks(
@@ -347,3 +358,15 @@ class FleetService(FleetServiceServicer):
         self, request: access_pb2.ListChangesRequest, context: Context
     ) -> access_pb2.ListChangesResponse:
         return await self._database.read(audit_log.page, request)
+
+    @_call(conflict=StatusCode.FAILED_PRECONDITION)
+    async def TestReceivers(
+        self, request: TestReceiversRequest, context: Context
+    ) -> TestReceiversResponse:
+        if not self._receivers:
+            raise Conflict("this collector has no receivers; start it with --notify URL")
+        await self._database.write(audit_log.record, caller.get(), request, datetime.now(UTC))
+        response = await send_tests(self._receivers)
+        working = [each.receiver for each in response.tests if each.delivered]
+        await self._database.write(outbox.hasten, working, datetime.now(UTC))
+        return response

@@ -86,4 +86,13 @@ FAMILIES = {
         "host kind state suspect build",
         "Open and acknowledged findings. The suspect is build, machine or unclear.",
     ),
+    "apufleet_notifications_waiting": _family(
+        "receiver", "Messages that have not reached a receiver yet."
+    ),
+    "apufleet_notification_failures": _family(
+        "receiver", "Tries that have failed since a message last reached a receiver."
+    ),
+    "apufleet_notifications_dropped": _family(
+        "receiver", "Messages that have been given up since one last reached a receiver."
+    ),
 }

@@ -16,6 +16,7 @@ from apufleet_collector.db.database import Database
 from apufleet_collector.findings import triage
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import listing
+from apufleet_collector.notify import outbox
 from apufleet_collector.views import fleet, health
 from apufleet_collector.web.metric_families import FAMILIES, HEADLINES_A_HOST, VERSIONS
 
@@ -68,6 +69,10 @@ def _read(db: Connection, headlines: Sequence[str], now: datetime) -> Iterator[S
         yield "apufleet_hosts", (state,), count
     for state, count in listing.count_unfinished(db).items():
         yield "apufleet_jobs", (state,), count
+    for receiver in outbox.states(db):
+        yield "apufleet_notifications_waiting", (receiver.name,), receiver.waiting
+        yield "apufleet_notification_failures", (receiver.name,), receiver.failures
+        yield "apufleet_notifications_dropped", (receiver.name,), receiver.dropped
     yield from _hosts(db, now)
     yield from _verdicts(db, now)
     for line in fleet.headlines(db, headlines, HEADLINES_A_HOST, now):

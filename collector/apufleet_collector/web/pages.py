@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from apufleet import case_ids
 from apufleet.errors import ApufleetError, InvalidInput, NotFound, Unavailable
-from apufleet.printing import families, findings, jobs, schedules, sensors, tables
+from apufleet.printing import families, findings, jobs, receivers, schedules, sensors, tables
 from apufleet.printing.words import fingerprint
 from apufleet.v1 import finding_pb2, fleet_pb2
 from apufleet.v1.finding_pb2 import Finding, ListFindingsRequest
@@ -19,6 +19,7 @@ from apufleet_collector.db.database import Database
 from apufleet_collector.findings import time_series, triage
 from apufleet_collector.hosts import inventory, kernel_events, stack_changes
 from apufleet_collector.jobs import listing
+from apufleet_collector.notify import outbox
 from apufleet_collector.rpc.validation import check_request
 from apufleet_collector.schedules import definitions
 from apufleet_collector.views import fleet, health, health_facts
@@ -66,6 +67,7 @@ class Pages:
                 "runtimes": inventory.runtime_names(db),
                 "events": paging.cut(_events(found), _EVENTS_SHOWN, None),
                 "coverage": triage.coverage(db),
+                "undelivered": receivers.failures(outbox.states(db)),
             }
         return page(request, "fleet.html", 200, **context)
 

@@ -13,6 +13,12 @@ collector:
     # Required: a Secret that holds postgresql://USER:PASSWORD@HOST/NAME.
     secret: ""
     key: url
+  notify:
+    # A Secret that holds the URLs for notifications, with spaces or newlines between them.
+    secret: ""
+    key: urls
+  # The fleet page, for the link in a notification. By default at the first of tlsNames.
+  publicUrl: ""
   # Names by which browsers reach it from outside the cluster. Agents and the CLI need none.
   tlsNames: []
   # Further options of `apufleet-collector serve`, such as --prune-after=90d.

@@ -28,6 +28,7 @@ from apufleet.v1.health_pb2 import GetStatusRequest, GetStatusResponse, Health
 from apufleet.v1.host_pb2 import Host
 from apufleet.v1.job_pb2 import Job, JobSpec, JobState
 from apufleet.v1.known_issue_pb2 import KnownIssue
+from apufleet.v1.notification_pb2 import TestReceiversRequest, TestReceiversResponse
 from apufleet.v1.result_pb2 import Verdict
 
 
@@ -37,6 +38,11 @@ class JobCalls(Connection):
     ) -> GetStatusResponse:
         """The hosts with these labels, counted by health, and their problems grouped by cause."""
         return self._call(self._stub.GetStatus, GetStatusRequest(labels=labels, host=host))
+
+    def test_receivers(self) -> TestReceiversResponse:
+        """Send a test message to each of the collector's receivers, and say which arrived."""
+        self._ping()
+        return self._call(self._stub.TestReceivers, TestReceiversRequest(), retry=0)
 
     def hosts(
         self,

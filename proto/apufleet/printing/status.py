@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from apufleet.errors import Exit
-from apufleet.printing import host_names, words
+from apufleet.printing import host_names, receivers, words
 from apufleet.printing.terminal import Cell, Styled, columns, cut, print_line, width
 from apufleet.v1.health_pb2 import (
     HEALTH_HEALTHY,
@@ -88,6 +88,8 @@ def _lines(status: GetStatusResponse, full: int, shown: int, room: int) -> list[
     if offline := status.offline_hosts:
         lead = f"{len(offline):,} offline: "
         lines.append([Styled(lead, "bold"), host_names.some(offline, room - len(lead))])
+    for trouble in receivers.failures(status.receivers):
+        lines.append([Styled(trouble, "yellow")])
     for group in status.groups[:full]:
         lines += [[], *_in_full(group, room)]
     brief = [_in_brief(group, room) for group in status.groups[full:shown]]

@@ -9,6 +9,7 @@ from apufleet.v1 import finding_pb2 as apufleet_dot_v1_dot_finding__pb2
 from apufleet.v1 import fleet_pb2 as apufleet_dot_v1_dot_fleet__pb2
 from apufleet.v1 import health_pb2 as apufleet_dot_v1_dot_health__pb2
 from apufleet.v1 import history_pb2 as apufleet_dot_v1_dot_history__pb2
+from apufleet.v1 import notification_pb2 as apufleet_dot_v1_dot_notification__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -209,6 +210,11 @@ class FleetServiceStub:
                 '/apufleet.v1.FleetService/DeleteHost',
                 request_serializer=apufleet_dot_v1_dot_access__pb2.DeleteHostRequest.SerializeToString,
                 response_deserializer=apufleet_dot_v1_dot_access__pb2.DeleteHostResponse.FromString,
+                _registered_method=True)
+        self.TestReceivers = channel.unary_unary(
+                '/apufleet.v1.FleetService/TestReceivers',
+                request_serializer=apufleet_dot_v1_dot_notification__pb2.TestReceiversRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_notification__pb2.TestReceiversResponse.FromString,
                 _registered_method=True)
         self.ListChanges = channel.unary_unary(
                 '/apufleet.v1.FleetService/ListChanges',
@@ -476,6 +482,14 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TestReceivers(self, request, context):
+        """Sends a test message to each of this collector's receivers, and waits up to
+        20 seconds for them. FAILED_PRECONDITION if it has none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListChanges(self, request, context):
         """Lists who changed what, newest first.
         """
@@ -655,6 +669,11 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.DeleteHost,
                     request_deserializer=apufleet_dot_v1_dot_access__pb2.DeleteHostRequest.FromString,
                     response_serializer=apufleet_dot_v1_dot_access__pb2.DeleteHostResponse.SerializeToString,
+            ),
+            'TestReceivers': grpc.unary_unary_rpc_method_handler(
+                    servicer.TestReceivers,
+                    request_deserializer=apufleet_dot_v1_dot_notification__pb2.TestReceiversRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_notification__pb2.TestReceiversResponse.SerializeToString,
             ),
             'ListChanges': grpc.unary_unary_rpc_method_handler(
                     servicer.ListChanges,
@@ -1581,6 +1600,33 @@ class FleetService:
             '/apufleet.v1.FleetService/DeleteHost',
             apufleet_dot_v1_dot_access__pb2.DeleteHostRequest.SerializeToString,
             apufleet_dot_v1_dot_access__pb2.DeleteHostResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TestReceivers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/TestReceivers',
+            apufleet_dot_v1_dot_notification__pb2.TestReceiversRequest.SerializeToString,
+            apufleet_dot_v1_dot_notification__pb2.TestReceiversResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -9,6 +9,7 @@ from apufleet.v1 import finding_pb2 as _finding_pb2
 from apufleet.v1 import fleet_pb2 as _fleet_pb2
 from apufleet.v1 import health_pb2 as _health_pb2
 from apufleet.v1 import history_pb2 as _history_pb2
+from apufleet.v1 import notification_pb2 as _notification_pb2
 from collections import abc as _abc
 from grpc import aio as _aio
 import abc as _abc_1
@@ -136,6 +137,10 @@ class FleetServiceStub:
     """Removes a retired host with its jobs, results and findings, and revokes its
     credential. One that is online is FAILED_PRECONDITION.
     """
+    TestReceivers: _grpc.UnaryUnaryMultiCallable[_notification_pb2.TestReceiversRequest, _notification_pb2.TestReceiversResponse]
+    """Sends a test message to each of this collector's receivers, and waits up to
+    20 seconds for them. FAILED_PRECONDITION if it has none.
+    """
     ListChanges: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListChangesRequest, _access_pb2.ListChangesResponse]
     """Lists who changed what, newest first."""
 
@@ -241,6 +246,10 @@ class FleetServiceAsyncStub(FleetServiceStub):
     DeleteHost: _aio.UnaryUnaryMultiCallable[_access_pb2.DeleteHostRequest, _access_pb2.DeleteHostResponse]  # type: ignore[assignment]
     """Removes a retired host with its jobs, results and findings, and revokes its
     credential. One that is online is FAILED_PRECONDITION.
+    """
+    TestReceivers: _aio.UnaryUnaryMultiCallable[_notification_pb2.TestReceiversRequest, _notification_pb2.TestReceiversResponse]  # type: ignore[assignment]
+    """Sends a test message to each of this collector's receivers, and waits up to
+    20 seconds for them. FAILED_PRECONDITION if it has none.
     """
     ListChanges: _aio.UnaryUnaryMultiCallable[_access_pb2.ListChangesRequest, _access_pb2.ListChangesResponse]  # type: ignore[assignment]
     """Lists who changed what, newest first."""
@@ -548,6 +557,16 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_access_pb2.DeleteHostResponse, _abc.Awaitable[_access_pb2.DeleteHostResponse]]:
         """Removes a retired host with its jobs, results and findings, and revokes its
         credential. One that is online is FAILED_PRECONDITION.
+        """
+
+    @_abc_1.abstractmethod
+    def TestReceivers(
+        self,
+        request: _notification_pb2.TestReceiversRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_notification_pb2.TestReceiversResponse, _abc.Awaitable[_notification_pb2.TestReceiversResponse]]:
+        """Sends a test message to each of this collector's receivers, and waits up to
+        20 seconds for them. FAILED_PRECONDITION if it has none.
         """
 
     @_abc_1.abstractmethod

@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from apufleet.v1 import notification_pb2 as _notification_pb2
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -210,6 +211,7 @@ class GetStatusResponse(_message.Message):
     HEALTHY_FIELD_NUMBER: _builtins.int
     OFFLINE_HOSTS_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
+    RECEIVERS_FIELD_NUMBER: _builtins.int
     hosts: _builtins.int
     """How many hosts are selected. The five counts that follow add up to this."""
     failing: _builtins.int
@@ -232,6 +234,10 @@ class GetStatusResponse(_message.Message):
         those with the most hosts. Warnings come last.
         """
 
+    @_builtins.property
+    def receivers(self) -> _containers.RepeatedCompositeFieldContainer[_notification_pb2.Receiver]:
+        """Where notifications go, by name, and whether they arrive."""
+
     def __init__(
         self,
         *,
@@ -243,10 +249,11 @@ class GetStatusResponse(_message.Message):
         healthy: _builtins.int = ...,
         offline_hosts: _abc.Iterable[_builtins.str] | None = ...,
         groups: _abc.Iterable[Global___HealthGroup] | None = ...,
+        receivers: _abc.Iterable[_notification_pb2.Receiver] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["degraded", b"degraded", "failing", b"failing", "groups", b"groups", "healthy", b"healthy", "hosts", b"hosts", "offline_hosts", b"offline_hosts", "stale", b"stale", "untested", b"untested"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["degraded", b"degraded", "failing", b"failing", "groups", b"groups", "healthy", b"healthy", "hosts", b"hosts", "offline_hosts", b"offline_hosts", "receivers", b"receivers", "stale", b"stale", "untested", b"untested"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

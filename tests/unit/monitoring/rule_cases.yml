@@ -472,6 +472,25 @@ tests:
               runbook: docs/runbook.md#apufleetnocollector
       - {alertname: ApufleetCollectorDown, eval_time: 35m, exp_alerts: []}
 
+  - name: a receiver that stays down is one alert, and one that recovers is none
+    interval: 1m
+    input_series:
+      - series: 'apufleet_notification_failures{job="apufleet-collector",instance="a",receiver="ntfy"}'
+        values: 0 1+1x20
+      - series: 'apufleet_notification_failures{job="apufleet-collector",instance="b",receiver="ntfy"}'
+        values: 0 1+1x20
+      - series: 'apufleet_notification_failures{job="apufleet-collector",instance="a",receiver="mail"}'
+        values: 0 1+1x5 0x15
+    alert_rule_test:
+      - {alertname: ApufleetNotificationsFailing, eval_time: 10m, exp_alerts: []}
+      - alertname: ApufleetNotificationsFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, receiver: ntfy}
+            exp_annotations:
+              summary: "Notifications do not reach ntfy"
+              runbook: docs/runbook.md#apufleetnotificationsfailing
+
   - name: a database outage is one alert
     interval: 1m
     input_series:

@@ -45,6 +45,8 @@ spec:
             {{- range concat (list $name $service (printf "%s.svc" $service)) $values.tlsNames }}
             - {{ printf "--tls-name=%s" . | quote }}
             {{- end }}
+            {{- $known := first $values.tlsNames | default (printf "%s.svc" $service) }}
+            - {{ printf "--public-url=%s" ($values.publicUrl | default (printf "https://%s:21153" $known)) | quote }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -54,6 +56,13 @@ spec:
                 secretKeyRef:
                   name: {{ required "set collector.database.secret to a Secret that holds the PostgreSQL URL; there is no default database or password" $values.database.secret | quote }}
                   key: {{ quote $values.database.key }}
+            {{- if $values.notify.secret }}
+            - name: APUFLEET_NOTIFY
+              valueFrom:
+                secretKeyRef:
+                  name: {{ quote $values.notify.secret }}
+                  key: {{ quote $values.notify.key }}
+            {{- end }}
           ports:
             - {name: grpc, containerPort: 21152}
             - {name: https, containerPort: 21153}

@@ -1,0 +1,1 @@
+"""Messages to people when a host's trouble begins or ends: see docs/reference/notifications.md."""
