@@ -25,3 +25,7 @@ class Settings:
     prune_after: timedelta | None = None
     # HTTP is then plain, and open to the collector's own user without a token.
     local_page: bool = False
+    # How long a host is offline or stale before that is told.
+    notify_after: timedelta = timedelta(minutes=15)
+    # Of the fleet page, with no slash at its end. Empty for the address that it listens on.
+    public_url: str = ""
