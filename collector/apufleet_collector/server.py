@@ -159,7 +159,7 @@ def _page_url(settings: Settings, http: Address) -> str:
     if http.host in ("0.0.0.0", "::"):
         named = (name for name in settings.tls_names if "*" not in name)
         http = http._replace(host=next(named, socket.gethostname()))
-    return f"{'http' if settings.insecure else 'https'}://{http}"
+    return f"{'http' if settings.insecure or settings.local_page else 'https'}://{http}"
 
 
 def _raise_file_limit() -> None:

@@ -16,6 +16,16 @@ def is_running(pid):
     return bool(fields) and fields[0] != "Z"
 
 
+def descendants(pid):
+    """Those that are running."""
+    pids = (int(path.name) for path in Path("/proc").glob("[0-9]*"))
+    parents = {each: int(fields[1]) for each in pids if (fields := stat(each)) and fields[0] != "Z"}
+    found = {pid}
+    while more := {child for child, parent in parents.items() if parent in found} - found:
+        found |= more
+    return found - {pid}
+
+
 def ancestors(pid):
     found = []
     while pid > 1:

@@ -4,17 +4,11 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 
 from tests.support.fleet import run
-from tests.support.programs import BIN
+from tests.support.programs import BIN, free_port
 from tests.support.waiting import wait_for
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 class Home:

@@ -13,6 +13,8 @@ from apufleet.errors import InvalidInput, Unavailable
 from apufleet.names import Address
 from apufleet.state_dirs import InUse, default_state_dir, exclusive
 from apufleet.tokens import ADMIN_FILE, Secret
+from apufleet.v1.host_pb2 import Host
+from apufleet.v1.job_pb2 import Job
 from apufleet_cli.connection import connect
 from apufleet_cli.daemons import LOOPBACK, Daemon, Daemons, is_free
 from apufleet_cli.up import schedules
@@ -30,8 +32,8 @@ class Box:
     client: "Client"
     page: str
     daemons: tuple[Daemon, ...]
-    # Whether this is the machine's first start.
-    is_new: bool
+    # One for each runtime that is new at this start.
+    first_tests: list[Job]
 
 
 def client_of(address: Address) -> "Client":
@@ -44,10 +46,10 @@ def started(settings: Settings, lock: int) -> Iterator[Box]:
     with Daemons(up_files.directory(), [lock]) as daemons:
         collector, address, page = _start_collector(daemons, settings)
         with client_of(address) as client:
-            known = [host.name for host in client.hosts()]
+            known = {host.name: host for host in client.hosts()}
             if not known:
                 schedules.add_schedules(client)
-            state_dir = _agent_dir()
+            state_dir = agent_dir()
             if settings.name in known and not (state_dir / "credentials" / settings.name).exists():
                 client.readmit(settings.name)
             agent = daemons.start(
@@ -63,13 +65,21 @@ def started(settings: Settings, lock: int) -> Iterator[Box]:
             try:
                 if agent.wait_for("(connected to|cannot join)")[1] == "cannot join":
                     raise agent.failure("was refused")
-                if not known:
-                    client.submit(schedules.FIRST_TEST, hosts=settings.name, now=True)
-                yield Box(client, page, (collector, agent), is_new=not known)
+                tests = _test_new_runtimes(client, settings.name, known.get(settings.name))
+                yield Box(client, page, (collector, agent), tests)
             finally:
                 agent.process.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     agent.process.wait(_STOP_SECONDS)
+
+
+def _test_new_runtimes(client: "Client", name: str, before: Host | None) -> list[Job]:
+    """Without waiting for idleness, since the owner has just asked, and wants a verdict."""
+    old = {runtime.name for runtime in before.runtimes} if before else set()
+    new = [runtime.name for runtime in client.host(name).runtimes if runtime.name not in old]
+    return [
+        job for each in new for job in client.submit("quick", hosts=name, runtime=each, now=True)
+    ]
 
 
 def _start_collector(
@@ -77,14 +87,13 @@ def _start_collector(
 ) -> tuple[Daemon, Address, str]:
     """On its last ports where they are free. Returns it with its address and that of its page."""
     grpc, http = ports = _free(load().ports)
-    page = f"http://{LOOPBACK}:{http}/"
     write(config := up_files.directory() / "collector.toml", settings.collector_config())
     collector = daemons.start(
         "collector",
         "apufleet_collector",
         *("serve", "--state-dir", up_files.collector_dir(), "--local-page"),
         *("--listen", Address(LOOPBACK, grpc), "--http", Address(LOOPBACK, http)),
-        *("--config", config, "--public-url", page),
+        *("--config", config),
     )
     try:
         collector.wait_for("serving metrics on")
@@ -95,7 +104,7 @@ def _start_collector(
         raise
     if (saved := load()).ports != ports:
         save(saved.changed({"ports": ports}))
-    return collector, Address(LOOPBACK, grpc), page
+    return collector, Address(LOOPBACK, grpc), f"http://{LOOPBACK}:{http}/"
 
 
 def _free(ports: tuple[int, int]) -> tuple[int, int]:
@@ -111,7 +120,7 @@ def _admin_token() -> Secret:
     return Secret.read(up_files.collector_dir() / ADMIN_FILE)
 
 
-def _agent_dir() -> Path:
+def agent_dir() -> Path:
     """The agent's usual directory, which `run` and holds share, unless it is another fleet's."""
     usual, spare = default_state_dir("agent").absolute(), up_files.spare_agent_dir()
     try:

@@ -62,9 +62,11 @@ def _when(schedule: Schedule) -> str:
 class Follower:
     """Prints a line for each job that ends, and the status whenever a job has changed it."""
 
-    def __init__(self, client: "Client", *, is_new: bool) -> None:
+    def __init__(self, client: "Client", first_tests: Sequence[Job]) -> None:
         self._client = client
-        self._seen = set() if is_new else {job.id for job in self._ended()}
+        # The status would only say that these have yet to run.
+        self._awaited = {job.id for job in first_tests}
+        self._seen = {job.id for job in self._ended()} - self._awaited
         self._status: object = None
 
     def _ended(self) -> list[Job]:
@@ -78,7 +80,8 @@ class Follower:
             what = job.schedule or ("rerun" if job.rerun else " ".join(job.spec.checks))
             start = f"{time.strftime('%H:%M')}  {safe(what)} in {safe(job.spec.runtime)}: "
             print_line(start, words.standing(job), f" (apufleet show {job.id[:8]})")
-        if fresh:
+        self._awaited -= self._seen
+        if fresh and not self._awaited:
             self.print_status()
 
     def print_status(self) -> None:

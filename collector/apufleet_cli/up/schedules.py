@@ -1,4 +1,4 @@
-"""The tests that a machine gets when it is first watched. After that they are the user's."""
+"""The schedules that a machine gets when it is first watched. After that they are the user's."""
 
 from typing import TYPE_CHECKING
 
@@ -8,11 +8,6 @@ from apufleet.v1.schedule_pb2 import Schedule
 
 if TYPE_CHECKING:
     from apufleet import Client
-
-# It runs at once, so it is `quick` without the checks that load the machine or fill its memory.
-FIRST_TEST = JobSpec(
-    checks=["quick"], cases=["probe", "transfer", "numerics", "attention", "llm"], runtime="all"
-)
 
 
 def _schedules(zone: str) -> list[Schedule]:

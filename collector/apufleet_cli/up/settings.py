@@ -4,7 +4,7 @@ import json
 import socket
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -15,6 +15,7 @@ from apufleet.state_dirs import write_private
 from apufleet.toml_files import read_toml
 
 _RUNTIMES = ("python", "llama-cpp", "ollama", "server")
+_Port = Annotated[int, msgspec.Meta(gt=0, lt=1 << 16)]
 FORGETTABLE = (*_RUNTIMES, "device", "settle", "config", "notify")
 
 
@@ -31,7 +32,7 @@ class Settings(msgspec.Struct, frozen=True, rename="kebab"):
     config: str = ""
     notify: tuple[str, ...] = ()
     # For gRPC and for the page. They are kept so that old links go on working.
-    ports: tuple[int, int] = (COLLECTOR_PORT, COLLECTOR_HTTP_PORT)
+    ports: tuple[_Port, _Port] = (COLLECTOR_PORT, COLLECTOR_HTTP_PORT)
 
     def __repr__(self) -> str:
         return "Settings(...)"

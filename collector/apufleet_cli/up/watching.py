@@ -44,7 +44,7 @@ def watch(settings: Settings, advice: Sequence[str], lock: int) -> None:
     page = ""
     while True:
         with box.started(settings, lock) as started:
-            follower = Follower(started.client, is_new=started.is_new)
+            follower = Follower(started.client, started.first_tests)
             running = up_files.Running(os.getpid(), str(started.client.address), started.page)
             with up_files.announced(running):
                 systemd.notify("READY=1")
@@ -65,7 +65,7 @@ def _greet(started: box.Box, settings: Settings, advice: Sequence[str], follower
     if "NOTIFY_SOCKET" not in os.environ:
         print_text("Ctrl-C stops it, and `apufleet up --install` makes it a service.")
     print_line()
-    if started.is_new:
+    if started.first_tests:
         print_text("A first, short test is running now.")
     else:
         follower.print_status()

@@ -12,8 +12,9 @@ from apufleet_collector.commands import options
 
 @click.command(cls=Command)
 @options.notify
+@click.option("--dry-run", is_flag=True, help="Only check that each URL is well formed.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
-def notify_test(notify: tuple[str, ...], as_json: bool) -> None:
+def notify_test(notify: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
     """Send a test message to each URL, with no collector running.
 
     Exits with 1 if any was not delivered.
@@ -24,4 +25,5 @@ def notify_test(notify: tuple[str, ...], as_json: bool) -> None:
 
         if not (receivers := from_urls(notify)):
             raise InvalidInput("give a URL by --notify, APUFLEET_NOTIFY or the config file")
-    sys.exit(print_tests(asyncio.run(send_tests(receivers)), as_json=as_json))
+    if not dry_run:
+        sys.exit(print_tests(asyncio.run(send_tests(receivers)), as_json=as_json))

@@ -22,6 +22,15 @@ def test_the_first_runtime_is_the_default_unless_python_is_given(tmp_path):
     assert list(load(tmp_path, text, python=Path("python3"))) == ["default", "b", "a"]
 
 
+def test_named_by_kind_a_runtime_keeps_its_name_when_another_comes():
+    llama = Flags(llama_cpp=Path("/opt/llama"), by_kind=True)
+    assert list(load_runtimes(None, llama)) == ["llama-cpp"]
+    assert list(load_runtimes(None, llama._replace(python=Path("python3")))) == [
+        "torch",
+        "llama-cpp",
+    ]
+
+
 def test_an_environment_stands_for_its_interpreter(tmp_path):
     assert load(tmp_path, "", python=tmp_path)["default"].python == f"{tmp_path}/bin/python"
 

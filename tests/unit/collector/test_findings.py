@@ -241,6 +241,21 @@ def test_a_rerun_keeps_to_the_window_of_its_schedule_and_to_a_cordon(bench, stor
     assert bench.reruns() == []
 
 
+@pytest.mark.parametrize("learn", [False, True])
+def test_a_schedule_may_learn_its_baselines_by_reruns(bench, store, learn):
+    host_epoch = bench.host_epochs["halo"] = store.connect("halo")
+    store.apply(schedule(cron="1 0 * * *", learn_baselines=learn))
+    store.live(60, host_epoch)
+    store.run(host_epoch, timing(GEMM, 100))
+    # A disturbed run does not count, and is made up for.
+    for conditions in ("clean", "disturbed", "clean", "clean", "clean") * learn:
+        assert len(bench.reruns()) == 1
+        store.run(host_epoch, timing(GEMM, 100, conditions))
+    assert bench.reruns() == []
+    bench.gemm(70, 3, stack="b")
+    assert [each.summary for each in bench.findings()] == [f"30 % slower in {GEMM}"] * learn
+
+
 @sqlite_only
 def test_undoing_a_second_fall_leaves_the_first(bench):
     for value, times in ((100, 5), (80, 3), (50, 3), (80, 5)):
