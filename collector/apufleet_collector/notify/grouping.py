@@ -35,8 +35,8 @@ class Group(NamedTuple):
         return self.troubles[0].ended_at is not None
 
     @property
-    def hosts(self) -> set[int]:
-        return {each.host_id for each in self.troubles}
+    def hosts(self) -> frozenset[int]:
+        return frozenset(each.host_id for each in self.troubles)
 
 
 class Plan(NamedTuple):
@@ -80,7 +80,7 @@ def _group(members: Sequence[Trouble], alike: Sequence[Trouble], now: datetime) 
     until = max(first + _GATHERING, now)
     near = [each for each in members if each.due_at and each.due_at <= until]
     hosts, ended = {each.host_id for each in near}, near[0].ended_at is not None
-    others = {each.host_id for each in alike if not each.ended_at} - hosts
+    others = {each.host_id for each in alike if each.announced or not each.ended_at} - hosts
     if ended:
         # That a cause is over on its last host is always worth telling.
         earlier = [each for each in alike if each.ended_at and not each.announced and others]
@@ -107,10 +107,14 @@ def _join(
     due: Sequence[Group], soon: Sequence[Group], turned_on: datetime, *, all_in_one: bool
 ) -> list[list[Group]]:
     """Join what befalls the same hosts at about one time, such as a reset and a failure."""
+    with_news = {
+        group.hosts
+        for group in [*due, *soon]
+        if group.ended or any(each.began_at >= turned_on for each in group.troubles)
+    }
 
     def message_of(group: Group) -> frozenset[int]:
-        old = all(each.began_at < turned_on and not each.ended_at for each in group.troubles)
-        return frozenset(() if old else group.hosts)
+        return group.hosts if group.hosts in with_news else frozenset()
 
     joined = defaultdict(list)
     for group in [*due, *soon]:

@@ -20,6 +20,7 @@ _LOOK_ALIKES = {
     "/": "\N{DIVISION SLASH}",
     ".": "\N{ONE DOT LEADER}",
     "?": "\N{FULLWIDTH QUESTION MARK}",
+    "&": "\N{FULLWIDTH AMPERSAND}",
     "`": "'",
     "[": "(",
     "]": ")",
@@ -37,6 +38,8 @@ _ACTIVE = re.compile(
             r"(?<![\w)])/",
             # A domain's name.
             r"(?<=[\w-])\.(?!cpp\b)(?=[^\W\d_]{2,}\b)",
+            # An entity of HTML, which Apprise passes on to Telegram as it is.
+            r"&(?=[#\w])",
             # An encoded word in a mail's header.
             r"(?<==)\?",
         ]

@@ -33,7 +33,7 @@ _ERRORS = (
     (r"CERTIFICATE_VERIFY_FAILED", "its certificate is not trusted"),
     (r"SSLError|\[SSL|STARTTLS", "TLS fails"),
     (r"timed out", NO_ANSWER),
-    (r"Exception: \(([45]\d\d), |was refused: ([45]\d\d)", "it answers with SMTP status {}"),
+    (r"Exception: .*\(([45]\d\d), b|was refused: ([45]\d\d)", "it answers with SMTP status {}"),
     (r"(?i)connection error", "the connection fails"),
 )
 _SECOND_URL = re.compile(r"[,\s](?!https?://)\w+://")

@@ -1,7 +1,7 @@
 """A message's words: what has happened, on which hosts, what changed and what to do."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -221,7 +221,7 @@ def _all(groups: Sequence[Group]) -> set[int]:
     return {host_id for group in groups for host_id in group.hosts}
 
 
-def _names(host_ids: set[int], names: Mapping[int, str], room: int = _NAMES) -> str:
+def _names(host_ids: Iterable[int], names: Mapping[int, str], room: int = _NAMES) -> str:
     return host_names.some(sorted(_name(names[each]) for each in host_ids), room)
 
 

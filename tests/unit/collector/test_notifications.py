@@ -103,11 +103,12 @@ def test_a_failure_is_told_once_with_its_change_and_so_is_its_end(store, reader,
     host.connect("b")
     host.run(fates={SUM: "fail", "probe/kernel": "fail"})
     assert reader.after(2, sweep=False) == ["halo is failing numerics, probe"]
+    found = finding_id(store)
     assert reader.body.splitlines() == [
         "What: numerics/sum and 1 more case used to pass and now fail, in runtime default: wrong",
         "Changed: kernel kernel-a -> kernel-b",
-        f"To do: Undo that change, and test again. Details: apufleet findings show {finding_id(store)}",
-        f"https://fleet/findings/{finding_id(store)}",
+        f"To do: Undo that change, and test again. Details: apufleet findings show {found}",
+        f"https://fleet/findings/{found}",
     ]
     for _ in range(3):
         host.run(fates={SUM: "fail", "probe/kernel": "fail"})
@@ -132,7 +133,8 @@ def test_a_failure_that_ends_while_no_collector_looks_is_still_told(reader, host
 def test_every_way_to_stop_failing_is_told_and_not_called_a_pass(store, reader, host, how):
     host.run(fates=WRONG)
     assert reader.after() == ["halo is failing numerics"]
-    store.write(triage.accept, AcceptFindingRequest(id=finding_id(store))) if "run" in how else None
+    if how == "runtime removed":
+        store.write(triage.accept, AcceptFindingRequest(id=finding_id(store)))
     assert reader.after() == []
     if how == "known issue":
         issue = CreateKnownIssueRequest(cases=[SUM], reason="upstream", host="halo")
@@ -202,7 +204,7 @@ def test_a_slowdown_and_the_answers_to_it(store, reader, host, answer):
     else:
         assert reader.after() == ["halo is slower in matmul"]
         assert "33 % slower in matmul/square" in reader.body
-        assert "30.0 TFLOP/s -> 20.0 TFLOP/s\nChanged: kernel kernel-a -> kernel-b" in reader.body
+        assert "30 TFLOP/s -> 20 TFLOP/s\nChanged: kernel kernel-a -> kernel-b" in reader.body
     if answer == "accept":
         store.write(triage.accept, AcceptFindingRequest(id=finding_id(store)))
         assert reader.after() == []

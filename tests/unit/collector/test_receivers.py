@@ -17,7 +17,7 @@ from tests.unit.collector.test_notifications import SUM, Reader, sqlite_only
 
 NASTY = (
     "@everyone <!channel> <@U1> **a** __b__ _c_ ~~d~~ ||e|| `f` [g](https://evil.example) "
-    "<b>h</b> www.evil.com /stop #i &lt; \r\nBcc: x \u202e =?utf-8?q?j?="
+    "<b>h</b> www.evil.com /stop #i &commat; \r\nBcc: x \u202e =?utf-8?q?j?="
 )
 MARKUP = r"[@<*~|`\[#\u202e]|\b_|://evil|evil\.|\s/stop|=\?"
 TEST = Message("info", "title", "body")
