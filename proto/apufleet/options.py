@@ -245,8 +245,8 @@ class Program(Group):
             ctx.exit(error.exit_status)
         except click.UsageError as error:
             # Such as a second URL after one --notify.
-            if not isinstance(error, click.BadParameter):
-                error.message = without_urls(error.message)
+            if "://" in error.message and not isinstance(error, click.BadParameter):
+                raise click.UsageError(without_urls(error.message), error.ctx) from None
             raise
         except KeyboardInterrupt:
             ctx.exit(128 + signal.SIGINT)

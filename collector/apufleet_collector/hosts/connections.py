@@ -1,6 +1,6 @@
 """Writing hosts: who is connected, under which epoch, and what each says about itself."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -14,7 +14,7 @@ from apufleet_collector.db import bulk, columns, interning
 from apufleet_collector.db.columns import RUNTIME_KINDS
 from apufleet_collector.db.database import batches, insert_missing
 from apufleet_collector.db.schema import hosts, labels, runtimes
-from apufleet_collector.hosts import stack_changes
+from apufleet_collector.hosts import news, stack_changes
 from apufleet_collector.hosts.inventory import online, online_params
 from apufleet_collector.policy.eligibility import AgentState
 
@@ -134,6 +134,7 @@ def record(db: Connection, heartbeats: dict[HostEpoch, Heartbeat]) -> set[HostEp
         for each, beat in heartbeats.items()
         if each not in replaced
     ]
+    _note_faults(db, [row for row in rows if _is_faulty(row)])
     for heard in (True, False):
         bulk.update(db, hosts, ("id",), [row for row in rows if ("attention" in row) == heard])
     return replaced
@@ -142,6 +143,21 @@ def record(db: Connection, heartbeats: dict[HostEpoch, Heartbeat]) -> set[HostEp
 def disconnect_all(db: Connection) -> None:
     """Set every host offline. This is for a collector that starts and is the only one."""
     db.execute(update(hosts).where(hosts.c.connected).values(connected=False))
+
+
+def _is_faulty(row: Mapping[str, Any]) -> bool:
+    """Whether a host's agent says that it is failing."""
+    healths = (each.get("health") for each in row.get("reasons") or ())
+    return bool(row.get("attention")) or "HEALTH_FAILING" in healths
+
+
+def _note_faults(db: Connection, faulty: Sequence[Mapping[str, Any]]) -> None:
+    """Leave news of those that are not stored as faulty yet."""
+    for batch in batches([row["id"] for row in faulty]):
+        query = select(*hosts.c["id", "attention", "reasons"]).where(hosts.c.id.in_(batch))
+        for stored in db.execute(query).all():
+            if not _is_faulty(stored._asdict()):
+                news.note(db, stored.id)
 
 
 def _columns(status: AgentState) -> dict[str, Any]:

@@ -51,7 +51,9 @@ def plan(troubles: Sequence[Trouble], turned_on: datetime, now: datetime) -> Pla
     by_cause = defaultdict(list)
     for each in troubles:
         by_cause[each.cause].append(each)
-    ready, coming, covered = [], [], []
+    ready: list[Group] = []
+    coming: list[Group] = []
+    covered = []
     for alike in by_cause.values():
         named = {each.host_id: each for each in alike if each.announced and not each.ended_at}
         owed = [each for each in alike if each.due_at]

@@ -11,9 +11,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from apufleet.v1.notification_pb2 import ReceiverTest, TestReceiversResponse
-
 from apufleet.errors import InvalidInput
+from apufleet.v1.notification_pb2 import ReceiverTest, TestReceiversResponse
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -82,11 +81,15 @@ class Receiver:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[str] = loop.create_future()
 
+        def finish(error: str) -> None:
+            if not outcome.done():
+                outcome.set_result(error)
+
         def work() -> None:
             error = self.send_now(message)
             # The loop may have closed.
             with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(lambda: outcome.done() or outcome.set_result(error))
+                loop.call_soon_threadsafe(finish, error)
 
         threading.Thread(target=work, name="notify", daemon=True).start()
         return outcome

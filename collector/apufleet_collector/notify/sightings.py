@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, Select, func, select
+from sqlalchemy import Column, ColumnElement, Connection, Select, func, select
 
 from apufleet.policy.health import Facts, assess
 from apufleet.v1.health_pb2 import HEALTH_FAILING, HEALTH_STALE, HEALTH_UNTESTED, HealthReason
@@ -96,7 +96,7 @@ def read(
 
     # Health is read first, so that no failure is seen without the finding that came with it.
     facts = {host_id: own.facts for host_id, own in health_facts.read(db, now, host_ids)}
-    wanted = findings.c.ended_at.is_(None)
+    wanted: ColumnElement[bool] = findings.c.ended_at.is_(None)
     if opened:
         wanted |= findings.c.id.in_(opened) & (findings.c.state == "resolved")
     checks, by_host = defaultdict(list), defaultdict(list)

@@ -177,6 +177,18 @@ def test_a_reset_with_its_fault_and_its_failure_is_one_message(reader, host):
 
 
 @sqlite_only
+def test_a_fault_is_news_at_once_and_ends_with_a_reboot(store, reader, host):
+    host.wedge()
+    host.say()
+    assert reader.after(sweep=False) == ["halo is failing: the GPU has not recovered from a fault"]
+    host.say()
+    assert counts(store.database)["news"] == 0
+    host.connect("a")
+    store.see(host.epoch, reasons=[])
+    assert reader.after() == ["halo has recovered from a GPU fault"]
+
+
+@sqlite_only
 def test_resets_are_told_once_until_they_have_ceased(reader, host):
     reset(host, 1, age=5 * HOUR)
     assert reader.after() == []
