@@ -157,8 +157,7 @@ def _of_finding(
     if steps := [(each.get("component"), each.get("after")) for each in cause.get("changes", ())]:
         shared, certain = _digest(kind, steps[0]), True
     elif kind in (kinds.FAILING, kinds.BACKEND_GONE):
-        builds = [each.build for each in host.facts.runtimes if each.name == finding.runtime]
-        shared, certain = _digest(kind, builds, first.first_case), True
+        shared, certain = _digest(kind, first.first_case), True
     else:
         shared, certain = _digest(kind, first.first_case.partition("/")[0]), False
     trouble = replace(

@@ -53,7 +53,7 @@ _WORDS = {
     kinds.FAILING: _Words(
         "{is} failing {checks}",
         "{is} no longer failing {checks}",
-        "Do not trust its results until it passes: {status}",
+        "Trust no results from there until it passes. Details: {status}",
     ),
     kinds.BROKEN: _Words(
         "{has} a new failure in {checks}", "{has} recovered in {checks}", "See why: {finding}"

@@ -130,6 +130,14 @@ def test_the_guides_install_needs_no_operator():
     assert not [each for each in objects.values() if "coreos" in each["apiVersion"]]
 
 
+def test_the_urls_of_notifications_come_from_a_secret():
+    objects = render(settings=[*LEAST, "collector.notify.secret=receivers"])
+    [container] = pod_of(objects, "Deployment")["spec"]["containers"]
+    source = {"secretKeyRef": {"name": "receivers", "key": "urls"}}
+    assert {"name": "APUFLEET_NOTIFY", "valueFrom": source} in container["env"]
+    assert "--public-url=https://fleet-apufleet-collector.gpu.svc:21153" in container["args"]
+
+
 def test_agents_alone_can_serve_collectors_elsewhere():
     agent = {"image": "agent", "collectors": ["a:1", "b:2"], "nodeSelector": {"gpu": "halo"}}
     objects = render(settings=["collector.enabled=false"], values={"agent": agent})
