@@ -11,9 +11,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from apufleet.v1.notification_pb2 import ReceiverTest, TestReceiversResponse
-
 from apufleet.errors import InvalidInput
+from apufleet.v1.notification_pb2 import ReceiverTest, TestReceiversResponse
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
@@ -33,7 +32,7 @@ _ERRORS = (
     (r"CERTIFICATE_VERIFY_FAILED", "its certificate is not trusted"),
     (r"SSLError|\[SSL|STARTTLS", "TLS fails"),
     (r"timed out", NO_ANSWER),
-    (r"Exception: \(([45]\d\d), |was refused: ([45]\d\d)", "it answers with SMTP status {}"),
+    (r"Exception: .*\(([45]\d\d), b|was refused: ([45]\d\d)", "it answers with SMTP status {}"),
     (r"(?i)connection error", "the connection fails"),
 )
 _SECOND_URL = re.compile(r"[,\s](?!https?://)\w+://")
@@ -82,11 +81,15 @@ class Receiver:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[str] = loop.create_future()
 
+        def finish(error: str) -> None:
+            if not outcome.done():
+                outcome.set_result(error)
+
         def work() -> None:
             error = self.send_now(message)
             # The loop may have closed.
             with contextlib.suppress(RuntimeError):
-                loop.call_soon_threadsafe(lambda: outcome.done() or outcome.set_result(error))
+                loop.call_soon_threadsafe(finish, error)
 
         threading.Thread(target=work, name="notify", daemon=True).start()
         return outcome

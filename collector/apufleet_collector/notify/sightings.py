@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, Connection, Select, func, select
+from sqlalchemy import Column, ColumnElement, Connection, Select, func, select
 
 from apufleet.policy.health import Facts, assess
 from apufleet.v1.health_pb2 import HEALTH_FAILING, HEALTH_STALE, HEALTH_UNTESTED, HealthReason
@@ -96,7 +96,7 @@ def read(
 
     # Health is read first, so that no failure is seen without the finding that came with it.
     facts = {host_id: own.facts for host_id, own in health_facts.read(db, now, host_ids)}
-    wanted = findings.c.ended_at.is_(None)
+    wanted: ColumnElement[bool] = findings.c.ended_at.is_(None)
     if opened:
         wanted |= findings.c.id.in_(opened) & (findings.c.state == "resolved")
     checks, by_host = defaultdict(list), defaultdict(list)
@@ -157,8 +157,7 @@ def _of_finding(
     if steps := [(each.get("component"), each.get("after")) for each in cause.get("changes", ())]:
         shared, certain = _digest(kind, steps[0]), True
     elif kind in (kinds.FAILING, kinds.BACKEND_GONE):
-        builds = [each.build for each in host.facts.runtimes if each.name == finding.runtime]
-        shared, certain = _digest(kind, builds, first.first_case), True
+        shared, certain = _digest(kind, first.first_case), True
     else:
         shared, certain = _digest(kind, first.first_case.partition("/")[0]), False
     trouble = replace(
