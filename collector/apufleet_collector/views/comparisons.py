@@ -9,10 +9,10 @@ from sqlalchemy import Connection, select
 
 from apufleet import case_ids, stacks
 from apufleet.errors import InvalidInput, NotFound, unknown
+from apufleet.policy import comparison
 from apufleet.specs import check_patterns
 from apufleet.v1.comparison_pb2 import CompareRequest, CompareResponse, Subject
 from apufleet.v1.result_pb2 import CaseResult
-from apufleet_collector.analysis import comparison
 from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, hosts, jobs
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import listing, results

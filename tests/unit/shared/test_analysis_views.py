@@ -8,12 +8,12 @@ from datetime import datetime, timedelta
 import pytest
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from apufleet.policy.comparison import compare
 from apufleet.printing import comparisons, findings, history, spreadsheets
 from apufleet.v1.comparison_pb2 import Result, Stack
 from apufleet.v1.finding_pb2 import Coverage, Finding
 from apufleet.v1.history_pb2 import Series
 from apufleet_cli.stacks import print_stacks
-from apufleet_collector.analysis.comparison import compare
 from tests.support.scripted_agent import case
 from tests.support.timed_cases import timed
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from apufleet_collector.analysis.comparison import compare, latest
+from apufleet.policy.comparison import compare, latest
 from tests.support.scripted_agent import case
 from tests.support.timed_cases import timed
 
