@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from apufleet.policy.published_speeds import RANGES
+from apufleet.printing.published import span
+from apufleet.quantities import format_quantity
 from apufleet.verdicts import verdict_name
 from apufleet_agent.doctor import llama_rules, log_rules, runtime_rules
 from apufleet_agent.doctor.evaluation import HOST_RULES, ROCM_RULES
@@ -59,6 +62,20 @@ def known_faults() -> list[str]:
     return table("The faults", "Fault, Where, This torch, Cases, Workaround", rows)
 
 
+def benchmarks() -> list[str]:
+    rows = [
+        (
+            each.work,
+            code(each.cases),
+            span(each),
+            format_quantity(each.far_below, each.unit) if each.far_below else "",
+            ", ".join(f"[{it.name}]({it.url}) ({it.date})" for it in each.sources),
+        )
+        for each in RANGES
+    ]
+    return table("", "Work, Cases, Published, Far below, Sources", rows)
+
+
 def metrics() -> list[str]:
     lines = []
     for title, families in SECTIONS.items():
@@ -79,6 +96,7 @@ def metrics() -> list[str]:
 PAGES = {
     "reference/doctor.md": doctor,
     "reference/checks/known-faults.md": known_faults,
+    "reference/checks/benchmarks.md": benchmarks,
     "reference/metrics.md": metrics,
     "reference/commands.md": doc_references.commands,
     "reference/config.md": doc_references.config,

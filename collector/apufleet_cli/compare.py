@@ -1,19 +1,43 @@
 """`apufleet compare`."""
 
+import functools
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from apufleet.errors import Exit, InvalidInput, NotFound, quoted
 from apufleet.options import Command
+from apufleet.policy.comparison import Side, compare_sides
 from apufleet.printing import json_form
 from apufleet.printing.comparisons import exit_status, print_comparison
+from apufleet.printing.terminal import print_line, safe
+from apufleet.specs import check_patterns
+from apufleet.v1.comparison_pb2 import CompareResponse
+from apufleet_cli import job_files
 from apufleet_cli.completion import comparable_names
 from apufleet_cli.connection import json_option, with_client
 
 if TYPE_CHECKING:
     from apufleet import Client
+
+_OWN_OPTIONS = ("before", "after", "case", "verbose", "as_json")
+_NAMED = 6
+
+
+def _with_client_unless_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options of `with_client`, but look for no token or collector for two files."""
+    connected = with_client(command)
+
+    @functools.wraps(connected)
+    def either(**options: Any) -> None:
+        if all(job_files.which_are_files([options["before"], options["after"]])):
+            command(client=None, **{name: options[name] for name in _OWN_OPTIONS})
+        else:
+            connected(**options)
+
+    return either
 
 
 @click.command(cls=Command)
@@ -22,13 +46,19 @@ if TYPE_CHECKING:
 @click.option("--case", multiple=True, metavar="PATTERN", help="Only the cases that match.")
 @click.option("--verbose", "-v", is_flag=True, help="Every row, and the cases of one side alone.")
 @json_option
-@with_client
+@_with_client_unless_files
 def compare(
-    client: "Client", before: str, after: str, case: Sequence[str], verbose: bool, as_json: bool
+    client: "Client | None",
+    before: str,
+    after: str,
+    case: Sequence[str],
+    verbose: bool,
+    as_json: bool,
 ) -> None:
-    """Compare two jobs, hosts or runtimes, case by case.
+    """Compare two files, jobs, hosts or runtimes, case by case.
 
     \b
+    apufleet compare before.json after.json         two files, with no collector
     apufleet compare 3fa9 c07e                      two jobs
     apufleet compare halo-1 halo-2                  two hosts' latest results
     apufleet compare halo-1:stable halo-1:nightly   two runtimes
@@ -36,9 +66,54 @@ def compare(
     Exits with 1 if a case that worked before fails after, and with 3 if such a case could not be
     tested or the two have no case in common.
     """
-    response = client.compare(before, after, cases=case)
-    if as_json:
-        click.echo(json_form.dumps(response))
+    are_files = job_files.which_are_files([before, after])
+    if client and not any(are_files):
+        responses, several = [client.compare(before, after, cases=case)], False
     else:
-        print_comparison(response, verbose=verbose)
-    sys.exit(exit_status(response))
+        check_patterns(case)
+        old, new = (
+            _stored(client, name) if client and not is_file else job_files.read_sides(name)
+            for name, is_file in zip((before, after), are_files, strict=True)
+        )
+        several = min(len(old), len(new)) > 1
+        responses = _compare_files(old, new, case)
+    if as_json:
+        click.echo(json_form.dumps(responses if several else responses[0]))
+    else:
+        for number, response in enumerate(responses):
+            if number:
+                print_line()
+            print_comparison(response, verbose=verbose)
+    statuses = set(map(exit_status, responses))
+    sys.exit(Exit.FAILED if Exit.FAILED in statuses else max(statuses))
+
+
+def _stored(client: "Client", name: str) -> list[Side]:
+    try:
+        job = client.job(name)
+    except InvalidInput as error:
+        raise NotFound(f"{quoted(name)} is neither a file nor a job: {error}") from None
+    return job_files.sides_of([job], f"job {job.id}")
+
+
+def _compare_files(
+    before: list[Side], after: list[Side], patterns: Sequence[str]
+) -> list[CompareResponse]:
+    pairs = list(job_files.pair_up(before, after))
+    left = "; ".join(
+        f"{name} has {_places(sides)}"
+        for name, sides in (("before", before), ("after", after))
+        if sides
+    )
+    if not pairs:
+        raise InvalidInput(f"{left}; choose one of each, as in FILE:HOST or FILE:RUNTIME")
+    if left:
+        print_line(f"Left out, with no match on the other side: {left}", err=True)
+    return [compare_sides(old, new, patterns) for old, new in pairs]
+
+
+def _places(sides: Sequence[Side]) -> str:
+    names = [f"{side.subject.host}:{side.subject.runtime}" for side in sides]
+    return safe(", ".join(names[:_NAMED])) + f" and {len(names) - _NAMED} more" * (
+        len(names) > _NAMED
+    )

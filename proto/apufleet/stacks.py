@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from apufleet.v1.history_pb2 import StackChange
+from apufleet.v1.host_pb2 import Fingerprint
+from apufleet.v1.job_pb2 import Job
 
 # What people upgrade on purpose comes first; firmware and parameters tend to come along with it.
 _TELLING = (
@@ -17,6 +19,12 @@ _OF_MACHINE = re.compile(
     r"(gpu\d+\.)?(bios|vbios|board.*|memory\..*|compute_units|power_profile|performance_level"
     r"|param\.(amd)?ttm\..*)"
 )
+
+
+def of_job(job: Job) -> Fingerprint:
+    """Return the stack of the cases that count. A lost attempt may have recorded none."""
+    recorded = (attempt.fingerprint for attempt in reversed(job.attempts))
+    return next((each for each in recorded if each.digest), Fingerprint())
 
 
 def build_of(components: Mapping[str, str]) -> str:

@@ -50,22 +50,37 @@ class _Plugin(Command):
 @click.option(
     "--max-age", type=DURATION, help="Older checks are stale; 0 for never. By default, 8d."
 )
+@click.option(
+    "--forget",
+    metavar="RUNTIME",
+    help="With no collector: first drop what `run` found in this runtime, by its name or path.",
+)
 @options.as_json
 @options.agents_state_dir
 @options.root
 def health(
-    runtime: tuple[str, ...], max_age: float | None, as_json: bool, state_dir: Path, root: Path
+    runtime: tuple[str, ...],
+    max_age: float | None,
+    forget: str | None,
+    as_json: bool,
+    state_dir: Path,
+    root: Path,
 ) -> None:
-    """Say in one line whether this host is fit for work. It runs nothing.
+    """Say in one line whether this host is fit for work. It runs no check.
 
     Exits as a Nagios plugin: 0 OK, 1 warning, 2 critical, 3 unknown. Critical is this host's own
-    failure, a fault that the GPU has not recovered from, or a stuck worker.
+    failure, a fault that the GPU has not recovered from, or a stuck worker. On a host with no
+    collector, it goes by what `run` has found.
     """
-    from apufleet_agent.health import printing
+    from apufleet_agent.health import printing, without_collector
     from apufleet_agent.health.assessment import assess
     from apufleet_agent.health.gathering import gather
 
-    evidence = gather(state_dir, root)
+    if forget:
+        if not (local := gather(state_dir, root).local):
+            raise InvalidInput("--forget is for a host with no collector, and this one has one")
+        without_collector.forget(local, forget)
+    evidence = gather(state_dir, root, fresh=True)
     known = evidence.saved.runtimes
     if known and (missing := [name for name in runtime if name not in known]):
         raise InvalidInput(unknown("runtime", missing[0], known))

@@ -56,7 +56,7 @@ state_dir = click.option(
     type=UserPath(file_okay=False, readable=False),
     default=lambda: default_state_dir("agent"),
     metavar="DIR",
-    help="For spooled results, holds and kernel caches: ~/.local/state/apufleet/agent.",
+    help="For results, holds and kernel caches: ~/.local/state/apufleet/agent.",
 )
 
 

@@ -17,7 +17,7 @@ from apufleet.options import (
     UserPath,
     config_file,
 )
-from apufleet.printing.terminal import print_line
+from apufleet.printing.terminal import Styled, print_line
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.verdicts import exit_status
 from apufleet_agent.commands import options
@@ -59,6 +59,8 @@ def run(
 ) -> None:
     """Run checks or suites here, with no daemon: by default, correctness and benchmark.
 
+    The results are kept, for `health` and so that the next run can say what has changed.
+
     Exits with 0 for pass or warn, 1 for fail, 2 for wrong usage and 3 if it could not test.
     With --runtime all, the runtimes take turns, and the worst verdict counts.
     """
@@ -77,8 +79,9 @@ def run(
     # Found out now, not after the run; an earlier result there stays until the new one is ready.
     if output:
         _open(output, "a").close()
+    problems: list[str] = []
     with ProgressView(planned, in_turn=True) as view:
-        jobs = asyncio.run(run_in_turn(local, view.update))
+        jobs = asyncio.run(run_in_turn(local, view.update, problems.append))
     # The form follows what was asked for, and not how many runtimes this host happens to have.
     results = jobs[0] if spec.runtime in ("", *chosen) else jobs
     try:
@@ -91,6 +94,8 @@ def run(
         raise InvalidInput(f"cannot write {output}: {error.strerror}") from None
     finally:
         print_report(results, form, verbose=verbose)
+        for problem in dict.fromkeys(problems):
+            print_line(Styled(problem, "yellow"), err=True)
     sys.exit(exit_status(job.verdict for job in jobs))
 
 

@@ -1,5 +1,6 @@
 """Rules about a build of llama.cpp: its back ends, its driver and its variables."""
 
+from apufleet.policy import slow_settings
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_WARN
 from apufleet_agent.doctor.facts import Facts, Unknown
 from apufleet_agent.doctor.rules import Table, WeakEvidence
@@ -73,15 +74,14 @@ def _no_gpu_driver(facts: Facts) -> str | None:
     "amdvlk-in-use",
     VERDICT_WARN,
     when="llama.cpp's Vulkan driver is AMDVLK, on gfx1151",
-    fix="Where llama.cpp runs, install Mesa's RADV, and remove AMDVLK or set AMD_VULKAN_ICD=RADV.",
+    fix=slow_settings.AMDVLK_FIX,
     source="https://github.com/GPUOpen-Drivers/AMDVLK/issues/420",
 )
 def _amdvlk_in_use(facts: Facts) -> str | None:
     # RADV puts its name into the GPU's.
     radv = any("RADV" in name for name in _gpus_seen(facts))
     if facts.halo and facts.stack.version("vulkan.driver") == "amdvlk" and not radv:
-        version = facts.stack.version("amdvlk")
-        return f"llama.cpp uses AMDVLK {version}, which can be far slower on prompts than RADV"
+        return slow_settings.of_amdvlk(facts.stack.version("amdvlk"))
     return None
 
 

@@ -1,18 +1,12 @@
 """Rules about settings that hold the GPU's clocks or power down."""
 
+from apufleet.policy import slow_settings
 from apufleet.v1.result_pb2 import VERDICT_WARN
 from apufleet_agent.doctor.facts import Facts, Unknown
 from apufleet_agent.doctor.rules import Table
 
 RULES: Table[Facts] = Table()
 
-_SLOW_LEVELS = {
-    "low": "holds every clock at its lowest",
-    "profile_min_sclk": "holds the GPU's clock at its lowest",
-    "profile_min_mclk": "holds the memory clock at its lowest",
-    "profile_standard": "holds the clocks at a fixed level below their peak, for profiling",
-}
-_SLOW_PROFILES = ("low-power", "quiet", "cool")
 # Owners trim the top clock a little to save heat, at almost no cost in speed.
 _LOW_CAP = 0.7
 # A power limit alone does not take a busy GPU this far down.
@@ -25,8 +19,7 @@ _LOW_CLOCK = 0.4
     when="The performance level is `low`, `profile_standard` or `profile_min_*`, or is `manual` "
     f"with the clock capped under {_LOW_CAP * 100:.0f} % of its top, or busy under "
     f"{_LOW_CLOCK * 100:.0f} %",
-    fix="Write auto to /sys/class/drm/cardN/device/power_dpm_force_performance_level. If it comes "
-    "back, look for what sets it: a udev rule, TLP, LACT or a power-saver mode.",
+    fix=slow_settings.LEVEL_FIX,
     source="https://www.mail-archive.com/amd-gfx@lists.freedesktop.org/msg20728.html",
 )
 def _performance_level(facts: Facts) -> str | None:
@@ -35,10 +28,8 @@ def _performance_level(facts: Facts) -> str | None:
         return None
     if not (level := sample.performance_levels.get(pci)):
         raise Unknown("power_dpm_force_performance_level cannot be read")
-    if level in _SLOW_LEVELS:
-        return f"the performance level is {level}, which {_SLOW_LEVELS[level]}"
     if level != "manual":
-        return None
+        return slow_settings.of_level(level)
     cap, top = facts.host.clock_caps.get(pci, (0, 0))
     top = facts.gpu.kfd.get("max_engine_clk_fcompute") or top
     if 0 < cap < top * _LOW_CAP:
@@ -53,12 +44,9 @@ def _performance_level(facts: Facts) -> str | None:
     "power-profile",
     VERDICT_WARN,
     when="On an APU, the ACPI platform profile is `low-power`, `quiet` or `cool`",
-    fix="Unless that is what you want, run `powerprofilesctl set balanced`, or write balanced to "
-    "/sys/firmware/acpi/platform_profile.",
+    fix=slow_settings.PROFILE_FIX,
     source="https://www.kernel.org/doc/Documentation/ABI/testing/sysfs-platform_profile",
 )
 def _power_profile(facts: Facts) -> str | None:
     platform = facts.host.sample.platform
-    if facts.gpu.integrated and platform and platform.profile in _SLOW_PROFILES:
-        return f"the power profile is {platform.profile}, which lowers the power that the GPU gets"
-    return None
+    return slow_settings.of_profile(platform.profile) if facts.gpu.integrated and platform else None

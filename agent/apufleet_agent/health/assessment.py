@@ -12,6 +12,7 @@ from apufleet.v1 import health_pb2
 from apufleet.v1.health_pb2 import Health, HealthReason
 from apufleet_agent.health.faults import Faults
 from apufleet_agent.health.state import BEAT_SECONDS, CheckStatus, SavedState
+from apufleet_agent.health.without_collector import LocalRuns
 
 # Seconds for which a new failure waits for the collector to say whether the build shares it.
 _ANSWER = 120
@@ -55,6 +56,10 @@ class Evidence:
     now: float
     monotonic: float
     log_now: float
+    # The file of a collector's agent that is not running, if that keeps `run` from counting.
+    in_the_way: str = ""
+    # Set on a host with no collector, where `saved` comes from `run`.
+    local: LocalRuns | None = None
 
     @property
     def has_agent(self) -> bool:
@@ -68,6 +73,8 @@ class Status(NamedTuple):
     problems: Sequence[Problem]
     checks: Sequence[CheckStatus] = ()
     health: Health.ValueType = health_pb2.HEALTH_UNSPECIFIED
+    # On a host with no collector: what was tested, or another way to end the first problem.
+    remark: str = ""
 
 
 def is_answering(saved: SavedState, monotonic: float) -> bool:
@@ -87,7 +94,27 @@ def assess(evidence: Evidence, runtimes: Sequence[str], max_age: float | None) -
     ranked = [(health_pb2.HEALTH_FAILING if p.kind == "recovering" else h, p) for h, p in found]
     ranked.sort(key=lambda each: (each[1].state != State.CRITICAL, each[0], not each[1].state))
     problems = [problem for _, problem in ranked]
-    return Status(problems[0].state if problems else State.OK, problems, checks, health)
+    state = problems[0].state if problems else State.OK
+    remark = _remark(evidence.local, state, reasons, runtimes) if evidence.local else ""
+    if evidence.in_the_way:
+        remark = (
+            f"`run` does not count here; to do without a collector, remove {evidence.in_the_way}"
+        )
+    return Status(state, problems, checks, health, remark)
+
+
+def _remark(
+    local: LocalRuns, state: State, reasons: Sequence[HealthReason], runtimes: Sequence[str]
+) -> str:
+    if state == State.OK:
+        names = [name for name in local.in_use if name in (runtimes or [name])]
+        return "tested " + " and ".join(local.origins[name].source for name in names)
+    if not (reasons and (name := reasons[0].runtime)):
+        return ""
+    # A host's only runtime that merely waits for a run needs no other way out.
+    if len(local.origins) == 1 and reasons[0].kind in ("untested", "stale"):
+        return ""
+    return f"or, if that was only a trial: {local.forget_command(name)}"
 
 
 def _problem(reason: HealthReason, evidence: Evidence, checks: Sequence[CheckStatus]) -> Problem:
@@ -104,12 +131,17 @@ def _problem(reason: HealthReason, evidence: Evidence, checks: Sequence[CheckSta
         if any(each.failing and not each.answered for each in own if each.job_id == reason.job_id):
             kind, text = "new_failure", f"{text}; asking if others do"
     state = State.WARNING if kind in _WARNING_KINDS else _STATES.get(reason.health, State.UNKNOWN)
-    return Problem(state, kind, text, reason.command)
+    local = evidence.local
+    command = local.run_command(reason.command, reason.runtime) if local else reason.command
+    return Problem(state, kind, text, command)
 
 
 def _of_agent(evidence: Evidence) -> Iterator[Problem]:
-    if not evidence.running:
-        yield Problem(State.UNKNOWN, "agent", "no agent is taking jobs")
+    if evidence.local and evidence.local.problem:
+        yield Problem(State.UNKNOWN, "error", evidence.local.problem)
+    elif not evidence.running:
+        if not (evidence.local and evidence.local.in_use):
+            yield Problem(State.UNKNOWN, "agent", "no agent is taking jobs")
     elif not is_answering(evidence.saved, evidence.monotonic):
         yield Problem(State.UNKNOWN, "agent", "the agent has stopped saying how it stands")
     if evidence.faults.blind:

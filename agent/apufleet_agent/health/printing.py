@@ -9,11 +9,14 @@ from apufleet_agent.health.assessment import State, Status
 
 # NRPE 2 passes on 1,024 bytes, and the perfdata must fit as well.
 _MAX_TEXT = 700
+_LEAST_FIRST = 120
 
 
 def as_line(status: Status, now: float) -> str:
+    command = status.problems[0].command if status.problems else ""
+    room = max(_MAX_TEXT - len(f"...; to clear it: {command}; {status.remark}"), _LEAST_FIRST)
     # A bar would start the perfdata.
-    text = safe(_summary(status)).replace("|", "/").encode()
+    text = safe(_summary(status, room)).replace("|", "/").encode()
     shown = text[:_MAX_TEXT].decode(errors="ignore") + ("..." if len(text) > _MAX_TEXT else "")
     data = [f"{name}={value};;;0" for name, value in _counts(status).items()]
     if status.checks:
@@ -38,14 +41,19 @@ def as_json(status: Status) -> str:
     return json.dumps(document, indent=2, default=sorted)
 
 
-def _summary(status: Status) -> str:
+def _summary(status: Status, first_length: int | None = None) -> str:
+    """`first_length` cuts the first problem's text short, to leave room for its command."""
     texts = [each.text for each in status.problems]
     if status.state == State.OK:
         passed = {each.check for each in status.checks if each.verdict in ("pass", "warn")}
-        texts.insert(0, "passed " + ", ".join(sorted(passed)))
+        texts[:0] = ["passed " + ", ".join(sorted(passed)), status.remark]
     elif command := status.problems[0].command:
-        texts.insert(1, f"to clear it: {command}")
-    return "; ".join(texts)
+        first = texts[0][:first_length]
+        first += "..." * (first != texts[0])
+        texts[:1] = [first, f"to clear it: {command}", status.remark]
+    else:
+        texts.insert(1, status.remark)
+    return "; ".join(filter(None, texts))
 
 
 def _counts(status: Status) -> dict[str, int]:

@@ -52,6 +52,7 @@ class RuntimeStatus(msgspec.Struct, frozen=True):
     problem: str = ""
     device_named: bool = False
     lacks: frozenset[str] = frozenset()
+    in_use: bool = True
 
 
 class SavedState(msgspec.Struct, frozen=True):

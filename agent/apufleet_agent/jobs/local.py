@@ -15,9 +15,12 @@ from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.job_pb2 import Job, JobSpec
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_UNSPECIFIED
 from apufleet_agent.config.installation import Installation
+from apufleet_agent.config.origins import origin_of
 from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.health.run_record import EndedRun
 from apufleet_agent.idleness.monitor import IdleMonitor
 from apufleet_agent.idleness.thresholds import load_thresholds
+from apufleet_agent.jobs import kept_runs
 from apufleet_agent.jobs.attempt import AttemptRun
 from apufleet_agent.reports.journal import Journal
 from apufleet_agent.runtimes.runtime import Runtime
@@ -42,8 +45,10 @@ def jobs_for(
     return [LocalJob(each, host, configs, root, state, config) for each in resolved]
 
 
-async def run_in_turn(jobs: Sequence["LocalJob"], show: Callable[[Job], None]) -> list[Job]:
-    """An interrupt cancels those that have not ended, and keeps the results so far."""
+async def run_in_turn(
+    jobs: Sequence["LocalJob"], show: Callable[[Job], None], warn: Callable[[str], None]
+) -> list[Job]:
+    """Run and keep each job. An interrupt cancels the unended ones, but not their results."""
 
     def interrupt() -> None:
         for each in jobs:
@@ -54,6 +59,8 @@ async def run_in_turn(jobs: Sequence["LocalJob"], show: Callable[[Job], None]) -
     ended = []
     for each in jobs:
         ended.append(await each.run(show))
+        for problem in each.keep():
+            warn(problem)
         if len(jobs) > 1:
             show(ended[-1])
     return ended
@@ -82,6 +89,12 @@ class LocalJob:
         self._job.created_at.GetCurrentTime()
         # A local job yields to nobody, but its timings are marked, and it stops for heat.
         self._monitor = IdleMonitor(Sampler(root), load_thresholds(config, settle=0))
+        self._state = state
+        self._origin = origin_of(spec.runtime, configs[spec.runtime], config)
+        # As for `serve`, the config's own `device` is that of runtimes that name none.
+        usual = str(config[1].get("device", "")) if config else ""
+        self._device = configs[spec.runtime].device or (usual if usual in spec.devices else "")
+        self._reports: list[tuple[Offer, AttemptReport]] = []
         self._digest = ""
         self._running: AttemptRun | None = None
         self._interrupted = False
@@ -114,6 +127,23 @@ class LocalJob:
         job.tally.CopyFrom(verdicts.tally(case.verdict for case in job.cases))
         return job
 
+    def keep(self) -> list[str]:
+        """Compare the ended job with the earlier ones and store it. Return any problems."""
+        ended = EndedRun(
+            self._job,
+            self._origin,
+            self._runtimes[self._job.spec.runtime],
+            self._device,
+            self._installation.catalogue(),
+            self._reports,
+            self._monitor.sampler.kernel_log.read(),
+        )
+        try:
+            return kept_runs.keep(self._state, ended)
+        except Exception as error:
+            # Nothing that an earlier run has left may cost this one its result.
+            return [f"This run is not kept, for an internal error: {error!r}"]
+
     async def _attempt(self, show: Callable[[Job], None]) -> None:
         job = self._job
         key = AttemptKey(job_id=job.id, number=len(job.attempts) + 1)
@@ -136,7 +166,8 @@ class LocalJob:
             installation=self._installation,
         )
         self._running = run
-        self._absorb(await run.run())
+        self._absorb(report := await run.run())
+        self._reports.append((offer, report))
         self._running = None
 
     def _absorb(self, report: AttemptReport) -> None:

@@ -3,13 +3,13 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from apufleet.v1.host_pb2 import Fingerprint
 from apufleet_agent.telemetry.chips import read_chip
 from apufleet_agent.telemetry.files import read_text
-from apufleet_agent.telemetry.gpus import find_gpus
+from apufleet_agent.telemetry.gpus import Gpu, find_gpus
 
 _FILES = {
     "kernel": "proc/sys/kernel/osrelease",
@@ -33,14 +33,9 @@ BOOT_PARAMETER = re.compile(r"(?:^|\s)((?:amdgpu|ttm|amdttm)\.\w+|amd_iommu|iomm
 
 
 def host_components(root: Path) -> dict[str, str]:
-    found = {name: read_text(root / path) for name, path in _FILES.items()}
-    for name, value in BOOT_PARAMETER.findall(read_text(root / "proc/cmdline")):
-        found[f"param.{name}"] = found.get(f"param.{name}") or value
-    for index, gpu in enumerate(find_gpus(root)):
-        # Without PCI addresses, so that hosts with the same stack have the same digest.
-        prefix = f"gpu{index}." if index else ""
-        found[f"{prefix}gfx_target"] = gpu.gfx_target
-        found[f"{prefix}vbios"] = gpu.vbios
+    gpus = find_gpus(root)
+    found = _identity(root, gpus)
+    for prefix, gpu in _prefixed(gpus):
         chip = read_chip(gpu)
         found[f"{prefix}performance_level"] = chip.performance_level or ""
         found[f"{prefix}compute_units"] = str(chip.compute_units or "")
@@ -49,8 +44,28 @@ def host_components(root: Path) -> dict[str, str]:
             found[f"{prefix}memory.{domain}"] = read_text(
                 gpu.directory / f"mem_info_{domain}_total"
             )
+    return {name: value for name, value in found.items() if value}
+
+
+def host_software(root: Path) -> dict[str, str]:
+    """Read all of the host's part of a build, from no file that a hung GPU could block."""
+    return _identity(root, find_gpus(root))
+
+
+def _identity(root: Path, gpus: Sequence[Gpu]) -> dict[str, str]:
+    found = {name: read_text(root / path) for name, path in _FILES.items()}
+    for name, value in BOOT_PARAMETER.findall(read_text(root / "proc/cmdline")):
+        found[f"param.{name}"] = found.get(f"param.{name}") or value
+    for prefix, gpu in _prefixed(gpus):
+        found[f"{prefix}gfx_target"] = gpu.gfx_target
+        found[f"{prefix}vbios"] = gpu.vbios
         found |= {f"{prefix}firmware.{name}": version for name, version in gpu.firmware.items()}
     return {name: value for name, value in found.items() if value}
+
+
+def _prefixed(gpus: Sequence[Gpu]) -> list[tuple[str, Gpu]]:
+    # Without PCI addresses, so that hosts with the same stack have the same digest.
+    return [(f"gpu{index}." if index else "", gpu) for index, gpu in enumerate(gpus)]
 
 
 def fingerprint(components: Mapping[str, str]) -> Fingerprint:

@@ -7,6 +7,8 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import msgspec
+
 from apufleet.stacks import build_of
 from apufleet.v1 import host_pb2
 from apufleet_agent.config.runtimes import RuntimeConfig
@@ -21,6 +23,17 @@ log = logging.getLogger(__name__)
 
 # For a worker that imports no torch; a container's start is most of it.
 _INVENTORY_SECONDS = 60
+
+
+class Inventory(msgspec.Struct, frozen=True):
+    """A runtime's own components, and what shows another process whether they still hold."""
+
+    components: dict[str, str] = {}
+    # Modification times by path. Empty if only a worker or a container's engine can tell.
+    watched: dict[str, int | None] = {}
+
+    def is_current(self) -> bool:
+        return bool(self.watched) and all(_modified(p) == t for p, t in self.watched.items())
 
 
 class Runtime:
@@ -57,6 +70,13 @@ class Runtime:
         # What the components were read from: an image id, or modification times.
         self._signature: object = None
 
+    @property
+    def inventory(self) -> Inventory:
+        """What the last refresh found."""
+        if self._watched is not None and isinstance(self._signature, dict):
+            return Inventory(self._components, self._signature)
+        return Inventory(self._components)
+
     def new_worker(self, env: Mapping[str, str]) -> Worker:
         with contextlib.suppress(OSError):
             self._cache.mkdir(parents=True, exist_ok=True)
@@ -83,7 +103,7 @@ class Runtime:
         async with self._refreshing:
             problem = ""
             try:
-                await self._take_inventory(for_job_within)
+                await self.take_inventory(for_job_within)
                 if self.description.provides == TORCH and "torch" not in self._components:
                     problem = (
                         f"{self.description.source} has no torch; "
@@ -107,7 +127,8 @@ class Runtime:
             )
             return self.description
 
-    async def _take_inventory(self, for_job_within: float | None) -> None:
+    async def take_inventory(self, for_job_within: float | None = None) -> dict[str, str]:
+        """Return the runtime's own components, or raise CannotStart."""
         if self.container:
             image = await self.container.image_id(for_job_within)
             if image != self._signature:
@@ -118,6 +139,7 @@ class Runtime:
         ):
             self._components = await self._ask_worker(for_job_within)
             self._signature = self._modification_times()
+        return self._components
 
     async def _ask_worker(self, seconds: float | None) -> dict[str, str]:
         seconds = min(seconds or _INVENTORY_SECONDS, _INVENTORY_SECONDS)
@@ -142,8 +164,9 @@ class Runtime:
         components: dict[str, str] = inventory["components"]
         return components
 
-    def _modification_times(self) -> list[int | None]:
-        return [_modified(path) for path in (self.launcher.config.python, *(self._watched or ()))]
+    def _modification_times(self) -> dict[str, int | None]:
+        paths = (self.launcher.config.python, *(self._watched or ()))
+        return {path: _modified(path) for path in paths}
 
 
 def _modified(path: str) -> int | None:

@@ -3,13 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from apufleet import case_ids, stacks
 from apufleet.errors import InvalidInput, NotFound, unknown
 from apufleet.policy import comparison
+from apufleet.policy.comparison import Side
 from apufleet.specs import check_patterns
 from apufleet.v1.comparison_pb2 import CompareRequest, CompareResponse, Subject
 from apufleet.v1.result_pb2 import CaseResult
@@ -37,27 +36,13 @@ _JOBS = select(
 )
 
 
-class _Side(NamedTuple):
-    subject: Subject
-    components: dict[str, str]
-    cases: list[CaseResult]
-
-
 def compare(db: Connection, request: CompareRequest) -> CompareResponse:
     check_patterns(request.cases)
     before, after = _side(db, request.before), _side(db, request.after)
-    old, new = (
-        [case for case in side.cases if case_ids.matches(case.id, request.cases)]
-        for side in (before, after)
-    )
-    response = comparison.compare(old, new)
-    response.before.CopyFrom(before.subject)
-    response.after.CopyFrom(after.subject)
-    response.stack_changes.extend(stacks.differences(before.components, after.components))
-    return response
+    return comparison.compare_sides(before, after, request.cases)
 
 
-def _side(db: Connection, subject: Subject) -> _Side:
+def _side(db: Connection, subject: Subject) -> Side:
     if bool(subject.job_id) == bool(subject.host):
         raise InvalidInput("name each side of a comparison by exactly one of a job and a host")
     if subject.job_id and subject.runtime:
@@ -65,22 +50,19 @@ def _side(db: Connection, subject: Subject) -> _Side:
     return _of_job(db, subject.job_id) if subject.job_id else _of_host(db, subject)
 
 
-def _of_job(db: Connection, prefix: str) -> _Side:
+def _of_job(db: Connection, prefix: str) -> Side:
     query = _JOBS.add_columns(hosts.c.name).join_from(jobs, hosts)
     job = db.execute(query.where(jobs.c.id == listing.find(db, prefix))).one()
     if not job.cases:
         raise InvalidInput(f"job {job.public_id} has no results to compare: it is {job.state}")
-    # A job's own variables are as much a part of what it ran on as its runtime's.
-    variables = {f"env.{name}": value for name, value in job.spec.get("env", {}).items()}
-    components = _components(db, job.stack) | variables
-    return _Side(
+    return Side(
         Subject(job_id=job.public_id, host=job.name, runtime=job.spec.get("runtime")),
-        {name: value for name, value in components.items() if value},
+        comparison.with_variables(_components(db, job.stack), job.spec.get("env", {})),
         results.load(db, job.id),
     )
 
 
-def _of_host(db: Connection, subject: Subject) -> _Side:
+def _of_host(db: Connection, subject: Subject) -> Side:
     host = inventory.find(db, subject.host)
     names = [each.name for each in inventory.runtimes_of(db, [host.id])[host.id]]
     runtime = subject.runtime or next(iter(names), "")
@@ -102,7 +84,7 @@ def _of_host(db: Connection, subject: Subject) -> _Side:
             f"--runtime {runtime} --wait`"
         )
     stack = next((job.stack for job in plain if job.stack), None)
-    return _Side(
+    return Side(
         Subject(host=host.name, runtime=runtime),
         _components(db, stack),
         comparison.latest(_runs(db, [job for job in plain if job.stack == stack])),

@@ -48,6 +48,8 @@ class RuntimeFacts(NamedTuple):
     device_named: bool = False
     # The host's checks that it cannot run.
     lacks: Collection[str] = ()
+    # If not, another has taken its place, and only its failures count.
+    in_use: bool = True
 
 
 class Facts(NamedTuple):
@@ -122,14 +124,15 @@ def assess(facts: Facts, now: float, max_age: float | None = None) -> Assessment
         )
     clock = _Clock(now, max_age)
     for runtime in facts.runtimes:
-        found += _of_runtime(facts, runtime, counting, clock)
+        if runtime.in_use:
+            found += _of_runtime(facts, runtime, counting, clock)
     told = {
         (each.runtime, each.cases[0])
         for each in found
         if each.health == HEALTH_UNTESTED and each.cases
     }
     for standing in counting.values():
-        if standing.troubles:
+        if standing.troubles and runtimes[standing.runtime].in_use:
             warnings = _warnings(facts.host, standing, runtimes[standing.runtime].device)
             found += (each for each in warnings if (each.runtime, each.cases[0]) not in told)
     found.sort(key=lambda each: each.health)

@@ -86,6 +86,14 @@ def submit(host: str, arguments: Iterable[str]) -> str:
     )
 
 
+def arguments_of(command: str) -> list[str]:
+    """List what a command from `submit` says to run, without where: its host and runtime."""
+    words = shlex.split(command)
+    words = words[words.index("submit") + 1 : -len(["--host", "HOST", "--now", "--wait"])]
+    at = words.index("--runtime") if "--runtime" in words else len(words)
+    return words[:at] + words[at + 2 :]
+
+
 def options(runtime: str, device: str, variant: str, params: Mapping[str, str]) -> list[str]:
     """List the options of `apufleet submit` that choose these. The default device may be empty."""
     found = ["--runtime", runtime]

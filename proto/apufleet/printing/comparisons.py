@@ -8,7 +8,14 @@ from apufleet import case_ids
 from apufleet.errors import Exit
 from apufleet.printing import changes, words
 from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
-from apufleet.v1.comparison_pb2 import CaseComparison, CompareResponse, Subject
+from apufleet.v1.comparison_pb2 import (
+    DIFFERENCE_FASTER,
+    DIFFERENCE_RECOVERED,
+    DIFFERENCE_SLOWER,
+    CaseComparison,
+    CompareResponse,
+    Subject,
+)
 from apufleet.v1.result_pb2 import (
     VERDICT_ERROR,
     VERDICT_FAIL,
@@ -18,6 +25,7 @@ from apufleet.v1.result_pb2 import (
 )
 
 _WORKING = (VERDICT_PASS, VERDICT_WARN)
+_MOVED = (DIFFERENCE_SLOWER, DIFFERENCE_FASTER)
 # Of each table, unless all rows are asked for.
 _ROWS_SHOWN = 40
 
@@ -107,14 +115,20 @@ def _print_speeds(timed: Sequence[CaseComparison], verbose: bool) -> None:
             _place(case),
             _figure(case.before),
             _figure(case.after),
-            changes.speed(case.change),
-            marks.get(case.caveat, ""),
+            _change(case),
+            " ".join(filter(None, ["*" * (case.difference in _MOVED), marks.get(case.caveat)])),
         ]
         for case in kept
     ]
     _print_rows("Speed", rows, ["case", "on", "before", "after", "change", ""], verbose, [2, 3, 4])
     _tell_left_out(len(timed) - len(kept))
     print_table(([mark, Styled(caveat, "yellow")] for caveat, mark in marks.items()), indent=2)
+
+
+def _change(case: CaseComparison) -> Styled:
+    """Only a change beyond its noise has a colour. An older collector does not tell which is."""
+    text, style = changes.speed(case.change)
+    return Styled(text, style if case.difference in _MOVED or not case.HasField("noise") else "")
 
 
 def _ratio(case: CaseComparison) -> float:
@@ -169,7 +183,20 @@ def _summary(response: CompareResponse) -> list[Cell]:
         said.append(f"The verdict is the same in {same} of {words.counted(common, 'case')}{both}.")
     alone = Counter("before" if case.before.id else "after" for case in cases if not _on_both(case))
     said += [f"{words.counted(count, 'case')} ran only {side}." for side, count in alone.items()]
-    return said + _mean([case for case in cases if case.HasField("change")])
+    if recovered := sum(case.difference == DIFFERENCE_RECOVERED for case in cases):
+        said.append(Styled(f"{words.counted(recovered, 'case')} recovered.", "green"))
+    timed = [case for case in cases if case.HasField("change")]
+    return said + _mean(timed) + _beyond_noise([case for case in timed if case.HasField("noise")])
+
+
+def _beyond_noise(timed: Sequence[CaseComparison]) -> list[Cell]:
+    count = Counter(case.difference for case in timed)
+    slower, faster = (count[each] for each in _MOVED)
+    if not (slower or faster):
+        sound = [case for case in timed if not case.caveat]
+        return ["No speed moved beyond its noise."] if sound else []
+    text = f"Beyond their noise, and marked *: {slower} slower, {faster} faster."
+    return [Styled(text, "red" if slower else "green")]
 
 
 def _mean(timed: Sequence[CaseComparison]) -> list[Cell]:

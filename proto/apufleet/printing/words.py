@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from apufleet import stacks
 from apufleet.policy.health import name_of
 from apufleet.printing.terminal import Styled, safe
 from apufleet.quantities import format_duration, format_quantity
@@ -177,9 +178,7 @@ def event(event: KernelEvent) -> str:
 
 
 def fingerprint(job: Job) -> Fingerprint:
-    """The stack of the cases that count. A lost attempt may have recorded none."""
-    stacks = (attempt.fingerprint for attempt in reversed(job.attempts))
-    return next((each for each in stacks if each.digest), Fingerprint())
+    return stacks.of_job(job)
 
 
 def stack(components: Mapping[str, str]) -> str:

@@ -11,6 +11,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -21,6 +22,66 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Difference:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _DifferenceEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Difference.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    DIFFERENCE_UNSPECIFIED: _Difference.ValueType  # 0
+    """Nothing that is beyond doubt."""
+    DIFFERENCE_BROKE: _Difference.ValueType  # 1
+    """It fails, and did not before."""
+    DIFFERENCE_NOT_TESTED: _Difference.ValueType  # 2
+    """It was tested before, and now is skipped or ends in an error."""
+    DIFFERENCE_WARNS: _Difference.ValueType  # 3
+    """It warns, and did not before."""
+    DIFFERENCE_BACK_ENDS: _Difference.ValueType  # 4
+    """Other fused attention back ends work than before."""
+    DIFFERENCE_SLOWER: _Difference.ValueType  # 5
+    """It is slower by more than its noise."""
+    DIFFERENCE_RECOVERED: _Difference.ValueType  # 6
+    """It failed before, and has now run in full and worked."""
+    DIFFERENCE_FASTER: _Difference.ValueType  # 7
+    """It is faster by more than its noise."""
+    DIFFERENCE_WARNING_GONE: _Difference.ValueType  # 8
+    """It warned before, and now passes."""
+    DIFFERENCE_NOW_TESTED: _Difference.ValueType  # 9
+    """It was skipped or ended in an error before, and now passes."""
+    DIFFERENCE_DISTURBED: _Difference.ValueType  # 10
+    """Its speed differs by more than its noise, but the slower side was timed
+    while other work was using the host.
+    """
+
+class Difference(_Difference, metaclass=_DifferenceEnumTypeWrapper):
+    """What became of a case between two runs, the gravest first."""
+
+DIFFERENCE_UNSPECIFIED: Difference.ValueType  # 0
+"""Nothing that is beyond doubt."""
+DIFFERENCE_BROKE: Difference.ValueType  # 1
+"""It fails, and did not before."""
+DIFFERENCE_NOT_TESTED: Difference.ValueType  # 2
+"""It was tested before, and now is skipped or ends in an error."""
+DIFFERENCE_WARNS: Difference.ValueType  # 3
+"""It warns, and did not before."""
+DIFFERENCE_BACK_ENDS: Difference.ValueType  # 4
+"""Other fused attention back ends work than before."""
+DIFFERENCE_SLOWER: Difference.ValueType  # 5
+"""It is slower by more than its noise."""
+DIFFERENCE_RECOVERED: Difference.ValueType  # 6
+"""It failed before, and has now run in full and worked."""
+DIFFERENCE_FASTER: Difference.ValueType  # 7
+"""It is faster by more than its noise."""
+DIFFERENCE_WARNING_GONE: Difference.ValueType  # 8
+"""It warned before, and now passes."""
+DIFFERENCE_NOW_TESTED: Difference.ValueType  # 9
+"""It was skipped or ended in an error before, and now passes."""
+DIFFERENCE_DISTURBED: Difference.ValueType  # 10
+"""Its speed differs by more than its noise, but the slower side was timed
+while other work was using the host.
+"""
+Global___Difference: _TypeAlias = Difference  # noqa: Y015
 
 @_typing.final
 class Subject(_message.Message):
@@ -147,12 +208,20 @@ class CaseComparison(_message.Message):
     AFTER_FIELD_NUMBER: _builtins.int
     CHANGE_FIELD_NUMBER: _builtins.int
     CAVEAT_FIELD_NUMBER: _builtins.int
+    NOISE_FIELD_NUMBER: _builtins.int
+    DIFFERENCE_FIELD_NUMBER: _builtins.int
     case_id: _builtins.str
     """As in CaseResult.id."""
     change: _builtins.float
     """The change in speed: -0.31 is 31 % slower. Set if both sides timed it."""
     caveat: _builtins.str
     """For people: why the two are not strictly comparable."""
+    noise: _builtins.float
+    """With `change`: the share by which the slower of the two could have fallen
+    short of the faster through noise alone.
+    """
+    difference: Global___Difference.ValueType
+    """What became of the case. Unset if nothing did, or one side did not run it."""
     @_builtins.property
     def before(self) -> _result_pb2.CaseResult:
         """With only its main measurement. Unset if that side did not run it."""
@@ -169,16 +238,109 @@ class CaseComparison(_message.Message):
         after: _result_pb2.CaseResult | None = ...,
         change: _builtins.float | None = ...,
         caveat: _builtins.str = ...,
+        noise: _builtins.float | None = ...,
+        difference: Global___Difference.ValueType = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_change", b"_change", "after", b"after", "before", b"before", "change", b"change"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_change", b"_change", "_noise", b"_noise", "after", b"after", "before", b"before", "change", b"change", "noise", b"noise"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_change", b"_change", "after", b"after", "before", b"before", "case_id", b"case_id", "caveat", b"caveat", "change", b"change"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_change", b"_change", "_noise", b"_noise", "after", b"after", "before", b"before", "case_id", b"case_id", "caveat", b"caveat", "change", b"change", "difference", b"difference", "noise", b"noise"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__change: _TypeAlias = _typing.Literal["change"]  # noqa: Y015
     _WhichOneofArgType__change: _TypeAlias = _typing.Literal["_change", b"_change"]  # noqa: Y015
+    _WhichOneofReturnType__noise: _TypeAlias = _typing.Literal["noise"]  # noqa: Y015
+    _WhichOneofArgType__noise: _TypeAlias = _typing.Literal["_noise", b"_noise"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__change) -> _WhichOneofReturnType__change | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__noise) -> _WhichOneofReturnType__noise | None: ...
 
 Global___CaseComparison: _TypeAlias = CaseComparison  # noqa: Y015
+
+@_typing.final
+class RunComparison(_message.Message):
+    """What has changed since the earlier runs of `apufleet-agent run` on a host."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EARLIER_FIELD_NUMBER: _builtins.int
+    NEW_CASES_FIELD_NUMBER: _builtins.int
+    new_cases: _builtins.int
+    """The cases that have no earlier result."""
+    @_builtins.property
+    def earlier(self) -> _containers.RepeatedCompositeFieldContainer[Global___EarlierRun]:
+        """Each case is compared with its own latest result. There is one of these for
+        each stack that those ran on, the latest first, and none after a first run.
+        """
+
+    def __init__(
+        self,
+        *,
+        earlier: _abc.Iterable[Global___EarlierRun] | None = ...,
+        new_cases: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier", b"earlier", "new_cases", b"new_cases"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunComparison: _TypeAlias = RunComparison  # noqa: Y015
+
+@_typing.final
+class EarlierRun(_message.Message):
+    """A run against earlier ones that shared a stack."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    RUNS_FIELD_NUMBER: _builtins.int
+    STACK_CHANGES_FIELD_NUMBER: _builtins.int
+    CASES_FIELD_NUMBER: _builtins.int
+    COMPARED_FIELD_NUMBER: _builtins.int
+    TIMED_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.str
+    """The latest of them."""
+    seed: _builtins.int
+    """Its seed."""
+    runs: _builtins.int
+    """How many there are."""
+    compared: _builtins.int
+    """How many cases were compared."""
+    timed: _builtins.int
+    """How many of those had their speeds compared."""
+    @_builtins.property
+    def time(self) -> _timestamp_pb2.Timestamp:
+        """When that ended."""
+
+    @_builtins.property
+    def stack_changes(self) -> _containers.RepeatedCompositeFieldContainer[_history_pb2.StackChange]:
+        """How the stack differs now. "location" is the runtime's path, image or URL."""
+
+    @_builtins.property
+    def cases(self) -> _containers.RepeatedCompositeFieldContainer[Global___CaseComparison]:
+        """The cases that have a difference, the gravest first."""
+
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.str = ...,
+        time: _timestamp_pb2.Timestamp | None = ...,
+        seed: _builtins.int = ...,
+        runs: _builtins.int = ...,
+        stack_changes: _abc.Iterable[_history_pb2.StackChange] | None = ...,
+        cases: _abc.Iterable[Global___CaseComparison] | None = ...,
+        compared: _builtins.int = ...,
+        timed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "compared", b"compared", "job_id", b"job_id", "runs", b"runs", "seed", b"seed", "stack_changes", b"stack_changes", "time", b"time", "timed", b"timed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EarlierRun: _TypeAlias = EarlierRun  # noqa: Y015
 
 @_typing.final
 class ListStacksRequest(_message.Message):

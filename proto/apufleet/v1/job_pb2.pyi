@@ -3,6 +3,7 @@
 isort:skip_file
 """
 
+from apufleet.v1 import comparison_pb2 as _comparison_pb2
 from apufleet.v1 import event_pb2 as _event_pb2
 from apufleet.v1 import host_pb2 as _host_pb2
 from apufleet.v1 import result_pb2 as _result_pb2
@@ -315,6 +316,7 @@ class Job(_message.Message):
     SCHEDULE_FIELD_NUMBER: _builtins.int
     RERUN_FIELD_NUMBER: _builtins.int
     CREATED_BY_FIELD_NUMBER: _builtins.int
+    SINCE_LAST_RUN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """16 hexadecimal digits. Requests accept any prefix that is unique."""
     host: _builtins.str
@@ -379,6 +381,10 @@ class Job(_message.Message):
     def deadline(self) -> _timestamp_pb2.Timestamp:
         """It expires if it is still waiting at this time. Unset means never."""
 
+    @_builtins.property
+    def since_last_run(self) -> _comparison_pb2.RunComparison:
+        """What has changed on the host. Only `apufleet-agent run` fills this in."""
+
     def __init__(
         self,
         *,
@@ -400,10 +406,11 @@ class Job(_message.Message):
         schedule: _builtins.str = ...,
         rerun: _builtins.bool = ...,
         created_by: _builtins.str = ...,
+        since_last_run: _comparison_pb2.RunComparison | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "deadline", b"deadline", "ended_at", b"ended_at", "progress", b"progress", "spec", b"spec", "tally", b"tally"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "deadline", b"deadline", "ended_at", b"ended_at", "progress", b"progress", "since_last_run", b"since_last_run", "spec", b"spec", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cases", b"cases", "created_at", b"created_at", "created_by", b"created_by", "deadline", b"deadline", "ended_at", b"ended_at", "host", b"host", "id", b"id", "now", b"now", "progress", b"progress", "reason", b"reason", "rerun", b"rerun", "schedule", b"schedule", "spec", b"spec", "state", b"state", "superseded_cases", b"superseded_cases", "tally", b"tally", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cases", b"cases", "created_at", b"created_at", "created_by", b"created_by", "deadline", b"deadline", "ended_at", b"ended_at", "host", b"host", "id", b"id", "now", b"now", "progress", b"progress", "reason", b"reason", "rerun", b"rerun", "schedule", b"schedule", "since_last_run", b"since_last_run", "spec", b"spec", "state", b"state", "superseded_cases", b"superseded_cases", "tally", b"tally", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

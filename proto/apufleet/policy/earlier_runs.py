@@ -1,0 +1,228 @@
+"""A run on one host against the runs before it, and which of those are worth keeping.
+
+Each case is compared with its own latest result. So a short, narrow or broken run in between hides
+nothing. Pure functions.
+"""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from apufleet import case_fields, case_ids, stacks
+from apufleet.policy import check_runs, comparison, noise
+from apufleet.policy.comparison import is_tested, is_timed
+from apufleet.v1.check_pb2 import Catalogue
+from apufleet.v1.comparison_pb2 import EarlierRun, RunComparison
+from apufleet.v1.job_pb2 import Job
+from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED, VERDICT_PASS, CaseResult
+
+# A case's id and device, and the variables that its job set.
+_Key = tuple[str, str, str]
+_Params = tuple[tuple[str, str], ...]
+# Older timings say little of a case's noise today.
+_TIMINGS_USED = 12
+# These only say that the doctor found nothing, or what it could not examine.
+_REMARKS = (f"{case_ids.DOCTOR}no-findings", f"{case_ids.DOCTOR}not-examined")
+
+
+@dataclass(eq=False)
+class Run:
+    job: Job
+    # What tells its runtime from the host's others.
+    runtime: str
+    # Runtimes of one family stand in for each other until each has results, so that an upgrade
+    # into a new folder is compared with the old one.
+    family: str
+    # The runtime's path, image or URL.
+    location: str
+    catalogue: Catalogue
+
+    @functools.cached_property
+    def cases(self) -> Mapping[_Key, CaseResult]:
+        variables = functools.cache(functools.partial(check_runs.variant_of, self.job.spec))
+        return {(case.id, case.device, variables(case.variant)): case for case in self.job.cases}
+
+    @functools.cached_property
+    def stack(self) -> tuple[str, str]:
+        return self.location, stacks.of_job(self.job).digest
+
+    def params(self, case: CaseResult) -> _Params:
+        """Return the parameters of a case's check that the job changed."""
+        return self._params.get((case.check, check_runs.kind_of(case.device)), ())
+
+    @functools.cached_property
+    def _params(self) -> Mapping[tuple[str, str], _Params]:
+        tasks = check_runs.tasks(self.job.spec, self.catalogue)
+        return {(t.place.check, t.place.device): tuple(sorted(t.params.items())) for t in tasks}
+
+    def result(self, key: _Key, like: CaseResult) -> CaseResult | None:
+        """Return a case's result. A stage or a doctor's rule that gave no trouble has passed."""
+        if found := self.cases.get(key):
+            return found
+        if _is_silent(like) and self._got_past(key, like.check):
+            return CaseResult(check=like.check, id=like.id, device=key[1], verdict=VERDICT_PASS)
+        return None
+
+    def _got_past(self, key: _Key, check: str) -> bool:
+        case_id, device, variables = key
+        here = [
+            case
+            for (_, on, under), case in self.cases.items()
+            if under == variables and (not device or check_runs.covers(device, on))
+        ]
+        if case_id.startswith(case_ids.DOCTOR):
+            rules = [case for case in here if case.id.startswith(case_ids.DOCTOR)]
+            gaps = (case.details.get(case_fields.NOT_EXAMINED, "").split(", ") for case in rules)
+            return bool(rules) and not self.job.spec.cases and all(case_id not in g for g in gaps)
+        # These stages, and finding the interpreter, are the same for every check.
+        opens = case_id.endswith("/open-device")
+        shared = opens or case_id.endswith("/import-torch") or not device
+        return any(
+            is_tested(case)
+            and not _is_silent(case)
+            and (shared or case.check == check)
+            and (case_fields.is_on_device(case) or not opens)
+            for case in here
+        )
+
+
+class _Match(NamedTuple):
+    run: Run
+    case: CaseResult
+
+
+def compare(run: Run, newest_first: Sequence[Run]) -> RunComparison:
+    """Say what has changed in a run since the host's earlier ones."""
+    related = [each for each in newest_first if each.family == run.family]
+    own = [each for each in related if each.runtime == run.runtime]
+    by_stack: defaultdict[tuple[str, str], list[tuple[_Match, CaseResult]]] = defaultdict(list)
+    steps: dict[int, list[float]] = {}
+    new_cases = 0
+    for key, case in {**dict(_mended(run, own or related)), **run.cases}.items():
+        if case.id in _REMARKS:
+            continue
+        matches = list(_matches(run, key, case, own)) or list(_matches(run, key, case, related))
+        if matches:
+            chosen = _choose(case, matches)
+            by_stack[chosen.run.stack].append((chosen, case))
+            steps[id(case)] = list(_steps(case, matches))
+        else:
+            new_cases += 1
+    pairs = sorted(by_stack.values(), key=lambda g: min(related.index(m.run) for m, _ in g))
+    earlier = [_against(run, each, related, steps) for each in pairs]
+    return RunComparison(earlier=earlier, new_cases=new_cases)
+
+
+def by_worth(newest_first: Sequence[Run]) -> list[Run]:
+    """Order runs by how much a later comparison would miss them, the most first.
+
+    That is by how often their cases have run since. Among equals, a usual run beats an experiment.
+    """
+    since: Counter[object] = Counter()
+    ranks = {}
+    for run in newest_first:
+        keys = [
+            (run.runtime, key, run.params(case), case.conditions == CONDITIONS_DISTURBED)
+            for key, case in run.cases.items()
+            if is_tested(case)
+        ]
+        spec = run.job.spec
+        repeats = min(map(since.__getitem__, keys), default=len(newest_first))
+        ranks[run] = repeats, bool(spec.cases or spec.params or spec.env or spec.variants)
+        since.update(keys)
+    return sorted(newest_first, key=ranks.__getitem__)
+
+
+def _is_silent(case: CaseResult) -> bool:
+    """Whether a case has a result only at times."""
+    return case_ids.is_stage(case.id) or case.id.startswith(case_ids.DOCTOR)
+
+
+def _mended(run: Run, earlier: Sequence[Run]) -> Iterator[tuple[_Key, CaseResult]]:
+    """Yield a pass for each stage or doctor's rule that gave trouble last time, and now has not."""
+    troubles = {
+        key: case
+        for each in earlier
+        for key, case in each.cases.items()
+        if case.verdict != VERDICT_PASS and _is_silent(case) and is_tested(case)
+    }
+    for key, case in troubles.items():
+        last = next(filter(None, (each.result(key, case) for each in earlier)))
+        if last.verdict != VERDICT_PASS and (now := run.result(key, case)):
+            yield key, now
+
+
+def _matches(run: Run, key: _Key, case: CaseResult, earlier: Sequence[Run]) -> Iterator[_Match]:
+    """Yield a case's earlier results, from runs that asked the same of it."""
+    for each in earlier:
+        if not (result := each.result(key, case)):
+            continue
+        # A definition has all that sways a timing, whatever else the job chose.
+        same = bool(case.definition) and case.definition == result.definition
+        if same or _is_silent(case) or each.params(result) == run.params(case):
+            yield _Match(each, result)
+
+
+def _choose(case: CaseResult, matches: Sequence[_Match]) -> _Match:
+    """Choose the latest result that tested the case. One that was not tested takes the latest."""
+    tested = [each for each in matches if is_tested(each.case)]
+    if not (tested and is_tested(case)):
+        return matches[0]
+    latest = tested[0]
+    if is_timed(latest.case) and latest.case.conditions == CONDITIONS_DISTURBED:
+        alike = (each for each in _timings(case, tested) if each.case.verdict == case.verdict)
+        return next(alike, latest)
+    return latest
+
+
+def _timings(case: CaseResult, matches: Sequence[_Match]) -> list[_Match]:
+    return [
+        each
+        for each in matches
+        if each.case.definition == case.definition and is_timed(each.case)
+        if each.case.conditions != CONDITIONS_DISTURBED
+    ]
+
+
+def _steps(case: CaseResult, matches: Sequence[_Match]) -> Iterator[float]:
+    for later, earlier in pairwise(
+        _timings(case, matches)[:_TIMINGS_USED] if is_timed(case) else ()
+    ):
+        if later.run.stack == earlier.run.stack:
+            yield noise.step(earlier.case, later.case)
+
+
+def _against(
+    run: Run,
+    pairs: Sequence[tuple[_Match, CaseResult]],
+    newest_first: Sequence[Run],
+    steps: Mapping[int, Sequence[float]],
+) -> EarlierRun:
+    runs = {match.run for match, _ in pairs}
+    latest = min(runs, key=newest_first.index)
+    compared = comparison.compare_pairs(
+        ((match.case, case) for match, case in pairs), lambda case: steps[id(case)]
+    )
+    before, after = (dict(stacks.of_job(each.job).components) for each in (latest, run))
+    # A runtime that could not start has no stack to tell.
+    changes = stacks.differences(before, after) if before and after else []
+    differing = (case for case in compared.cases if case.difference)
+    return EarlierRun(
+        job_id=latest.job.id,
+        time=latest.job.ended_at,
+        seed=latest.job.spec.seed,
+        runs=len(runs),
+        stack_changes=[
+            *stacks.differences({"location": latest.location}, {"location": run.location}),
+            *changes,
+        ],
+        cases=sorted(differing, key=lambda case: (case.difference, -abs(case.change))),
+        compared=len(pairs),
+        timed=sum(
+            case.HasField("change") and case.before.definition == case.after.definition
+            for case in compared.cases
+        ),
+    )

@@ -1,0 +1,59 @@
+"""How far two timings of one case may differ by chance. Pure functions.
+
+A step is the logarithm of the ratio of two speeds, so -0.03 is about 3 % slower. Two runs say less
+than the series from which a collector makes its findings, and so the margins here are wider.
+"""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations
+from statistics import median, median_low
+
+from apufleet.v1.result_pb2 import BETTER_LOWER, CaseResult
+
+# The measurement that carries a timing's samples, in seconds.
+SAMPLED = "best_time"
+# A run has about a hundred timings, and none of them should stray this far by chance.
+_DEVIATIONS = 4.5
+# The least margin of a case with no history, which narrows as it gains one. Heat alone has been
+# seen to move a gfx1151's matrix products by a tenth and more.
+_FIRST_MARGIN, _LEAST_MARGIN = 0.15, 0.05
+# Fewer cases say too little of a run's scatter. More add little, and take long.
+_FEWEST_CASES, _MOST_CASES = 8, 200
+# For normal noise: from the median size of a step, and from the lowest quartile of the distances
+# between steps, to their standard deviation. The second is Rousseeuw and Croux's Qn.
+_MEDIAN_TO_DEVIATION, _QUARTILE_TO_DEVIATION = 1.4826, 2.2219
+
+
+def step(old: CaseResult, new: CaseResult) -> float:
+    """Return the step between two timed results, which is negative if the new one is slower."""
+    was, now = old.measurements[0], new.measurements[0]
+    return math.log(was.value / now.value if now.better == BETTER_LOWER else now.value / was.value)
+
+
+def scatter(steps: Sequence[float]) -> float:
+    """Estimate a run's noise from the steps of its cases, even if half of them really moved."""
+    if len(steps) < _FEWEST_CASES:
+        return 0
+    sample = steps[:: math.ceil(len(steps) / _MOST_CASES)]
+    distances = sorted(abs(one - other) for one, other in combinations(sample, 2))
+    return _QUARTILE_TO_DEVIATION * distances[len(distances) // 4]
+
+
+def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: float) -> float:
+    """Return the largest step that noise explains.
+
+    `steps` are the case's earlier ones, each between two runs on one stack. `of_run` is `scatter`.
+    """
+    # With the 0, one earlier step that was a real change is not taken for noise.
+    own = _MEDIAN_TO_DEVIATION * median_low([0, *map(abs, steps)])
+    within = math.hypot(_unevenness(old), _unevenness(new))
+    least = max(_FIRST_MARGIN / math.sqrt(1 + len(steps)), _LEAST_MARGIN)
+    return max(least, _DEVIATIONS * max(own, within, of_run))
+
+
+def _unevenness(case: CaseResult) -> float:
+    """Return how far a timing's usual sample is from its best one."""
+    sampled = (each.samples for each in case.measurements if each.name == SAMPLED)
+    samples = [each for each in next(sampled, ()) if 0 < each < math.inf]
+    return math.log(median(samples)) - math.log(min(samples)) if samples else 0
