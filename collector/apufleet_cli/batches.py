@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 from apufleet.errors import Exit, InvalidInput
 from apufleet.printing import json_form
-from apufleet.printing.terminal import print_line
+from apufleet.printing.terminal import print_line, print_text
 
 M = TypeVar("M", bound=Message)
 
@@ -26,7 +26,7 @@ def for_each(
             print_line(f"Error: {error}", err=True)
             continue
         if not as_json:
-            print_line(tell(done[-1]))
+            print_text(tell(done[-1]))
     if as_json and done:
         click.echo(json_form.dumps(done if len(names) > 1 else done[0]))
     if len(done) < len(names):

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import click
 
 from apufleet.errors import InvalidInput, unknown
+from apufleet.format_options import verbose_for
 from apufleet.options import Command
 from apufleet.parameters import allowed
 from apufleet.printing import json_form
-from apufleet.printing.terminal import Styled, print_line, print_table, print_text
+from apufleet.printing.terminal import Styled, print_heading, print_line, print_table, print_text
 from apufleet.specs import needs_of
 from apufleet.v1.check_pb2 import CHECK_KIND_BENCHMARK, Catalogue, Check, Parameter, Suite
 from apufleet_cli.completion import check_names, host_names
@@ -27,10 +28,16 @@ if TYPE_CHECKING:
     shell_complete=host_names,
     help="Only the checks that this host has, or any that matches.",
 )
+@verbose_for("Give every check's needs and parameters, and the variables.")
 @json_option
 @with_client
-def checks(client: "Client", names: Sequence[str], host: str | None, as_json: bool) -> None:
-    """List the checks, suites and variables that jobs can name."""
+def checks(
+    client: "Client", names: Sequence[str], host: str | None, verbose: bool, as_json: bool
+) -> None:
+    """List the checks, suites and variables that jobs can name.
+
+    Those that you name are shown with their parameters.
+    """
     catalogue = client.checks(host or "")
     if names:
         catalogue = _only(names, catalogue)
@@ -38,8 +45,10 @@ def checks(client: "Client", names: Sequence[str], host: str | None, as_json: bo
         click.echo(json_form.dumps(catalogue))
     elif not catalogue.checks:
         print_text("No checks yet: they come from the agents, and none has connected.")
-    else:
+    elif names or verbose:
         _print_catalogue(catalogue)
+    else:
+        _print_names(catalogue)
 
 
 def _only(names: Sequence[str], catalogue: Catalogue) -> Catalogue:
@@ -51,6 +60,18 @@ def _only(names: Sequence[str], catalogue: Catalogue) -> Catalogue:
     wanted = {*names, *(member for suite in suites for member in suite.checks)}
     return Catalogue(
         checks=[each for each in catalogue.checks if each.name in wanted], suites=suites
+    )
+
+
+def _print_names(catalogue: Catalogue) -> None:
+    for title, listed in (("Checks", catalogue.checks), ("Suites", catalogue.suites)):
+        if listed:
+            print_line(Styled(title, "bold"))
+            print_table(([Styled(each.name, "cyan"), each.summary] for each in listed), indent=2)
+            print_line()
+    print_text(
+        "`apufleet checks NAME` gives a check's parameters, or a suite's checks. --verbose gives "
+        "all of those, and the variables that a job may set."
     )
 
 
@@ -71,7 +92,7 @@ def _print_catalogue(catalogue: Catalogue) -> None:
 def _print_check(check: Check) -> None:
     print_line()
     kind = " (benchmark)" if check.kind == CHECK_KIND_BENCHMARK else ""
-    print_line("  ", Styled(check.name, "cyan"), kind)
+    print_heading("  ", Styled(check.name, "cyan"), kind)
     print_text(check.summary, 4)
     print_text(Styled(f"needs {needs_of(check)}", "dim"), 4)
     print_table(([each.name, _describe(each)] for each in check.parameters), indent=6)

@@ -1,5 +1,6 @@
 """`apufleet events`."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ import click
 
 from apufleet.choices import split
 from apufleet.options import SINCE, Command, as_mapping
-from apufleet.printing import json_form, words
+from apufleet.printing import host_names, json_form, words
 from apufleet.printing.terminal import Cell, print_line, print_table, print_text
 from apufleet.v1.event_pb2 import KernelEvent
 from apufleet_cli.connection import json_option, with_client
@@ -55,11 +56,21 @@ def events(
         click.echo(json_form.dumps(shown))
     elif shown:
         print_table(map(_row, shown), ["when", "host", "gpu", "kind", "process", "message"])
+        print_line()
+        print_text(_count(shown))
     else:
         filtered = host or label or kind or since
         print_text("No event matches." if filtered else "No host has reported a kernel event.")
     if len(found) > len(shown):
         print_line(f"These are the newest {limit}; --limit 0 lists all.", err=True)
+
+
+def _count(found: Sequence[KernelEvent]) -> str:
+    """Such as "3 events on halo-1, halo-2: 2 reset, 1 page_fault"."""
+    hosts = host_names.some([name for name, _ in Counter(e.host for e in found).most_common()], 40)
+    kinds = Counter(event.kind for event in found).most_common()
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds)
+    return f"{words.counted(len(found), 'event')} on {hosts}: {counts}"
 
 
 def _row(event: KernelEvent) -> list[Cell]:

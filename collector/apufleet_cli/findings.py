@@ -8,9 +8,16 @@ import click
 
 from apufleet.choices import split
 from apufleet.errors import InvalidInput
+from apufleet.format_options import verbose_for
 from apufleet.options import Group, as_mapping, prevailing
 from apufleet.printing import json_form
-from apufleet.printing.findings import coverage_text, headline, print_finding, print_findings
+from apufleet.printing.findings import (
+    count_text,
+    coverage_text,
+    headline,
+    print_finding,
+    print_findings,
+)
 from apufleet.printing.terminal import print_line, print_text
 from apufleet_cli.batches import for_each
 from apufleet_cli.completion import finding_ids
@@ -55,6 +62,7 @@ def findings() -> None:
     default=_LIMIT,
     help=f"The most findings to list: {_LIMIT}. With 0, all of them.",
 )
+@verbose_for("List every finding of an event that has many.")
 @json_option
 @with_client
 def list_(
@@ -65,6 +73,7 @@ def list_(
     state: Sequence[str],
     every: bool,
     limit: int,
+    verbose: bool,
     as_json: bool,
 ) -> None:
     """List confirmed findings that have not ended, newest first."""
@@ -81,8 +90,10 @@ def list_(
     if as_json:
         click.echo(json_form.dumps(shown))
     else:
-        print_findings(shown)
-        if not shown:
+        print_findings(shown, verbose=verbose)
+        if shown:
+            print_text(count_text(shown))
+        else:
             nothing = (
                 "No finding matches" if kind or state else f"No {'open ' * (not every)}findings"
             )
@@ -94,15 +105,16 @@ def list_(
 
 @findings.command()
 @click.argument("finding_id", metavar="ID", shell_complete=finding_ids)
+@verbose_for("List every case with its message.")
 @json_option
 @with_client
-def show(client: "Client", finding_id: str, as_json: bool) -> None:
-    """Show a finding with all its cases. The start of its id is enough."""
+def show(client: "Client", finding_id: str, verbose: bool, as_json: bool) -> None:
+    """Show a finding with its cases. The start of its id is enough."""
     finding = client.finding(finding_id)
     if as_json:
         click.echo(json_form.dumps(finding))
     else:
-        print_finding(finding)
+        print_finding(finding, verbose=verbose)
 
 
 @findings.command()

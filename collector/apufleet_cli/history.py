@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from apufleet.errors import quoted
+from apufleet.format_options import verbose_for
 from apufleet.options import Command, as_mapping
 from apufleet.printing import json_form
 from apufleet.printing.history import print_chart, print_overview
@@ -51,6 +52,7 @@ _SAMPLE = 2000
     default=_LIMIT,
     help=f"The most series to show: {_LIMIT}. With 0, all of them.",
 )
+@verbose_for("In a table, draw the latest 20 runs even if they do not fit their row.")
 @json_option
 @with_client
 def history(
@@ -63,6 +65,7 @@ def history(
     points: int,
     chart: bool | None,
     limit: int,
+    verbose: bool,
     as_json: bool,
 ) -> None:
     """Chart benchmarks over time, with baselines and stack changes.
@@ -95,7 +98,7 @@ def history(
         for series in shown:
             print_chart(series)
     else:
-        print_overview(shown)
+        print_overview(shown, verbose=verbose)
         if chart is None:
             print_line("Name one case and a --host for a chart, or add --chart.", err=True)
     if len(found) > len(shown):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from apufleet.choices import split
+from apufleet.format_options import verbose_for
 from apufleet.names import is_pattern
 from apufleet.options import Command, as_mapping
 from apufleet.printing import json_form, words
@@ -16,6 +17,7 @@ from apufleet.printing.terminal import (
     Styled,
     columns,
     cut,
+    print_heading,
     print_line,
     print_table,
     print_text,
@@ -38,6 +40,8 @@ _LEAST_NAME = 20
 # Less than this says nothing, and would fold.
 _LEAST_CUT = 8
 
+_Columns = dict[str, Callable[[Host], Cell]]
+
 
 @click.command(cls=Command)
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=host_names)
@@ -46,6 +50,7 @@ _LEAST_CUT = 8
 @click.option(
     "--health", multiple=True, metavar="H", help="failing, untested, stale, degraded or healthy."
 )
+@verbose_for("Give every column, with nothing cut.")
 @json_option
 @with_client
 def hosts(
@@ -54,6 +59,7 @@ def hosts(
     host: str | None,
     label: Sequence[tuple[str, str]],
     health: Sequence[str],
+    verbose: bool,
     as_json: bool,
 ) -> None:
     """List the hosts with their health, or show the named ones in full.
@@ -77,8 +83,10 @@ def hosts(
             if number:
                 print_line()
             _print_host(each)
+    elif verbose:
+        _print_every_column(found)
     elif not print_hosts(found):
-        print_line("Cut to fit. `apufleet hosts NAME` shows a host in full.", err=True)
+        print_line("Cut to fit. --verbose cuts nothing; `apufleet hosts NAME` shows all.", err=True)
     if not found:
         suggest_labels(client, labels)
 
@@ -93,11 +101,7 @@ def print_no_hosts(client: "Client", labels: Mapping[str, str]) -> None:
 
 def print_hosts(found: Sequence[Host]) -> bool:
     """One line a host, with the columns that there is room for. Returns whether that was all."""
-    table: dict[str, list[Cell]] = {
-        "host": [host.name for host in found],
-        "health": [words.health(host.health) for host in found],
-        "state": list(map(_state, found)),
-    }
+    table = _columns(found, _MAIN)
     whys = list(map(_why, found))
     wanted = _width("why", whys)
     room = columns() - sum(_width(title, cells) for title, cells in table.items())
@@ -109,21 +113,25 @@ def print_hosts(found: Sequence[Host]) -> bool:
         short = shortened(names, max(before - len(GAP) - lacking, _LEAST_NAME))
         table["host"], whole = [short[name] for name in names], False
         room += before - _width("host", table["host"])
-    extras: dict[str, Callable[[Host], Cell]] = {
-        "jobs": _work,
-        "gpu": _gpus,
-        "labels": lambda host: words.pairs(host.labels),
-        "runtimes": _runtimes,
-    }
-    for title, cell in extras.items():
-        cells = list(map(cell, found))
+    for title, cells in _columns(found, _EXTRAS).items():
         if room - _width(title, cells) >= min(wanted, _AMPLE_WHY):
             table[title] = cells
             room -= _width(title, cells)
+        elif _width(title, cells):
+            whole = False
     if room >= _LEAST_CUT:
         table["why"] = [cut(why, room) for why in whys]
     print_table(zip(*table.values(), strict=True), list(table))
     return whole and max(map(width, whys)) <= room
+
+
+def _print_every_column(found: Sequence[Host]) -> None:
+    table = _columns(found, _MAIN | _EXTRAS | {"why": _why})
+    print_table(zip(*table.values(), strict=True), list(table))
+
+
+def _columns(found: Sequence[Host], cells: _Columns) -> dict[str, list[Cell]]:
+    return {title: list(map(cell, found)) for title, cell in cells.items()}
 
 
 def _width(title: str, cells: Sequence[Cell]) -> int:
@@ -137,7 +145,8 @@ def _why(host: Host) -> str:
     notes = []
     if reasons := host.health_reasons:
         warning = "warning: " * (reasons[0].health == HEALTH_HEALTHY)
-        notes.append(warning + reasons[0].cause + f" (+{len(reasons) - 1})" * (len(reasons) > 1))
+        more = f" (+{words.counted(len(reasons) - 1, 'reason')})" * (len(reasons) > 1)
+        notes.append(warning + reasons[0].cause + more)
     notes.append(host.attention)
     notes += [
         # Where the first reason has named the runtime, that leaves room for the error.
@@ -155,7 +164,7 @@ def _why(host: Host) -> str:
 
 
 def _print_host(host: Host) -> None:
-    print_line(Styled(host.name, "bold"), ": ", words.health(host.health), ", ", _presence(host))
+    print_heading(Styled(host.name, "bold"), ": ", words.health(host.health), ", ", _presence(host))
     for reason in host.health_reasons:
         _print_reason(reason)
     if host.health_reasons:
@@ -179,7 +188,7 @@ def _print_host(host: Host) -> None:
     print_table(([Styled(key, "dim"), text] for key, text in facts.items() if text), indent=2)
     for runtime in host.runtimes:
         print_line()
-        print_line(Styled(f"  runtime {runtime.name}", "bold"), f" on {runtime.device}")
+        print_heading(Styled(f"  runtime {runtime.name}", "bold"), f" on {runtime.device}")
         rows: list[list[Cell]] = [
             [Styled("provides", "dim"), runtime.provides or TORCH],
             [Styled("source", "dim"), runtime.source],
@@ -230,3 +239,16 @@ def _gpus(host: Host) -> Styled:
 def _work(host: Host) -> str:
     counts = {"running": int(bool(host.running_job_id)), "queued": host.queued_jobs}
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+
+
+_MAIN: _Columns = {
+    "host": lambda host: host.name,
+    "health": lambda host: words.health(host.health),
+    "state": _state,
+}
+_EXTRAS: _Columns = {
+    "jobs": _work,
+    "gpu": _gpus,
+    "labels": lambda host: words.pairs(host.labels),
+    "runtimes": _runtimes,
+}

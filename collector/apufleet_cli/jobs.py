@@ -9,12 +9,21 @@ import click
 
 from apufleet.choices import split
 from apufleet.errors import NotFound, unknown
-from apufleet.format_options import format_options, refuse_report
+from apufleet.format_options import format_options, refuse_report, verbose_for
 from apufleet.options import SINCE, Command, as_mapping
 from apufleet.printing import json_form, words
 from apufleet.printing.job_places import JobPlaces
 from apufleet.printing.reports import print_report
-from apufleet.printing.terminal import Cell, print_line, print_table, print_text
+from apufleet.printing.terminal import (
+    Cell,
+    Styled,
+    columns,
+    cut,
+    print_heading,
+    print_line,
+    print_table,
+    print_text,
+)
 from apufleet.v1.job_pb2 import JOB_STATE_RUNNING, Job
 from apufleet.verdicts import FINAL_STATES
 from apufleet_cli.batches import for_each
@@ -47,6 +56,7 @@ _LIMIT = 50
     default=_LIMIT,
     help=f"The most jobs to list: {_LIMIT}. With 0, all of them.",
 )
+@verbose_for("Give each job's reason in full.")
 @json_option
 @with_client
 def jobs(
@@ -58,6 +68,7 @@ def jobs(
     verdict: Sequence[str],
     since: datetime | None,
     limit: int,
+    verbose: bool,
     as_json: bool,
 ) -> None:
     """List jobs, newest first."""
@@ -78,12 +89,7 @@ def jobs(
     if as_json:
         click.echo(json_form.dumps(shown))
     elif shown:
-        named = words.in_several_runtimes(shown)
-        place = ["host", "runtime"] if named else ["host"]
-        print_table(
-            (_row(job, named) for job in shown),
-            ["job", *place, "state", "verdict", "created", "schedule", "checks", ""],
-        )
+        print_jobs(shown, verbose=verbose)
     else:
         filtered = host or label or schedule or state or verdict or since
         print_text("No job matches." if filtered else "No jobs yet.")
@@ -124,7 +130,7 @@ def watch(client: "Client", ids: Sequence[str], verbose: bool, form: str | None)
         if form == "json":
             click.echo(json_form.dumps(job, indent=None))
         elif said.get(job.id) != (state, activity):
-            print_line(
+            print_heading(
                 f"{time.strftime('%T')}  {job.id}  {places.of(job)}  ", state, f"  {activity}"
             )
         said[job.id] = state, activity
@@ -141,6 +147,32 @@ def cancel(client: "Client", ids: Sequence[str], as_json: bool) -> None:
     for_each(
         ids, client.cancel, lambda job: f"Cancelled job {job.id} on {job.host}.", as_json=as_json
     )
+
+
+def print_jobs(found: Sequence[Job], *, verbose: bool) -> None:
+    """Without `verbose`, a reason gets one line, and none if the job above has the same."""
+    named = words.in_several_runtimes(found)
+    reasons = told = [
+        words.activity(job) if job.state == JOB_STATE_RUNNING else words.reason_of(job)
+        for job in found
+    ]
+    if not verbose:
+        gists = list(map(words.gist, reasons))
+        told = [
+            "as above"
+            if at and reason and gists[at] == gists[at - 1]
+            else cut(reason, columns() - 4)
+            for at, reason in enumerate(reasons)
+        ]
+    place = ["host", "runtime"] if named else ["host"]
+    print_table(
+        ([*_row(job, named), reason] for job, reason in zip(found, told, strict=True)),
+        ["job", *place, "state", "verdict", "created", "schedule", "checks", ""],
+    )
+    print_line()
+    if told != reasons:
+        print_text(Styled("--verbose gives the reasons in full.", "dim"))
+    print_text(words.standings(found))
 
 
 def _require_schedule(client: "Client", name: str) -> None:
@@ -160,5 +192,4 @@ def _row(job: Job, with_runtime: bool) -> list[Cell]:
         words.age(job.created_at),
         words.origin(job),
         ",".join(job.spec.checks),
-        words.activity(job) if job.state == JOB_STATE_RUNNING else job.reason,
     ]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from apufleet.errors import Unavailable
+from apufleet.format_options import verbose_for
 from apufleet.printing import json_form, words
 from apufleet.printing.job_places import JobPlaces
 from apufleet.printing.progress import ProgressView
@@ -24,9 +25,7 @@ if TYPE_CHECKING:
 _NOT_IDLE = re.compile(r" is (busy|unknown|not free):")
 _ADVICE = "Jobs wait until their host is idle. To run at once, with timings marked: submit --now"
 
-verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Print every case, all details and the whole stack."
-)
+verbose_option = verbose_for("Print every case, all details and the whole stack.")
 
 
 def wait_and_exit(

@@ -8,7 +8,16 @@ import click
 from apufleet.choices import split
 from apufleet.options import Command, as_mapping
 from apufleet.printing import json_form, words
-from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
+from apufleet.printing.terminal import (
+    GAP,
+    Cell,
+    Styled,
+    columns,
+    print_line,
+    print_table,
+    print_text,
+    width,
+)
 from apufleet.stacks import differences
 from apufleet.v1.comparison_pb2 import Stack
 from apufleet_cli.connection import json_option, with_client
@@ -66,7 +75,7 @@ def print_stacks(found: Sequence[Stack], asked: Sequence[str], *, verbose: bool)
     # The runtime's name says nothing while all have the same one.
     named = len({member.runtime for stack in found for member in stack.members}) > 1
     shown = known[: None if verbose else _STACKS_SHOWN]
-    if len(telling) <= _COLUMNS:
+    if len(telling) <= _COLUMNS and _fit_a_row(shown, telling):
         rows = [
             [str(_hosts([stack])), *_values(stack, telling), _members(stack, named, verbose)]
             for stack in shown
@@ -83,6 +92,11 @@ def print_stacks(found: Sequence[Stack], asked: Sequence[str], *, verbose: bool)
     for stack in found:
         if not asked and not stack.fingerprint.components:
             print_text(Styled(f"Stack not known: {_members(stack, named, verbose)}", "yellow"))
+
+
+def _fit_a_row(shown: Sequence[Stack], telling: Sequence[str]) -> bool:
+    cells = zip(telling, *(_values(stack, telling) for stack in shown), strict=True)
+    return sum(len(GAP) + max(map(width, each)) for each in cells) <= columns() - len("hosts")
 
 
 def _print_blocks(

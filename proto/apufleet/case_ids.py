@@ -8,6 +8,19 @@ from collections.abc import Sequence
 _STAGES = ("start", "import-torch", "list-cases", "open-device", "between-cases", "exit")
 # The doctor's rules are cases of `probe`, which have a result only when they find a problem.
 DOCTOR = "probe/doctor/"
+# One timed case of each kind of work, at a GPU's default sizes and then at a CPU's.
+HEADLINES = (
+    "matmul/bf16/4096",
+    "matmul/fp32/4096",
+    "bandwidth/read/*",
+    "attention-speed/flash/forward/bf16/4096",
+    "train/cnn/group/bf16/1024",
+    "train/transformer/bf16/32x512",
+    "llm-speed/*",
+    "matmul/fp32/128",
+    "attention-speed/flash/forward/fp32/512",
+    "train/cnn/group/fp32/8",
+)
 
 
 def matches(case_id: str, patterns: Sequence[str]) -> bool:

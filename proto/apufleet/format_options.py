@@ -1,4 +1,4 @@
-"""--format and --json, for the commands that print results."""
+"""--format, --json and --verbose, for the commands that print results."""
 
 import functools
 from collections.abc import Callable
@@ -30,6 +30,11 @@ def format_options(command: Callable[..., None]) -> Callable[..., None]:
         command(form="json" if "as_json" in given else form, **options)
 
     return formatted
+
+
+def verbose_for(shows: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """--verbose, with the sentence that says in the help what it adds."""
+    return click.option("-v", "--verbose", is_flag=True, help=shows)
 
 
 def refuse_report(form: str | None, advice: str) -> None:

@@ -36,9 +36,10 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Sta
 
 
 def describe(changes: Sequence[StackChange], shown: int = 3) -> str:
-    """Such as "kernel 6.17.4 -> 6.18.1, torch 2.9.0 -> 2.10.0 and 2 more"."""
+    """Such as "kernel 6.17.4 -> 6.18.1, torch 2.9.0 -> 2.10.0 and 2 more changes"."""
     text = ", ".join(
         f"{each.component} {each.before or '(none)'} -> {each.after or '(none)'}"
         for each in changes[:shown]
     )
-    return f"{text} and {len(changes) - shown} more" if len(changes) > shown else text
+    more = len(changes) - shown
+    return f"{text} and {more} more change{'s' * (more > 1)}" if more > 0 else text

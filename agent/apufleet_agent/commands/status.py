@@ -21,7 +21,7 @@ _FIRST_SECONDS = 0.25
 @options.root
 def status(watch: bool, state_dir: Path, root: Path) -> None:
     """Show this host's GPU, its users and its checks on one screen."""
-    from apufleet.printing.terminal import Styled, print_line, print_table, safe
+    from apufleet.printing.terminal import Styled, print_line, print_table, print_text, safe
     from apufleet.printing.words import state_name
     from apufleet_agent.health import status_screen
     from apufleet_agent.health.gathering import gather
@@ -52,7 +52,7 @@ def status(watch: bool, state_dir: Path, root: Path) -> None:
         for is_heading, group in itertools.groupby(rows, lambda row: not row[0]):
             if is_heading:
                 for _, text in group:
-                    print_line(Styled(text, "bold"))
+                    print_text(Styled(text, "bold"))
             else:
                 print_table(([Styled(title, "dim"), safe(text)] for title, text in group), indent=2)
         if not watch:

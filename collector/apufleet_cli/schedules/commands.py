@@ -7,12 +7,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from apufleet.errors import Conflict, InvalidInput, NotFound, unknown
-from apufleet.format_options import format_options, refuse_report
+from apufleet.format_options import format_options, refuse_report, verbose_for
 from apufleet.job_options import job_options
 from apufleet.options import DURATION, PAIR, Group, Parsed, UserPath, as_mapping
 from apufleet.printing import json_form, words
-from apufleet.printing.schedules import outlook, print_changes, print_schedules, print_warnings
-from apufleet.printing.terminal import print_line, print_text
+from apufleet.printing.schedules import (
+    outlook,
+    print_changes,
+    print_overview,
+    print_schedules,
+    print_warnings,
+)
+from apufleet.printing.terminal import Styled, print_line, print_text
 from apufleet.requests import set_duration
 from apufleet.v1.fleet_pb2 import SCHEDULE_ACTION_UPDATED
 from apufleet.v1.job_pb2 import JobSpec
@@ -41,10 +47,11 @@ def schedules() -> None:
 
 @schedules.command("list")
 @click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=schedule_names)
+@verbose_for("Show each schedule in full.")
 @json_option
 @with_client
-def list_(client: "Client", names: Sequence[str], as_json: bool) -> None:
-    """List schedules, with their next times in their own time zones."""
+def list_(client: "Client", names: Sequence[str], verbose: bool, as_json: bool) -> None:
+    """List schedules, or show the named ones in full. Times are in their own time zones."""
     known = {each.name: each for each in client.schedules()}
     for name in names:
         if name not in known:
@@ -52,8 +59,12 @@ def list_(client: "Client", names: Sequence[str], as_json: bool) -> None:
     found = [known[name] for name in names or known]
     if as_json:
         click.echo(json_form.dumps(found))
-    elif found:
+    elif found and (names or verbose):
         print_schedules(found)
+    elif found:
+        print_overview(found)
+        print_line()
+        print_text(Styled("--verbose, or `apufleet schedules list NAME`, shows more.", "dim"))
     else:
         print_text("No schedules yet. Apply a file of them, or add one:")
         print_line("  apufleet schedules add nightly correctness --cron '0 2 * * *'")

@@ -82,7 +82,8 @@ def attribute(groups: Iterable[Peers], which: str, *, of_speed: bool) -> Attribu
     else:
         counts = f"no other host {which} has run it"
     if found.other_builds:
-        counts += f"; {found.other_builds_affected} of {found.other_builds} on other builds"
+        counts += f"; {found.other_builds_affected} of {counted(found.other_builds, 'host')}"
+        counts += f" on other builds {'shows' if found.other_builds_affected == 1 else 'show'} it"
     # A hot room can slow hosts of every build, but it does not give them the same wrong answer.
     if same > 0.5 and (other < 0.5 or not of_speed):
         found.suspect, lead = SUSPECT_BUILD, "points to the build"

@@ -201,7 +201,7 @@ def _summary(finding: AnyRow, lead: AnyRow) -> str:
             return f"{case}{more} {fails}, and {has} never passed on this host"
         return f"{case}{more} used to pass and now {fails}"
     if finding.kind == "backend_gone":
-        others = f" and {lead.total - 1} more" if more else ""
+        others = f" and {counted(lead.total - 1, 'other back end')}" if more else ""
         backend = lead.name.split("/")[1]
         return f"fused attention back end {backend}{others} {'have' if more else 'has'} gone"
     how = "faster" if finding.kind == "improvement" else "slower"

@@ -2,21 +2,11 @@
 
 from typing import NamedTuple
 
+from apufleet import case_ids
+
 # A host has some hundreds of timed cases, which would be too many series for a large fleet.
 HEADLINES_A_HOST = 12
-# One case of each kind of work, at a GPU's default sizes and then at a CPU's.
-DEFAULT_HEADLINES = (
-    "matmul/bf16/4096",
-    "matmul/fp32/4096",
-    "bandwidth/read/*",
-    "attention-speed/flash/forward/bf16/4096",
-    "train/cnn/group/bf16/1024",
-    "train/transformer/bf16/32x512",
-    "llm-speed/*",
-    "matmul/fp32/128",
-    "attention-speed/flash/forward/fp32/512",
-    "train/cnn/group/fp32/8",
-)
+DEFAULT_HEADLINES = case_ids.HEADLINES
 # The components of a stack that are labels.
 VERSIONS = ("kernel", "rocm", "hip", "torch", "llama.cpp", "mesa", "ollama", "server")
 

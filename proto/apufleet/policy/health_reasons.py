@@ -29,7 +29,7 @@ def of_cases(
     lead = next((group for group in reversed(cases) if group.message), cases[-1])
     count = sum(len(group.ids) for group in cases)
     first = (case_id for group in (lead, *cases) for case_id in group.ids[:_CASES_LISTED])
-    more = f" (and {count - 1:,} more)" if count > 1 else ""
+    more = f" (and {count - 1:,} more case{'s' * (count > 2)})" if count > 1 else ""
     reason = HealthReason(
         health=health,
         kind=kind,

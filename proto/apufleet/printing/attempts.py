@@ -6,7 +6,13 @@ from collections.abc import Sequence
 
 from apufleet.printing import words
 from apufleet.quantities import format_duration
-from apufleet.v1.job_pb2 import ATTEMPT_OUTCOME_YIELDED, Attempt, Job
+from apufleet.v1.job_pb2 import (
+    ATTEMPT_OUTCOME_COMPLETED,
+    ATTEMPT_OUTCOME_UNSPECIFIED,
+    ATTEMPT_OUTCOME_YIELDED,
+    Attempt,
+    Job,
+)
 
 _LONGEST_UNFOLDED = 4
 _CAUSES_SHOWN = 3
@@ -22,6 +28,23 @@ def rows(job: Job, *, verbose: bool) -> list[list[str]]:
         else:
             found += map(_row, run)
     return found
+
+
+def are_unusual(job: Job) -> bool:
+    usual = (ATTEMPT_OUTCOME_COMPLETED, ATTEMPT_OUTCOME_UNSPECIFIED)
+    return len(job.attempts) > 1 or any(each.outcome not in usual for each in job.attempts)
+
+
+def in_brief(job: Job) -> str:
+    """Such as "3 yielded (last: a user came), 1 completed". Nothing for a single attempt."""
+    if len(job.attempts) < 2:
+        return ""
+    parts = []
+    for outcome, count in Counter(map(words.outcome, job.attempts)).items():
+        last = next(each for each in reversed(job.attempts) if words.outcome(each) == outcome)
+        reason = words.own_reason(job, last.reason)
+        parts.append(f"{count:,} {outcome}" + f" ({'last: ' * (count > 1)}{reason})" * bool(reason))
+    return ", ".join(parts)
 
 
 def harm(job: Job) -> str:

@@ -6,6 +6,7 @@ from apufleet.printing import words
 from apufleet.printing.sections import INDENT, Section
 from apufleet.printing.terminal import Cell, width
 from apufleet.quantities import format_quantity
+from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import VERDICT_PASS, CaseResult, Measurement
 
 # By title: the measurement that a column shows, and the one beside it in brackets.
@@ -45,18 +46,20 @@ def sections(
         and cases[0].device != "cpu"
     }
     ratios = [_ratio(case, on_cpu.get(case.id)) for case in cases]
-    mains = {main.name for case in cases if (main := _main(case))}
+    mains = {main.name for case in cases if (main := main_measurement(case))}
     columns: list[Column] = [
-        (mains.pop() if len(mains) == 1 else "speed", [_quantity(_main(case)) for case in cases]),
+        (
+            mains.pop() if len(mains) == 1 else "speed",
+            [_quantity(main_measurement(case)) for case in cases],
+        ),
         ("gpu/cpu", ratios),
         *((title, [_pair(case, *names) for case in cases]) for title, names in _COLUMNS.items()),
     ]
     names = [case.id.partition("/")[2] or case.id for case in cases]
     room -= INDENT + len("error") + _GAP + max(map(width, ["case", *names]))
-    marked = max(width(_marks(case)) for case in cases)
+    marked = max(width(marks(case)) for case in cases)
     first, *more = _parts([each for each in columns if any(each[1])], room, marked)
-    notes = words.marks(case for case in cases if case.measurements)
-    notes += [_HOT] * any(map(_was_hot, cases)) + [_UNMATCHED] * bool(on_cpu and not any(ratios))
+    notes = legend(cases) + [_UNMATCHED] * bool(on_cpu and not any(ratios))
     rows: list[list[Cell]] = [
         [words.verdict(case.verdict), names[at], *_cells(first, at), _note(case, verbose)]
         for at, case in enumerate(cases)
@@ -71,10 +74,26 @@ def sections(
     return found
 
 
-def _parts(columns: Sequence[Column], room: int, marks: int) -> Iterator[list[Column]]:
+def remark(case: CaseResult, job: Job) -> str:
+    """What a summary says beside a speed."""
+    twin = (case.id, "cpu", case.variant)
+    on_cpu = next((c for c in job.cases if (c.id, c.device, c.variant) == twin), None)
+    ratio = _ratio(case, on_cpu) if case.device != "cpu" else ""
+    share = _quantity(_find(case, "peak_share"))
+    parts = [share and f"{share} of peak", ratio and f"{ratio} the CPU"]
+    return f"{', '.join(filter(None, parts))} {marks(case)}".strip()
+
+
+def legend(cases: Sequence[CaseResult]) -> list[tuple[str, str]]:
+    """The marks that these timings have, each with its meaning."""
+    found = words.marks(case for case in cases if case.measurements)
+    return found + [_HOT] * any(map(_was_hot, cases))
+
+
+def _parts(columns: Sequence[Column], room: int, marked: int) -> Iterator[list[Column]]:
     """The first part leaves room for the marks, so that they stay beside the figures."""
     part: list[Column] = []
-    used = marks and _GAP + marks
+    used = marked and _GAP + marked
     for title, cells in columns:
         wide = _GAP + max(map(width, [title, *cells]))
         if part and used + wide > room:
@@ -97,7 +116,7 @@ def _find(case: CaseResult, *names: str) -> Measurement | None:
     return next((each for each in case.measurements if each.name in names), None)
 
 
-def _main(case: CaseResult) -> Measurement | None:
+def main_measurement(case: CaseResult) -> Measurement | None:
     return _find(case, *_MAIN)
 
 
@@ -116,16 +135,17 @@ def _pair(case: CaseResult, name: str, beside: str) -> str:
 
 def _ratio(case: CaseResult, on_cpu: CaseResult | None) -> str:
     """How many times as fast as the CPU."""
-    if not on_cpu or _work(case) != _work(on_cpu) or words.mark(case) != words.mark(on_cpu):
+    if not on_cpu or work(case) != work(on_cpu) or words.mark(case) != words.mark(on_cpu):
         return ""
-    ours, base = _main(case), _main(on_cpu)
+    ours, base = main_measurement(case), main_measurement(on_cpu)
     if not ours or not base or ours.unit != base.unit or min(ours.value, base.value) <= 0:
         return ""
     ratio = base.value / ours.value if ours.unit == "s" else ours.value / base.value
     return f"{ratio:.0f}x" if ratio >= 100 else f"{ratio:.3g}x"
 
 
-def _work(case: CaseResult) -> list[str]:
+def work(case: CaseResult) -> list[str]:
+    """The words of its definition that say what it did, and not how it was timed."""
     return [word for word in case.definition.split() if word.partition("=")[0] not in _OF_TIMING]
 
 
@@ -134,7 +154,8 @@ def _was_hot(case: CaseResult) -> bool:
     return any(each.reason.startswith(_HEAT) for each in case.telemetry.throttling)
 
 
-def _marks(case: CaseResult) -> str:
+def marks(case: CaseResult) -> str:
+    """Such as "[disturbed] [throttled]"."""
     mark = words.mark(case) if case.measurements else ""
     return f"{mark} {_HOT[0] * _was_hot(case)}".strip()
 
@@ -142,4 +163,4 @@ def _marks(case: CaseResult) -> str:
 def _note(case: CaseResult, verbose: bool) -> str:
     reason = words.headline(case) if verbose or case.verdict != VERDICT_PASS else ""
     others = words.measured([each for each in case.measurements if each.name not in _SHOWN])
-    return f"{_marks(case)} {'; '.join(filter(None, [reason, others]))}".strip()
+    return f"{marks(case)} {'; '.join(filter(None, [reason, others]))}".strip()

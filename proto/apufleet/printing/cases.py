@@ -8,6 +8,7 @@ from apufleet.printing.sections import INDENT
 from apufleet.printing.terminal import (
     Styled,
     columns,
+    print_heading,
     print_line,
     print_table,
     print_text,
@@ -47,29 +48,25 @@ def print_in_full(case: CaseResult, stack: Fingerprint) -> None:
     if case.verdict == VERDICT_FAIL:
         context = {"stack": words.stack(stack.components), "fingerprint": stack.digest}
         facts += [(key, value) for key, value in context.items() if value]
-    # Not wrapped: these are commands to copy, and tracebacks.
     for key, value in facts:
         lines = safe_lines(value)
         label = Styled(f"{' ' * INDENT}{key}:", "dim")
-        if len(lines) == 1:
+        if len(lines) == 1 and (key == "rerun" or width(f"{label.text} {lines[0]}") <= columns()):
             print_line(label, f" {lines[0]}".rstrip())
-            continue
-        print_line(label)
-        for line in lines:
-            print_line(f"{' ' * 2 * INDENT}{line}".rstrip())
+        else:
+            print_heading(label)
+            print_text(value, 2 * INDENT)
 
 
 def _print_heading(case: CaseResult, name: Styled) -> None:
-    verdict, place = words.verdict(case.verdict), words.place(case)
-    fits = width(f"{verdict.text} {name.text}{place}") <= columns()
     print_line()
-    print_line(Styled(verdict.text.upper(), verdict.style), " ", name, place if fits else "")
-    if not fits:
-        print_text(" ".join(place.replace(",", ", ").split()), INDENT)
+    print_heading(words.shout(case.verdict), " ", name, words.place(case))
 
 
 def _print_in_brief(cases: Sequence[CaseResult]) -> None:
-    _print_heading(cases[0], Styled(f"{len(cases)} more of {family(cases[0])}"))
+    _print_heading(
+        cases[0], Styled(f"{words.counted(len(cases), 'more case')} of {family(cases[0])}")
+    )
     print_text(Styled("--verbose tells these in full", "dim"), INDENT)
     room = min(columns(), _LONGEST_BRIEF_LINE) - INDENT - 2 - max(width(c.id) for c in cases)
     print_table(([case.id, _cut(safe(complaint(case)), room)] for case in cases), indent=INDENT)

@@ -63,13 +63,20 @@ def by_family(cases: Sequence[CaseResult], place: str) -> list[Section]:
     header = ["", "family", "passed", "tolerance used", "fp32 error", "cpu's", ""]
     skips = grouped((c for c in cases if c.verdict == VERDICT_SKIP), complaint)
     skipped: list[list[Cell]] = [
-        [words.verdict(VERDICT_SKIP), first.id + f" and {len(more)} more" * bool(more), reason]
-        for reason, (first, *more) in skips.items()
+        [words.verdict(VERDICT_SKIP), _some(group), reason] for reason, group in skips.items()
     ]
     return [
         Section(cases[0].check, place, header, rows, right=range(2, 6)),
         Section(rows=skipped, notes=[("", "--verbose lists every case")]),
     ]
+
+
+def _some(cases: Sequence[CaseResult]) -> str:
+    """Each family that has such cases, or the only case."""
+    return ", ".join(
+        f"{name} ({words.counted(len(group), 'case')})" if group[1:] else group[0].id
+        for name, group in grouped(cases, family).items()
+    )
 
 
 def _row(name: str, cases: list[CaseResult]) -> list[Cell]:

@@ -1,13 +1,22 @@
 """Findings as sentences: what was found, what changed, and what the other hosts show."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from datetime import date, datetime
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from apufleet.printing import changes, words
-from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
+from apufleet.printing import changes, host_names, words
+from apufleet.printing.terminal import (
+    Cell,
+    Styled,
+    clipped,
+    columns,
+    print_line,
+    print_table,
+    print_text,
+)
 from apufleet.v1 import finding_pb2
 from apufleet.v1.finding_pb2 import Coverage, Finding, FindingCase, FindingKind, FindingState
 
@@ -18,6 +27,8 @@ _COLOURS = {
 }
 # The hosts of one event may have come to the same versions from different ones.
 _CAUSES_SHOWN = 3
+_HOSTS_SHOWN = 5
+_CASES_SHOWN = 8
 _SPEED = re.compile(r"[\d.]+ % (slower|faster)")
 
 
@@ -77,7 +88,9 @@ def event_causes(event: Sequence[Finding]) -> str:
     """What changed, with a line for each different step."""
     causes = list(dict.fromkeys(finding.cause.summary for finding in event))
     if len(causes) > _CAUSES_SHOWN:
-        causes[_CAUSES_SHOWN:] = [f"and {len(causes) - _CAUSES_SHOWN} more like these"]
+        causes[_CAUSES_SHOWN:] = [
+            f"and {words.counted(len(causes) - _CAUSES_SHOWN, 'similar change')}"
+        ]
     return "\n".join(causes)
 
 
@@ -86,16 +99,24 @@ def event_evidence(event: Sequence[Finding]) -> str:
     return next(filter(None, (each.attribution.summary for each in worst_first(event))), "")
 
 
-def print_findings(found: Sequence[Finding]) -> None:
+def count_text(found: Sequence[Finding]) -> str:
+    """Such as "3 findings on 2 hosts: 2 regression, 1 new-failure."."""
+    kinds = ", ".join(f"{count:,} {name}" for name, count in Counter(map(kind, found)).items())
+    return f"{words.counted(len(found), 'finding')} on {event_hosts(found)}: {kinds}."
+
+
+def print_findings(found: Sequence[Finding], *, verbose: bool = False) -> None:
+    """Without `verbose`, an event on many hosts lists the worst, and names the others."""
     for event in events(found):
         if len(event) > 1:
-            _print_event(event)
+            _print_event(event, verbose)
         else:
             _print_brief(event[0])
         print_line()
 
 
-def print_finding(finding: Finding) -> None:
+def print_finding(finding: Finding, *, verbose: bool = False) -> None:
+    """Without `verbose`, only the worst cases are listed, and a message is given once."""
     _print_brief(finding)
     cause = finding.cause
     ratio = cause.clock_ratio
@@ -115,7 +136,11 @@ def print_finding(finding: Finding) -> None:
     )
     _print_section("Stack", changes.stack_rows(cause.changes))
     header = ["case", "variant", "expected", "now", "change", ""]
-    _print_section("Cases", [_case_row(case) for case in finding.cases], header, right=[2, 3, 4])
+    rows = [_case_row(case) for case in finding.cases]
+    _print_section("Cases", rows if verbose else _in_brief(rows), header, right=[2, 3, 4])
+    if not verbose and rows != _in_brief(rows):
+        shown = f"{min(len(rows), _CASES_SHOWN)} of {words.counted(len(rows), 'case')}"
+        print_text(Styled(f"These are {shown}; --verbose shows each with its message.", "dim"), 2)
     if cause.last_good_job_id and cause.first_bad_job_id:
         print_line()
         print_line(
@@ -159,13 +184,15 @@ def _print_brief(finding: Finding) -> None:
     print_table(_facts(facts), indent=2)
 
 
-def _print_event(event: Sequence[Finding]) -> None:
+def _print_event(event: Sequence[Finding], verbose: bool) -> None:
     colours = [colour for colour in map(_colour, event) if colour]
     title = f"{event_hosts(event)}: {kind(event[0])}, {event_summary(event)}"
     print_text(Styled(title, next(iter(colours), "")))
     facts = {_cause_title(event[0]): event_causes(event), "evidence:": event_evidence(event)}
     print_table(_facts(facts), indent=2)
     places = len(set(map(place, event))) > 1
+    ordered = worst_first(event)
+    shown = ordered if verbose or len(ordered) <= _HOSTS_SHOWN + 1 else ordered[:_HOSTS_SHOWN]
     rows = [
         [
             finding.id,
@@ -173,9 +200,13 @@ def _print_event(event: Sequence[Finding]) -> None:
             place(finding) if places else "",
             headline(finding) + (f" ({finding.note})" if finding.note else ""),
         ]
-        for finding in worst_first(event)
+        for finding in shown
     ]
     print_table(rows, indent=4)
+    if rest := ordered[len(shown) :]:
+        hosts = host_names.some(list(dict.fromkeys(each.host for each in rest)), columns())
+        more = words.counted(len(rest), "more finding")
+        print_text(f"and {more}, which --verbose lists, on {hosts}", 4)
 
 
 def _print_section(
@@ -198,6 +229,19 @@ def _case_row(case: FindingCase) -> list[Cell]:
         figures.append(changes.speed(case.change))
     remark = Styled("recovered", "green") if case.recovered else case.message
     return [case.case_id, case.variant, *figures, remark]
+
+
+def _in_brief(rows: Sequence[list[Cell]]) -> list[list[Cell]]:
+    """The first few rows, without a message that is an earlier one with other figures."""
+    found, said = [], set()
+    for *cells, remark in rows[:_CASES_SHOWN]:
+        if isinstance(remark, Styled):
+            found.append([*cells, remark])
+            continue
+        gist = words.gist(remark.rpartition(": ")[2])
+        found.append([*cells, "" if gist in said else clipped(remark, columns() - 6, 3)])
+        said.add(gist)
+    return found
 
 
 def _cause_title(finding: Finding) -> str:

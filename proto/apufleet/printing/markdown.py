@@ -48,7 +48,8 @@ def _job(job: Job, place: str, verbose: bool) -> Iterator[str]:
             yield from _case(case)
         if in_brief:
             first = in_brief[0]
-            more = f"{len(in_brief)} more of {family(first)}{words.place(first)}"
+            count = words.counted(len(in_brief), "more case")
+            more = f"{count} of {family(first)}{words.place(first)}"
             yield f"### {words.verdict(first.verdict).text.upper()} {_text(more)}"
             yield _table(["case", "message"], [(case.id, complaint(case)) for case in in_brief])
     yield from _context(job, verbose)
@@ -57,8 +58,7 @@ def _job(job: Job, place: str, verbose: bool) -> Iterator[str]:
     for section in tables.of_job(job, sys.maxsize, verbose=verbose):
         yield from _section(section)
     if job.superseded_cases:
-        earlier = words.tally(verdicts.tally(case.verdict for case in job.superseded_cases))
-        yield f"Not counted, since the stack changed and the job started again: {earlier}"
+        yield words.superseded(job)
 
 
 def _case(case: CaseResult) -> Iterator[str]:
@@ -105,7 +105,9 @@ def _list(items: Iterable[tuple[str, str]]) -> str:
     return "\n".join(f"- **{_text(key or 'note')}:** {_text(text)}" for key, text in items if text)
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Sequence[int] = ()) -> str:
+def _table(
+    header: Sequence[Cell], rows: Sequence[Sequence[Cell]], right: Sequence[int] = ()
+) -> str:
     body = [list(map(_text, row)) for row in rows]
     used = [at for at in range(len(header)) if any(row[at] for row in body)]
     rule = ["---:" if at in right else "---" for at in range(len(header))]

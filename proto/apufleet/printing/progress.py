@@ -2,7 +2,6 @@
 
 import heapq
 import os
-import re
 import sys
 import time
 from collections import Counter
@@ -80,11 +79,14 @@ class ProgressView:
                 self._counted = time.monotonic()
                 print_line(_count(list(self._jobs.values())), err=True)
             return
-        news = (words.standing(job).text, words.activity(job))
+        # The reason for a verdict is told with the results.
+        counts = job.state == job_pb2.JOB_STATE_FINISHED and words.tally(job.tally)
+        news = (words.standing(job).text, counts or words.activity(job))
         if job.state == job_pb2.JOB_STATE_RUNNING and not job.progress.check:
             return
         waiting = job.state == job_pb2.JOB_STATE_QUEUED
-        gist = (news[0], _gist(job.reason) if waiting else str(job.progress.steps_done))
+        # A reason that differs only in its figures is no news.
+        gist = (news[0], words.gist(job.reason) if waiting else str(job.progress.steps_done))
         said = self._said.get(job.id, ("", ""))
         # Compiling can take many minutes, in which a log would otherwise show nothing.
         due = time.monotonic() - self._counted >= _SECONDS_BETWEEN_COUNTS
@@ -122,11 +124,6 @@ class ProgressView:
                 for row in rows
             )
         )
-
-
-def _gist(reason: str) -> str:
-    """A reason that differs only in its figures is no news."""
-    return re.sub(r"[0-9]+", "", reason)
 
 
 def _count(jobs: list[Job]) -> str:

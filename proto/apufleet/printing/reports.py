@@ -31,7 +31,7 @@ def print_report(results: Job | Sequence[Job], form: str | None, *, verbose: boo
         if isinstance(results, Job):
             print_job(results, verbose=verbose)
         else:
-            print_results(results, verbose=verbose, in_full=True)
+            print_results(results, verbose=verbose)
     elif form:
         # As bytes, so that a report is UTF-8 in any locale.
         click.echo(render(results, form, verbose=verbose).encode(), nl=False)

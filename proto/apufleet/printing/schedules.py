@@ -8,7 +8,7 @@ from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from apufleet.printing import words
-from apufleet.printing.terminal import Styled, print_line, print_table
+from apufleet.printing.terminal import Styled, print_heading, print_line, print_table
 from apufleet.quantities import format_duration
 from apufleet.specs import variant_name
 from apufleet.v1.fleet_pb2 import SCHEDULE_ACTION_DELETED, ScheduleAction, ScheduleChange
@@ -23,9 +23,18 @@ def print_schedules(schedules: Sequence[Schedule]) -> None:
         if number:
             print_line()
         paused = Styled(" (paused)" * schedule.paused, "yellow")
-        print_line(Styled(schedule.name, "bold"), paused)
+        print_heading(Styled(schedule.name, "bold"), paused)
         pairs = facts(schedule).items()
         print_table(([Styled(key, "dim"), text] for key, text in pairs if text), indent=2)
+
+
+def print_overview(schedules: Sequence[Schedule]) -> None:
+    """A row for each."""
+    rows = [
+        [each.name, f"{each.hosts:,}", " ".join(each.spec.checks), _when(each)]
+        for each in schedules
+    ]
+    print_table(rows, ["schedule", "hosts", "checks", "fires"], right=[1])
 
 
 def print_changes(changes: Sequence[ScheduleChange]) -> None:
@@ -45,6 +54,12 @@ def outlook(schedule: Schedule) -> str:
     if schedule.next_times:
         return f"next {_times(schedule, schedule.next_times[:1])}"
     return _triggers(schedule)
+
+
+def _when(schedule: Schedule) -> str:
+    parts = ["paused"] * schedule.paused + [_triggers(schedule)]
+    parts += [f"within {window}" for window in schedule.windows]
+    return "; ".join(dict.fromkeys([*parts, outlook(schedule)]))
 
 
 def _action(change: ScheduleChange) -> Styled:

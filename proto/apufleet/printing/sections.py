@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from apufleet.printing.terminal import Cell, Styled, columns, print_line, print_table, width
+from apufleet.printing.terminal import (
+    Cell,
+    Styled,
+    columns,
+    print_heading,
+    print_line,
+    print_table,
+    width,
+)
 
 INDENT = 2
 
@@ -14,7 +22,7 @@ class Section:
 
     title: str = ""
     place: str = ""
-    header: Sequence[str] = ()
+    header: Sequence[Cell] = ()
     # The last cell of each row is free text, which may be wrapped.
     rows: Sequence[Sequence[Cell]] = ()
     right: Sequence[int] = ()
@@ -27,7 +35,7 @@ class Section:
 def print_section(section: Section) -> None:
     if section.title:
         print_line()
-        print_line(Styled(section.title, "bold"), section.place)
+        print_heading(Styled(section.title, "bold"), section.place)
     elif section.header:
         print_line()
     if section.splits and section.rows:
@@ -35,7 +43,8 @@ def print_section(section: Section) -> None:
             if number:
                 print_line()
             rows = [[row[at] for at in part] for row in section.rows]
-            print_table(rows, [section.header[at] for at in part], indent=INDENT)
+            right = [column for column, at in enumerate(part) if at in section.right]
+            print_table(rows, [section.header[at] for at in part], indent=INDENT, right=right)
     else:
         print_table(section.rows, section.header, indent=INDENT, right=section.right)
     print_table(([Styled(key, "dim"), text] for key, text in section.notes), indent=INDENT)

@@ -7,7 +7,16 @@ from collections.abc import Collection, Sequence
 
 from apufleet.errors import Exit
 from apufleet.printing import host_names, words
-from apufleet.printing.terminal import Cell, Styled, columns, cut, print_line, width
+from apufleet.printing.terminal import (
+    Cell,
+    Styled,
+    columns,
+    cut,
+    print_heading,
+    print_line,
+    width,
+    wrap,
+)
 from apufleet.v1.health_pb2 import (
     HEALTH_HEALTHY,
     GetStatusResponse,
@@ -18,11 +27,10 @@ from apufleet.v1.health_pb2 import (
 CONDITIONS = ("failing", "untested", "stale", "degraded", "warning", "offline")
 # Of a terminal's 24, which leaves one for the prompt.
 _LINES = 23
-# A pipe has no width, but the summary is as short there.
-_PIPE_COLUMNS = 80
 # So many causes are told in full, even if others must then be left out.
 _FEWEST_IN_FULL = 2
 _HINT = Styled("--verbose shows every cause, host and command in full.", "dim")
+_PROMPT = Styled("$ ", "dim")
 _MARGIN = " " * len("untested  ")
 
 Line = list[Cell]
@@ -42,7 +50,22 @@ def exit_status(status: GetStatusResponse, fail_on: Collection[str] = ()) -> Exi
 def print_status(status: GetStatusResponse, *, verbose: bool = False) -> None:
     """With `verbose`, every cause and every host, however long that is."""
     for line in _everything(status) if verbose else _one_screen(status):
+        _print(line)
+
+
+def _print(line: Line) -> None:
+    """A line that is too long is wrapped in its last cell, unless that is a command."""
+    if sum(map(width, line)) <= columns() or _PROMPT in line:
         print_line(*line)
+        return
+    *lead, last = line
+    text, style = last if isinstance(last, Styled) else Styled(last)
+    if (margin := sum(map(width, lead))) > columns() // 2:
+        print_heading(*line)
+        return
+    for part in wrap(text, columns() - margin):
+        print_line(*lead, Styled(part, style))
+        lead = [" " * margin]
 
 
 def _counts(status: GetStatusResponse) -> dict[str, int]:
@@ -66,7 +89,7 @@ def _everything(status: GetStatusResponse) -> list[Line]:
 
 def _one_screen(status: GetStatusResponse) -> list[Line]:
     """As many causes as fit, and of those as many in full as fit."""
-    room = _PIPE_COLUMNS if columns() == sys.maxsize else columns()
+    room = columns()
     most = min(len(status.groups), _LINES)
     fewest = min(_FEWEST_IN_FULL, most)
     layouts = [(full, most) for full in range(most, fewest - 1, -1)]
@@ -105,7 +128,7 @@ def _in_full(group: HealthGroup, room: int) -> list[Line]:
         lines += [[_MARGIN, text] for text in _two_lines(_whose(group) + reason.detail, room)]
     if reason.command:
         # Never cut, so that it can be pasted.
-        lines.append([_MARGIN, Styled("$ ", "dim"), Styled(_command(group, room), "cyan")])
+        lines.append([_MARGIN, _PROMPT, Styled(_command(group, room), "cyan")])
     return lines
 
 

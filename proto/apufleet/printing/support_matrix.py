@@ -1,29 +1,25 @@
-"""The `attention` check as a matrix of features by back ends."""
+"""The `attention` check as a matrix of features by back ends, in words."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from apufleet.printing import words
+from apufleet.printing import case_names, words
 from apufleet.printing.families import grouped
 from apufleet.printing.sections import Section
 from apufleet.printing.terminal import Cell, Styled
-from apufleet.v1 import result_pb2
 from apufleet.v1.result_pb2 import VERDICT_PASS, VERDICT_SKIP, CaseResult
-from apufleet.verdicts import worst
+from apufleet.verdicts import WORST_FIRST, worst
 
 _DTYPES = ("fp32", "fp16", "bf16")
 _FORCED = ("flash", "efficient", "math", "cudnn")
-# These leave the choice to torch. The lists get a table of their own, to fit 80 columns.
-_LISTS = ("list", "priority-list")
-_CHOOSING = ("default", *_LISTS)
-_MARKS = {
-    result_pb2.VERDICT_PASS: "+",
-    result_pb2.VERDICT_FAIL: "X",
-    result_pb2.VERDICT_WARN: "!",
-    result_pb2.VERDICT_ERROR: "?",
-}
-# One for each reason for declining. Any further reasons share '-'.
-_LETTERS = "abcdefghijkmnpqrstuvwyz23456789"
-_KEY = "+ right, X failed, ! warning, ? could not test, . not run, others declined"
+# These leave the choice of a back end to torch.
+_CHOOSING = ("default", "list", "priority-list")
+_NOT_RUN = Styled("not run", "dim")
+_NAMES_WIDTH = 120
+# Fewer rows that are alike are not worth folding.
+_FEWEST_FOLDED = 4
+
+Cells = Mapping[tuple[str, ...], CaseResult]
 
 
 def is_cell(case: CaseResult) -> bool:
@@ -31,68 +27,91 @@ def is_cell(case: CaseResult) -> bool:
     return len(parts) == 4 and parts[0] == case.check == "attention" and parts[3] in _DTYPES
 
 
-def support_matrix(cases: Sequence[CaseResult], place: str) -> list[Section]:
-    """From the check's cases on one device under one variant, of which some must be cells."""
+def support_matrix(
+    cases: Sequence[CaseResult], place: str, *, brief: bool = False
+) -> list[Section]:
+    """From the check's cases on one device under one variant, of which some must be cells.
+
+    `brief` folds the commonest row, and leaves out the messages of skips and failures.
+    """
     cells = {tuple(case.id.split("/")[1:]): case for case in cases if is_cell(case)}
-    present = dict.fromkeys(key[0] for key in cells)
     dtypes = [dtype for dtype in _DTYPES if any(key[2] == dtype for key in cells)]
+    others = [c for c in cases if not is_cell(c) and (c.verdict == VERDICT_PASS or not brief)]
+    tables = [_forced(cells, dtypes, brief), _chosen(cells, dtypes, brief)]
+    found = [Section("attention", place, notes=_facts(others)), *(t for t in tables if t.rows)]
+    if brief:
+        return found
     declined = grouped((c for c in cells.values() if c.verdict == VERDICT_SKIP), _reason)
-    letters = {reason: _LETTERS[at : at + 1] or "-" for at, reason in enumerate(declined)}
-    alone = [name for name in _FORCED if name in present]
-    alone += [name for name in present if name not in (*_FORCED, *_CHOOSING)]
-    tables = [
-        _table(backends, dtypes, cells, letters)
-        for names in ([*alone, "default"], _LISTS)
-        if (backends := [name for name in names if name in present])
+    reasons = [
+        ("declined", f"{case_names.named(group, _NAMES_WIDTH)}: {reason}")
+        for reason, group in declined.items()
     ]
-    return [
-        Section("attention", place, notes=_facts([c for c in cases if not is_cell(c)])),
-        *tables,
-        Section(notes=[("cells", f"one mark each for {', '.join(dtypes)}"), ("marks", _KEY)]),
-        Section(notes=[(letter, reason) for reason, letter in letters.items()]),
-    ]
+    return [*found, Section(notes=reasons)]
 
 
 def _reason(case: CaseResult) -> str:
     return " ".join(case.message.split()) or "no reason given"
 
 
-def _table(
-    backends: list[str],
-    dtypes: list[str],
-    cells: Mapping[tuple[str, ...], CaseResult],
-    letters: Mapping[str, str],
-) -> Section:
-    header = ["feature"]
-    for backend in backends:
-        header += [backend, "chose"] if backend in _CHOOSING else [backend]
-    rows = []
-    for feature in dict.fromkeys(key[1] for key in cells if key[0] in backends):
-        row: list[Cell] = [feature]
-        for backend in backends:
-            found = [cells.get((backend, feature, dtype)) for dtype in dtypes]
-            row.append(_marks(found, letters))
-            if backend in _CHOOSING:
-                row.append(_choice(found))
-        rows.append(row)
-    return Section(header=header, rows=rows)
+def _forced(cells: Cells, dtypes: Sequence[str], brief: bool) -> Section:
+    """What each back end did when it was the only one permitted."""
+    present = [name for name in dict.fromkeys(key[0] for key in cells) if name not in _CHOOSING]
+    backends = sorted(present, key=lambda name: (*_FORCED, name).index(name))
+    rows: list[list[Cell]] = [
+        [feature, *(_outcome(cells, backend, feature, dtypes) for backend in backends), ""]
+        for feature in dict.fromkeys(key[1] for key in cells if key[0] in backends)
+    ]
+    rows = _folded(rows, "features") if brief else rows
+    return Section(header=["feature", *backends, ""], rows=rows, splits=True)
 
 
-def _marks(cases: list[CaseResult | None], letters: Mapping[str, str]) -> Styled:
-    def mark(case: CaseResult) -> str:
-        declined = case.verdict == VERDICT_SKIP
-        return letters[_reason(case)] if declined else _MARKS.get(case.verdict, "?")
+def _outcome(cells: Cells, backend: str, feature: str, dtypes: Sequence[str]) -> Styled:
+    """Such as "pass", "declined" or "fail in bf16; pass in fp16"."""
+    ran = [cells[key] for dtype in dtypes if (key := (backend, feature, dtype)) in cells]
+    if not ran:
+        return _NOT_RUN
+    # The types that it declined are listed with their reason, below the table.
+    told = [case for case in ran if case.verdict != VERDICT_SKIP] or ran
+    groups = grouped(told, lambda case: case.verdict)
+    parts = [
+        _word(group[0])
+        + f" in {', '.join(c.id.rpartition('/')[2] for c in group)}" * (len(group) < len(dtypes))
+        for verdict in dict.fromkeys([*WORST_FIRST, *groups])
+        if (group := groups.get(verdict))
+    ]
+    return Styled("; ".join(parts), words.verdict(worst(groups)).style)
 
-    ran = [case.verdict for case in cases if case]
-    marks = "".join(mark(case) if case else "." for case in cases)
-    return Styled(marks, words.verdict(worst(ran)).style) if ran else Styled("")
+
+def _chosen(cells: Cells, dtypes: Sequence[str], brief: bool) -> Section:
+    """What ran, and how it fared, where torch had the choice."""
+    rows: list[list[Cell]] = [
+        ["/".join(name), *(_choice(cells.get((*name, dtype))) for dtype in dtypes), ""]
+        for name in dict.fromkeys(key[:2] for how in _CHOOSING for key in cells if key[0] == how)
+    ]
+    rows = _folded(rows, "choices") if brief else rows
+    return Section(header=["torch's choice", *dtypes, ""], rows=rows, splits=True)
 
 
-def _choice(cases: list[CaseResult | None]) -> str:
-    """One name if every type got the same back end, and otherwise one for each."""
-    names = [(case and case.details.get("backend", "").replace(", ", "+")) or "." for case in cases]
-    distinct = set(names) - {"."}
-    return "/".join(names) if len(distinct) > 1 else "".join(distinct)
+def _choice(case: CaseResult | None) -> Styled:
+    if not case:
+        return _NOT_RUN
+    ran = case.details.get("backend", "").replace(", ", "+")
+    return Styled(_word(case) + f" on {ran}" * bool(ran), words.verdict(case.verdict).style)
+
+
+def _word(case: CaseResult) -> str:
+    if case.verdict == VERDICT_SKIP:
+        return "declined"
+    return words.verdict(case.verdict).text or "unknown"
+
+
+def _folded(rows: list[list[Cell]], noun: str) -> list[list[Cell]]:
+    counts = Counter(tuple(row[1:]) for row in rows).most_common(1)
+    if not counts or counts[0][1] < _FEWEST_FOLDED:
+        return rows
+    usual, count = counts[0]
+    kept = [row for row in rows if tuple(row[1:]) != usual]
+    return [*kept, [f"{count} other {noun}" if kept else f"all {count} {noun}", *usual]]
 
 
 def _facts(others: Sequence[CaseResult]) -> list[tuple[str, str]]:

@@ -2,24 +2,62 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
 
-from apufleet.printing import benchmarks, sensors, variants, words
+from apufleet.printing import benchmarks, sensors, speeds, variants, words
 from apufleet.printing.families import by_family, grouped
 from apufleet.printing.sections import INDENT, Section
 from apufleet.printing.support_matrix import is_cell, support_matrix
-from apufleet.printing.terminal import NARROWEST_TEXT, Cell, width
+from apufleet.printing.terminal import NARROWEST_TEXT, Cell, Styled, width
 from apufleet.quantities import format_quantity
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import CaseResult
+from apufleet.v1.result_pb2 import VERDICT_PASS, CaseResult
 
 # A correctness check with more cases than this is folded into a row for each family.
 _LONGEST_UNFOLDED = 25
+_VARIANT_ROWS = 12
 
 
 def of_job(job: Job, room: int, *, verbose: bool) -> list[Section]:
     """`room` is the length of a line."""
     return [*of_results(job, room, verbose), *sensors.of_job(job, verbose=verbose)]
+
+
+def of_summary(job: Job, room: int) -> list[Section]:
+    """The tables that a job was run for: its variants, its speeds, or its only check's passes."""
+    labels = variants.labels(job)
+    if len(labels) > 1 and job.cases:
+        groups = grouped(job.cases, lambda case: (case.check, case.device))
+        compared = (
+            variants.side_by_side(cases, labels, f" on {device}" * bool(device))
+            for (_, device), cases in groups.items()
+        )
+        return [variants.legend(labels), *map(_shortened, compared)]
+    if benchmarks.is_benchmark(job.cases) or len({case.check for case in job.cases}) != 1:
+        return speeds.of_job(job)
+    if any(map(is_cell, job.cases)):
+        groups = grouped(job.cases, lambda case: (case.check, case.device))
+        return [
+            section
+            for cases in groups.values()
+            for section in support_matrix(cases, words.place(cases[0]), brief=True)
+        ]
+    if job.verdict != VERDICT_PASS:
+        return []
+    passes = [case for case in job.cases if case.verdict == VERDICT_PASS]
+    return [each for each in of_cases(passes, room, verbose=False) if each.rows]
+
+
+def _shortened(section: Section) -> Section:
+    """Rows that count the cases that are alike stay, and rows with a failure come first."""
+    counts = [row for row in section.rows if isinstance(row[0], Styled)]
+    rows = [row for row in section.rows if not isinstance(row[0], Styled)]
+    if len(rows) <= _VARIANT_ROWS:
+        return section
+    rows.sort(key=lambda row: not any(isinstance(c, Styled) and c.style == "red" for c in row))
+    note = ("", f"and {words.counted(len(rows) - _VARIANT_ROWS, 'more case')}; --verbose shows all")
+    return replace(section, rows=rows[:_VARIANT_ROWS] + counts, notes=[*section.notes, note])
 
 
 def of_results(job: Job, room: int, verbose: bool) -> list[Section]:
@@ -55,9 +93,12 @@ def _of_check(
         every_case = [_each_case(cases, place, room)] if verbose else []
         return [*support_matrix(cases, place), *every_case]
     has_rates = any(each.unit.endswith("/s") for case in cases for each in case.measurements)
-    if verbose or has_rates or len(cases) <= _LONGEST_UNFOLDED:
+    if has_rates or len(cases) <= _LONGEST_UNFOLDED:
         return [_each_case(cases, place, room)]
-    return by_family(cases, place)
+    families, skipped = by_family(cases, place)
+    if verbose:
+        return [_each_case(cases, place, room), replace(families, place=f"{place}, by family")]
+    return [families, skipped]
 
 
 def _each_case(cases: list[CaseResult], place: str, room: int) -> Section:

@@ -4,23 +4,29 @@ import os
 import re
 import shutil
 import sys
-import textwrap
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import click
 
 GAP = "  "
+_PIPE_COLUMNS = 80
+# How much further than its row a cell is indented when it cannot stand in its column.
+_HANG = 4
 # With less room than this beside the other columns, a table's last cell goes under its row.
 NARROWEST_TEXT = 24
 # Programs colour their own stderr; spelt out, those codes would only be noise.
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
-# Glues a number to its unit while a line is wrapped. `safe` escapes any that the text had itself.
+# Stands for a space at which a line must not break. `safe` escapes any that the text had itself.
 _GLUE = "\x00"
 _QUANTITY = re.compile(
     r"(?<=\d) (?=(?:[nµm]?s|[kKMGTP]?i?(?:B|FLOP|W|Hz)|(?:samples|tokens)/[sJ]|%|°C)(?!\w))"
 )
+# A command within a sentence: in backticks, or after a colon and up to the end of the line.
+_COMMAND = re.compile(r"`[^`]+`|(?<=: )apufleet(?:-[a-z]+)? .*")
+_TO_PASTE = re.compile(rf"\W*(?:https?://|apufleet(?:-[a-z]+)?{_GLUE})")
+_AFTER_A_SEPARATOR = re.compile(rf"(?<=[/.,_{_GLUE}-])")
 
 
 class Styled(NamedTuple):
@@ -48,10 +54,10 @@ def safe_lines(text: str) -> list[str]:
 
 
 def columns() -> int:
-    """The room for a line. Lines that go to a pipe are not wrapped, unless COLUMNS says so."""
+    """The room for a line: the terminal's width, or 80 in a pipe. COLUMNS overrides both."""
     if sys.stdout.isatty() or os.environ.get("COLUMNS", "").isdigit():
         return max(shutil.get_terminal_size().columns, 40)
-    return sys.maxsize
+    return _PIPE_COLUMNS
 
 
 def width(cell: Cell) -> int:
@@ -75,8 +81,31 @@ def cut(text: str, room: int) -> str:
     return text.rstrip() + "..."
 
 
+def wrap(text: str, room: int) -> list[str]:
+    """Lines of at most this width. Only a URL or a command is left longer, to be pasted."""
+    return [piece for line in safe_lines(text) for piece in _wrap_line(line, max(room, 2))]
+
+
+def clipped(text: str, room: int, lines: int) -> str:
+    """Text that takes at most so many lines, and ends in "..." if some of it is left out."""
+    found = wrap(text, room)
+    if len(found) <= lines:
+        return text
+    return "\n".join([*found[: lines - 1], cut(f"{found[lines - 1]} ...", room)])
+
+
 def print_line(*cells: Cell, err: bool = False) -> None:
+    """One line, however long."""
     _write("".join(map(_paint, cells)), err)
+
+
+def print_heading(*cells: Cell) -> None:
+    """One line if it fits. If not, it is wrapped, and all of it takes the first cell's style."""
+    if sum(map(width, cells)) <= columns():
+        print_line(*cells)
+    else:
+        text = "".join(safe(_styled(cell).text) for cell in cells)
+        print_text(Styled(text, _styled(cells[0]).style))
 
 
 def print_text(text: Cell, indent: int = 0) -> None:
@@ -86,49 +115,144 @@ def print_text(text: Cell, indent: int = 0) -> None:
 
 def print_table(
     rows: Iterable[Sequence[Cell]],
-    header: Sequence[str] = (),
+    header: Sequence[Cell] = (),
     *,
     indent: int = 0,
     right: Iterable[int] = (),
 ) -> None:
-    """Aligned columns, of which only the last wraps, so that nothing is ever cut off.
+    """Aligned columns that fit the line, with nothing cut off.
 
-    A column that is empty in every row is left out. Those in `right` are aligned to the right.
+    The last column wraps, or goes under its row. Where the others are too wide, their longest cells
+    each end a line, and the row goes on below. A column that is empty in every row is left out.
+    Those in `right` are aligned to the right. A title is put in capitals unless it is Styled.
     """
     body = list(rows)
     if not body:
         return
-    last, numeric = len(body[0]) - 1, set(right)
+    last, numeric, room = len(body[0]) - 1, set(right), columns()
     used = [at for at in range(last + 1) if any(_styled(row[at]).text for row in body)]
+    sizes = {at: {width(row[at]) for row in body} for at in used if at != last}
     if header:
-        body.insert(0, [Styled(title.upper(), "dim") for title in header])
-    widths = {at: max(width(row[at]) for row in body) for at in used if at != last}
-    start = indent + sum(widths.values()) + len(GAP) * len(widths)
-    room = columns() - start
+        body.insert(0, list(map(_title, header)))
+    least = {at: width(body[0][at]) if header else len(GAP) for at in sizes}
+    if header:
+        sizes = {at: {*each, least[at]} for at, each in sizes.items()}
+    widths = _narrowed(sizes, least, room - indent)
     for number, row in enumerate(body):
-        line = " " * indent
+        lines = _Lines(indent, room)
+        start = indent
         for at, wide in widths.items():
-            padding = " " * (wide - width(row[at]))
-            line += padding + _paint(row[at]) if at in numeric else _paint(row[at]) + padding
-            line += GAP
-        text, style = _styled(row[last] if last in used else "")
-        margin, lines = start, _wrap(text, room)
-        if widths and room < NARROWEST_TEXT and width(text) > room:
-            margin = indent + 4
+            lines.add(row[at], start + max(wide - width(row[at]), 0) * (at in numeric))
+            start += wide + len(GAP)
+        if last in used:
             is_title = bool(header) and number == 0
-            lines = ["", *([] if is_title else _wrap(text, columns() - margin))]
-        _write((line + _paint(Styled(lines[0], style))).rstrip())
-        for more in lines[1:]:
-            _write((" " * margin + _paint(Styled(more, style))).rstrip())
+            if not is_title or start + width(row[last]) <= room:
+                lines.add_text(row[last], start)
+        for line in lines.painted:
+            _write(line.rstrip())
 
 
-def _wrap(text: str, room: int) -> list[str]:
-    wrapper = textwrap.TextWrapper(max(room, 1), break_long_words=False, break_on_hyphens=False)
-    return [
-        piece.replace(_GLUE, " ")
-        for line in safe_lines(text)
-        for piece in ([line] if len(line) <= room else wrapper.wrap(_QUANTITY.sub(_GLUE, line)))
-    ] or [""]
+def _title(title: Cell) -> Styled:
+    return title if isinstance(title, Styled) else Styled(title.upper(), "dim")
+
+
+def _narrowed(sizes: dict[int, set[int]], least: dict[int, int], room: int) -> dict[int, int]:
+    """Each column's width. While they do not fit, the widest shrinks to its next longest cell."""
+    widths = {at: max(each) for at, each in sizes.items()}
+    while sum(widths.values()) + len(GAP) * (len(widths) - 1) > room:
+        if not (loose := [at for at in widths if widths[at] > least[at]]):
+            break
+        at = max(loose, key=widths.__getitem__)
+        widths[at] = max([least[at], *(size for size in sizes[at] if size < widths[at])])
+    return widths
+
+
+class _Lines:
+    """The lines of one row of a table, filled from left to right."""
+
+    def __init__(self, indent: int, room: int) -> None:
+        self.painted = [""]
+        self._indent, self._room, self._end = indent, room, 0
+
+    def add(self, cell: Cell, start: int) -> None:
+        text, style = _styled(cell)
+        if start + width(text) <= self._room:
+            self._put(cell, start)
+        else:
+            self._put_below(Styled(safe(text), style), start)
+
+    def add_text(self, cell: Cell, start: int) -> None:
+        """Wrapped within its column, unless that is too narrow for it."""
+        text, style = _styled(cell)
+        room, below = self._room - start, self._room - self._indent - _HANG
+        if width(text) > room and start > self._indent:
+            longest = max(map(_span, _words(" ".join(safe_lines(text)))), default=0)
+            if room < NARROWEST_TEXT or room < longest <= below:
+                self._put_below(cell, start)
+                return
+        self._put_lines(wrap(text, room), style, start)
+
+    def _put_below(self, cell: Cell, start: int) -> None:
+        text, style = _styled(cell)
+        start = min(start, self._indent + _HANG)
+        self._put_lines(wrap(text, self._room - start), style, start)
+
+    def _put_lines(self, lines: Sequence[str], style: str, start: int) -> None:
+        for number, line in enumerate(lines):
+            if number:
+                self._break()
+            self._put(Styled(line, style), start)
+
+    def _put(self, cell: Cell, start: int) -> None:
+        if not _styled(cell).text:
+            return
+        if self._end and self._end + len(GAP) > start:
+            self._break()
+        self.painted[-1] += " " * (start - self._end) + _paint(cell)
+        self._end = start + width(cell)
+
+    def _break(self) -> None:
+        self.painted.append("")
+        self._end = 0
+
+
+def _wrap_line(line: str, room: int) -> Iterator[str]:
+    if width(line) <= room:
+        yield line
+        return
+    margin = line[: len(line) - len(line.lstrip(" "))][: room // 2]
+    done, used = list[str](), len(margin) - 1
+    for word in _words(line):
+        for part in [word] if _TO_PASTE.match(word) else _folded(word, room - len(margin)):
+            text = part.replace(_GLUE, " ").rstrip()
+            if done and used + 1 + width(text) > room:
+                yield margin + " ".join(done)
+                done, used = [], len(margin) - 1
+            done.append(text)
+            used += 1 + width(text)
+    yield margin + " ".join(done)
+
+
+def _words(line: str) -> list[str]:
+    """A number with its unit is one word, and so is a command."""
+    line = _COMMAND.sub(lambda found: found[0].replace(" ", _GLUE), line)
+    return _QUANTITY.sub(_GLUE, line).split()
+
+
+def _folded(word: str, room: int) -> Iterator[str]:
+    """A word that is longer than a line, in parts that end after a separator where they can."""
+    part, used = "", 0
+    for piece in _AFTER_A_SEPARATOR.split(word):
+        for unit in [piece] if _span(piece) <= room else piece:
+            if part and used + _span(unit) > room:
+                yield part
+                part, used = "", 0
+            part, used = part + unit, used + _span(unit)
+    yield part
+
+
+def _span(word: str) -> int:
+    return width(word.replace(_GLUE, " "))
 
 
 def _styled(cell: Cell) -> Styled:

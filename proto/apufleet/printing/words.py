@@ -1,11 +1,13 @@
 """The parts of a job, each as a few words."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
+from apufleet import verdicts
 from apufleet.policy.health import name_of
 from apufleet.printing.terminal import Styled, safe
 from apufleet.quantities import format_duration, format_quantity
@@ -19,6 +21,8 @@ from apufleet.verdicts import verdict_name
 
 TROUBLE = (result_pb2.VERDICT_FAIL, result_pb2.VERDICT_ERROR, result_pb2.VERDICT_WARN)
 _HEADLINE_LENGTH = 160
+_AND_MORE = re.compile(r"\(and (\d{1,9}) more\)$")
+_FIGURE = re.compile(r"0x[0-9a-f]+|-?\d[\d,.]*(?:e[-+]?\d+)?(?: [KMGT]iB)?")
 _COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "error": "magenta", "skip": "dim"}
 _STACK = (
     *("torch", "llama.cpp", "ollama", "server"),
@@ -78,6 +82,11 @@ def verdict(value: Verdict.ValueType) -> Styled:
     return Styled(name, _COLOURS.get(name, ""))
 
 
+def shout(value: Verdict.ValueType) -> Styled:
+    text, style = verdict(value)
+    return Styled(text.upper(), style)
+
+
 def state(job: Job) -> str:
     if job.state not in JobState.values():
         return "unknown"
@@ -125,14 +134,46 @@ def tally(counts: Tally) -> str:
         "not tested": counts.errored,
         "skipped": counts.skipped,
     }
-    return ", ".join(f"{count} {word}" for word, count in parts.items() if count)
+    return ", ".join(f"{count:,} {word}" for word, count in parts.items() if count)
+
+
+def tally_of(job: Job) -> str:
+    """A job from a list has a tally, and no cases."""
+    return tally(verdicts.tally(case.verdict for case in job.cases) if job.cases else job.tally)
+
+
+def superseded(job: Job) -> str:
+    earlier = tally(verdicts.tally(case.verdict for case in job.superseded_cases))
+    return f"Not counted, since the stack changed and the job started again: {earlier}"
+
+
+def reason_of(job: Job) -> str:
+    """The job's reason. As it is stored, it does not say that what it counts is cases."""
+    return _AND_MORE.sub(lambda found: f"(and {counted(int(found[1]), 'more case')})", job.reason)
+
+
+def own_reason(job: Job, given: str) -> str:
+    """A reason of the job or of an attempt, without the part that quotes one of its cases."""
+    quoted = (f"{case.id}: " for case in job.cases if case.verdict != result_pb2.VERDICT_PASS)
+    starts = [at for each in quoted if (at := given.find(each)) >= 0]
+    return given[: min(starts)].removesuffix(": ") if starts else given
+
+
+def is_stored(job: Job) -> bool:
+    """Whether a collector has it, so that `apufleet show` finds it."""
+    return bool(job.created_by or job.schedule or job.rerun)
+
+
+def gist(message: str) -> str:
+    """What is left of a message without its figures and addresses, to tell if two are alike."""
+    return _FIGURE.sub("#", message)
 
 
 def activity(job: Job) -> str:
     """What a job is doing, or why it stands as it does."""
     progress = job.progress
     if job.state != job_pb2.JOB_STATE_RUNNING:
-        return job.reason or tally(job.tally)
+        return reason_of(job) or tally(job.tally)
     if not progress.check:
         return job.reason or "starting"
     step = min(progress.steps_done + 1, progress.steps)
@@ -191,7 +232,7 @@ def pairs(values: Mapping[str, str]) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def moment(when: Timestamp) -> str:
