@@ -1,6 +1,16 @@
 """One job and its results, for people."""
 
-from apufleet.printing import attempts, incidents, sensors, skips, tables, troubles, words
+from apufleet.printing import (
+    attempts,
+    incidents,
+    published,
+    sensors,
+    since_last_run,
+    skips,
+    tables,
+    troubles,
+    words,
+)
 from apufleet.printing.families import grouped
 from apufleet.printing.job_details import print_details
 from apufleet.printing.sections import print_section
@@ -34,6 +44,7 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
     if warning := sensors.contention(job.cases):
         print_line()
         print_text(Styled(f"Warning: {warning}", "yellow"))
+    since_last_run.print_changes([job], verbose=verbose)
     if job.cases or job.verdict:
         print_line()
         if job.cases and not verbose:
@@ -87,7 +98,7 @@ def _print_header(job: Job, told: dict[str, str]) -> None:
 def _print_results(job: Job) -> None:
     troubles.print_alike([job])
     incidents.print_kernel_events([job])
-    for section in tables.of_summary(job, columns()):
+    for section in [*tables.of_summary(job, columns()), *published.sections(job)]:
         print_section(section)
     bad = job.verdict in (VERDICT_FAIL, VERDICT_ERROR)
     skips.print_skips([job], _SKIP_REASONS_AFTER_A_FAILURE if bad else _SKIP_REASONS)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from apufleet import verdicts
-from apufleet.printing import attempts, sensors, tables, words
+from apufleet.printing import attempts, sensors, since_last_run, tables, words
 from apufleet.printing.cases import details
 from apufleet.printing.families import complaint, family, troubles
 from apufleet.printing.job_places import JobPlaces
@@ -41,6 +41,9 @@ def _job(job: Job, place: str, verbose: bool) -> Iterator[str]:
     yield _list({"result": total, **facts(job)}.items())
     if warning := sensors.contention(job.cases):
         yield f"> **Warning:** {warning}"
+    for each in since_last_run.sections(job, verbose=verbose):
+        yield "## " * bool(each.rows) + _text(each.title)
+        yield _table(["what", "change"], each.rows)
     if found := troubles(job.cases, verbose=verbose):
         yield "## Failures and warnings"
     for in_full, in_brief in found:

@@ -44,6 +44,13 @@ def sections(job: Job, place: str = "") -> list[Section]:
     return [Section(title, place, ["case", "here", "published", ""], rows, [1, 2], notes)]
 
 
+def of_jobs(jobs: Sequence[Job]) -> list[Section]:
+    """Return the sections of one host's jobs. Several hosts are better compared with each other."""
+    if len({job.host for job in jobs}) > 1:
+        return []
+    return [each for job in jobs for each in sections(job, f", runtime {job.spec.runtime}")]
+
+
 def span(published: Range) -> str:
     """Such as "32.3-37 TFLOP/s"."""
     low, high = (changes.quantity(each, published.unit) for each in (published.low, published.high))

@@ -3,7 +3,17 @@
 from collections.abc import Sequence
 
 from apufleet import verdicts
-from apufleet.printing import host_names, incidents, sensors, skips, speeds, troubles, words
+from apufleet.printing import (
+    host_names,
+    incidents,
+    published,
+    sensors,
+    since_last_run,
+    skips,
+    speeds,
+    troubles,
+    words,
+)
 from apufleet.printing.job_places import JobPlaces
 from apufleet.printing.jobs import print_job
 from apufleet.printing.sections import print_section
@@ -37,10 +47,14 @@ def print_results(jobs: Sequence[Job], *, verbose: bool = False, in_full: bool =
     for section in speeds.of_jobs(jobs, verbose=verbose):
         print_section(section)
     if not (verbose or in_full):
+        for section in published.of_jobs(jobs):
+            print_section(section)
         skips.print_skips(jobs, _SKIP_REASONS)
     if warning := sensors.contention([case for job in jobs for case in job.cases]):
         print_line()
         print_text(Styled(f"Warning: {warning}", "yellow"))
+    if not (verbose or in_full):
+        since_last_run.print_changes(jobs, verbose=False)
     print_line()
     print_summary(jobs, verbose=verbose)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from apufleet.printing import benchmarks, sensors, speeds, variants, words
+from apufleet.printing import benchmarks, published, sensors, speeds, variants, words
 from apufleet.printing.families import by_family, grouped
 from apufleet.printing.sections import INDENT, Section
 from apufleet.printing.support_matrix import is_cell, support_matrix
@@ -63,7 +63,7 @@ def _shortened(section: Section) -> Section:
 def of_results(job: Job, room: int, verbose: bool) -> list[Section]:
     labels = variants.labels(job)
     if len(labels) < 2 or not job.cases:
-        return of_cases(job.cases, room, verbose=verbose)
+        return of_cases(job.cases, room, verbose=verbose) + published.sections(job)
     sections = [variants.legend(labels)]
     for (_, device), cases in grouped(job.cases, lambda case: (case.check, case.device)).items():
         place = f" on {device}" if device else ""
@@ -72,7 +72,7 @@ def of_results(job: Job, room: int, verbose: bool) -> list[Section]:
             if verbose or any(map(is_cell, group)):
                 own_place = f"{place}, variant {labels.get(variant, '')}"
                 sections += _of_check(group, job.cases, own_place, room, verbose)
-    return sections
+    return sections + published.sections(job)
 
 
 def of_cases(cases: Sequence[CaseResult], room: int, *, verbose: bool) -> list[Section]:
