@@ -21,6 +21,7 @@ BENCHMARKS = (
     "priority",
     "health",
     "detection",
+    "two_runs",
     "sampling",
     "hosts",
     "intake",

@@ -114,10 +114,10 @@ def compare_pairs(
             continue
         listed.append(found := _comparison(old, new))
         if old and new and found.HasField("change"):
-            timed.append((found, old, new, noise.step(old, new)))
-    scatter = noise.scatter([step for *_, step in timed])
-    for found, old, new, step in timed:
-        margin = noise.margin(old, new, steps(new), scatter)
+            timed.append((found, old, new))
+    scatter = noise.scatter([(old, new) for _, old, new in timed])
+    for found, old, new in timed:
+        step, margin = noise.step(old, new), noise.margin(old, new, steps(new), scatter)
         found.noise = 1 - math.exp(-margin)
         if abs(step) > margin and _is_same_work(old, new) and not found.difference:
             found.difference = _speed_difference(old, new, step)

@@ -24,8 +24,8 @@ _Key = tuple[str, str, str]
 _Params = tuple[tuple[str, str], ...]
 # Older timings say little of a case's noise today.
 _TIMINGS_USED = 12
-# These only say that the doctor found nothing, or what it could not examine.
-_REMARKS = (f"{case_ids.DOCTOR}no-findings", f"{case_ids.DOCTOR}not-examined")
+# These tell of the moment's load, or only that the doctor found nothing or could not look.
+_REMARKS = ("probe/host", f"{case_ids.DOCTOR}no-findings", f"{case_ids.DOCTOR}not-examined")
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ than the series from which a collector makes its findings, and so the margins he
 import math
 from collections.abc import Sequence
 from itertools import combinations
-from statistics import median, median_low
+from statistics import median, median_low, quantiles
 
 from apufleet.v1.result_pb2 import BETTER_LOWER, CaseResult
 
@@ -20,6 +20,8 @@ _DEVIATIONS = 4.5
 _FIRST_MARGIN, _LEAST_MARGIN = 0.15, 0.05
 # Fewer cases say too little of a run's scatter. More add little, and take long.
 _FEWEST_CASES, _MOST_CASES = 8, 200
+# The most scatter that is put down to noise where samples are even.
+_CALM_SCATTER = 0.07
 # For normal noise: from the median size of a step, and from the lowest quartile of the distances
 # between steps, to their standard deviation. The second is Rousseeuw and Croux's Qn.
 _MEDIAN_TO_DEVIATION, _QUARTILE_TO_DEVIATION = 1.4826, 2.2219
@@ -31,13 +33,17 @@ def step(old: CaseResult, new: CaseResult) -> float:
     return math.log(was.value / now.value if now.better == BETTER_LOWER else now.value / was.value)
 
 
-def scatter(steps: Sequence[float]) -> float:
-    """Estimate a run's noise from the steps of its cases, even if half of them really moved."""
-    if len(steps) < _FEWEST_CASES:
+def scatter(pairs: Sequence[tuple[CaseResult, CaseResult]]) -> float:
+    """Estimate the noise between two runs from how unlike the steps of their timed cases are."""
+    if len(pairs) < _FEWEST_CASES:
         return 0
-    sample = steps[:: math.ceil(len(steps) / _MOST_CASES)]
-    distances = sorted(abs(one - other) for one, other in combinations(sample, 2))
-    return _QUARTILE_TO_DEVIATION * distances[len(distances) // 4]
+    sample = pairs[:: math.ceil(len(pairs) / _MOST_CASES)]
+    steps = [step(*pair) for pair in sample]
+    distances = sorted(abs(one - other) for one, other in combinations(steps, 2))
+    # An update can slow every case by another amount, but it leaves their samples even.
+    uneven = quantiles((_within(*pair) for pair in sample), n=4)[-1]
+    most = max(_CALM_SCATTER, _DEVIATIONS * uneven)
+    return min(_QUARTILE_TO_DEVIATION * distances[len(distances) // 4], most)
 
 
 def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: float) -> float:
@@ -47,9 +53,12 @@ def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: flo
     """
     # With the 0, one earlier step that was a real change is not taken for noise.
     own = _MEDIAN_TO_DEVIATION * median_low([0, *map(abs, steps)])
-    within = math.hypot(_unevenness(old), _unevenness(new))
     least = max(_FIRST_MARGIN / math.sqrt(1 + len(steps)), _LEAST_MARGIN)
-    return max(least, _DEVIATIONS * max(own, within, of_run))
+    return max(least, _DEVIATIONS * max(own, _within(old, new), of_run))
+
+
+def _within(old: CaseResult, new: CaseResult) -> float:
+    return math.hypot(_unevenness(old), _unevenness(new))
 
 
 def _unevenness(case: CaseResult) -> float:
