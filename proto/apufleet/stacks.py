@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from apufleet.v1.history_pb2 import StackChange
+from apufleet.v1.host_pb2 import Fingerprint
+from apufleet.v1.job_pb2 import Job
 
 # What people upgrade on purpose comes first; firmware and parameters tend to come along with it.
 _TELLING = (
@@ -17,6 +19,12 @@ _OF_MACHINE = re.compile(
     r"(gpu\d+\.)?(bios|vbios|board.*|memory\..*|compute_units|power_profile|performance_level"
     r"|param\.(amd)?ttm\..*)"
 )
+
+
+def of_job(job: Job) -> Fingerprint:
+    """Return the stack of the cases that count. A lost attempt may have recorded none."""
+    recorded = (attempt.fingerprint for attempt in reversed(job.attempts))
+    return next((each for each in recorded if each.digest), Fingerprint())
 
 
 def build_of(components: Mapping[str, str]) -> str:
@@ -36,9 +44,10 @@ def differences(before: Mapping[str, str], after: Mapping[str, str]) -> list[Sta
 
 
 def describe(changes: Sequence[StackChange], shown: int = 3) -> str:
-    """Such as "kernel 6.17.4 -> 6.18.1, torch 2.9.0 -> 2.10.0 and 2 more"."""
+    """Such as "kernel 6.17.4 -> 6.18.1, torch 2.9.0 -> 2.10.0 and 2 more changes"."""
     text = ", ".join(
         f"{each.component} {each.before or '(none)'} -> {each.after or '(none)'}"
         for each in changes[:shown]
     )
-    return f"{text} and {len(changes) - shown} more" if len(changes) > shown else text
+    more = len(changes) - shown
+    return f"{text} and {more} more change{'s' * (more > 1)}" if more > 0 else text

@@ -29,7 +29,7 @@ def of_cases(
     lead = next((group for group in reversed(cases) if group.message), cases[-1])
     count = sum(len(group.ids) for group in cases)
     first = (case_id for group in (lead, *cases) for case_id in group.ids[:_CASES_LISTED])
-    more = f" (and {count - 1:,} more)" if count > 1 else ""
+    more = f" (and {count - 1:,} more case{'s' * (count > 2)})" if count > 1 else ""
     reason = HealthReason(
         health=health,
         kind=kind,
@@ -84,6 +84,14 @@ def submit(host: str, arguments: Iterable[str]) -> str:
     return shlex.join(
         ["apufleet", "submit", *arguments, "--host", host or "HOST", "--now", "--wait"]
     )
+
+
+def arguments_of(command: str) -> list[str]:
+    """List what a command from `submit` says to run, without where: its host and runtime."""
+    words = shlex.split(command)
+    words = words[words.index("submit") + 1 : -len(["--host", "HOST", "--now", "--wait"])]
+    at = words.index("--runtime") if "--runtime" in words else len(words)
+    return words[:at] + words[at + 2 :]
 
 
 def options(runtime: str, device: str, variant: str, params: Mapping[str, str]) -> list[str]:
