@@ -11,18 +11,14 @@ from pathlib import Path
 import click
 
 from apufleet.options import Command, ProgramPath, UserPath
-from apufleet.printing.jobs import print_job
-from apufleet.printing.progress import ProgressView
-from apufleet.printing.several_jobs import print_failures, print_summary
-from apufleet.printing.terminal import Styled, print_line, print_table, print_text
-from apufleet.v1.job_pb2 import Job
+from apufleet.printing.terminal import Styled, print_line, print_text
 from apufleet.verdicts import exit_status
 from apufleet_cli.connection import connect
-from apufleet_cli.demo import torches
+from apufleet_cli.demo import story, torches
 from apufleet_cli.demo.daemons import Daemons
 from apufleet_cli.demo.fleet import Fleet, start_fleet
-from apufleet_cli.demo.giving_way import show_giving_way
-from apufleet_cli.hosts import print_hosts
+from apufleet_cli.demo.planted import PACED_CASE
+from apufleet_cli.demo.simulated_hosts import BROKEN, SLOWED
 
 _NO_ROCM = (
     "This host has an AMD GPU, but this torch is not a ROCm build, so the GPU cannot be tested "
@@ -36,6 +32,11 @@ def _default_torch_env() -> Path:
     return Path(cache, "apufleet", "torch")
 
 
+def _llama_cpp_on_path() -> Path | None:
+    server = shutil.which("llama-server")
+    return Path(server).parent if server else None
+
+
 @click.command(cls=Command)
 @click.option("--python", type=ProgramPath(), help="A Python that has torch; by default, yours.")
 @click.option(
@@ -44,12 +45,19 @@ def _default_torch_env() -> Path:
     default=_default_torch_env,
     help="Where to install torch if you have none: ~/.cache/apufleet/torch.",
 )
-def demo(python: Path | None, torch_env: Path) -> None:
-    """Start a small fleet here, and run real checks on it.
+@click.option(
+    "--llama-cpp",
+    type=UserPath(exists=True, file_okay=False),
+    metavar="DIR",
+    default=_llama_cpp_on_path,
+    help="Also test the llama.cpp in this folder; by default, one on PATH.",
+)
+def demo(python: Path | None, torch_env: Path, llama_cpp: Path | None) -> None:
+    """Start a small fleet here, and see apufleet find a bad update.
 
     One agent is this host. Two more read simulated Strix Halo hardware, and really run their jobs,
-    on the CPU. One of them also runs a scheduled check, and gives way to a made-up user. On a
-    terminal the fleet stays up until Ctrl-C.
+    on the CPU. An update then plants a fault in each of those. On a terminal the fleet stays up
+    until Ctrl-C.
     """
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -60,70 +68,38 @@ def demo(python: Path | None, torch_env: Path) -> None:
         found = torches.find(torches.candidates(torch_env), prefer_rocm=has_gpu)
         torch = found or torches.install(torch_env)
     warning = Styled(_NO_ROCM, "yellow") if has_gpu and not torch.is_rocm else None
+    also = f", and llama.cpp from {llama_cpp}" if llama_cpp else ""
     print_text(
         f"Starting a collector and three agents, with torch {torch.version} from {torch.python}"
+        f"{also}. One agent is this host. {SLOWED} and {BROKEN} are simulated: their sensors and "
+        "their pace are made up, and their checks really run, on this CPU."
     )
-    if warning:
-        print_text(warning)
     with Daemons() as daemons:
-        fleet = start_fleet(daemons, torch.python)
-        jobs = _run_checks(fleet)
+        fleet = start_fleet(daemons, torch.python, llama_cpp)
         with connect(fleet.address, insecure=True) as client:
-            jobs.append(show_giving_way(client, fleet))
-        if warning:
-            print_text(warning)
-        _print_next_steps(fleet)
+            jobs = story.show_healthy_fleet(client, fleet)
+            if warning:
+                print_text(warning)
+            story.show_update(client, fleet)
+            story.show_answer(client)
         if sys.stdout.isatty():
+            _print_next_steps(fleet)
             _stay_up(fleet)
         else:
-            print_text("Stopping now. On a terminal, the fleet stays up until Ctrl-C.")
+            print_text("On a terminal, the fleet stays up and serves its page until Ctrl-C.")
+    # The planted faults do not count.
     sys.exit(exit_status(job.verdict for job in jobs))
 
 
-def _run_checks(fleet: Fleet) -> list[Job]:
-    with connect(fleet.address, insecure=True) as client:
-        hosts = list(client.hosts())
-        print_line()
-        print_hosts(hosts)
-        print_line()
-        print_text("The simulated hosts' sensors are made up. Their jobs really run, on this CPU.")
-        print_text("Running the suite `quick` on every host, busy or not, as `submit --now` does.")
-        pending = client.submit("quick", all=True, now=True)
-        with ProgressView() as view:
-            while True:
-                try:
-                    jobs = client.wait(pending, on_update=view.update, timeout=5)
-                    break
-                except TimeoutError:
-                    # The job of an agent that has died would wait for ever.
-                    fleet.require_running()
-    simulated = {host.name for host in hosts if host.simulated}
-    print_line()
-    for job in jobs:
-        if job.host not in simulated:
-            print_job(job)
-            print_line()
-    print_failures([job for job in jobs if job.host in simulated])
-    print_summary(jobs)
-    return jobs
-
-
 def _print_next_steps(fleet: Fleet) -> None:
-    print_line()
-    print_line(Styled("Open", "bold"))
-    print_table(fleet.metrics.items(), indent=2)
-    print_line()
-    print_line(Styled("Try, in another terminal", "bold"))
+    print_line(Styled("See it on the page: ", "bold"), fleet.page)
+    print_line(Styled("Or try, in another terminal:", "bold"))
     programs = Path(sys.executable).parent
     if shutil.which("apufleet") != str(programs / "apufleet") and (programs / "apufleet").exists():
         print_line(f'  export PATH={shlex.quote(str(programs))}:"$PATH"')
     print_line(f"  export APUFLEET_COLLECTOR={fleet.address} APUFLEET_INSECURE=1")
-    print_line("  apufleet status")
-    print_line("  apufleet hosts")
-    print_line("  apufleet checks")
-    print_line("  apufleet submit matmul --host sim-halo-1 --param sizes=256,512 --now --wait")
-    print_line("  apufleet jobs")
-    print_line("  apufleet schedules")
+    print_line(f"  apufleet history {PACED_CASE} --host {SLOWED}")
+    print_line("  apufleet submit matmul --all --param sizes=256 --param dtypes=fp32 --now --wait")
     print_line()
 
 

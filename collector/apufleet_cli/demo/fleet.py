@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from apufleet.errors import Unavailable
 from apufleet.names import (
@@ -12,37 +13,29 @@ from apufleet.names import (
     Address,
     parse_address,
 )
+from apufleet_cli.demo import simulated_hosts
 from apufleet_cli.demo.daemons import Daemon, Daemons
 
 _LOOPBACK = "127.0.0.1"
 _ANY_PORT = f"{_LOOPBACK}:0"
 _SERVING = r"serving metrics on (http://[^/\s]+)"
 # Short, so that nobody waits for the demo.
-SETTLE = "1s"
-# The simulated host that a user comes to, and the labels that select it alone.
-SHARED_HOST = "sim-halo-1"
-SHARED_LABELS = {"use": "shared"}
-# Each with the options of the tree that it reads.
-_SIMULATED = {SHARED_HOST: (), "sim-halo-2": ("--carve-out", "96GiB", "--busy")}
+_SETTLE = "1s"
 
 
 @dataclass(frozen=True)
 class Fleet:
     address: Address
-    metrics: dict[str, str]
+    page: str
     daemons: list[Daemon]
-    starter: Daemons
+    directory: Path
 
     def require_running(self) -> None:
         for daemon in self.daemons:
             daemon.require_running()
 
-    def simulate(self, change: str) -> None:
-        """Change the tree of SHARED_HOST."""
-        _finish(_simulate(self.starter, SHARED_HOST, change))
 
-
-def start_fleet(daemons: Daemons, python: str) -> Fleet:
+def start_fleet(daemons: Daemons, python: str, llama_cpp: Path | None) -> Fleet:
     """Return once every agent has connected."""
     directory = daemons.directory
 
@@ -50,7 +43,11 @@ def start_fleet(daemons: Daemons, python: str) -> Fleet:
         state = directory / name.replace(" ", "-")
         return daemons.start(name, module, "serve", "--insecure", "--state-dir", state, *options)
 
-    builders = {name: _simulate(daemons, name, *options) for name, options in _SIMULATED.items()}
+    roots = {name: simulated_hosts.root(directory, name) for name in simulated_hosts.HARDWARE}
+    builders = {
+        name: daemons.start(f"{name}-tree", "apufleet_agent.simulation", roots[name], *options)
+        for name, options in simulated_hosts.HARDWARE.items()
+    }
     collector = _on_default_ports(
         lambda grpc, http: serve(
             "collector", "apufleet_collector", "--listen", grpc, "--http", http
@@ -59,34 +56,26 @@ def start_fleet(daemons: Daemons, python: str) -> Fleet:
         COLLECTOR_HTTP_PORT,
     )
     address = parse_address(collector.wait_for(r"serving gRPC on (\S+)")[1], COLLECTOR_PORT)
-    common = ("--collector", address, "--python", python, "--settle", SETTLE)
-    agents = {}
+    # The hosts share one CPU, so a job at the lowest priority would wait for all the others.
+    common = ("--collector", address, "--settle", _SETTLE, "--worker-priority", "usual")
+    agents = []
     for name, builder in builders.items():
-        _finish(builder)
-        labels = {"simulated": "true", **(SHARED_LABELS if name == SHARED_HOST else {})}
-        made_up = ["--root", directory / "roots" / name]
-        made_up += [f"--label={key}={value}" for key, value in labels.items()]
-        options = (*common, *made_up, "--name", name, "--device", "cpu", "--listen", _ANY_PORT)
-        agents[name] = serve(name, "apufleet_agent", *options)
-    own = _on_default_ports(
-        lambda http: serve("agent", "apufleet_agent", *common, "--listen", http), AGENT_METRICS_PORT
+        if builder.process.wait():
+            raise builder.failure("could not be built")
+        config = simulated_hosts.write_config(directory, name, python)
+        made_up = ["--root", roots[name], "--config", config, "--name", name, "--listen", _ANY_PORT]
+        made_up += [f"--label={key}={value}" for key, value in simulated_hosts.LABELS.items()]
+        agents.append(serve(name, "apufleet_agent", *common, *made_up))
+    real = (*common, "--python", python, *(("--llama-cpp", llama_cpp) if llama_cpp else ()))
+    agents.append(
+        _on_default_ports(
+            lambda http: serve("agent", "apufleet_agent", *real, "--listen", http),
+            AGENT_METRICS_PORT,
+        )
     )
-    for agent in (own, *agents.values()):
+    for agent in agents:
         agent.wait_for("connected to")
-    everyone = {"collector": collector, "this host": own, **agents}
-    metrics = {name: f"{each.wait_for(_SERVING)[1]}/metrics" for name, each in everyone.items()}
-    metrics = {"fleet page": metrics["collector"].removesuffix("metrics"), **metrics}
-    return Fleet(address, metrics, list(everyone.values()), daemons)
-
-
-def _simulate(daemons: Daemons, host: str, *options: str) -> Daemon:
-    root = daemons.directory / "roots" / host
-    return daemons.start(f"{host}-tree", "apufleet_agent.simulation", root, *options)
-
-
-def _finish(builder: Daemon) -> None:
-    if builder.process.wait():
-        raise builder.failure("could not be built")
+    return Fleet(address, f"{collector.wait_for(_SERVING)[1]}/", [collector, *agents], directory)
 
 
 def _on_default_ports(start: Callable[..., Daemon], *ports: int) -> Daemon:
