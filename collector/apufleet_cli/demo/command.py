@@ -14,8 +14,8 @@ from apufleet.options import Command, ProgramPath, UserPath
 from apufleet.printing.terminal import Styled, print_line, print_text
 from apufleet.verdicts import exit_status
 from apufleet_cli.connection import connect
+from apufleet_cli.daemons import Daemons
 from apufleet_cli.demo import story, torches
-from apufleet_cli.demo.daemons import Daemons
 from apufleet_cli.demo.fleet import Fleet, start_fleet
 from apufleet_cli.demo.planted import PACED_CASE
 from apufleet_cli.demo.simulated_hosts import BROKEN, SLOWED
