@@ -98,6 +98,7 @@ def _print_next_steps(fleet: Fleet) -> None:
     if shutil.which("apufleet") != str(programs / "apufleet") and (programs / "apufleet").exists():
         print_line(f'  export PATH={shlex.quote(str(programs))}:"$PATH"')
     print_line(f"  export APUFLEET_COLLECTOR={fleet.address} APUFLEET_INSECURE=1")
+    print_line("  apufleet status")
     print_line(f"  apufleet history {PACED_CASE} --host {SLOWED}")
     print_line("  apufleet submit matmul --all --param sizes=256 --param dtypes=fp32 --now --wait")
     print_line()

@@ -41,10 +41,10 @@ def start_fleet(daemons: Daemons, python: str, llama_cpp: Path | None) -> Fleet:
         state = directory / name.replace(" ", "-")
         return daemons.start(name, module, "serve", "--insecure", "--state-dir", state, *options)
 
-    roots = {name: simulated_hosts.root(directory, name) for name in simulated_hosts.HARDWARE}
+    roots = {name: simulated_hosts.root(directory, name) for name in simulated_hosts.UPDATES}
     builders = {
-        name: daemons.start(f"{name}-tree", "apufleet_agent.simulation", roots[name], *options)
-        for name, options in simulated_hosts.HARDWARE.items()
+        name: daemons.start(f"{name}-tree", "apufleet_agent.simulation", root)
+        for name, root in roots.items()
     }
     collector = _on_default_ports(
         lambda grpc, http: serve(

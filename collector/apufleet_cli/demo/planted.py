@@ -14,7 +14,7 @@ SLOW, WRONG = "slow", "wrong"
 # The one benchmark case that gets a baseline, and the shape of its product.
 PACED_CASE, _PACED_SHAPE = "matmul/fp32/128", (128, 128)
 # A CPU that several hosts share is too noisy to judge by, so that product takes a set time.
-_USUAL_SECONDS, _SLOW_SECONDS = 0.02, 0.035
+_USUAL_SECONDS, _SLOW_SECONDS = 0.03, 0.06
 
 
 def after_import(name: str, action: Callable[[Any], None]) -> None:

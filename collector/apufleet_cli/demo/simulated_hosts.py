@@ -8,13 +8,11 @@ from apufleet_cli.demo import planted
 
 SLOWED, BROKEN = "sim-halo-1", "sim-halo-2"
 LABELS = {"simulated": "true"}
-# Each with the options of its made-up hardware.
-HARDWARE = {SLOWED: (), BROKEN: ("--carve-out", "96GiB")}
 # The versions say what they are wherever they are shown, on the page too.
 _NEW_KERNEL = "6.19.0-planted-fault"
 _OLD_PACKAGE, _NEW_PACKAGE = "rocm_simulated-1.0", "rocm_simulated-1.1+planted.fault"
 UPDATES = {
-    SLOWED: "gets a new kernel. Planted: a matrix product takes longer.",
+    SLOWED: "gets a new kernel. Planted: a matrix product takes twice as long.",
     BROKEN: "gets a new ROCm package. Planted: some bf16 products lose a term.",
 }
 
@@ -35,7 +33,7 @@ def write_config(directory: Path, host: str, python: str) -> Path:
     config = directory / f"{host}.toml"
     config.write_text(
         f'[runtimes.default]\npython = {quoted_python}\ndevice = "cpu"\n'
-        f"env = {{ PYTHONPATH = {quoted_path} }}\n"
+        f"env = {{ PYTHONPATH = {quoted_path}, OMP_NUM_THREADS = '1' }}\n"
     )
     return config
 

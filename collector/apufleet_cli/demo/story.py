@@ -8,7 +8,6 @@ from apufleet.errors import Unavailable
 from apufleet.printing import changes
 from apufleet.printing.findings import print_findings
 from apufleet.printing.several_jobs import print_failures
-from apufleet.printing.status import print_status
 from apufleet.printing.terminal import Styled, print_line, print_table, print_text
 from apufleet.v1.job_pb2 import Job, JobSpec
 from apufleet.v1.schedule_pb2 import Schedule
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 _AFTER_UPDATE = Schedule(
     name="after-update", spec=JobSpec(checks=["quick"]), labels=LABELS, on_stack_change=True
 )
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 0.5
 # With no job under way for this long, no finding is still to come.
 _QUIET_SECONDS = 10
 
@@ -60,21 +59,21 @@ def show_update(client: "Client", fleet: Fleet) -> None:
 
     def has_found_both() -> bool:
         nonlocal busy_at
-        is_working = _is_working(client)
-        missing = {SLOWED, BROKEN} - {finding.host for finding in client.findings()}
-        if is_working:
+        if _is_working(client):
             busy_at = time.monotonic()
-        elif time.monotonic() > busy_at + _QUIET_SECONDS:
+            return False
+        missing = {SLOWED, BROKEN} - {finding.host for finding in client.findings()}
+        if missing and time.monotonic() > busy_at + _QUIET_SECONDS:
             raise Unavailable(f"the fault planted in {' and '.join(sorted(missing))} was not found")
-        return not (missing or is_working)
+        return not missing
 
     _wait(fleet, has_found_both)
 
 
 def show_answer(client: "Client") -> None:
     _heading("3. What apufleet says")
-    print_line(Styled("$ apufleet status", "cyan"))
-    print_status(client.status())
+    print_line(Styled("$ apufleet hosts", "cyan"))
+    print_hosts(list(client.hosts()))
     print_line()
     print_line(Styled("$ apufleet findings", "cyan"))
     print_findings(list(client.findings()))
