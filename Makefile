@@ -1,6 +1,6 @@
 # Needs only Python 3.11+, git and make. Everything else goes into .venv.
 #
-#   make demo [PYTHON=PATH]   a small fleet on this machine; PATH is a Python that has torch
+#   make demo [PYTHON=PATH]   a bad update, found in a small fleet; PATH is a Python that has torch
 #   make test [ARGS=...]      the tests, as in ARGS="tests/unit -k client"
 #   make lint                 ruff, mypy, import-linter, buf and the generated-code check
 #   make bench [ARGS=NAME]    speed and memory against their targets

@@ -1,6 +1,7 @@
 """`apufleet demo`, with all its real processes."""
 
 import contextlib
+import html
 import os
 import pty
 import re
@@ -18,6 +19,7 @@ from apufleet.names import COLLECTOR_PORT
 from apufleet_cli.demo import torches
 from tests.support.fleet import run
 from tests.support.light_runtime import LightPython
+from tests.support.planted_llama import llama_folder
 from tests.support.programs import BIN
 from tests.support.waiting import wait_for
 
@@ -100,39 +102,49 @@ def start(tmp_path):
         print(demo.output)
 
 
-def test_on_a_pipe_it_runs_and_exits_despite_settings_and_a_taken_port(start):
+def test_it_names_both_changes_and_stays_up_on_a_terminal(start):
+    demo = start(terminal=True, env={"PATH": f"{llama_folder()}:{os.environ['PATH']}"})
+    demo.wait_for("until you press Ctrl-C")
+    healthy, _, updated = " ".join(demo.output.split()).partition("2. An update")
+    assert len(re.findall(r"sim-halo-\d healthy", healthy)) == 2
+    assert STATUS or re.search("FLOP/s llama.cpp on .* tokens/s", healthy)
+    assert re.search(r"sim-halo-1 degraded .* sim-halo-2 failing", updated)
+    assert re.search(r"sim-halo-1 is (4\d|5\d) % slower", updated)
+    assert STATUS or len(demo.output.splitlines()) <= 60
+    url = demo.wait_for(r"on the page: (http://\S+)")[1]
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
+        page = html.unescape(response.read().decode())
+    for change in ("6.18.9-simulated -> 6.19.0-planted-fault", "1.0 -> 1.1+planted.fault"):
+        assert change in updated
+        assert change in page
+    advice = re.findall(r"^  ((?:export|apufleet) .*?)\r$", demo.output, re.MULTILINE)
+    # Exit status 1 says that a host is failing.
+    script = "\n".join(f"{line} || [ $? = 1 ]" for line in advice)
+    said = subprocess.run(["sh", "-ec", script], check=True, capture_output=True, text=True)
+    assert "1 failing" in said.stdout
+    assert "FLOP/s" in said.stdout
+    assert demo.end(signal.SIGINT) == STATUS
+
+
+def test_it_claims_no_fault_that_was_not_found_despite_settings_and_a_taken_port(start, light):
+    # This interpreter does not load the demo's faults.
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             stack.enter_context(socket.create_server(("127.0.0.1", COLLECTOR_PORT)))
-        demo = start(env={"APUFLEET_DB": "nonsense", "APUFLEET_NAME": "not a name"})
-        demo.wait_for("Running the suite")
-        assert demo.end() == STATUS
-    assert len(re.findall(r"sim-halo-\d +untested +\w+ +gfx1151 \(simulated\)", demo.output)) == 2
-    assert len(re.findall(r"[0-9a-f]{16} +sim-halo-\d +(pass|warn)", demo.output)) == 2
-    assert STATUS or "FLOP/s" in demo.output
-    story = demo.output.partition("Giving way")[2]
-    assert re.search(r"(?s)has given way.*busy: .*\d +yielded .*\d +completed ", story)
-    assert re.search(r"on sim-halo-1: (pass|warn)", story)
-
-
-def test_on_a_terminal_it_stays_up_and_its_advice_works(start, light):
-    demo = start(terminal=True, python=light)
-    demo.wait_for("until you press Ctrl-C")
-    url = demo.wait_for(r"sim-halo-1 +(http://\S+)")[1]
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
-        assert b"apu_socket_power_watts{" in response.read()
-    advice = re.findall(r"^  ((?:export|apufleet) .*?)\r$", demo.output, re.MULTILINE)
-    assert any("submit" in line for line in advice)
-    subprocess.run(["sh", "-ec", "\n".join(advice)], check=True)
-    assert demo.end(signal.SIGINT) == (3 if torches.has_amd_gpu() else 0)
+        demo = start(python=light, env={"APUFLEET_DB": "nonsense", "APUFLEET_NAME": "not a name"})
+        demo.wait_for("A healthy fleet")
+        assert demo.end() == 3
+    assert "sim-halo-2 was not found" in demo.output
 
 
 @pytest.mark.parametrize(
     ("how", "status"), [(signal.SIGTERM, 143), (signal.SIGHUP, 129), (signal.SIGKILL, -9)]
 )
 def test_a_signal_during_the_checks_leaves_nothing_behind(start, tmp_path, how, status):
-    demo = start(python=LightPython(tmp_path / "stack", "before('randn', wait_for_gate)"))
-    demo.wait_for(": running")
+    demo = start(
+        python=(python := LightPython(tmp_path / "stack", "before('randn', wait_for_gate)"))
+    )
+    wait_for(python.reached, "a check to start", timeout=150)
     assert demo.end(how) == status
 
 

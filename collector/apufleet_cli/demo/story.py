@@ -11,7 +11,7 @@ from apufleet.printing.several_jobs import print_failures
 from apufleet.printing.terminal import Styled, print_line, print_table, print_text
 from apufleet.v1.job_pb2 import Job, JobSpec
 from apufleet.v1.schedule_pb2 import Schedule
-from apufleet.verdicts import FINAL_STATES
+from apufleet.verdicts import FINAL_STATES, exit_status
 from apufleet_cli.demo import simulated_hosts
 from apufleet_cli.demo.fleet import Fleet
 from apufleet_cli.demo.planted import PACED_CASE
@@ -41,7 +41,7 @@ def show_healthy_fleet(client: "Client", fleet: Fleet) -> list[Job]:
     print_line()
     print_hosts(list(client.hosts()))
     _print_speeds([job for job in jobs if job.host not in UPDATES])
-    print_failures(jobs)
+    print_failures([job for job in jobs if exit_status([job.verdict])])
     return jobs
 
 
