@@ -14,7 +14,8 @@ from tests.support.programs import BIN, ROOT, free_port
 from tests.support.waiting import wait_for
 
 # test_demo.py and test_install.py do these.
-COVERED_ELSEWHERE = ("make ", "python3 -m venv")
+COVERED_ELSEWHERE = ("make ", "python3 -m venv", "pipx ")
+READY = {"apufleet": "http://", "apufleet-agent": "connected to", "apufleet-collector": "serving metrics"}
 
 
 def commands(page):
@@ -56,7 +57,7 @@ class Shell:
         }
 
     def type(self, line):
-        if not re.match(r"\S+ serve", line):
+        if not re.match(r"\S+ (serve|up)\b", line):
             done = subprocess.run(["bash", "-c", line], stdout=subprocess.PIPE, **self._options)
             assert done.returncode == 0, f"{line}\n{done.stdout.decode()}"
             return done.stdout.decode()
@@ -66,7 +67,7 @@ class Shell:
                 ["bash", "-c", f"exec {line}"], stdout=output, **self._options
             )
         self.daemons.append(daemon)
-        ready = "connected to" if "agent" in line else "serving metrics"
+        ready = READY[line.split()[0]]
         wait_for(lambda: ready in log.read_text() or daemon.poll() is not None, line)
         assert daemon.poll() is None, log.read_text()
         return log.read_text()
@@ -83,7 +84,7 @@ def shell(tmp_path):
     shell = Shell(tmp_path)
     yield shell
     for daemon in reversed(shell.daemons):
-        daemon.kill()
+        daemon.terminate()
         daemon.wait()
 
 
@@ -92,6 +93,7 @@ def test_the_readme(shell):
     lines = [line.replace(" run --", " run quick --") for line in commands("README.md")]
     said = "".join(map(shell.type, lines))
     assert "numerics" in said
+    assert "tokens/s" in said
     assert tarfile.is_tarfile(shell.home / "capture.tar.gz")
 
 
