@@ -55,3 +55,9 @@ def forked_programs():
 def no_terminal_width(monkeypatch):
     """pytest-xdist sets one for its workers."""
     monkeypatch.delenv("COLUMNS", raising=False)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_state(tmp_path_factory):
+    """Keep the tests from reading or adding to the runs and the `up` of whoever runs them."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state-home"))

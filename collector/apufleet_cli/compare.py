@@ -114,6 +114,5 @@ def _compare_files(
 
 def _places(sides: Sequence[Side]) -> str:
     names = [f"{side.subject.host}:{side.subject.runtime}" for side in sides]
-    return safe(", ".join(names[:_NAMED])) + f" and {len(names) - _NAMED} more" * (
-        len(names) > _NAMED
-    )
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return safe(", ".join(names[:_NAMED])) + more

@@ -1,5 +1,6 @@
 """Two sets of results, case by case: which pair up, what changed, and what to beware of."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,8 @@ from apufleet.verdicts import KNOWN_FAULT, tally
 
 T = TypeVar("T")
 Pair = tuple[CaseResult | None, CaseResult | None]
+# The largest step between two timings that noise explains.
+Margin = Callable[[CaseResult, CaseResult], float]
 
 # The cleanest first.
 _CONDITIONS = {
@@ -97,30 +100,34 @@ def latest(runs: Iterable[Sequence[CaseResult]]) -> list[CaseResult]:
 
 def compare(before: Sequence[CaseResult], after: Sequence[CaseResult]) -> CompareResponse:
     """Pair up two sets of results, and fill in the response's `cases` and `unchanged`."""
-    return compare_pairs(_pairs(before, after))
+    pairs = list(_pairs(before, after))
+    return compare_pairs(pairs, functools.partial(noise.margin, steps=(), of_run=scatter(pairs)))
 
 
-def compare_pairs(
-    pairs: Iterable[Pair], steps: Callable[[CaseResult], Sequence[float]] = lambda _: ()
-) -> CompareResponse:
-    """Compare results that are already paired.
+def scatter(pairs: Iterable[Pair]) -> float:
+    """Estimate the noise between two runs from the pairs that timed the same work."""
+    return noise.scatter(
+        [
+            (old, new)
+            for old, new in pairs
+            if old and new and is_timed(old) and is_timed(new) and _is_same_work(old, new)
+        ]
+    )
 
-    For a later result, `steps` gives the changes from run to run that its case has shown.
-    """
-    listed, unchanged, timed = [], [], []
+
+def compare_pairs(pairs: Iterable[Pair], margin: Margin) -> CompareResponse:
+    """Compare results that are already paired."""
+    listed, unchanged = [], []
     for old, new in pairs:
         if old and new and _is_the_same(old, new):
             unchanged.append(old.verdict)
             continue
         listed.append(found := _comparison(old, new))
         if old and new and found.HasField("change"):
-            timed.append((found, old, new))
-    scatter = noise.scatter([(old, new) for _, old, new in timed])
-    for found, old, new in timed:
-        step, margin = noise.step(old, new), noise.margin(old, new, steps(new), scatter)
-        found.noise = 1 - math.exp(-margin)
-        if abs(step) > margin and _is_same_work(old, new) and not found.difference:
-            found.difference = _speed_difference(old, new, step)
+            step, most = noise.step(old, new), margin(old, new)
+            found.noise = 1 - math.exp(-most)
+            if abs(step) > most and _is_same_work(old, new) and not found.difference:
+                found.difference = _speed_difference(old, new, step)
     return CompareResponse(cases=listed, unchanged=tally(unchanged))
 
 

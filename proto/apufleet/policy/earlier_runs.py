@@ -1,7 +1,8 @@
 """A run on one host against the runs before it, and which of those are worth keeping.
 
 Each case is compared with its own latest result. So a short, narrow or broken run in between hides
-nothing. Pure functions.
+nothing. One that was already failing or slow is compared with its last good result too, so that a
+second bad run does not hide the first. Pure functions.
 """
 
 import functools
@@ -13,11 +14,11 @@ from typing import NamedTuple
 
 from apufleet import case_fields, case_ids, stacks
 from apufleet.policy import check_runs, comparison, noise
-from apufleet.policy.comparison import is_tested, is_timed
+from apufleet.policy.comparison import Margin, is_tested, is_timed
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.comparison_pb2 import EarlierRun, RunComparison
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED, VERDICT_PASS, CaseResult
+from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED, VERDICT_FAIL, VERDICT_PASS, CaseResult
 
 # A case's id and device, and the variables that its job set.
 _Key = tuple[str, str, str]
@@ -94,26 +95,33 @@ class _Match(NamedTuple):
     case: CaseResult
 
 
+# An earlier result, and the present one.
+_Pair = tuple[_Match, CaseResult]
+
+
 def compare(run: Run, newest_first: Sequence[Run]) -> RunComparison:
     """Say what has changed in a run since the host's earlier ones."""
     related = [each for each in newest_first if each.family == run.family]
     own = [each for each in related if each.runtime == run.runtime]
-    by_stack: defaultdict[tuple[str, str], list[tuple[_Match, CaseResult]]] = defaultdict(list)
-    steps: dict[int, list[float]] = {}
-    new_cases = 0
-    for key, case in {**dict(_mended(run, own or related)), **run.cases}.items():
-        if case.id in _REMARKS:
-            continue
-        matches = list(_matches(run, key, case, own)) or list(_matches(run, key, case, related))
-        if matches:
-            chosen = _choose(case, matches)
-            by_stack[chosen.run.stack].append((chosen, case))
-            steps[id(case)] = list(_steps(case, matches))
-        else:
-            new_cases += 1
-    pairs = sorted(by_stack.values(), key=lambda g: min(related.index(m.run) for m, _ in g))
-    earlier = [_against(run, each, related, steps) for each in pairs]
-    return RunComparison(earlier=earlier, new_cases=new_cases)
+    histories = [
+        (case, list(_matches(run, key, case, own)) or list(_matches(run, key, case, related)))
+        for key, case in {**dict(_mended(run, own or related)), **run.cases}.items()
+        if case.id not in _REMARKS
+    ]
+    known = [(case, matches) for case, matches in histories if matches]
+    latest = [(_choose(case, matches), case) for case, matches in known]
+    scatter = comparison.scatter((match.case, case) for match, case in latest)
+    steps = {id(case): list(_steps(case, matches)) for case, matches in known}
+
+    def margin(old: CaseResult, case: CaseResult) -> float:
+        return noise.margin(old, case, steps[id(case)], scatter)
+
+    good = [(found, case) for case, matches in known if (found := _good(case, matches, margin))]
+    return RunComparison(
+        earlier=_by_stack(run, latest, related, margin),
+        new_cases=len(histories) - len(known),
+        still_worse=(each for each in _by_stack(run, good, related, margin) if each.cases),
+    )
 
 
 def by_worth(newest_first: Sequence[Run]) -> list[Run]:
@@ -195,17 +203,45 @@ def _steps(case: CaseResult, matches: Sequence[_Match]) -> Iterator[float]:
             yield noise.step(earlier.case, later.case)
 
 
-def _against(
-    run: Run,
-    pairs: Sequence[tuple[_Match, CaseResult]],
-    newest_first: Sequence[Run],
-    steps: Mapping[int, Sequence[float]],
-) -> EarlierRun:
-    runs = {match.run for match, _ in pairs}
-    latest = min(runs, key=newest_first.index)
-    compared = comparison.compare_pairs(
-        ((match.case, case) for match, case in pairs), lambda case: steps[id(case)]
-    )
+def _good(case: CaseResult, matches: Sequence[_Match], margin: Margin) -> _Match | None:
+    """Find the last good result of a case that had already broken or slowed, and still is so."""
+    if case.verdict == VERDICT_FAIL:
+        tested = [each for each in matches if is_tested(each.case)]
+        worked = next((each for each in tested if each.case.verdict != VERDICT_FAIL), None)
+        return worked if worked and worked is not tested[0] else None
+    if not is_timed(case) or case.conditions == CONDITIONS_DISTURBED:
+        return None
+    timings = _timings(case, matches)[:_TIMINGS_USED]
+
+    def beats(good: _Match, later: CaseResult) -> bool:
+        return noise.step(good.case, later) < -margin(good.case, case)
+
+    for at, good in reversed(list(enumerate(timings))[1:]):
+        # One timing that beat its own stack's previous one may have been luck.
+        witnesses = [each for each in timings[at : at + 2] if each.run.stack == good.run.stack]
+        if all(beats(each, case) for each in witnesses) and all(
+            beats(good, each.case) for each in timings[:at]
+        ):
+            return good
+    return None
+
+
+def _by_stack(
+    run: Run, pairs: Sequence[_Pair], newest_first: Sequence[Run], margin: Margin
+) -> list[EarlierRun]:
+    """Compare the pairs, apart for each stack that their earlier results ran on."""
+    groups: defaultdict[tuple[str, str], list[_Pair]] = defaultdict(list)
+    for pair in pairs:
+        groups[pair[0].run.stack].append(pair)
+    latest = {
+        min({match.run for match, _ in group}, key=newest_first.index): group
+        for group in groups.values()
+    }
+    return [_against(run, each, latest[each], margin) for each in newest_first if each in latest]
+
+
+def _against(run: Run, latest: Run, pairs: Sequence[_Pair], margin: Margin) -> EarlierRun:
+    compared = comparison.compare_pairs(((match.case, case) for match, case in pairs), margin)
     before, after = (dict(stacks.of_job(each.job).components) for each in (latest, run))
     # A runtime that could not start has no stack to tell.
     changes = stacks.differences(before, after) if before and after else []
@@ -214,7 +250,7 @@ def _against(
         job_id=latest.job.id,
         time=latest.job.ended_at,
         seed=latest.job.spec.seed,
-        runs=len(runs),
+        runs=len({match.run for match, _ in pairs}),
         stack_changes=[
             *stacks.differences({"location": latest.location}, {"location": run.location}),
             *changes,

@@ -18,6 +18,8 @@ _DEVIATIONS = 4.5
 # The least margin of a case with no history, which narrows as it gains one. Heat alone has been
 # seen to move a gfx1151's matrix products by a tenth and more.
 _FIRST_MARGIN, _LEAST_MARGIN = 0.15, 0.05
+# A loss of 45 %. No history excuses more, or a halving that comes and goes would pass for noise.
+_MOST_MARGIN = 0.6
 # Fewer cases say too little of a run's scatter. More add little, and take long.
 _FEWEST_CASES, _MOST_CASES = 8, 200
 # The most scatter that is put down to noise where samples are even.
@@ -34,7 +36,7 @@ def step(old: CaseResult, new: CaseResult) -> float:
 
 
 def scatter(pairs: Sequence[tuple[CaseResult, CaseResult]]) -> float:
-    """Estimate the noise between two runs from how unlike the steps of their timed cases are."""
+    """Estimate the noise between two runs from how unlike the steps of their timings are."""
     if len(pairs) < _FEWEST_CASES:
         return 0
     sample = pairs[:: math.ceil(len(pairs) / _MOST_CASES)]
@@ -54,7 +56,9 @@ def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: flo
     # With the 0, one earlier step that was a real change is not taken for noise.
     own = _MEDIAN_TO_DEVIATION * median_low([0, *map(abs, steps)])
     least = max(_FIRST_MARGIN / math.sqrt(1 + len(steps)), _LEAST_MARGIN)
-    return max(least, _DEVIATIONS * max(own, _within(old, new), of_run))
+    # A best sample that stands far from the rest of its own run may have been luck.
+    most = max(_MOST_MARGIN, _unevenness(old if step(old, new) < 0 else new))
+    return min(max(least, _DEVIATIONS * max(own, _within(old, new), of_run)), most)
 
 
 def _within(old: CaseResult, new: CaseResult) -> float:

@@ -1,5 +1,6 @@
 """Two jobs, hosts or runtimes side by side: the stacks, then verdicts, then speeds."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from apufleet.errors import Exit
 from apufleet.printing import changes, words
 from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
 from apufleet.v1.comparison_pb2 import (
+    DIFFERENCE_DISTURBED,
     DIFFERENCE_FASTER,
     DIFFERENCE_RECOVERED,
     DIFFERENCE_SLOWER,
@@ -28,6 +30,8 @@ _WORKING = (VERDICT_PASS, VERDICT_WARN)
 _MOVED = (DIFFERENCE_SLOWER, DIFFERENCE_FASTER)
 # Of each table, unless all rows are asked for.
 _ROWS_SHOWN = 40
+# Speeds that are within their noise only fill the table up to this.
+_SPEEDS_SHOWN = 10
 
 
 def exit_status(response: CompareResponse) -> Exit:
@@ -104,31 +108,37 @@ def _verdict_row(case: CaseComparison) -> list[Cell]:
 
 
 def _print_speeds(timed: Sequence[CaseComparison], verbose: bool) -> None:
-    caveats = dict.fromkeys(case.caveat for case in timed if case.caveat)
+    # Those beyond their noise come first, and then those that moved the most.
+    ranked = sorted(timed, key=lambda c: (not _has_moved(c), -abs(math.log(_ratio(c)))))
+    room = min(max(sum(map(_has_moved, timed)), _SPEEDS_SHOWN), _ROWS_SHOWN)
+    kept = sorted(ranked[: None if verbose else room], key=lambda case: case.change)
+    caveats = dict.fromkeys(case.caveat for case in kept if case.caveat)
     marks = {caveat: f"[{number}]" for number, caveat in enumerate(caveats, start=1)}
-    # If rows must be left out, they are those that moved the least.
-    kept = sorted(timed, key=lambda case: -max(1 + case.change, 1 / _ratio(case)))
-    kept = sorted(kept[: None if verbose else _ROWS_SHOWN], key=lambda case: case.change)
+    places = {_place(case) for case in timed}
     rows: list[list[Cell]] = [
         [
-            case.case_id,
-            _place(case),
+            case.case_id + f" on {_place(case)}" * (len(places) > 1),
             _figure(case.before),
             _figure(case.after),
             _change(case),
-            " ".join(filter(None, ["*" * (case.difference in _MOVED), marks.get(case.caveat)])),
+            "*" * (case.difference in _MOVED) + marks.get(case.caveat, ""),
         ]
         for case in kept
     ]
-    _print_rows("Speed", rows, ["case", "on", "before", "after", "change", ""], verbose, [2, 3, 4])
+    title = f"Speed on {min(places)}" if len(places) == 1 else "Speed"
+    _print_rows(title, rows, ["case", "before", "after", "change", ""], verbose, [1, 2, 3])
     _tell_left_out(len(timed) - len(kept))
     print_table(([mark, Styled(caveat, "yellow")] for caveat, mark in marks.items()), indent=2)
 
 
+def _has_moved(case: CaseComparison) -> bool:
+    """Whether its speed may have moved beyond its noise. An older collector does not tell."""
+    return case.difference in _MOVED or not case.HasField("noise")
+
+
 def _change(case: CaseComparison) -> Styled:
-    """Only a change beyond its noise has a colour. An older collector does not tell which is."""
     text, style = changes.speed(case.change)
-    return Styled(text, style if case.difference in _MOVED or not case.HasField("noise") else "")
+    return Styled(text, style * _has_moved(case))
 
 
 def _ratio(case: CaseComparison) -> float:
@@ -192,11 +202,16 @@ def _summary(response: CompareResponse) -> list[Cell]:
 def _beyond_noise(timed: Sequence[CaseComparison]) -> list[Cell]:
     count = Counter(case.difference for case in timed)
     slower, faster = (count[each] for each in _MOVED)
-    if not (slower or faster):
-        sound = [case for case in timed if not case.caveat]
-        return ["No speed moved beyond its noise."] if sound else []
-    text = f"Beyond their noise, and marked *: {slower} slower, {faster} faster."
-    return [Styled(text, "red" if slower else "green")]
+    said: list[Cell] = []
+    if unclear := count[DIFFERENCE_DISTURBED]:
+        speeds = words.counted(unclear, "speed")
+        said.append(Styled(f"{speeds} moved, but other work was using the host.", "yellow"))
+    if slower or faster:
+        text = f"Beyond their noise, and marked *: {slower} slower, {faster} faster."
+        said.append(Styled(text, "red" if slower else "green"))
+    elif any(not case.caveat for case in timed):
+        said.append(f"No {'other ' * bool(unclear)}speed moved beyond its noise.")
+    return said
 
 
 def _mean(timed: Sequence[CaseComparison]) -> list[Cell]:
@@ -210,4 +225,6 @@ def _mean(timed: Sequence[CaseComparison]) -> list[Cell]:
         scope += (
             f", leaving out {len(timed) - len(sound)} with caveats" if sound else " with caveats"
         )
+    if not any(map(_has_moved, timed)):
+        return [f"After is {text}, by the geometric mean of {scope}, which may be noise."]
     return [Styled(f"After is {text}, by the geometric mean of {scope}.", style)]

@@ -17,7 +17,7 @@ _SLOWING = ("power-profile", "performance-level", "busy-while-idle")
 _SLOWING_PRODUCTS = ("old-rocm", "gfx-override")
 _LIBRARIES = {"hipblaslt": ("hipBLASLt", 1), "rocblas": ("rocBLAS", 0)}
 _HEAT = ("prochot", "thm_")
-_IOMMU = "the IOMMU is on; others gain 5 to 12 % with amd_iommu=off, which ends DMA isolation"
+_IOMMU = "others gain 5 to 12 % by booting with amd_iommu=off, which ends DMA isolation"
 
 
 def sections(job: Job, place: str = "") -> list[Section]:

@@ -23,7 +23,7 @@ _LABELS = {
     api.DIFFERENCE_NOW_TESTED: Styled("now tested", "green"),
     api.DIFFERENCE_DISTURBED: Styled("unclear", "dim"),
 }
-_OF_SPEED = (api.DIFFERENCE_SLOWER, api.DIFFERENCE_FASTER)
+_OF_SPEED = (api.DIFFERENCE_SLOWER, api.DIFFERENCE_FASTER, api.DIFFERENCE_DISTURBED)
 _OF_ANSWERS = (api.DIFFERENCE_BROKE, api.DIFFERENCE_RECOVERED)
 # Unless all are asked for: the components, and the cases of each kind.
 _COMPONENTS_SHOWN, _CASES_SHOWN = 6, 3
@@ -33,26 +33,33 @@ _STACKS_SHOWN = 3
 def print_changes(jobs: Sequence[Job], *, verbose: bool) -> None:
     """Print nothing for a job that `run` has not compared."""
     for job in jobs:
-        for number, section in enumerate(sections(job, verbose=verbose, named=len(jobs) > 1)):
-            if not number or section.rows:
-                print_line()
+        for section in sections(job, verbose=verbose, named=len(jobs) > 1):
+            print_line()
             print_text(Styled(section.title, "bold" * bool(section.rows)))
             print_table(section.rows, indent=INDENT)
 
 
 def sections(job: Job, *, verbose: bool, named: bool = False) -> list[Section]:
-    """A section for each earlier stack that differs in anything, or else one with only a title."""
+    """Return what has changed since the last run, and then what is still worse than before it."""
     if not job.HasField("since_last_run"):
         return []
-    found = job.since_last_run
     where = f" in runtime {job.spec.runtime}" * named
+    return _news(job, where, verbose) + [
+        Section(f"Still worse{where} than in {_runs(each)}", rows=list(_rows(job, each, verbose)))
+        for each in job.since_last_run.still_worse
+    ]
+
+
+def _news(job: Job, where: str, verbose: bool) -> list[Section]:
+    """A section for each earlier stack that differs in anything, or else one with only a title."""
+    found = job.since_last_run
     if not found.earlier:
         return [Section(f"First run of these cases{where}: the next will say what has changed.")]
-    new = f"; {words.counted(found.new_cases, 'case')} ran for the first time"
-    new *= bool(found.new_cases)
     differing = [each for each in found.earlier if each.stack_changes or each.cases]
     if not differing:
-        return [Section(f"Nothing changed{where} since {_runs(found.earlier[0])}{new}.")]
+        new = f"; {words.counted(found.new_cases, 'case')} ran for the first time"
+        since = _runs(found.earlier[0]) + new * bool(found.new_cases)
+        return [Section(f"Nothing changed{where} since {since}.")]
     # Those with cases to tell of are never left out.
     shown = [e for at, e in enumerate(differing) if verbose or e.cases or at < _STACKS_SHOWN]
     return [
@@ -74,14 +81,9 @@ def _rows(job: Job, earlier: EarlierRun, verbose: bool) -> Iterator[list[Cell]]:
     # What ran before a GPU was open has plain "gpu", or no device at all.
     several = len({words.place(case) for case in job.cases if case.device not in ("", "gpu")}) > 1
     for difference, group in groupby(earlier.cases, lambda case: case.difference):
-        cases = list(group)
         label = _LABELS.get(difference, Styled("changed"))
-        if difference == api.DIFFERENCE_DISTURBED and not verbose:
-            count = words.counted(len(cases), "speed")
-            yield [label, f"{count} moved, but other work was using the host"]
-        else:
-            texts = [_case(each, several) for each in cases]
-            yield from _labelled(label, texts, None if verbose else _CASES_SHOWN)
+        texts = [_case(each, several) for each in group]
+        yield from _labelled(label, texts, None if verbose else _CASES_SHOWN)
     if not earlier.cases:
         speeds = f", and no speed of {earlier.timed:,} moved beyond its noise" * bool(earlier.timed)
         same = f"the same in {words.counted(earlier.compared, 'case')}"
@@ -102,7 +104,7 @@ def _labelled(label: Styled, texts: Sequence[str], most: int | None) -> Iterator
 
 def _case(case: CaseComparison, with_place: bool) -> str:
     name = case.case_id + words.place(case.after) * with_place
-    if case.difference in (*_OF_SPEED, api.DIFFERENCE_DISTURBED):
+    if case.difference in _OF_SPEED:
         was, now = (side.measurements[0] for side in (case.before, case.after))
         figures = " -> ".join(changes.quantity(each.value, each.unit) for each in (was, now))
         marks = " ".join(dict.fromkeys(filter(None, map(words.mark, (case.before, case.after)))))

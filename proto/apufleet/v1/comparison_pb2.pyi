@@ -264,6 +264,7 @@ class RunComparison(_message.Message):
 
     EARLIER_FIELD_NUMBER: _builtins.int
     NEW_CASES_FIELD_NUMBER: _builtins.int
+    STILL_WORSE_FIELD_NUMBER: _builtins.int
     new_cases: _builtins.int
     """The cases that have no earlier result."""
     @_builtins.property
@@ -272,15 +273,22 @@ class RunComparison(_message.Message):
         each stack that those ran on, the latest first, and none after a first run.
         """
 
+    @_builtins.property
+    def still_worse(self) -> _containers.RepeatedCompositeFieldContainer[Global___EarlierRun]:
+        """The cases that had already broken or slowed and still are so, each against
+        its last good result.
+        """
+
     def __init__(
         self,
         *,
         earlier: _abc.Iterable[Global___EarlierRun] | None = ...,
         new_cases: _builtins.int = ...,
+        still_worse: _abc.Iterable[Global___EarlierRun] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier", b"earlier", "new_cases", b"new_cases"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier", b"earlier", "new_cases", b"new_cases", "still_worse", b"still_worse"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
