@@ -42,9 +42,11 @@ def scatter(pairs: Sequence[tuple[CaseResult, CaseResult]]) -> float:
     sample = pairs[:: math.ceil(len(pairs) / _MOST_CASES)]
     steps = [step(*pair) for pair in sample]
     distances = sorted(abs(one - other) for one, other in combinations(steps, 2))
-    # An update can slow every case by another amount, but it leaves their samples even.
+    # An update can slow every case by another amount. Noise shows in uneven samples too, or in
+    # steps that go both ways.
     uneven = quantiles((_within(*pair) for pair in sample), n=4)[-1]
-    most = max(_CALM_SCATTER, _DEVIATIONS * uneven)
+    down, *_, up = quantiles(steps, n=6)
+    most = max(_CALM_SCATTER, _DEVIATIONS * uneven, 2 * min(-down, up))
     return min(_QUARTILE_TO_DEVIATION * distances[len(distances) // 4], most)
 
 
