@@ -89,7 +89,8 @@ def _read_jobs(path: str) -> list[Job]:
     try:
         # A later release's file may have more fields.
         return [json_format.ParseDict(each, Job(), ignore_unknown_fields=True) for each in entries]
-    except json_format.ParseError as error:
+    except (json_format.ParseError, OverflowError, SystemError) as error:
+        # protobuf lets the last two through: for a huge integer, and for half a surrogate pair.
         raise InvalidInput(f"{name} holds a damaged job: {safe(str(error)[:300])}") from None
 
 

@@ -85,7 +85,7 @@ def _rows(job: Job, earlier: EarlierRun, verbose: bool) -> Iterator[list[Cell]]:
         texts = [_case(each, several) for each in group]
         yield from _labelled(label, texts, None if verbose else _CASES_SHOWN)
     if not earlier.cases:
-        speeds = f", and no speed of {earlier.timed:,} moved beyond its noise" * bool(earlier.timed)
+        speeds = ", and no speed moved beyond its noise" * bool(earlier.timed)
         same = f"the same in {words.counted(earlier.compared, 'case')}"
         yield [Styled("results", "green"), same + speeds]
     answers = any(case.difference in _OF_ANSWERS for case in earlier.cases)

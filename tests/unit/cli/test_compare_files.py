@@ -100,9 +100,11 @@ def test_a_file_of_the_first_release(compare):
         (b"\x1f\x8b\x08\xff", "before.json is not JSON"),
         ('{"name": "x"}', "before.json holds no job"),
         ('{"id": "a", "spec": {}, "cases": 3}', "before.json holds a damaged job"),
+        (TEXT.replace("0.25", "9" * 400), "before.json holds a damaged job"),
+        (TEXT.replace("VERDICT_PASS", "\\ud800"), "before.json holds a damaged job"),
         ("[]", "before.json has no results to compare"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_file_that_will_not_do_is_named_with_the_cause(compare, content, cause):
     status, text = compare(content)
