@@ -27,6 +27,7 @@ def moved(seed, earlier, noise, shared=0.0, speeds=lambda _: 1):
     """The numbers of the cases that are called slower or faster after so many earlier runs."""
     draw = random.Random(seed)
     history = [make(draw, noise, shared) for _ in range(earlier)]
-    (found,) = earlier_runs.compare(make(draw, noise, shared, speeds), history).earlier
+    found = earlier_runs.compare(make(draw, noise, shared, speeds), history)
+    cases = (case for each in (*found.earlier, *found.still_worse) for case in each.cases)
     kinds = (DIFFERENCE_SLOWER, DIFFERENCE_FASTER)
-    return {int(case.case_id[2:]) for case in found.cases if case.difference in kinds}
+    return {int(case.case_id[2:]) for case in cases if case.difference in kinds}

@@ -7,7 +7,7 @@ than the series from which a collector makes its findings, and so the margins he
 import math
 from collections.abc import Sequence
 from itertools import combinations
-from statistics import median, median_low, quantiles
+from statistics import median, quantiles
 
 from apufleet.v1.result_pb2 import BETTER_LOWER, CaseResult
 
@@ -17,7 +17,7 @@ SAMPLED = "best_time"
 _DEVIATIONS = 4.5
 # The least margin of a case with no history, which narrows as it gains one. Heat alone has been
 # seen to move a gfx1151's matrix products by a tenth and more.
-_FIRST_MARGIN, _LEAST_MARGIN = 0.15, 0.05
+_FIRST_MARGIN, _LEAST_MARGIN = 0.2, 0.07
 # A loss of 45 %. No history excuses more, or a halving that comes and goes would pass for noise.
 _MOST_MARGIN = 0.6
 # Fewer cases say too little of a run's scatter. More add little, and take long.
@@ -55,8 +55,9 @@ def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: flo
 
     `steps` are the case's earlier ones, each between two runs on one stack. `of_run` is `scatter`.
     """
-    # With the 0, one earlier step that was a real change is not taken for noise.
-    own = _MEDIAN_TO_DEVIATION * median_low([0, *map(abs, steps)])
+    # A fault that came and went has left two steps, which are not noise.
+    sizes = sorted(map(abs, steps))
+    own = _MEDIAN_TO_DEVIATION * min(median(sizes), sizes[-3]) if len(sizes) > 2 else 0
     least = max(_FIRST_MARGIN / math.sqrt(1 + len(steps)), _LEAST_MARGIN)
     # A best sample that stands far from the rest of its own run may have been luck.
     most = max(_MOST_MARGIN, _unevenness(old if step(old, new) < 0 else new))

@@ -181,6 +181,11 @@ def test_a_loss_in_every_case_is_not_taken_for_noise():
     assert found == set(range(CASES))
 
 
+@pytest.mark.parametrize("history", [(100, 70, 100), (100, 100, 70, 100), (70, 100)])
+def test_a_loss_that_came_and_went_is_not_learnt_as_noise(history):
+    assert said(compare(*speeds(*history, 70)).earlier) == {"m/a": "slower"}
+
+
 def test_no_history_excuses_a_halved_speed():
     assert said(compare(*speeds(*[100, 50] * 4)).earlier) == {"m/a": "slower"}
 
