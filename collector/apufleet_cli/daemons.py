@@ -77,6 +77,8 @@ class Daemons:
         os.close(self._alive)
         self._sweeper.communicate()
         for daemon in self._started:
+            # In case someone has killed the sweeper.
+            daemon.process.kill()
             daemon.process.wait()
 
     def start(

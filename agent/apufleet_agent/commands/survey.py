@@ -1,5 +1,6 @@
 """`apufleet-agent survey`, through which `apufleet up` learns what there is to test here."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -37,7 +38,7 @@ def survey(
 ) -> None:
     """Check these options and the config as `serve` would, and print what is here as JSON."""
     from apufleet_agent.config.installation import Installation
-    from apufleet_agent.doctor.servers import runtime_advice
+    from apufleet_agent.doctor.servers import runtime_options
     from apufleet_agent.idleness.thresholds import load_thresholds
     from apufleet_agent.runtimes.launchers import handed_on
     from apufleet_agent.service_probes.polling import load_services
@@ -56,10 +57,31 @@ def survey(
         "kinds": [runtime.provides for runtime in runtimes.values()],
         "lacks": {each.flag: lack for each in plain if (lack := _lack(each.provides, each.source))},
         "found": found,
-        "advice": runtime_advice(root, but=[runtime.url for runtime in runtimes.values()]),
+        "advice": [
+            *runtime_options(root, but=[runtime.url for runtime in runtimes.values()]),
+            *_if_blind(root),
+        ],
         "variables": handed_on(),
     }
     click.echo(json.dumps(answer))
+
+
+def _if_blind(root: Path) -> list[str]:
+    """Most distributions close the kernel's log to all but root."""
+    from apufleet_agent.telemetry.files import read_text
+    from apufleet_agent.telemetry.gpus import has_gpu
+    from apufleet_agent.telemetry.kernel_log import KernelLog
+
+    with contextlib.closing(KernelLog(root)) as log:
+        if not has_gpu(root) or log.read():
+            return []
+    if read_text(root / "proc/sys/kernel/dmesg_restrict") != "1":
+        return [f"GPU resets will not be seen: {log.problem}."]
+    return [
+        "GPU resets will not be seen, since only root may read the kernel's log. To open it to "
+        "every user of this machine, until the next boot:",
+        "  sudo sysctl kernel.dmesg_restrict=0",
+    ]
 
 
 def _absolute(source: str) -> str:

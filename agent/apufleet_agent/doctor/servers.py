@@ -12,13 +12,19 @@ from apufleet_agent.telemetry.model_servers import Server, find_servers
 _RUNTIME_KEYS = {"ollama": "ollama", "llama-server": "server", "vllm": "server"}
 
 
-def runtime_advice(root: Path, but: Iterable[str] = ()) -> list[str]:
-    """Return the lines that would make a runtime of each running server. It contacts none.
-
-    `but` has the URLs of those that are runtimes already.
-    """
+def runtime_options(root: Path, but: Iterable[str]) -> list[str]:
+    """Return a line with the option for each running server whose URL is not in `but`."""
     taken = {urlsplit(url).port for url in but}
-    servers = [s for s in find_servers(root) if s.recipe in _RUNTIME_KEYS and s.port not in taken]
+    return [
+        f"{each.recipe} is running here: --{_RUNTIME_KEYS[each.recipe]} {_url(each)} tests it."
+        for each in find_servers(root)
+        if each.recipe in _RUNTIME_KEYS and each.port not in taken
+    ]
+
+
+def runtime_advice(root: Path) -> list[str]:
+    """Return the lines that would make a runtime of each running server. It contacts none."""
+    servers = [server for server in find_servers(root) if server.recipe in _RUNTIME_KEYS]
     recipes = [server.recipe for server in servers]
     return [line for each in servers for line in _as_runtime(each, recipes.count(each.recipe) > 1)]
 

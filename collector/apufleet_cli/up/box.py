@@ -47,7 +47,7 @@ def started(settings: Settings, lock: int) -> Iterator[Box]:
         collector, address, page = _start_collector(daemons, settings)
         with client_of(address) as client:
             known = {host.name: host for host in client.hosts()}
-            if not known:
+            if not known and not list(client.schedules()):
                 schedules.add_schedules(client)
             state_dir = agent_dir()
             if settings.name in known and not (state_dir / "credentials" / settings.name).exists():

@@ -19,7 +19,7 @@ from apufleet.quantities import parse_duration
 from apufleet_cli import daemons
 from apufleet_cli.up import box, service, watching
 from apufleet_cli.up.preparation import prepare
-from apufleet_cli.up.printing import print_overview
+from apufleet_cli.up.printing import Follower, print_overview
 from apufleet_cli.up.settings import FORGETTABLE, Settings, load, save
 
 
@@ -136,6 +136,8 @@ def _say_running(running: up_files.Running, has_changes: bool) -> None:
 def _print_running(running: up_files.Running, advice: Sequence[str]) -> None:
     with box.client_of(parse_address(running.address, COLLECTOR_PORT)) as client:
         print_overview(client, load(), running.page, advice)
+        print_line()
+        Follower(client, []).print_start()
 
 
 def _install(wanted: Settings, before: Settings) -> None:

@@ -1,5 +1,8 @@
 """Finding the runtimes, and refusing bad options before anything is started or remembered."""
 
+import glob
+import os
+import shlex
 import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -20,6 +23,12 @@ Activate the environment that has your torch, or give one of these:
   --server localhost:8080            a running llama-server or vLLM
   --config FILE                      [runtimes.NAME] tables, as for a toolbox"""
 _KINDS = {"--python": "torch", "--llama-cpp": "llama.cpp"}
+# By option: folders below the home, a file that marks one, and the way from that file back to it.
+_USUAL_PLACES = {
+    "--llama-cpp": (("*", "*/build*/bin", "*/*/build*/bin"), "llama-server", ".."),
+    "--python": (("*", "*/*", "*/envs/*"), "lib/python3.??/site-packages/torch", "../../../.."),
+}
+_MOST = 8
 
 
 class Survey(msgspec.Struct):
@@ -31,7 +40,7 @@ class Survey(msgspec.Struct):
     lacks: dict[str, str]
     # By option: what `apufleet-agent run` would find.
     found: dict[str, str]
-    # Lines about the model servers that are running and are not runtimes.
+    # Lines about running model servers that are not runtimes, and about what cannot be seen.
     advice: list[str]
     # Those of this shell's that reach a worker.
     variables: dict[str, str]
@@ -39,7 +48,7 @@ class Survey(msgspec.Struct):
 
 class Prepared(NamedTuple):
     settings: Settings
-    # Lines about what else could be watched.
+    # Lines about what else could be watched, and what cannot be.
     advice: list[str]
     variables: Mapping[str, str]
 
@@ -62,7 +71,7 @@ def prepare(settings: Settings, before: Settings) -> Prepared:
     others = {flag: at for flag, at in survey.found.items() if _KINDS[flag] not in survey.kinds}
     if not survey.kinds:
         if not others:
-            raise InvalidInput("\n".join([_NOTHING, *survey.advice]))
+            raise InvalidInput("\n".join([_NOTHING, *suggestions(), *survey.advice]))
         settings = settings.changed({flag.removeprefix("--"): at for flag, at in others.items()})
         others = {}
     settings = settings.changed({"name": settings.name or settings.first_name()})
@@ -71,6 +80,18 @@ def prepare(settings: Settings, before: Settings) -> Prepared:
         _ask("apufleet_collector", *check, given=settings.collector_config())
     also = [f"There is also {_KINDS[flag]} in {at}: {flag} adds it." for flag, at in others.items()]
     return Prepared(settings, [*also, *survey.advice], survey.variables)
+
+
+def suggestions() -> list[str]:
+    """Lines about what lies in the home directory. None is taken, since it may be long disused."""
+    home = os.path.expanduser("~")
+    commands = [
+        f"  apufleet up {flag} ~/{shlex.quote(os.path.normpath(os.path.join(path, up)))}"
+        for flag, (places, mark, up) in _USUAL_PLACES.items()
+        for place in places
+        for path in sorted(glob.glob(f"{place}/{mark}", root_dir=home, include_hidden=True))
+    ]
+    return ["In your home directory, these could be tested:", *commands[:_MOST]] if commands else []
 
 
 def _ask(module: str, *arguments: str, given: bytes = b"") -> bytes:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from apufleet.printing import words
+from apufleet.printing.findings import coverage_text
 from apufleet.printing.schedules import facts
 from apufleet.printing.status import print_status
-from apufleet.printing.terminal import Styled, print_line, print_table, print_text, safe
+from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text, safe
+from apufleet.v1.health_pb2 import HEALTH_HEALTHY
 from apufleet.v1.host_pb2 import Runtime
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.schedule_pb2 import Schedule
@@ -26,7 +28,7 @@ def print_overview(client: "Client", settings: Settings, page: str, advice: Sequ
     runtimes = client.host(settings.name).runtimes
     print_table(([each.name, _described(each)] for each in runtimes), indent=2)
     if schedules := list(client.schedules()):
-        print_line(Styled("Testing whenever it is idle", "bold"))
+        print_line(Styled("Schedules, which wait until it is idle", "bold"))
         print_table(([each.name, _when(each)] for each in schedules), indent=2)
     else:
         print_text("There are no schedules, so nothing is tested unless you submit it.")
@@ -60,14 +62,31 @@ def _when(schedule: Schedule) -> str:
 
 
 class Follower:
-    """Prints a line for each job that ends, and the status whenever a job has changed it."""
+    """Prints a line for each job that ends, and the status whenever it changes."""
 
     def __init__(self, client: "Client", first_tests: Sequence[Job]) -> None:
         self._client = client
         # The status would only say that these have yet to run.
         self._awaited = {job.id for job in first_tests}
         self._seen = {job.id for job in self._ended()} - self._awaited
-        self._status: object = None
+        self._gist: object = None
+        self._baselines = client.coverage().judged
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether the owner is likely to be waiting for the next line."""
+        return bool(self._awaited)
+
+    def print_start(self) -> None:
+        if not self._baselines:
+            print_text(
+                "Its usual speeds will be learnt once it is idle. Until then, an update that "
+                "slows it down is not caught."
+            )
+        if self._awaited:
+            print_text("A first, short test is running now.")
+        else:
+            self._print_status()
 
     def _ended(self) -> list[Job]:
         return [job for job in self._client.jobs(limit=_RECENT_JOBS) if job.state in FINAL_STATES]
@@ -78,15 +97,30 @@ class Follower:
         self._seen = {job.id for job in ended}
         for job in fresh:
             what = job.schedule or ("rerun" if job.rerun else " ".join(job.spec.checks))
-            start = f"{time.strftime('%H:%M')}  {safe(what)} in {safe(job.spec.runtime)}: "
-            print_line(start, words.standing(job), f" (apufleet show {job.id[:8]})")
+            start = f"{safe(what)} in {safe(job.spec.runtime)}: "
+            _print_news(start, words.standing(job), f" (apufleet show {job.id[:8]})")
         self._awaited -= self._seen
-        if fresh and not self._awaited:
-            self.print_status()
+        if not self._awaited:
+            self._print_status()
+        if fresh and (coverage := self._client.coverage()).judged > self._baselines:
+            self._baselines = coverage.judged
+            print_text(coverage_text(coverage))
 
-    def print_status(self) -> None:
+    def _print_status(self) -> None:
+        """In full the first time and for what needs mending, and otherwise in a line."""
         status = self._client.status()
-        gist = [(group.reason.kind, group.reason.cause) for group in status.groups]
-        if gist != self._status:
-            self._status = gist
+        worst = [group.reason for group in status.groups if group.reason.health != HEALTH_HEALTHY]
+        gist = [(reason.health, reason.cause) for reason in worst]
+        if gist == self._gist:
+            return
+        if self._gist is None or status.failing or status.degraded:
             print_status(status)
+        elif worst:
+            _print_news(words.severity(worst[0]), f": {safe(worst[0].cause)}")
+        else:
+            _print_news(Styled("healthy", words.HEALTH_COLOURS["healthy"]))
+        self._gist = gist
+
+
+def _print_news(*cells: Cell) -> None:
+    print_line(time.strftime("%H:%M  "), *cells)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from apufleet import systemd, up_files
-from apufleet.errors import Unavailable
+from apufleet.errors import ApufleetError, Unavailable
 from apufleet.printing.terminal import print_line, print_text
 from apufleet.state_dirs import InUse, exclusive
 from apufleet_cli.up import box
@@ -16,6 +16,8 @@ from apufleet_cli.up.settings import Settings
 # For another `up` to become ready, or for the daemons of one that was killed to end.
 _WAIT_SECONDS = 120
 _LOOK_SECONDS = 1
+# Asking the collector for news takes CPU time, on a machine whose speed is being measured.
+_ASK_SECONDS = 10
 # Daemons that die this often in this many seconds will not mend by being restarted.
 _DEATHS, _DEATHS_SECONDS = 3, 600
 
@@ -65,14 +67,12 @@ def _greet(started: box.Box, settings: Settings, advice: Sequence[str], follower
     if "NOTIFY_SOCKET" not in os.environ:
         print_text("Ctrl-C stops it, and `apufleet up --install` makes it a service.")
     print_line()
-    if started.first_tests:
-        print_text("A first, short test is running now.")
-    else:
-        follower.print_status()
+    follower.print_start()
 
 
 def _follow(started: box.Box, follower: Follower) -> Unavailable:
     """Return how a daemon died."""
+    asked = time.monotonic()
     while True:
         time.sleep(_LOOK_SECONDS)
         try:
@@ -80,5 +80,7 @@ def _follow(started: box.Box, follower: Follower) -> Unavailable:
                 daemon.require_running()
         except Unavailable as death:
             return death
-        with contextlib.suppress(Unavailable):
-            follower.catch_up()
+        if follower.is_awaited or time.monotonic() - asked >= _ASK_SECONDS:
+            asked = time.monotonic()
+            with contextlib.suppress(ApufleetError):
+                follower.catch_up()

@@ -49,7 +49,7 @@ class AuthMiddleware:
         if self._insecure or request.scope["path"] in self._public:
             return None
         if self._local_page and "authorization" not in request.headers:
-            return _unless_own_user(request)
+            return _if_from_another_site(request) or _unless_own_user(request)
         try:
             secret = interceptor.bearer(_as_bearer(request.headers.get("authorization", "")))
             who = await self._database.read(tokens.identify, secret, datetime.now(UTC))
@@ -72,6 +72,17 @@ def _names_loopback(request: Request) -> bool:
     host = request.headers.get("host", "localhost")
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     return Address(name, 0).is_loopback
+
+
+def _if_from_another_site(request: Request) -> Response | None:
+    """The owner's browser also asks on behalf of every other site that is open in it."""
+    headers = request.headers
+    own_origin = f"http://{headers.get('host')}"
+    is_ours = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+    is_link = headers.get("sec-fetch-dest") == "document"
+    if headers.get("origin", own_origin) == own_origin and (is_ours or is_link):
+        return None
+    return PlainTextResponse("another web site may only link to this page\n", 403)
 
 
 def _unless_own_user(request: Request) -> Response | None:

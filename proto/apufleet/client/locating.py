@@ -35,7 +35,7 @@ def locate(address: Address | None, token: Secret | None) -> tuple[Address, Secr
         # Someone serves its database with `apufleet-collector serve`.
         return USUAL, token or own
     raise Unavailable(
-        "`apufleet up` is not running; start it to go on with its history, "
+        "`apufleet up` is not running, or not ready yet; start it to go on with its history, "
         "or name another collector with --collector"
     )
 
