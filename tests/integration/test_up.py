@@ -1,13 +1,17 @@
 """`apufleet up`, with its real processes."""
 
+import contextlib
 import os
 import re
 import shutil
 import signal
 import socket
+import socketserver
 import subprocess
+import threading
 import urllib.error
 import urllib.request
+from wsgiref.simple_server import WSGIServer, make_server
 
 import pytest
 
@@ -15,6 +19,8 @@ from apufleet import Client
 from apufleet.v1.finding_pb2 import FINDING_KIND_REGRESSION
 from apufleet.verdicts import FINAL_STATES
 from apufleet_agent.simulation import SimulatedHost
+from apufleet_cli.up.preparation import prepare
+from apufleet_cli.up.settings import Settings
 from tests.support.browser import chromium
 from tests.support.fleet import Agent, Collector, run
 from tests.support.light_runtime import LightPython
@@ -90,6 +96,7 @@ def test_from_the_first_start_to_a_message_and_on_to_a_fleet(home, tmp_path, lis
     # An update on the first day.
     with Client() as client:
         until_done(client)
+        assert client.coverage().judged
         python.open_gate()
         host.write("proc/sys/kernel/osrelease", "6.19.1-simulated")
         [finding] = wait_for(lambda: list(client.findings()), "the finding")
@@ -148,6 +155,7 @@ def check_the_page_is_only_ours(link):
     paths = [link + path for path in ("", "static/style.css", "metrics", "sd", "hosts/halo")]
     assert [get(url) for url in paths] == [200] * 5
     assert get(link, Host="rebound.example") == 403
+    assert get(link, Origin="http://other.example") == 403
     assert get(link, Authorization="Bearer nonsense") == 401
     if os.geteuid() == 0 and shutil.which("curl"):
         curl = ["curl", "--noproxy", "*", "-so", "/dev/null", "-w", "%{http_code}"]
@@ -158,12 +166,48 @@ def check_the_page_is_only_ours(link):
         assert subprocess.run([*curl, link], **as_nobody).stdout == "200"
 
 
-def test_a_browser_opens_the_local_page_and_keeps_no_cookie(fleet):
+def test_a_browser_opens_the_local_page_from_a_link_but_not_for_another_site(fleet):
     collector = fleet.collector("--local-page", secure=True)
-    with chromium() as browser:
-        browser.get(f"{collector.url}/findings")
-        assert browser.title == "Findings · apufleet"
+    site = f"""
+        <script src="{collector.url}/static/refresh.js" onerror="document.title = 'refused'">
+        </script><a href="{collector.url}/findings">link</a>"""
+    with serving(site) as other, chromium() as browser:
+        browser.get(other)
+        assert browser.title == "refused"
+        browser.get_log("browser")
+        browser.find_element("tag name", "a").click()
+        wait_for(lambda: browser.title == "Findings · apufleet", "the page")
+        assert browser.execute_script("return load().then((got) => Boolean(got.fresh))")
         assert (browser.get_cookies(), browser.get_log("browser")) == ([], [])
+
+
+@contextlib.contextmanager
+def serving(page):
+    def app(_, respond):
+        respond("200 OK", [("Content-Type", "text/html")])
+        return [f'<link rel="icon" href="data:,">{page}'.encode()]
+
+    class Server(socketserver.ThreadingMixIn, WSGIServer):
+        daemon_threads = True
+
+    with make_server("127.0.0.1", 0, app, Server) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+def test_the_owner_hears_of_a_closed_kernel_log_and_a_stack_that_hangs_gets_no_test(home, tmp_path):
+    host = SimulatedHost(tmp_path / "root")
+    (config := tmp_path / "box.toml").write_text(f'root = "{host.root}"')
+    wanted = Settings(python=str(LightPython(tmp_path / "python")), config=str(config))
+    assert (well := prepare(wanted, wanted)).may_test_now
+    assert "GPU" not in "".join(well.advice)
+
+    host.gpu.write("fw_version/mes_fw_version", "0x00000083")
+    (host.root / "dev/kmsg").unlink()
+    host.write("proc/sys/kernel/dmesg_restrict", 1)
+    assert not (sick := prepare(wanted, wanted)).may_test_now
+    assert re.search("MES firmware 0x83.*GPU resets will not be seen", "".join(sick.advice))
 
 
 @pytest.mark.parametrize(

@@ -38,10 +38,13 @@ def survey(
 ) -> None:
     """Check these options and the config as `serve` would, and print what is here as JSON."""
     from apufleet_agent.config.installation import Installation
+    from apufleet_agent.doctor.hazards import known_to_hang
     from apufleet_agent.doctor.servers import runtime_options
     from apufleet_agent.idleness.thresholds import load_thresholds
+    from apufleet_agent.runtimes.fingerprints import host_components
     from apufleet_agent.runtimes.launchers import handed_on
     from apufleet_agent.service_probes.polling import load_services
+    from apufleet_agent.telemetry.sampler import Sampler
 
     config, flags = config_file(), Flags(python, llama_cpp, device, ollama, server, by_kind=True)
     Installation.load(config, Path())
@@ -61,6 +64,7 @@ def survey(
             *runtime_options(root, but=[runtime.url for runtime in runtimes.values()]),
             *_if_blind(root),
         ],
+        "hangs": known_to_hang(Sampler(root), host_components(root)),
         "variables": handed_on(),
     }
     click.echo(json.dumps(answer))

@@ -41,7 +41,7 @@ def client_of(address: Address) -> "Client":
 
 
 @contextlib.contextmanager
-def started(settings: Settings, lock: int) -> Iterator[Box]:
+def started(settings: Settings, lock: int, *, test_now: bool) -> Iterator[Box]:
     """Yield once the agent has connected. `lock` is held until both daemons have gone."""
     with Daemons(up_files.directory(), [lock]) as daemons:
         collector, address, page = _start_collector(daemons, settings)
@@ -65,7 +65,8 @@ def started(settings: Settings, lock: int) -> Iterator[Box]:
             try:
                 if agent.wait_for("(connected to|cannot join)")[1] == "cannot join":
                     raise agent.failure("was refused")
-                tests = _test_new_runtimes(client, settings.name, known.get(settings.name))
+                before = known.get(settings.name)
+                tests = _test_new_runtimes(client, settings.name, before) if test_now else []
                 yield Box(client, page, (collector, agent), tests)
             finally:
                 agent.process.terminate()

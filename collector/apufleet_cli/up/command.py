@@ -101,11 +101,11 @@ def up(forget: Sequence[str], install: bool, uninstall: bool, **options: Any) ->
         if isinstance(turn, up_files.Running):
             _say_running(turn, has_changes=load().changed(given, forget) != load())
             return
-        settings, advice, _ = prepare(load().changed(given, forget), before)
-        save(settings)
+        prepared = prepare(load().changed(given, forget), before)
+        save(prepared.settings)
         if "notify" in given:
             _start_afresh()
-        watching.watch(settings, advice, turn)
+        watching.watch(prepared, turn)
 
 
 def _lasting(value: Any) -> Any:
@@ -141,7 +141,7 @@ def _print_running(running: up_files.Running, advice: Sequence[str]) -> None:
 
 
 def _install(wanted: Settings, before: Settings) -> None:
-    settings, advice, of_workers = prepare(wanted, before)
+    settings, advice, of_workers, _ = prepare(wanted, before)
     pid, running = service.main_pid(), up_files.running()
     if running and running.pid != pid:
         raise InvalidInput(f"`apufleet up` is running as process {running.pid}; stop it first")

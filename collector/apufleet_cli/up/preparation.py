@@ -42,6 +42,8 @@ class Survey(msgspec.Struct):
     found: dict[str, str]
     # Lines about running model servers that are not runtimes, and about what cannot be seen.
     advice: list[str]
+    # The evidence that this kernel or firmware hangs the GPU, if there is any.
+    hangs: str
     # Those of this shell's that reach a worker.
     variables: dict[str, str]
 
@@ -51,6 +53,8 @@ class Prepared(NamedTuple):
     # Lines about what else could be watched, and what cannot be.
     advice: list[str]
     variables: Mapping[str, str]
+    # Whether a test may start at once, beside whatever the owner is doing.
+    may_test_now: bool
 
 
 def prepare(settings: Settings, before: Settings) -> Prepared:
@@ -79,7 +83,12 @@ def prepare(settings: Settings, before: Settings) -> Prepared:
         check = ("notify-test", "--dry-run", "--config=/dev/stdin")
         _ask("apufleet_collector", *check, given=settings.collector_config())
     also = [f"There is also {_KINDS[flag]} in {at}: {flag} adds it." for flag, at in others.items()]
-    return Prepared(settings, [*also, *survey.advice], survey.variables)
+    if survey.hangs:
+        also.append(
+            f"This stack is known to hang the GPU: {survey.hangs}. So no test starts beside a "
+            "desktop or a loaded model. `apufleet-agent doctor` has the fix."
+        )
+    return Prepared(settings, [*also, *survey.advice], survey.variables, not survey.hangs)
 
 
 def suggestions() -> list[str]:

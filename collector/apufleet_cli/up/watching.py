@@ -3,15 +3,15 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from apufleet import systemd, up_files
 from apufleet.errors import ApufleetError, Unavailable
 from apufleet.printing.terminal import print_line, print_text
 from apufleet.state_dirs import InUse, exclusive
 from apufleet_cli.up import box
+from apufleet_cli.up.preparation import Prepared
 from apufleet_cli.up.printing import Follower, print_overview
-from apufleet_cli.up.settings import Settings
 
 # For another `up` to become ready, or for the daemons of one that was killed to end.
 _WAIT_SECONDS = 120
@@ -40,19 +40,21 @@ def turn() -> Iterator[int | up_files.Running]:
         yield running or lock
 
 
-def watch(settings: Settings, advice: Sequence[str], lock: int) -> None:
+def watch(prepared: Prepared, lock: int) -> None:
     """Run until interrupted. If a daemon dies, both start again."""
     deaths: list[float] = []
     page = ""
     while True:
-        with box.started(settings, lock) as started:
+        with box.started(prepared.settings, lock, test_now=prepared.may_test_now) as started:
             follower = Follower(started.client, started.first_tests)
             running = up_files.Running(os.getpid(), str(started.client.address), started.page)
             with up_files.announced(running):
                 systemd.notify("READY=1")
                 if page != started.page:
-                    page = started.page
-                    _greet(started, settings, advice, follower)
+                    # If the collector has died already, that shows next.
+                    with contextlib.suppress(Unavailable):
+                        _greet(started, prepared, follower)
+                        page = started.page
                 death = _follow(started, follower)
         now = time.monotonic()
         deaths = [at for at in (*deaths, now) if now - at < _DEATHS_SECONDS]
@@ -62,8 +64,8 @@ def watch(settings: Settings, advice: Sequence[str], lock: int) -> None:
             print_line(line, err=True)
 
 
-def _greet(started: box.Box, settings: Settings, advice: Sequence[str], follower: Follower) -> None:
-    print_overview(started.client, settings, started.page, advice)
+def _greet(started: box.Box, prepared: Prepared, follower: Follower) -> None:
+    print_overview(started.client, prepared.settings, started.page, prepared.advice)
     if "NOTIFY_SOCKET" not in os.environ:
         print_text("Ctrl-C stops it, and `apufleet up --install` makes it a service.")
     print_line()

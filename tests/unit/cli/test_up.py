@@ -10,7 +10,7 @@ from apufleet import up_files
 from apufleet.errors import InvalidInput
 from apufleet.state_dirs import default_state_dir, exclusive, write_private
 from apufleet.tokens import ADMIN_FILE, Secret
-from apufleet_cli.up import box, schedules, service, settings
+from apufleet_cli.up import box, preparation, schedules, service, settings
 from apufleet_cli.up.settings import Settings
 from tests.support.programs import program
 
@@ -53,6 +53,20 @@ def test_the_directory_of_another_fleets_agent_is_left_alone():
         assert box.agent_dir() == up_files.spare_agent_dir()
     write_private(usual / "credentials/halo", Secret.make("o" + "b" * 52).reveal().encode())
     assert box.agent_dir() == up_files.spare_agent_dir()
+
+
+def test_what_lies_in_the_home_is_suggested_as_commands_to_paste(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := tmp_path / "home [1]"))
+    assert preparation.suggestions() == []
+    for venv in (".venv", "my venvs/rocm"):
+        (home / venv / "lib/python3.12/site-packages/torch").mkdir(parents=True)
+    (home / "src/llama.cpp/build-vulkan/bin/llama-server").mkdir(parents=True)
+    (home / "no-torch/lib/python3.12/site-packages").mkdir(parents=True)
+    assert [line.removeprefix("  apufleet up ") for line in preparation.suggestions()[1:]] == [
+        "--llama-cpp ~/src/llama.cpp/build-vulkan/bin",
+        "--python ~/.venv",
+        "--python ~/'my venvs/rocm'",
+    ]
 
 
 def test_the_night_is_the_machines(monkeypatch):
