@@ -67,12 +67,6 @@ def daemon(up, module):
     return next(pid for pid, line in lines if f"{module}\0serve" in line)
 
 
-def until_done(client):
-    """Wait until no benchmark lacks a baseline, and no job is left."""
-    wait_for(lambda: len([job for job in client.jobs() if job.rerun]) >= 3, "reruns")
-    wait_for(lambda: all(job.state in FINAL_STATES for job in client.jobs()), "the jobs")
-
-
 def test_from_the_first_start_to_a_message_and_on_to_a_fleet(home, tmp_path, listen, fleet):
     python, host = LightPython(tmp_path / "python", SLOWED), SimulatedHost(tmp_path / "root")
     config, hook = tmp_path / "box.toml", listen()
@@ -95,8 +89,8 @@ def test_from_the_first_start_to_a_message_and_on_to_a_fleet(home, tmp_path, lis
 
     # An update on the first day.
     with Client() as client:
-        until_done(client)
-        assert client.coverage().judged
+        wait_for(lambda: client.coverage().judged, "a baseline, with no night in between")
+        wait_for(lambda: all(job.state in FINAL_STATES for job in client.jobs()), "the jobs")
         python.open_gate()
         host.write("proc/sys/kernel/osrelease", "6.19.1-simulated")
         [finding] = wait_for(lambda: list(client.findings()), "the finding")
