@@ -41,13 +41,13 @@ def client_of(address: Address) -> "Client":
 
 
 @contextlib.contextmanager
-def started(settings: Settings, lock: int) -> Iterator[Box]:
+def started(settings: Settings, lock: int, *, test_now: bool) -> Iterator[Box]:
     """Yield once the agent has connected. `lock` is held until both daemons have gone."""
     with Daemons(up_files.directory(), [lock]) as daemons:
         collector, address, page = _start_collector(daemons, settings)
         with client_of(address) as client:
             known = {host.name: host for host in client.hosts()}
-            if not known:
+            if not known and not list(client.schedules()):
                 schedules.add_schedules(client)
             state_dir = agent_dir()
             if settings.name in known and not (state_dir / "credentials" / settings.name).exists():
@@ -65,7 +65,8 @@ def started(settings: Settings, lock: int) -> Iterator[Box]:
             try:
                 if agent.wait_for("(connected to|cannot join)")[1] == "cannot join":
                     raise agent.failure("was refused")
-                tests = _test_new_runtimes(client, settings.name, known.get(settings.name))
+                before = known.get(settings.name)
+                tests = _test_new_runtimes(client, settings.name, before) if test_now else []
                 yield Box(client, page, (collector, agent), tests)
             finally:
                 agent.process.terminate()

@@ -19,7 +19,7 @@ from apufleet.quantities import parse_duration
 from apufleet_cli import daemons
 from apufleet_cli.up import box, service, watching
 from apufleet_cli.up.preparation import prepare
-from apufleet_cli.up.printing import print_overview
+from apufleet_cli.up.printing import Follower, print_overview
 from apufleet_cli.up.settings import FORGETTABLE, Settings, load, save
 
 
@@ -101,11 +101,11 @@ def up(forget: Sequence[str], install: bool, uninstall: bool, **options: Any) ->
         if isinstance(turn, up_files.Running):
             _say_running(turn, has_changes=load().changed(given, forget) != load())
             return
-        settings, advice, _ = prepare(load().changed(given, forget), before)
-        save(settings)
+        prepared = prepare(load().changed(given, forget), before)
+        save(prepared.settings)
         if "notify" in given:
             _start_afresh()
-        watching.watch(settings, advice, turn)
+        watching.watch(prepared, turn)
 
 
 def _lasting(value: Any) -> Any:
@@ -136,10 +136,12 @@ def _say_running(running: up_files.Running, has_changes: bool) -> None:
 def _print_running(running: up_files.Running, advice: Sequence[str]) -> None:
     with box.client_of(parse_address(running.address, COLLECTOR_PORT)) as client:
         print_overview(client, load(), running.page, advice)
+        print_line()
+        Follower(client, []).print_start()
 
 
 def _install(wanted: Settings, before: Settings) -> None:
-    settings, advice, of_workers = prepare(wanted, before)
+    settings, advice, of_workers, _ = prepare(wanted, before)
     pid, running = service.main_pid(), up_files.running()
     if running and running.pid != pid:
         raise InvalidInput(f"`apufleet up` is running as process {running.pid}; stop it first")
