@@ -15,7 +15,11 @@ from tests.support.waiting import wait_for
 
 # test_demo.py and test_install.py do these.
 COVERED_ELSEWHERE = ("make ", "python3 -m venv", "pipx ")
-READY = {"apufleet": "http://", "apufleet-agent": "connected to", "apufleet-collector": "serving metrics"}
+READY = {
+    "apufleet": "http://",
+    "apufleet-agent": "connected to",
+    "apufleet-collector": "serving metrics",
+}
 
 
 def commands(page):

@@ -20,6 +20,8 @@ GPU = "Vulkan0"
 # By fault, what it adds to the command line.
 _FLAGS = {
     "rope": ["--rope-freq-base", "11000"],
+    "system config": ["--rope-freq-base", "11000"],
+    "api key": ["--api-key", "sesame"],
     "coarse cache": ["-ctk", "q4_0", "-ctv", "q4_0"],
 }
 
@@ -151,6 +153,10 @@ def main(directory, *given):
         fault = ""
     if on_gpu and settings["gpu"] and fault != "fallback":
         print(f"load_tensors: {GPU} model buffer size = 9999.00 MiB", file=sys.stderr, flush=True)
+    if fault == "system config":
+        print("using config file: /etc/llama.cpp/config.ini", file=sys.stderr, flush=True)
+    if os.path.exists(f"{os.environ.get('XDG_CONFIG_HOME')}/llama.cpp/config.ini"):
+        fault = "rope"
     if fault == "weights":
         _damage_weights(arguments)
     with socket.create_server(("127.0.0.1", 0)) as free:

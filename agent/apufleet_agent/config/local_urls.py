@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from apufleet.errors import InvalidInput
 
 _TOKEN_BYTES = 8192
+_ROUTE = re.compile(r"/(v1(/models|(/chat)?/completions)?|api/(generate|chat|tags))$")
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,14 @@ class LocalUrl:
 
 
 def server_url(text: str, usual_port: int) -> str:
-    """Return a model server's URL in one spelling, without the /v1 that clients are given."""
-    url = parse_url(text)
+    """Return a model server's URL in one spelling, without the route that clients are given."""
+    # A server that listens on every address is reached on loopback too.
+    url = parse_url(re.sub(r"^(http://)?0\.0\.0\.0(?![\w.])", "127.0.0.1", text))
     if "?" in url.target:
         raise InvalidInput("has a query; for a key, use token_file")
     has_port = re.search(r":[0-9]+$", url.authority)
     authority = url.authority if has_port else f"{url.authority.rstrip(':')}:{usual_port}"
-    return f"http://{authority.lower()}{url.target.rstrip('/').removesuffix('/v1')}"
+    return f"http://{authority.lower()}{_ROUTE.sub('', url.target.rstrip('/'))}"
 
 
 def parse_url(text: str) -> LocalUrl:

@@ -9,7 +9,8 @@ RULES: Table[Facts] = Table()
 
 _BUILDING = "https://github.com/ggml-org/llama.cpp/blob/master/docs/build.md"
 _UNIFIED = "GGML_CUDA_ENABLE_UNIFIED_MEMORY"
-_FOR_AMD = {"vulkan", "hip"}
+# By back end, how the names of its devices begin.
+_FOR_AMD = {"vulkan": "Vulkan", "hip": "ROCm"}
 
 
 def _gpus_seen(facts: Facts) -> list[str]:
@@ -36,7 +37,7 @@ def _no_gpu_backend(facts: Facts) -> str | None:
     if _gpus_seen(facts) and not facts.stack.back_ends - {"cpu"}:
         # The files have not told all.
         return None
-    if facts.stack.known_back_ends & _FOR_AMD or facts.stack.version("llama.cpp.unloadable"):
+    if facts.stack.known_back_ends & {*_FOR_AMD} or facts.stack.version("llama.cpp.unloadable"):
         return None
     built = ", ".join(sorted(facts.stack.known_back_ends))
     evidence = f"llama.cpp has no back end for an AMD GPU, only {built}"
@@ -68,6 +69,22 @@ def _no_gpu_driver(facts: Facts) -> str | None:
         others = "" if driver == "none" else f", only {driver}"
         seen.append(f"Vulkan finds no driver for an AMD GPU{others}")
     return _unless_wrapped(facts, "; ".join(seen)) if seen else None
+
+
+@RULES.rule(
+    "idle-backend",
+    VERDICT_WARN,
+    when="llama.cpp has both a Vulkan and a HIP back end, and only one of them sees a GPU",
+    fix="Run `llama-server --list-devices` for the other's error. Check its driver, and for ROCm "
+    "the access to /dev/kfd.",
+    source=_BUILDING,
+)
+def _idle_backend(facts: Facts) -> str | None:
+    listed = " ".join(case.details.get("listed", "") for case in facts.stack.passed("probe/device"))
+    idle = [name for name in _FOR_AMD.values() if name not in listed]
+    if facts.stack.back_ends >= {*_FOR_AMD} and len(idle) == 1:
+        return f"llama.cpp's {idle[0]} back end sees no GPU, so it was not tested"
+    return None
 
 
 @RULES.rule(

@@ -5,6 +5,7 @@ from typing import Any
 
 from apufleet_agent.telemetry.chips import read_chip
 from apufleet_agent.telemetry.cpu import busy_share, read_stat
+from apufleet_agent.telemetry.gpus import has_gpu
 from apufleet_agent.telemetry.memory import job_budget
 from apufleet_agent.telemetry.sampler import Sampler
 
@@ -27,10 +28,11 @@ def hardware(sampler: Sampler) -> dict[str, Any]:
         }
         chips[gpu.pci] = {name: value for name, value in facts.items() if value}
     carve_outs = [sample.memory.get(gpu.pci) for gpu in sample.gpus if gpu.integrated]
+    found = {"chips": chips, "has_gpu": has_gpu(sampler.root)}
     if not sample.host_memory or not all(carve_outs):
-        return {"chips": chips}
+        return found
     pool = sample.host_memory.total + sum(each.vram_total for each in carve_outs if each)
-    return {"chips": chips, "pool_bytes": pool}
+    return found | {"pool_bytes": pool}
 
 
 def at_rest(sampler: Sampler) -> dict[str, Any]:

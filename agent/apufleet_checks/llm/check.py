@@ -20,6 +20,10 @@ _SLOT_TOKENS = 256
 _LOG_KEPT = 2000
 
 
+class _Configured(Untestable):
+    """A wrong answer that the host's own settings for llama.cpp could explain."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """How a server is started, and what it is asked."""
@@ -97,6 +101,8 @@ def _blame(model: Model, path: Path, setup: Setup, trial: Trial) -> str:
     except Failure as failure:
         trial.details |= {"blame": "build", "on_cpu": str(failure)}
         return "it fails on the CPU too, so the build or the host is to blame, and not the GPU"
+    except _Configured:
+        raise
     except (Skip, Untestable) as error:
         return f"it could not be repeated on the CPU: {error}"
     trial.details["blame"] = "gpu"
@@ -118,10 +124,15 @@ def _compare(
             for together in _requests(chosen, setup, trial):
                 for text, answer in zip(together, _force(server, together), strict=True):
                     errors += _judge(text, answer, together, limits)
-        except Failure:
-            details["log"] = server.log[-_LOG_KEPT:]
+        except Failure as failure:
+            details["log"] = (log := server.log)[-_LOG_KEPT:]
             # A wrong answer from the CPU says nothing of the GPU.
-            own_server.require_on(device, server.log)
+            own_server.require_on(device, log)
+            if device is CPU and own_server.SYSTEM_CONFIG in log:
+                raise _Configured(
+                    f"on the CPU, {failure}; the settings in {own_server.SYSTEM_CONFIG} may be "
+                    "the cause: move them to ~/.config/llama.cpp/, which the check leaves out"
+                ) from None
             raise
         own_server.require_on(device, log := server.log)
     if device is not CPU and (splits := re.findall(r"graph splits += (.+)", log)):

@@ -60,6 +60,8 @@ class LlamaCpp(Target):
         self.env: dict[str, str] = dict(settings["env"])
         self.cache: Path | None = None
         self._shaders = ""
+        # The flags of all the GPUs that the build has listed, chosen or not.
+        self.listed: list[str] = []
 
     @functools.cached_property
     def scratch(self) -> Path:
@@ -135,6 +137,7 @@ class LlamaCpp(Target):
                 found if _wants_software(plan) else real
             )
         ]
+        self.listed = [gpu.flag for gpu in gpus]
         if not gpus:
             sees = f"only {found[0][1]}, which is the CPU" if found else "no GPU"
             raise Untestable(
@@ -194,8 +197,6 @@ def device_of(trial: Trial) -> Device:
 
 def _wants_software(plan: Plan) -> bool:
     """Whether a Vulkan on the CPU was asked for. Otherwise it stands in for a broken driver."""
-    drivers = " ".join(
-        plan.variables.get(name, "") for name in ("VK_DRIVER_FILES", "VK_ICD_FILENAMES")
-    )
-    chosen = "GGML_VK_VISIBLE_DEVICES" in plan.variables and not plan.host.get("chips")
-    return chosen or "lvp" in drivers
+    drivers = plan.variables.get("VK_DRIVER_FILES") or plan.variables.get("VK_ICD_FILENAMES", "")
+    chosen = "GGML_VK_VISIBLE_DEVICES" in plan.variables and not plan.host.get("has_gpu")
+    return chosen or all("lvp" in each for each in drivers.strip(":").split(":"))

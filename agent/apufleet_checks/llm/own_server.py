@@ -5,6 +5,7 @@ import http.client
 import json
 import re
 import socket
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from http import HTTPStatus
@@ -15,13 +16,16 @@ from apufleet_checks.cases import Failure, Untestable
 from apufleet_checks.llm import endings
 from apufleet_checks.llm.llama_cpp import CPU, Device, LlamaCpp, Running
 
+# Newer builds take settings from this file, and cannot be told not to.
+SYSTEM_CONFIG = "/etc/llama.cpp/config.ini"
 _POLL_SECONDS = 0.01
 # Someone else can take a free port before the server does.
 _PORTS_TRIED = 3
 # A server closes its connections as it dies, and a launcher takes a while to follow.
 _DYING_SECONDS = 5
 _MAX_SAID = 300
-_BUFFER = re.compile(r"(\S+) model buffer size = +([\d.]+) MiB")
+# Tried only at the start of a word, since some builds log whole answers as one.
+_BUFFER = re.compile(r"(?<!\S)(\S+) model buffer size = +([\d.]+) MiB")
 # The embedding table stays in host memory, and is far less than this share of any model here.
 _LEAST_ON_GPU = 0.75
 
@@ -73,14 +77,21 @@ class OwnServer:
         return [_read(status, body) for status, body in answers]
 
     def wait_until_ready(self, model: Path) -> None:
+        started = time.monotonic()
         while True:
-            self._require_alive(_POLL_SECONDS)
+            self._require_alive(min(_POLL_SECONDS + (time.monotonic() - started) / 50, 0.2))
             self._progress.look()
             with contextlib.suppress(OSError, http.client.HTTPException):
                 # It answers 503 while it loads. The path tells it from a stranger on its port.
                 ((status, body),) = self._call("/props", [None])
                 if status == HTTPStatus.OK and model.name.encode() in body:
                     return
+                if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.NOT_FOUND):
+                    self._require_alive(_DYING_SECONDS)
+                    raise Untestable(
+                        f"llama-server answers {status}: a wrapper script or {SYSTEM_CONFIG} "
+                        "gives it an API key or prefix"
+                    )
 
     def _call(self, path: str, bodies: Sequence[Any]) -> list[tuple[int, bytes]]:
         """Wait with no limit of its own: the agent ends a worker that shows no progress."""

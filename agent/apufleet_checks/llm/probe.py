@@ -31,6 +31,7 @@ def _device(trial: Trial) -> None:
     trial.message = device.description
     if device is not llama_cpp.CPU:
         trial.message = f"{device.flag}: {device.description}"
+        trial.details["listed"] = " ".join(build.listed)
         trial.measure("memory", device.memory, "B")
     if "version" in trial.details:
         trial.message += f", llama.cpp {trial.details['version']}"

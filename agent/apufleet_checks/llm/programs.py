@@ -18,7 +18,8 @@ from apufleet_checks.lifeline import FROM_OUTSIDE
 # Killing a launcher such as `podman exec` leaves its program running. So a shell beside the program
 # reads a FIFO that only the worker writes to, and kills the program when that closes. Opening it
 # for writing first keeps the shell from blocking if the worker has gone already. LLAMA_ARG_*
-# variables act as flags, and would change what is tested.
+# variables act as flags, and would change what is tested. So does the user's config.ini, which
+# is hidden behind a folder of links to all else in ~/.config.
 _SUPERVISOR = r"""
 dir=$1 nice=$2; shift 2
 [ -p "$dir/lifeline" ] || { echo "it does not see $dir" >&2; exit 1; }
@@ -29,6 +30,11 @@ for word in $(export -p); do
     case $word in LLAMA_ARG_*|LLAMA_API_KEY*|LLAMA_LOG_*) command unset "${word%%=*}";; esac
 done
 set +f
+config=${XDG_CONFIG_HOME:-$HOME/.config}
+if [ "${1##*/}" = llama-server ] && [ -f "$config/llama.cpp/config.ini" ]; then
+    ln -s "$config"/* "$dir/config" && rm "$dir/config/llama.cpp"
+    export XDG_CONFIG_HOME="$dir/config"
+fi
 end() {
     kill -STOP "$1"
     for file in /proc/"$1"/task/*/children; do
@@ -60,9 +66,12 @@ class Program:
     ) -> None:
         """Start it. `launcher` runs its further arguments. An empty value in `env` removes one."""
         self.name = Path(command[0]).name
+        self._offsets = {"out": 0, "log": 0}
         self._launcher = launcher[0] if launcher else "/bin/sh"
         self.directory = Path(tempfile.mkdtemp(prefix="program-", dir=scratch))
-        shutil.copymode(scratch, self.directory)
+        (self.directory / "config").mkdir()
+        for folder in (self.directory, self.directory / "config"):
+            shutil.copymode(scratch, folder)
         os.mkfifo(self.directory / "lifeline")
         self._lifeline = open(self.directory / "lifeline", "r+b", 0)  # noqa: SIM115
         # Made here, so that they are ours whichever user a container runs as.
@@ -117,9 +126,15 @@ class Program:
         """What it has written to stderr."""
         return self._read("log")
 
-    @property
-    def bytes_written(self) -> int:
-        return sum((self.directory / name).stat().st_size for name in ("out", "log"))
+    def has_written(self) -> bool:
+        """Whether it has new output, other than the lines that log our own requests."""
+        new = b""
+        for name, offset in self._offsets.items():
+            with open(self.directory / name, "rb") as file:
+                file.seek(offset)
+                new += file.read()
+                self._offsets[name] = file.tell()
+        return any(line and b"log_server_r" not in line for line in new.splitlines())
 
     def _read(self, name: str) -> str:
         with open(self.directory / name, "rb") as file:

@@ -28,7 +28,7 @@ class Progress:
         self._program, self._beat = program, beat
         self._shaders, self._counts_cpu = shaders, counts_cpu
         self._looked = self._changed = time.monotonic()
-        self._signs = (0, 0)
+        self._cached = 0
         self._cpu = 0.0
 
     def look(self) -> None:
@@ -37,12 +37,12 @@ class Progress:
         if (seconds := now - self._looked) < _LOOK_SECONDS:
             return
         self._looked = now
-        signs = (self._program.bytes_written, _latest_change(self._shaders))
-        if signs != self._signs:
-            if signs[0] != self._signs[0]:
+        wrote, cached = self._program.has_written(), _latest_change(self._shaders)
+        if wrote or cached != self._cached:
+            if wrote:
                 # The end of the worker's stderr goes with the report of a hang.
                 print(self._program.log[-_LOG_SHOWN:], file=sys.stderr, flush=True)
-            self._signs, self._changed = signs, now
+            self._cached, self._changed = cached, now
             self._beat()
         elif self._counts_cpu and now - self._changed < _BUSY_SECONDS:
             pids = marked.family(str(self._program.directory))

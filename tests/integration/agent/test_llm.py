@@ -75,6 +75,8 @@ def test_a_hang_fails_and_compiling_shaders_does_not(tmp_path, fault, verdict):
         ({"fault": "rope", "on_cpu": False}, "fail", "it passes on the CPU, so the GPU"),
         ({"fault": "crash", "on_cpu": False}, "fail", "it passes on the CPU, so the GPU"),
         ({"fault": "rope"}, "fail", "it fails on the CPU too"),
+        ({"fault": "system config"}, "error", "the settings in /etc/llama.cpp/config.ini may"),
+        ({"fault": "api key"}, "error", "gives it an API key"),
         ({"fault": "fallback"}, "error", "fell back from Vulkan0 to the CPU"),
         ({"fault": "", "gpu": "llvmpipe (LLVM 20.1.8, 256 bits)"}, "error", "which is the CPU"),
         ({"fault": "", "gpu": ""}, "error", "llama.cpp sees no GPU"),
@@ -87,6 +89,15 @@ def test_on_a_gpu_it_says_what_is_to_blame_and_never_takes_the_cpu(
     _, job = run_llm(tmp_path, folder, "--case", ONE, "--device", "gpu")
     ((_, found),), (case,) = verdicts_of(job).items(), job["cases"]
     assert (found, words in case.get("message", "")) == (verdict, True), case
+
+
+def test_the_users_own_settings_for_llama_cpp_are_left_out(tmp_path):
+    (config := tmp_path / "config/llama.cpp/config.ini").parent.mkdir(parents=True)
+    config.write_text("rope-freq-base = 11000\n")
+    options = ["--llama-cpp", planted(tmp_path / "bin", ""), "--case", ONE]
+    env = {"XDG_CONFIG_HOME": str(tmp_path / "config")}
+    _, job = run_locally(tmp_path, "llm", *options, python=None, env=env)
+    assert (verdicts_of(job), config.exists()) == ({ONE: "pass"}, True)
 
 
 @pytest.fixture(params=["host", "launcher", "image"])

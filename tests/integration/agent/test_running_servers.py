@@ -80,7 +80,9 @@ def outcome(tmp_path):
 def test_a_resident_passes_and_a_wrong_rope_warns_three_times(tmp_path, resident, outcome):
     server = resident(GGML_VK_DISABLE_F16="1", SECRET="hidden")
     job = run_on(tmp_path, "server", f"localhost:{server.port}/v1/")
-    assert {v for name, v in verdicts_of(job).items() if name.startswith("llm")} == {"pass"}
+    # This model has random weights and no stored answer, so two cases can tell nothing.
+    others = {name: v for name, v in verdicts_of(job).items() if name[:3] == "llm" and v != "pass"}
+    assert others == {PARALLEL: "skip", UNCHANGED: "skip"}
     assert "clock=server" in cases_of(job)[GENERATE]["definition"]
     components = job["attempts"][0]["fingerprint"]["components"]
     assert (components["model"], components["env.GGML_VK_DISABLE_F16"]) == ("chat.gguf", "1")
@@ -90,7 +92,7 @@ def test_a_resident_passes_and_a_wrong_rope_warns_three_times(tmp_path, resident
     verdicts = [outcome(UNCHANGED, server=server.url)[:4] for _ in range(3)]
     resident("--rope-freq-scale", "0.5", "--sleep-idle-seconds", 2)
     verdicts += [outcome(UNCHANGED, server=server.url)[:4] for _ in range(4)]
-    assert verdicts == ["PASS"] * 3 + ["WARN"] * 3 + ["PASS"]
+    assert verdicts == ["SKIP"] + ["PASS"] * 2 + ["WARN"] * 3 + ["PASS"]
     wait_for(lambda: server.call("/props")["is_sleeping"], "sleep")
     assert "is asleep" in outcome(ANSWERS, server=server.url)
     assert server.call("/props")["is_sleeping"]
@@ -110,11 +112,11 @@ def test_planted_faults_of_a_resident(outcome, fault, case, words):
         assert outcome(case, server=server.url).startswith(words)
 
 
-def test_a_stream_is_timed_and_only_an_echo_that_stops_warns(outcome):
+def test_a_stream_is_timed_and_a_model_that_repeats_no_number_warns(outcome):
     with LikeVllm("no echo") as server:
         assert outcome(GENERATE, server=server.url).startswith("PASS")
         assert 0.3 < outcome.trial.measurements[0]["value"] * server.TOKEN_SECONDS < 1.5
-        for server.fault, verdict in (("no echo", "PASS"), ("", "PASS"), ("no echo", "WARN")):
+        for server.fault, verdict in (("no echo", "WARN"), ("", "PASS"), ("no echo", "WARN")):
             assert outcome(PARALLEL, server=server.url).startswith(verdict)
     assert "nothing listens" in outcome(ANSWERS, server=server.url)
 

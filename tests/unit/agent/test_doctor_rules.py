@@ -88,13 +88,23 @@ def stack_with(
 
 
 def llama_with(
-    back_ends="cpu,vulkan", driver="radv", seen="", env=None, kfd="", render="", parts=None
+    back_ends="cpu,vulkan",
+    driver="radv",
+    seen="",
+    env=None,
+    kfd="",
+    render="",
+    parts=None,
+    listed="",
 ):
     """`seen` is the name of the GPU that the probe opened."""
     components = {"llama.cpp": "0123456789ab", "llama.cpp.backend": back_ends, **(parts or {})}
     components |= {"vulkan.driver": driver} if "vulkan" in back_ends else {}
     opened = CaseResult(
-        id="probe/device", device="gpu:0", verdict=VERDICT_PASS, details={"name": seen}
+        id="probe/device",
+        device="gpu:0",
+        verdict=VERDICT_PASS,
+        details={"name": seen, "listed": listed},
     )
     access = Access(kfd, {"renderD128": render}, ())
     return Stack(components, env or {}, access, [opened] if seen else [])
@@ -236,6 +246,7 @@ KNOWN = [
     case("", torch="2.13.0+cpu", parts={"hip": ""}),
 ]
 HIP = {"back_ends": "cpu,hip", "parts": {"rocm": "7.2.3"}}
+BOTH = {**HIP, "back_ends": "cpu,hip,vulkan", "seen": "Radeon 8060S"}
 LLAMAS = [
     case(""),
     case("", **HIP),
@@ -246,6 +257,8 @@ LLAMAS = [
     case("no-gpu-driver:fail", driver="lavapipe"),
     case("no-gpu-driver:fail", back_ends="cpu", parts={"llama.cpp.unloadable": "it lacks libhip"}),
     case("no-gpu-driver:warn", driver="none", parts={"llama.cpp.wrapper": "ba9876543210"}),
+    case("idle-backend:warn", **BOTH, listed="Vulkan0"),
+    case("", **BOTH, listed="ROCm0 Vulkan0"),
     case("amdvlk-in-use:warn", driver="amdvlk", seen="Radeon 8060S Graphics"),
     case("", driver="amdvlk", seen="Radeon 8060S Graphics (RADV GFX1151)"),
     case("unified-memory:warn", env={"GGML_CUDA_ENABLE_UNIFIED_MEMORY": "0"}, **HIP),

@@ -82,7 +82,8 @@ def test_a_worker_is_told_of_the_chips_and_the_pool(tmp_path):
         "memory_bus_bits": 256,
     }
     assert hardware(Sampler(tmp_path)) == {
+        "has_gpu": True,
         "chips": {host.gpu.pci: chip | {"memory_clock_hertz": 1e9}, other.pci: chip},
         "pool_bytes": host.ram + 64 * GIB,
     }
-    assert hardware(Sampler(tmp_path / "nothing")) == {"chips": {}}
+    assert hardware(Sampler(tmp_path / "nothing")) == {"chips": {}, "has_gpu": False}

@@ -24,6 +24,8 @@ from apufleet_checks.llm.servers.own_traffic import SEED, TRAFFIC_CLASS
     [
         (parse_ollama, "localhost", "http://localhost:11434"),
         (parse_ollama, "http://127.0.0.1:11500/api/", "http://127.0.0.1:11500"),
+        (parse_ollama, "0.0.0.0:11434/api/generate", "http://127.0.0.1:11434"),
+        (parse_server, "http://localhost:8080/v1/chat/completions", "http://localhost:8080"),
         (parse_server, "[::1]", "http://[::1]:8080"),
         (parse_server, "LocalHost:8000/v1/", "http://localhost:8000"),
         (parse_server, "localhost:8000/api/v1", "http://localhost:8000/api"),

@@ -33,8 +33,8 @@ _NO_MEMORY = re.compile(
 )
 _TOO_OLD = re.compile(r"unknown model architecture|invalid ggml type|not supported by your version")
 _CRASHED = re.compile(
-    r"runner (process )?(has|no longer)|error was encountered while running|unsupported value"
-    r"|(CUDA|ROCm|HIP) error|GGML_ASSERT|DeviceLost|\bEOF\b"
+    r"(runner|llama-server) (process )?(has|no longer)|error was encountered while running"
+    r"|unsupported value|(CUDA|ROCm|HIP) error|GGML_ASSERT|DeviceLost|Memory access fault|\bEOF\b"
 )
 
 

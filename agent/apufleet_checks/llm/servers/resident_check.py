@@ -27,6 +27,8 @@ _CHANGED = 0.3
 _WARNINGS = 3
 # The shares of nonces that a model repeats if it can, and below which it has stopped doing so.
 _ECHOES, _ECHOES_NO_MORE = 0.9, 0.5
+# A trained model of this size can repeat what it has just read three times.
+_LEAST_PARAMS = 10**8
 
 
 class Position(NamedTuple):
@@ -107,8 +109,13 @@ def _parallel(trial: Trial) -> None:
             f"changed: the model repeats the number in {echoes} of {count} prompts, and used to "
             "repeat nearly all"
         )
+    elif not echoes and (model.meta.get("n_params") or math.inf) < _LEAST_PARAMS:
+        raise Skip("all were answered, but this model repeats no number, so no mix-up would show")
     elif not echoes:
-        trial.message = "all were answered, but this model repeats no number, so no mix-up shows"
+        trial.warnings.append(
+            f"the model repeats the number in none of {count} prompts, so it may be writing "
+            "nonsense: read one of its answers"
+        )
 
 
 def _echo(server: resident_server.ResidentServer, model: Resident, nonce: str) -> str:
@@ -127,8 +134,7 @@ def _unchanged(trial: Trial) -> None:
     golden, warned = _stored(server.recall(*key))
     if not golden:
         server.keep({"positions": now, "warned": 0}, *key)
-        trial.message = "the first answer of this model, for later runs to be compared with"
-        return
+        raise Skip("this is the model's first answer, stored for later runs to be compared with")
     difference = _difference(golden, now)
     trial.message = f"log-probabilities are within {difference:.2g} of the stored ones"
     if difference <= _CHANGED:
