@@ -11,6 +11,7 @@ from apufleet.options import Program
 
 # Each command's module, in the order of the manual.
 _MODULES = {
+    "up": "up.command",
     "status": "status",
     "hosts": "hosts",
     "checks": "checks",
@@ -30,6 +31,7 @@ _MODULES = {
     "quarantine": "quarantine",
     "events": "events",
     "known-issues": "known_issues",
+    "notify": "notify",
     "tokens": "tokens",
     "readmit": "membership",
     "retire": "membership",

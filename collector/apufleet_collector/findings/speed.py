@@ -18,6 +18,7 @@ from apufleet_collector.db.database import batches, insert_missing
 from apufleet_collector.db.schema import attempts, case_results, jobs, reruns, series, workloads
 from apufleet_collector.findings import context, peers, time_series
 from apufleet_collector.findings.context import ReportContext, RunRef
+from apufleet_collector.findings.reruns import learns_baselines
 from apufleet_collector.findings.updates import Detection, FindingUpdates
 
 # The conditions under which a timing counts, and the host state that each stands for.
@@ -25,7 +26,7 @@ _COUNTING = {result_pb2.CONDITIONS_CLEAN: "idle", result_pb2.CONDITIONS_RESIDENT
 _VERIFIED = (result_pb2.VERDICT_PASS, result_pb2.VERDICT_WARN)
 # Far beyond any real figure, and near enough that the ratio of any two is finite.
 _RANGE = (1e-30, 1e30)
-_ENDINGS = {"recovered": "back at the baseline", "adopted": "it lasted, and is the new baseline"}
+ENDINGS = {"recovered": "back at the baseline", "adopted": "it lasted, and is the new baseline"}
 _WORKLOAD_COLUMNS = workloads.c.keys()[2:]
 _LATEST_RUNS = (
     select(jobs.c.public_id, *attempts.c["fingerprint_id", "ended_at"], case_results.c.telemetry)
@@ -104,7 +105,13 @@ def judge(
     for run, timings, updates in reports:
         counting = {t.row.id: t for t in timings.values() if t.case.conditions in _COUNTING}
         spoilt = (t for t in timings.values() if t.row.id not in counting)
-        doubts.update((t.row.id, run.host_id) for t in spoilt if _wants_another_try(db, t))
+        young = any(t.row.status == "learning" for t in timings.values())
+        unsettled = {"suspected", *["learning"] * (young and learns_baselines(db, run.job_id))}
+        doubts.update(
+            (t.row.id, run.host_id)
+            for t in spoilt
+            if t.row.status in unsettled and _wants_another_try(db, t)
+        )
         if not counting:
             continue
         _end_abandoned(db, run, counting.keys(), updates)
@@ -120,7 +127,7 @@ def judge(
             if norm is None and run.ref.fingerprint_id:
                 updates.recover(updates.following(peer_subject(row.id)), "it no longer has peers")
             odd = norm is not None and _follow_peers(db, run, timing, track, norm, updates)
-            if judgement.wants_rerun or odd:
+            if judgement.wants_rerun or odd or track.status in unsettled:
                 doubts.add((row.id, run.host_id))
             began = not row.runs or judgement.ending == "adopted"
             first_stack = run.ref.fingerprint_id if began else row.first_fingerprint_id
@@ -150,9 +157,7 @@ def peer_subject(series_id: int) -> str:
 
 
 def _wants_another_try(db: Connection, timing: Timing) -> bool:
-    """Whether contention spoilt the rerun of a suspected series, and has not done so every time."""
-    if timing.row.status != "suspected":
-        return False
+    """Whether contention, which has spoilt this run, has not done so every time of late."""
     query = select(case_results.c.conditions).where(case_results.c.series_id == timing.row.id)
     latest = query.order_by(case_results.c.attempt_id.desc()).limit(baselines.CONFIRMING_RUNS)
     return any(conditions in ("clean", "resident") for conditions in db.scalars(latest))
@@ -219,7 +224,7 @@ def _follow_own(
         if (gain if timing.row.status == "faster" else -gain) > baselines.MINIMUM_EFFECT / 2:
             updates.update(row, **_figures(timing, track.level, expected))
         if judgement.ending:
-            updates.recover([row], _ENDINGS[judgement.ending])
+            updates.recover([row], ENDINGS[judgement.ending])
         elif _is_back_at(track, expected):
             updates.recover([row], "back at the level before it")
     if not judgement.change or not judgement.onset or judgement.left is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from apufleet import verdicts
+from apufleet import stacks, verdicts
 from apufleet.policy.health import name_of
 from apufleet.printing.terminal import Styled, safe
 from apufleet.quantities import format_duration, format_quantity
@@ -218,9 +218,7 @@ def event(event: KernelEvent) -> str:
 
 
 def fingerprint(job: Job) -> Fingerprint:
-    """The stack of the cases that count. A lost attempt may have recorded none."""
-    stacks = (attempt.fingerprint for attempt in reversed(job.attempts))
-    return next((each for each in stacks if each.digest), Fingerprint())
+    return stacks.of_job(job)
 
 
 def stack(components: Mapping[str, str]) -> str:
