@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from apufleet.errors import InvalidInput, unknown
+from apufleet.format_options import verbose_for
 from apufleet.options import DURATION, Command, Parsed, config_file
 from apufleet.specs import EVERY_RUNTIME
 from apufleet.verdicts import exit_status
@@ -33,6 +34,7 @@ from apufleet_agent.config.runtimes import Flags, is_named, load_runtimes, parse
     default="1m",
     help="For each runtime; half of it without progress is a hang: 1m.",
 )
+@verbose_for("Tell a problem again for each runtime that has it.")
 @options.as_json
 @options.agents_state_dir
 @options.root
@@ -44,6 +46,7 @@ def doctor(
     runtime: str | None,
     device: str | None,
     timeout: float,
+    verbose: bool,
     as_json: bool,
     state_dir: Path,
     root: Path,
@@ -89,5 +92,5 @@ def doctor(
         diagnosis.host.summary.extend(on_servers)
         click.echo(dumps(diagnosis))
     else:
-        print_diagnosis(diagnosis, on_servers)
+        print_diagnosis(diagnosis, on_servers, verbose=verbose)
     sys.exit(exit_status([diagnosis.verdict]))

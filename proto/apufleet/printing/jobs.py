@@ -2,6 +2,7 @@
 
 from apufleet.printing import (
     attempts,
+    case_names,
     incidents,
     published,
     sensors,
@@ -26,12 +27,17 @@ from apufleet.printing.terminal import (
 from apufleet.quantities import format_duration
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
 
 _SKIP_REASONS = 5
 # A failure leaves less of the screen.
 _SKIP_REASONS_AFTER_A_FAILURE = 2
 _FACT_LINES = 4
+_OUTCOMES = {
+    VERDICT_WARN: "Cases warned:",
+    VERDICT_ERROR: "Cases not tested:",
+    VERDICT_FAIL: "Cases failed:",
+}
 
 
 def print_job(job: Job, *, verbose: bool = False) -> None:
@@ -48,8 +54,8 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
     if job.cases or job.verdict:
         print_line()
         if job.cases and not verbose:
-            _print_passes(job)
             _print_hint(job)
+        _print_outcomes(job)
         _print_total(job)
 
 
@@ -107,12 +113,20 @@ def _print_results(job: Job) -> None:
         print_text(words.superseded(job))
 
 
-def _print_passes(job: Job) -> None:
-    """How many cases passed in each check, if there are several checks."""
-    passes = grouped((c for c in job.cases if c.verdict == VERDICT_PASS), lambda case: case.check)
-    if passes and len({case.check for case in job.cases}) > 1:
+def _print_outcomes(job: Job) -> None:
+    """The cases that passed, counted by check if there are several, and the others by name."""
+    by_verdict = grouped(job.cases, lambda case: case.verdict)
+    rows = []
+    if VERDICT_PASS in by_verdict and len({case.check for case in job.cases}) > 1:
+        passes = grouped(by_verdict[VERDICT_PASS], lambda case: case.check)
         counts = ", ".join(f"{check} ({len(cases):,})" for check, cases in passes.items())
-        print_table([["Cases passed:", counts]])
+        rows.append(["Cases passed:", counts])
+    rows += [
+        [title, case_names.named(by_verdict[verdict], 2 * (columns() - 24))]
+        for verdict, title in _OUTCOMES.items()
+        if verdict in by_verdict
+    ]
+    print_table(rows)
 
 
 def _print_hint(job: Job) -> None:

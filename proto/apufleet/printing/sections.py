@@ -14,6 +14,8 @@ from apufleet.printing.terminal import (
 )
 
 INDENT = 2
+# The room that a table's first column keeps when its longest cells take lines of their own.
+_LEAST_FIRST = 8
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,13 @@ def print_section(section: Section) -> None:
 
 
 def _parts(section: Section) -> Iterator[list[int]]:
-    """The columns of each part."""
+    """The columns of each part. A long first cell takes a line of its own, if that saves parts."""
     first, *others, _ = (
         max(map(width, column)) for column in zip(section.header, *section.rows, strict=True)
     )
+    beside = sum(2 + wide for wide in others)
+    if first > columns() // 2 or INDENT + _LEAST_FIRST + beside <= columns():
+        first = min(first, _LEAST_FIRST)
     part, used = [0], INDENT + first
     for at, wide in enumerate(others, start=1):
         if len(part) > 1 and used + 2 + wide > columns():

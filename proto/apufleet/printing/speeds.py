@@ -41,10 +41,14 @@ def of_job(job: Job) -> list[Section]:
 
 
 def of_jobs(jobs: Sequence[Job], *, verbose: bool) -> list[Section]:
-    """A column for each of a few jobs. For many: the median, the range and the slowest."""
+    """A column for each of a few jobs. For many: the median, the range and the slowest.
+
+    A job is named by its host, or by its id if the host has several in that runtime.
+    """
     place = JobPlaces(jobs).of
+    shared = Counter(map(place, jobs))
     timings = [
-        _Timing(place(job), job.spec.runtime, case)
+        _Timing(place(job) if shared[place(job)] == 1 else job.id[:8], job.spec.runtime, case)
         for job in jobs
         for case in filter(_is_timed, job.cases)
     ]
@@ -146,7 +150,7 @@ def _spread(timings: Sequence[_Timing], named: bool) -> Section:
         ordered = sorted(group, key=lambda each: _speed(each.case).value, reverse=lower)
         values = [_speed(each.case).value for each in ordered]
         median, slowest = statistics.median(values), ordered[0]
-        who = short[slowest.place] + _NOT_CLEAN * bool(benchmarks.marks(slowest.case))
+        who = f"slowest: {short[slowest.place]}" + _NOT_CLEAN * bool(benchmarks.marks(slowest.case))
         if min(values) > 0:
             who += f", {changes.speed((values[0] / median) ** (-1 if lower else 1) - 1).text}"
         if len(group) < len(places):
@@ -156,7 +160,7 @@ def _spread(timings: Sequence[_Timing], named: bool) -> Section:
     return Section(
         "Speed",
         f"{words.place(timings[0].case)}{runtime}, across {words.counted(len(places), 'host')}",
-        ["case", "median", "range", "slowest host"],
+        ["case", "median", "range", ""],
         rows,
         right=[1, 2],
         notes=_notes(timings),

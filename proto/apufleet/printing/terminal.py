@@ -22,6 +22,7 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _GLUE = "\x00"
 _QUANTITY = re.compile(
     r"(?<=\d) (?=(?:[nµm]?s|[kKMGTP]?i?(?:B|FLOP|W|Hz)|(?:samples|tokens)/[sJ]|%|°C)(?!\w))"
+    r"|(?<=\S) (?=\([\d,]+\))"
 )
 # A command within a sentence: in backticks, or after a colon and up to the end of the line.
 _COMMAND = re.compile(r"`[^`]+`|(?<=: )apufleet(?:-[a-z]+)? .*")
@@ -234,7 +235,7 @@ def _wrap_line(line: str, room: int) -> Iterator[str]:
 
 
 def _words(line: str) -> list[str]:
-    """A number with its unit is one word, and so is a command."""
+    """A number with its unit is one word, and so are a name with its count, and a command."""
     line = _COMMAND.sub(lambda found: found[0].replace(" ", _GLUE), line)
     return _QUANTITY.sub(_GLUE, line).split()
 

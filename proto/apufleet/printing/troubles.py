@@ -144,9 +144,8 @@ def _hosts(found: Sequence[Occurrence], jobs: int) -> list[tuple[str, str]]:
 
 def _cases(found: Sequence[Occurrence], lines: int) -> tuple[str, str]:
     cases = [each.case for each in found]
-    count = f"{case_names.count(cases):,}"
-    if all(_symptom(case) == _WRONG_RESULT for case in cases):
-        count += " with wrong results"
+    are_wrong = all(_symptom(case) == _WRONG_RESULT for case in cases)
+    count = f"{case_names.count(cases):,} {'with wrong results' if are_wrong else 'in all'}"
     return "cases", f"{count}: {case_names.named(cases, lines * (columns() - 20) - len(count))}"
 
 

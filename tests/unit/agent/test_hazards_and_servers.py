@@ -110,5 +110,6 @@ def test_the_doctor_offers_only_what_is_not_configured(host, tmp_path):
     )
     arguments = ["--root", host.root, "--config", config, "--python", tmp_path / "absent"]
     printed = run("apufleet-agent", "doctor", *arguments).stdout
-    assert printed.index("ERROR: no problems") < printed.index("[probes.llama-server]")
+    assert "[probes.llama-server]" in printed
+    assert printed.splitlines()[-1].startswith("ERROR: no problems")
     assert "[probes.vllm]" not in printed

@@ -12,8 +12,8 @@ def finished(host, verdict, cases=1):
     return Job(id=f"id-{host}", host=host, **fields)
 
 
-def test_a_few_jobs_are_printed_in_full(capsys):
-    print_results([finished("a", VERDICT_PASS), finished("b", VERDICT_PASS)])
+def test_verbose_prints_each_job_in_full(capsys):
+    print_results([finished("a", VERDICT_PASS), finished("b", VERDICT_PASS)], verbose=True)
     text = capsys.readouterr().out
     assert "c/a/0" in text
     assert "c/b/0" in text
@@ -27,12 +27,14 @@ def test_many_jobs_get_a_table_with_failures_and_absent_hosts(capsys):
     jobs += [Job(id="id-off", host="off", state=JOB_STATE_EXPIRED, verdict=VERDICT_ERROR)]
     print_results(jobs)
     text = capsys.readouterr().out
-    assert all(job.id in text for job in jobs)
+    assert re.findall(r"^id-(\w+)", text, re.M) == ["bad", "broken0", "broken1", "broken2"]
+    assert re.search(r"^error +also on broken3, .* and 4 more$", text, re.M)
     assert "c/good0" not in text
     assert "FAIL c/bad/0" in text
-    assert "For 47 more: apufleet show id-bad" in text
-    assert "3 more jobs" in text
+    assert "c/bad (50)" in text
     assert text.endswith("Never ran on: off\n19 jobs: 5 pass, 1 fail, 12 error, 1 expired\n")
+    print_results(jobs, verbose=True)
+    assert re.findall(r"^id-\w+", capsys.readouterr().out, re.M) == [job.id for job in jobs]
 
 
 def test_two_jobs_of_one_host_are_told_apart_by_runtime(capsys):

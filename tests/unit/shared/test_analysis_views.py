@@ -73,7 +73,7 @@ def test_a_chart_fits_a_narrow_ascii_terminal(values, monkeypatch):
 def test_the_table_tells_series_of_one_case_apart(capsys):
     slower = series([10, 10, 5, 7], change=3, contended=2, baseline=10, definition="v1")
     history.print_overview([slower, series([1], definition="v2")])
-    _, first, second, *_ = capsys.readouterr().out.splitlines()
+    _, _, first, second, *_ = capsys.readouterr().out.splitlines()
     assert "30 % slower  ██x|▁" in first
     assert (first[-2:], second[-2:]) == ("v1", "v2")
 
@@ -128,7 +128,8 @@ def test_the_mean_is_geometric_and_leaves_out_caveats(capsys):
     assert said in capsys.readouterr().out
 
 
-def test_stacks_of_a_thousand_hosts_stay_short(capsys):
+def test_stacks_of_a_thousand_hosts_stay_short(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
     found = [
         Stack(
             fingerprint={"components": {"kernel": f"6.{group}", "torch": "2.9", "x": "same"}},

@@ -28,8 +28,10 @@ def timed(name=NAME, rate=24_600.0, device="gpu:0", definition="v1 steps=10", ma
     return made
 
 
-def told(result, form="table"):
-    text = html.unescape(reports.render(result, form))
+def told(result, form="table", verbose=None):
+    """By default in full, which on a terminal takes --verbose."""
+    verbose = form == "table" if verbose is None else verbose
+    text = html.unescape(reports.render(result, form, verbose=verbose))
     return " ".join(text.replace("|", " ").replace("\\", "").split())
 
 
@@ -40,7 +42,7 @@ def test_every_figure_and_reason_is_shown_within_the_line(monkeypatch, form, roo
     marked.measurements[5].value = 7e-7
     marked.telemetry.throttling.add(reason="thm_gfx", ratio=1)
     result = job(timed(), marked, case("train/huge", "skip", "needs 200 GiB of GPU memory"))
-    assert max(map(len, reports.render(result, form).splitlines())) <= room
+    assert max(map(len, reports.render(result, form, verbose=True).splitlines())) <= room
     for text in (
         "pass cnn/group/bf16/8192 24,600 samples/s",
         "333 ms (341 ms)",
@@ -65,6 +67,8 @@ def test_the_gpu_is_compared_with_the_cpu_only_on_the_same_work():
     assert ratio(definition="v1 steps=3 threads=2")
     assert not ratio(definition="v1 steps=10 channels=32")
     assert not ratio(name="train/other")
+    brief = told(job(timed(), timed(rate=1000.0, device="cpu")), verbose=False)
+    assert f"{NAME} 24,600 samples/s 41 % of peak, 24.6x the CPU" in brief
     assert "no ratio" in told(job(timed(), timed("train/other", device="cpu")))
     gpu, cpu = timed(main=("latency", 8e-6, "s")), timed(device="cpu", main=("latency", 2e-6, "s"))
     assert "8 µs 0.25x" in told(job(gpu, cpu))

@@ -31,7 +31,8 @@ def test_a_waiting_job_says_why_and_folds_its_yields(form):
     text = told(job, form)
     assert "waiting in use" in text
     assert "schedule nightly" in text
-    assert "1-32 yielded 32 times 32 s ollama (30); a hold (2) 33 yielded 1 s vllm" in text
+    folded = "1-32 yielded 32 times 32 s ollama (30); a hold (2) 33 yielded 1 s vllm"
+    assert ("attempts 33 yielded (last vllm)" if form == "table" else folded) in text
     assert told(job, form, verbose=True).count("ollama") == 30
 
 
@@ -45,7 +46,7 @@ def test_harm_is_told_even_after_a_completed_attempt(form):
 @both_forms
 def test_only_timings_that_are_not_clean_are_marked(form):
     clean, disturbed = result_pb2.CONDITIONS_CLEAN, result_pb2.CONDITIONS_DISTURBED
-    text = told(Job(cases=[timing("a", clean), timing("b", disturbed)]), form)
+    text = told(Job(cases=[timing("a", clean), timing("b", disturbed)]), form, verbose=True)
     assert "matmul/a 2 TFLOP/s pass matmul/b 2 TFLOP/s [disturbed]" in text
     assert "[disturbed] timed while other work" in text
     text = told(Job(cases=[timing("a", clean, "X=0"), timing("a", disturbed, "X=1")]), form)

@@ -1,5 +1,6 @@
 import io
 import json
+import random
 import subprocess
 import sys
 
@@ -8,7 +9,8 @@ import pytest
 from apufleet.printing import json_form
 from apufleet.printing.jobs import print_job
 from apufleet.printing.progress import ProgressView
-from apufleet.printing.terminal import print_table
+from apufleet.printing.several_jobs import print_results
+from apufleet.printing.terminal import print_table, width
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, VERDICT_SKIP, CaseResult
@@ -73,13 +75,16 @@ def test_a_failure_is_told_in_full(printed):
     rerun = "apufleet-agent run " + "--case x " * 20 + "--seed 1"
     details = {"signal": "SIGSEGV", "stderr": "one\n  two", "rerun": rerun}
     crash = case("matmul/x", VERDICT_FAIL, message="crashed\nbadly", details=details)
-    text = printed(job(crash, attempts=[{"number": 1, "outcome": job_pb2.ATTEMPT_OUTCOME_CRASHED}]))
+    crashed = job(crash, attempts=[{"number": 1, "outcome": job_pb2.ATTEMPT_OUTCOME_CRASHED}])
+    brief = "crashed\n  badly\n  stderr:  one\n             two\n  rerun: "
+    assert f"FAIL matmul/x on cpu\n  {brief}{rerun}\n" in printed(crashed)
+    text = printed(crashed, verbose=True)
     assert "attempts\n  1  crashed" in text
     story = "crashed\n  badly\n  signal: SIGSEGV\n  stderr:\n    one\n      two\n  rerun: "
     assert f"FAIL matmul/x on cpu\n  {story}{rerun}\n" in text
 
 
-def test_many_passes_fold_but_nothing_else_does(printed):
+def test_passes_are_counted_and_skips_are_named(printed):
     speed = [{"name": "speed", "value": 2e9, "unit": "B/s"}]
     many = job(
         *(case(f"numerics/{n}") for n in range(300)),
@@ -87,11 +92,12 @@ def test_many_passes_fold_but_nothing_else_does(printed):
         *(case(f"bandwidth/{n}", measurements=speed) for n in range(30)),
     )
     text = printed(many)
-    assert "300 cases" in text
+    assert "numerics (300), bandwidth (30)" in text
     assert "numerics/7" not in text
-    assert "no fp8" in text
+    assert "numerics/odd: no fp8" in text
+    text = printed(many, verbose=True)
     assert text.count("2 GB/s") == 30
-    assert "numerics/299" in printed(many, verbose=True)
+    assert "numerics/299" in text
 
 
 def test_eighty_columns_lose_no_id_and_no_measurement(printed):
@@ -103,20 +109,47 @@ def test_eighty_columns_lose_no_id_and_no_measurement(printed):
     assert all(text.count(f"{n} ms") == 2 for n in range(1, 9))
 
 
-def test_a_pipe_gets_one_line_for_each_row(capsys, monkeypatch):
-    monkeypatch.delenv("COLUMNS", raising=False)
-    print_table([["東京", "", "word " * 50], ["abc", "", "x"]], ["name", "unused", "text"])
-    expected = ["NAME  TEXT", "東京  " + " ".join(["word"] * 50), "abc   x"]
-    assert capsys.readouterr().out.splitlines() == expected
+def test_a_pipe_is_eighty_columns_wide_unless_told_otherwise(capsys, monkeypatch):
+    def lines():
+        print_table([["東京", "", "word " * 20], ["abc", "", "x"]], ["name", "unused", "text"])
+        return capsys.readouterr().out.splitlines()
+
+    assert lines() == ["NAME  TEXT", "東京 " + " word" * 15, "     " + " word" * 5, "abc   x"]
+    monkeypatch.setenv("COLUMNS", "1000")
+    assert lines() == ["NAME  TEXT", "東京 " + " word" * 20, "abc   x"]
 
 
-def test_text_from_hosts_stays_text(monkeypatch):
+@pytest.mark.parametrize("room", [40, 80, 120])
+def test_any_table_fits_and_loses_nothing(capsys, monkeypatch, room):
+    monkeypatch.setenv("COLUMNS", str(room))
+    draw = random.Random(room)
+    for _ in range(60):
+        count = draw.randint(1, 7)
+        rows = [
+            [
+                "".join(draw.choices("abcdef東/. ", k=draw.choice([0, 3, 12, 40, 130])))
+                for _ in range(count)
+            ]
+            for _ in range(3)
+        ]
+        print_table(rows, indent=2, right=[1])
+        text = capsys.readouterr().out
+        assert max(map(width, text.splitlines())) <= room
+        assert "".join(text.split()) == "".join("".join(map("".join, rows)).split())
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+@pytest.mark.parametrize("count", [1, 2])
+def test_text_from_hosts_stays_text(monkeypatch, count, verbose):
     monkeypatch.setattr(sys, "stdout", screen := Terminal())
     monkeypatch.setenv("NO_COLOR", "1")
     measurements = [{"name": HOSTILE, "unit": HOSTILE}]
     fields = {"message": HOSTILE, "variant": HOSTILE, "details": {HOSTILE: HOSTILE}}
     bad = case(HOSTILE, VERDICT_FAIL, measurements=measurements, **fields)
-    print_job(job(bad, bad, host=HOSTILE, reason=HOSTILE), verbose=True)
+    skipped = case(HOSTILE, VERDICT_SKIP, **fields)
+    timed = case(HOSTILE, measurements=measurements, definition=HOSTILE, **fields)
+    jobs = [job(bad, bad, skipped, timed, host=HOSTILE + name, reason=HOSTILE) for name in "ab"]
+    print_results(jobs[:count], verbose=verbose)
     assert SPELT_OUT in screen.getvalue()
     assert screen.getvalue().replace("\n", "").isprintable()
 

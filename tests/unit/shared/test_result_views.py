@@ -39,28 +39,31 @@ def test_passes_fold_into_a_row_for_each_family(lines):
         wrong("numerics/scan/b/fp16"),
         *(case(f"numerics/conv/{n}/bf16", "skip", "too large") for n in range(40)),
     )
-    shown = lines(folded)
+    shown = lines(folded, verbose=True)
     assert "pass norm 32 cases 29 % 3.0e-07 2.0e-07" in shown
     assert "fail scan 1 case 50 % 1 failed" in shown
-    assert "skip numerics/conv/0/bf16 and 39 more too large" in shown
+    assert "numerics/conv/*/bf16 (40): too large" in lines(folded)
     assert "| pass | norm | 32 cases | 29 % | 3.0e-07 | 2.0e-07 |" in markdown.report([folded])
 
 
 def test_a_failure_names_its_stack(lines):
-    shown = lines(job(wrong("numerics/scan/b/fp16")))
+    assert "stack torch 2.12.0+rocm7.2" in lines(job(wrong("numerics/scan/b/fp16")))
+    shown = lines(job(wrong("numerics/scan/b/fp16")), verbose=True)
     assert "stack: torch 2.12.0+rocm7.2" in shown
     assert f"fingerprint: {STACK['digest']}" in shown
 
 
-def test_hundreds_of_failures_get_a_line_each_after_the_first_of_a_family(lines):
+def test_hundreds_of_like_failures_are_told_once(lines):
     ids = [f"numerics/{family}/n{n}/fp16" for family in ("matmul", "conv") for n in range(150)]
     broken = job(case("numerics/conv/w/fp16", "warn", "advice"), *map(wrong, ids))
     shown = lines(broken)
-    assert sum(line.startswith("rerun:") for line in shown) == 6
+    assert sum(line.startswith("rerun:") for line in shown) == 1
     assert "WARN numerics/conv/w/fp16 on gpu:0" in shown
-    for name in ids[3:150] + ids[153:]:
-        assert sum(line.startswith(f"{name} result has 12 wrong") for line in shown) == 1
-    assert len(shown) < 420
+    assert shown[-2:] == [
+        "Cases failed: numerics/matmul/*/fp16 (150), numerics/conv/*/fp16 (150)",
+        "FAIL: 1 warned, 300 failed",
+    ]
+    assert len(shown) < 24
     assert sum(line.startswith("rerun:") for line in lines(broken, verbose=True)) == 300
     report = markdown.report([broken])
     assert all(name in report for name in ids)
@@ -127,16 +130,34 @@ def attention():
 
 def test_the_support_matrix(lines):
     shown = lines(job(*attention()))
-    assert "FEATURE FLASH EFFICIENT MATH DEFAULT CHOSE" in shown
-    assert "head-72 a+X +++ +++ +++ efficient/flash/flash" in shown
-    assert "head-72 .+. flash .+. math" in shown
+    assert "FEATURE FLASH EFFICIENT MATH" in shown
+    assert "head-72 fail in bf16; pass in fp16 pass pass" in shown
+    assert "TORCH'S CHOICE FP32 FP16 BF16" in shown
+    assert "default/head-72 pass on efficient pass on flash pass on flash" in shown
+    assert "priority-list/head-72 not run pass on math not run" in shown
     assert "AOTriton 0.11.2" in shown
-    assert "cudnn not available: this is no NVIDIA GPU" in shown
-    assert [line for line in shown if NO_FP32 in line] == [f"a {NO_FP32}"]
+    assert "attention/cudnn/available: this is no NVIDIA GPU" in shown
+    assert [line for line in shown if NO_FP32 in line] == [NO_FP32]
     assert "FAIL attention/flash/head-72/bf16 on gpu:0" in shown
     report = markdown.report([job(*attention())])
-    assert "| head-72 | a+X | +++ | +++ | +++ | efficient/flash/flash |" in report
+    assert "| head-72 | fail in bf16; pass in fp16 | pass | pass |" in report
+    assert "**cudnn:** not available: this is no NVIDIA GPU" in report
     assert report.count(NO_FP32) == 1
+
+
+def test_the_support_matrix_folds_only_its_commonest_row(lines):
+    verdicts = {f"head-{n}": "pass" for n in range(9)} | {"long": "skip", "odd": "error"}
+    matrix = job(
+        *(
+            case(f"attention/flash/{feature}/{dtype}", verdict, "why")
+            for feature, verdict in verdicts.items()
+            for dtype in DTYPES
+        )
+    )
+    shown = lines(matrix)
+    rows = shown[shown.index("FEATURE FLASH") + 1 :][:3]
+    assert rows == ["long declined", "odd error", "9 other features pass"]
+    assert "head-8 pass" in lines(matrix, verbose=True)
 
 
 def test_variants_differ_when_torch_chooses_another_back_end(lines):
