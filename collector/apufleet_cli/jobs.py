@@ -150,7 +150,7 @@ def cancel(client: "Client", ids: Sequence[str], as_json: bool) -> None:
 
 
 def print_jobs(found: Sequence[Job], *, verbose: bool) -> None:
-    """Without `verbose`, a reason gets one line, and none if the job above has the same."""
+    """Without `verbose`, a reason gets one line, and none if the job above has much the same."""
     named = words.in_several_runtimes(found)
     reasons = told = [
         words.activity(job) if job.state == JOB_STATE_RUNNING else words.reason_of(job)
@@ -159,7 +159,7 @@ def print_jobs(found: Sequence[Job], *, verbose: bool) -> None:
     if not verbose:
         gists = list(map(words.gist, reasons))
         told = [
-            "as above"
+            "likewise"
             if at and reason and gists[at] == gists[at - 1]
             else cut(reason, columns() - 4)
             for at, reason in enumerate(reasons)

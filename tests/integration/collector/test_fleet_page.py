@@ -57,7 +57,7 @@ def test_from_the_findings_to_a_failed_case(collector, browser):
     follow(browser, ".grid .verdict.fail")
     assert texts(browser, "h2")[0] == "Failures and warnings"
     assert "apufleet-agent run numerics" in texts(browser, ".case.fail")[0]
-    assert texts(browser, ".matrix tbody tr")[0].split() == ["causal", "a++", "+++", "+++"]
+    assert re.search(r"causal\s+pass in fp16, bf16\W+pass\W+pass", texts(browser, "main")[0])
     assert "83 °C" in texts(browser, "main")[0]
 
 
