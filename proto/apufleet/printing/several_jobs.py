@@ -29,34 +29,34 @@ _WORST_ROWS = 4
 _SKIP_REASONS = 3
 
 
-def print_results(jobs: Sequence[Job], *, verbose: bool = False, in_full: bool = False) -> None:
-    """One summary of them all. With `in_full` or `verbose`, each job comes by itself first."""
+def print_results(jobs: Sequence[Job], *, verbose: bool = False) -> None:
+    """One summary of them all. With `verbose`, each job comes by itself first."""
     if len(jobs) == 1:
         print_job(jobs[0], verbose=verbose)
         for line in never_ran(jobs):
             print_text(line)
         return
-    if verbose or in_full:
+    if verbose:
         for number, job in enumerate(jobs):
             if number:
                 print_line()
-            print_job(job, verbose=verbose)
+            print_job(job, verbose=True)
     else:
         print_text(Styled(_title(jobs), "bold"))
         print_failures(jobs)
     for section in speeds.of_jobs(jobs, verbose=verbose):
         print_section(section)
-    if not (verbose or in_full):
+    if not verbose:
         for section in published.of_jobs(jobs):
             print_section(section)
         skips.print_skips(jobs, _SKIP_REASONS)
     if warning := sensors.contention([case for job in jobs for case in job.cases]):
         print_line()
         print_text(Styled(f"Warning: {warning}", "yellow"))
-    if not (verbose or in_full):
+    if not verbose:
         since_last_run.print_changes(jobs, verbose=False)
     print_line()
-    print_summary(jobs, verbose=verbose)
+    _print_summary(jobs, verbose)
 
 
 def print_failures(jobs: Sequence[Job]) -> None:
@@ -65,7 +65,7 @@ def print_failures(jobs: Sequence[Job]) -> None:
     incidents.print_kernel_events(jobs)
 
 
-def print_summary(jobs: Sequence[Job], *, verbose: bool = False) -> None:
+def _print_summary(jobs: Sequence[Job], verbose: bool) -> None:
     """How each job stands. With `verbose`, each has a row with its reason."""
     place = JobPlaces(jobs).of
     listed, others = list(jobs), list[Job]()

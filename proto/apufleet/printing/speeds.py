@@ -56,7 +56,10 @@ def of_jobs(jobs: Sequence[Job], *, verbose: bool) -> list[Section]:
     chosen = {case.id for case in cases} if verbose else _chosen(cases)
     shown = [each for each in timings if each.case.id in chosen]
     if len({each.place for each in shown}) <= _MOST_COLUMNS:
-        by_place = _split(shown, lambda each: words.place(each.case))
+        # torch and llama.cpp run different checks, and would leave each other's column empty.
+        checks = _split(shown, lambda each: each.case.check)
+        runtimes = {own[0].case.check: frozenset(it.runtime for it in own) for own in checks}
+        by_place = _split(shown, lambda each: (words.place(each.case), runtimes[each.case.check]))
         found = [_side_by_side(group) for group in by_place]
     else:
         # The median of two runtimes' speeds would be neither's.

@@ -63,7 +63,8 @@ def test_hosts(collector):
 
 
 def test_checks(collector):
-    text = collector.cli("checks").stdout
+    assert "matmul" in collector.cli("checks").stdout
+    text = collector.cli("checks", "--verbose").stdout
     assert all(word in text for word in ("matmul", "sizes", "on the CPU", "quick", "HSA_"))
     catalogue = parsed(collector.cli("checks", "matmul", "--json"))
     assert [check["name"] for check in catalogue["checks"]] == ["matmul"]

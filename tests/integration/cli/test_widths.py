@@ -75,8 +75,8 @@ changes
 """.strip().splitlines()
 # These print no table of a fleet's names, or print for another program.
 OTHERS = {"up", "demo", "completion", "export", "notify test", "schedules apply"}
-# A command or a URL stays on one line, to be pasted.
-TO_PASTE = re.compile(r"(^\W*|: )(apufleet(-agent)? |https?://)")
+# A command, a URL or a token stays on one line, to be pasted.
+TO_PASTE = re.compile(r"(^\W*|: )(apufleet(-agent)? |https?://|apf1\.)")
 
 
 def build(store):

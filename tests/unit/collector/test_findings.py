@@ -154,7 +154,8 @@ def test_bad_build_or_bad_machine(bench, others, said):
     bench.gemm(70, 5, host="new", stack="b")
     for host, value in (("a", 70), ("b", others), ("c", others)):
         bench.gemm(value, 3, host=host, stack="b")
-    assert bench.findings(host="a")[0].attribution.summary == f"{said}; 0 of 1 on other builds"
+    evidence = bench.findings(host="a")[0].attribution.summary
+    assert evidence == f"{said}; 0 of 1 host on other builds show it"
 
 
 def test_an_outlier_among_its_own_build_even_if_it_reported_first(bench, store):

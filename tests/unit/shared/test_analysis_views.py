@@ -89,6 +89,16 @@ def test_findings_with_one_cause_are_one_event_and_unexplained_ones_are_not(caps
     assert "\x1b" not in text
 
 
+def test_an_event_on_many_hosts_lists_a_few_and_names_the_rest(capsys):
+    found = [finding(f"halo-{n}") for n in range(9)]
+    findings.print_findings(found)
+    text = capsys.readouterr().out
+    assert text.count("id-halo") == 5
+    assert "and 4 more findings, which --verbose lists, on halo-5, halo-6" in text
+    findings.print_findings(found, verbose=True)
+    assert capsys.readouterr().out.count("id-halo") == 9
+
+
 @pytest.mark.parametrize(("days", "said"), [(1, "yesterday"), (6, "Tuesday"), (7, "2030-01-01")])
 def test_a_weekday_is_named_only_while_it_is_unambiguous(days, said):
     then = datetime(2030, 1, 1, 12).astimezone()

@@ -3,6 +3,7 @@
 import pytest
 
 from apufleet.printing.reports import render
+from apufleet.v1.job_pb2 import JOB_STATE_CANCELLED
 from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED
 from tests.support.made_up_results import case, job, wrong
 from tests.support.scripted_agent import timing
@@ -44,6 +45,22 @@ def test_no_host_is_blamed_for_anothers_failure():
     ]
 
 
+def test_what_befell_a_job_apart_from_its_cases_is_told_with_its_host():
+    jobs = fleet(*[[case("probe/a")]] * 4)
+    jobs[0].attempts[0].harm.reason = "GPU reset"
+    for _ in range(2):
+        jobs[0].attempts[0].kernel_events.add(kind="reset", message="ring gfx timeout")
+    jobs[1].state, jobs[1].reason = JOB_STATE_CANCELLED, "cancelled by admin"
+    jobs[2].reason = "ran out of time"
+    shown = lines(jobs)
+    assert "2 reset events on halo-0, the first: ring gfx timeout" in shown
+    assert shown[-4:-1] == [
+        "Harm on: halo-0 (GPU reset)",
+        "Cancelled part-way on: halo-1 (cancelled by admin)",
+        "Incomplete on: halo-2 (ran out of time)",
+    ]
+
+
 def test_failures_come_before_any_number_of_warnings_and_none_goes_uncounted():
     warnings = [case(f"probe/{letter}", "warn", f"advice {letter}") for letter in "ghijklmnopqr"]
     shown = lines(job(*warnings, wrong("numerics/mm/a/bf16")))
@@ -67,6 +84,14 @@ def test_the_speeds_of_four_hosts_stand_side_by_side(name):
 def test_two_jobs_of_one_host_each_keep_their_speed():
     jobs = [job(timing("matmul/a", value * 1e12), id=str(value) * 8) for value in (10, 20)]
     assert {"CASE 10101010 20202020", "matmul/a 10 TFLOP/s 20 TFLOP/s"} <= set(lines(jobs))
+
+
+def test_runtimes_with_no_check_in_common_get_a_table_each():
+    jobs = [job(timing(name, 1e12)) for name in ("matmul/a", "llm-speed/a", "llm-speed/a")]
+    for each, runtime in zip(jobs, ("rocm", "vulkan", "hip"), strict=True):
+        each.spec.runtime = runtime
+    shown = lines(jobs)
+    assert {"CASE halo-1:rocm", "CASE halo-1:vulkan halo-1:hip"} <= set(shown)
 
 
 def test_unlike_work_does_not_share_a_row():
