@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-from apufleet import verdicts
 from apufleet.printing import attempts, tables, words
 from apufleet.printing.cases import print_in_full, print_troubles
-from apufleet.printing.families import grouped
 from apufleet.printing.sections import print_section
 from apufleet.printing.terminal import (
     Cell,
@@ -42,7 +40,6 @@ def print_details(job: Job) -> None:
         print_text(words.superseded(job))
         for section in tables.of_cases(job.superseded_cases, columns(), verbose=True):
             print_section(section)
-    _print_known_faults(job)
 
 
 def _print_kernel_events(job: Job) -> None:
@@ -62,16 +59,6 @@ def _print_kernel_events(job: Job) -> None:
         print_line()
         print_line(Styled("kernel events during the run", "bold"))
         print_table(rows, indent=2)
-
-
-def _print_known_faults(job: Job) -> None:
-    """Last, and once for each fault, since the exit status does not show them."""
-    met = (case for case in job.cases if verdicts.KNOWN_FAULT in case.details)
-    for first, *more in grouped(met, lambda case: case.details[verdicts.KNOWN_FAULT]).values():
-        print_line()
-        print_text(Styled(f"Known fault: {first.message}", "yellow"))
-        cases = first.id + f" and {words.counted(len(more), 'more case')}" * bool(more)
-        print_text(f"{cases}; see {first.details.get('source', 'the manual')}", indent=2)
 
 
 def _print_facts(title: str, values: Mapping[str, str]) -> None:

@@ -1,5 +1,6 @@
 """One job and its results, for people."""
 
+from apufleet import verdicts
 from apufleet.printing import (
     attempts,
     case_names,
@@ -27,7 +28,13 @@ from apufleet.printing.terminal import (
 from apufleet.quantities import format_duration
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
+from apufleet.v1.result_pb2 import (
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    VERDICT_PASS,
+    VERDICT_WARN,
+    CaseResult,
+)
 
 _SKIP_REASONS = 5
 # A failure leaves less of the screen.
@@ -56,6 +63,7 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
         if job.cases and not verbose:
             _print_hint(job)
         _print_outcomes(job)
+        _print_known_faults(job)
         _print_total(job)
 
 
@@ -102,7 +110,7 @@ def _print_header(job: Job, told: dict[str, str]) -> None:
 
 
 def _print_results(job: Job) -> None:
-    troubles.print_alike([job])
+    troubles.print_alike([Job(cases=[case for case in job.cases if not _is_excused(case)])])
     incidents.print_kernel_events([job])
     for section in [*tables.of_summary(job, columns()), *published.sections(job)]:
         print_section(section)
@@ -127,6 +135,19 @@ def _print_outcomes(job: Job) -> None:
         if verdict in by_verdict
     ]
     print_table(rows)
+
+
+def _is_excused(case: CaseResult) -> bool:
+    return case.verdict == VERDICT_WARN and verdicts.KNOWN_FAULT in case.details
+
+
+def _print_known_faults(job: Job) -> None:
+    """Last, and once for each fault, since the exit status does not show them."""
+    met = filter(_is_excused, job.cases)
+    for first, *more in grouped(met, lambda case: case.details[verdicts.KNOWN_FAULT]).values():
+        print_text(Styled(f"Known fault: {first.message}", "yellow"))
+        cases = first.id + f" and {words.counted(len(more), 'more case')}" * bool(more)
+        print_text(f"{cases}; see {first.details.get('source', 'the manual')}", indent=2)
 
 
 def _print_hint(job: Job) -> None:

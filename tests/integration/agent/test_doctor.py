@@ -151,4 +151,4 @@ def test_an_interpreter_behind_a_private_directory_is_explained(public):
     command = [*UNPRIVILEGED, sys.executable, "-m", "apufleet_agent", "doctor", "--python", link]
     done = subprocess.run(command, capture_output=True, text=True, env={"PATH": os.environ["PATH"]})
     assert done.returncode == 3, done.stderr
-    assert f"behind the directory {private} (mode 0000" in done.stdout
+    assert f"behind the directory {private} (mode 0000" in " ".join(done.stdout.split())

@@ -90,4 +90,6 @@ def test_a_result_carries_its_events(store, capsys):
     assert job.attempts[0].kernel_events == told.attempt.kernel_events
     assert not store.read(listing.page, ListJobsRequest()).jobs[0].attempts[0].kernel_events
     print_job(job)
+    assert "1 page_fault event: a\\x1b[2J (7)" in capsys.readouterr().out
+    print_job(job, verbose=True)
     assert "page_fault  a\\x1b[2J (7)" in capsys.readouterr().out
