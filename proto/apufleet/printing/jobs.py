@@ -1,7 +1,9 @@
 """One job and its results, for people."""
 
+from apufleet import verdicts
 from apufleet.printing import (
     attempts,
+    case_names,
     incidents,
     published,
     sensors,
@@ -26,12 +28,23 @@ from apufleet.printing.terminal import (
 from apufleet.quantities import format_duration
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
+from apufleet.v1.result_pb2 import (
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    VERDICT_PASS,
+    VERDICT_WARN,
+    CaseResult,
+)
 
 _SKIP_REASONS = 5
 # A failure leaves less of the screen.
 _SKIP_REASONS_AFTER_A_FAILURE = 2
 _FACT_LINES = 4
+_OUTCOMES = {
+    VERDICT_WARN: "Cases warned:",
+    VERDICT_ERROR: "Cases not tested:",
+    VERDICT_FAIL: "Cases failed:",
+}
 
 
 def print_job(job: Job, *, verbose: bool = False) -> None:
@@ -48,8 +61,9 @@ def print_job(job: Job, *, verbose: bool = False) -> None:
     if job.cases or job.verdict:
         print_line()
         if job.cases and not verbose:
-            _print_passes(job)
             _print_hint(job)
+        _print_outcomes(job)
+        _print_known_faults(job)
         _print_total(job)
 
 
@@ -96,7 +110,7 @@ def _print_header(job: Job, told: dict[str, str]) -> None:
 
 
 def _print_results(job: Job) -> None:
-    troubles.print_alike([job])
+    troubles.print_alike([Job(cases=[case for case in job.cases if not _is_excused(case)])])
     incidents.print_kernel_events([job])
     for section in [*tables.of_summary(job, columns()), *published.sections(job)]:
         print_section(section)
@@ -107,12 +121,33 @@ def _print_results(job: Job) -> None:
         print_text(words.superseded(job))
 
 
-def _print_passes(job: Job) -> None:
-    """How many cases passed in each check, if there are several checks."""
-    passes = grouped((c for c in job.cases if c.verdict == VERDICT_PASS), lambda case: case.check)
-    if passes and len({case.check for case in job.cases}) > 1:
+def _print_outcomes(job: Job) -> None:
+    """The cases that passed, counted by check if there are several, and the others by name."""
+    by_verdict = grouped(job.cases, lambda case: case.verdict)
+    rows = []
+    if VERDICT_PASS in by_verdict and len({case.check for case in job.cases}) > 1:
+        passes = grouped(by_verdict[VERDICT_PASS], lambda case: case.check)
         counts = ", ".join(f"{check} ({len(cases):,})" for check, cases in passes.items())
-        print_table([["Cases passed:", counts]])
+        rows.append(["Cases passed:", counts])
+    rows += [
+        [title, case_names.named(by_verdict[verdict], 2 * (columns() - 24))]
+        for verdict, title in _OUTCOMES.items()
+        if verdict in by_verdict
+    ]
+    print_table(rows)
+
+
+def _is_excused(case: CaseResult) -> bool:
+    return case.verdict == VERDICT_WARN and verdicts.KNOWN_FAULT in case.details
+
+
+def _print_known_faults(job: Job) -> None:
+    """Last, and once for each fault, since the exit status does not show them."""
+    met = filter(_is_excused, job.cases)
+    for first, *more in grouped(met, lambda case: case.details[verdicts.KNOWN_FAULT]).values():
+        print_text(Styled(f"Known fault: {first.message}", "yellow"))
+        cases = first.id + f" and {words.counted(len(more), 'more case')}" * bool(more)
+        print_text(f"{cases}; see {first.details.get('source', 'the manual')}", indent=2)
 
 
 def _print_hint(job: Job) -> None:

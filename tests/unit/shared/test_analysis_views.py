@@ -73,7 +73,7 @@ def test_a_chart_fits_a_narrow_ascii_terminal(values, monkeypatch):
 def test_the_table_tells_series_of_one_case_apart(capsys):
     slower = series([10, 10, 5, 7], change=3, contended=2, baseline=10, definition="v1")
     history.print_overview([slower, series([1], definition="v2")])
-    _, first, second, *_ = capsys.readouterr().out.splitlines()
+    _, _, first, second, *_ = capsys.readouterr().out.splitlines()
     assert "30 % slower  ██x|▁" in first
     assert (first[-2:], second[-2:]) == ("v1", "v2")
 
@@ -87,6 +87,16 @@ def test_findings_with_one_cause_are_one_event_and_unexplained_ones_are_not(caps
     assert text.count("kernel 6.17 -> 6.18") == 1
     assert "b is 31 % slower in matmul/bf16/4096 since" in text
     assert "\x1b" not in text
+
+
+def test_an_event_on_many_hosts_lists_a_few_and_names_the_rest(capsys):
+    found = [finding(f"halo-{n}") for n in range(9)]
+    findings.print_findings(found)
+    text = capsys.readouterr().out
+    assert text.count("id-halo") == 5
+    assert "and 4 more findings, which --verbose lists, on halo-5, halo-6" in text
+    findings.print_findings(found, verbose=True)
+    assert capsys.readouterr().out.count("id-halo") == 9
 
 
 @pytest.mark.parametrize(("days", "said"), [(1, "yesterday"), (6, "Tuesday"), (7, "2030-01-01")])
@@ -128,7 +138,8 @@ def test_the_mean_is_geometric_and_leaves_out_caveats(capsys):
     assert said in capsys.readouterr().out
 
 
-def test_stacks_of_a_thousand_hosts_stay_short(capsys):
+def test_stacks_of_a_thousand_hosts_stay_short(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
     found = [
         Stack(
             fingerprint={"components": {"kernel": f"6.{group}", "torch": "2.9", "x": "same"}},
