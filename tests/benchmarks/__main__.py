@@ -28,6 +28,7 @@ BENCHMARKS = (
     "queries",
     "status",
     "two_collectors",
+    "notifying",
     "result_size",
 )
 # These take up to half an hour each, and run only when named.

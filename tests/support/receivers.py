@@ -54,8 +54,8 @@ class _Smtp(socketserver.StreamRequestHandler):
         self.wfile.write(b"220 test\r\n")
         for line in self.rfile:
             answer = b"250 ok"
-            if line.upper().startswith(b"RCPT"):
-                answer = self.server.to_recipient
+            if line.upper().startswith(b"RCPT") and self.server.refused in line:
+                answer = b"550 no " + self.server.refused
             elif line.upper().startswith(b"DATA"):
                 self.wfile.write(b"354 go on\r\n")
                 data = b"".join(iter(self.rfile.readline, b".\r\n"))
@@ -68,7 +68,7 @@ class MailServer(socketserver.ThreadingTCPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Smtp)
-        self.got, self.to_recipient = [], b"250 ok"
+        self.got, self.refused = [], b"nobody@"
         port = self.server_address[1]
         self.url = f"mailto://127.0.0.1:{port}?from=fleet@example.org&to={SECRET}@example.org"
 

@@ -1,13 +1,13 @@
 """Which troubles are told now, and which of them share a message. Pure functions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from apufleet_collector.notify.troubles import KINDS, Trouble
 
-# A message waits for further hosts of its cause while they keep coming, for at most this long.
+# A message waits for further hosts of its cause for at most this long.
 _GATHERING = timedelta(minutes=2)
 # Hosts that follow after that are summed up this much later, which is beyond a night's runs.
 SUMMING_UP = timedelta(hours=12)
@@ -46,8 +46,14 @@ class Plan(NamedTuple):
     covered: Sequence[Trouble]
 
 
-def plan(troubles: Sequence[Trouble], turned_on: datetime, now: datetime) -> Plan:
-    """Decide what to tell. All that began before notifications were `turned_on` is one message."""
+def plan(
+    troubles: Sequence[Trouble], at_work: Set[int], turned_on: datetime, now: datetime
+) -> Plan:
+    """Decide what to tell.
+
+    `at_work` has the hosts that are running a job. All that began before notifications were
+    `turned_on` is one message.
+    """
     by_cause = defaultdict(list)
     for each in troubles:
         by_cause[each.cause].append(each)
@@ -61,7 +67,7 @@ def plan(troubles: Sequence[Trouble], turned_on: datetime, now: datetime) -> Pla
         begun = [each for each in owed if not each.ended_at and each.host_id not in named]
         for members in (begun, [each for each in owed if each.ended_at]):
             if group := _group(members, alike, now):
-                (ready if _is_ripe(group, now) else coming).append(group)
+                (ready if _is_ripe(group, at_work, now) else coming).append(group)
     recent = _told_within(troubles, timedelta(hours=1), now)
     busy = len(recent) >= _MANY_AN_HOUR
     if busy and now - max(recent) < _SLOW_PACE:
@@ -97,8 +103,12 @@ def _group(members: Sequence[Trouble], alike: Sequence[Trouble], now: datetime) 
     )
 
 
-def _is_ripe(group: Group, now: datetime) -> bool:
-    return all(each.due_at and each.due_at <= now for each in group.troubles)
+def _is_ripe(group: Group, at_work: Set[int], now: datetime) -> bool:
+    """What a job has found also waits for the jobs of other hosts, which may find the same."""
+    due = [each.due_at for each in group.troubles if each.due_at]
+    if group.troubles[0].finding_id and not at_work <= group.hosts:
+        due.append(min(due) + _GATHERING)
+    return max(due) <= now
 
 
 def _told_within(troubles: Iterable[Trouble], span: timedelta, now: datetime) -> set[datetime]:

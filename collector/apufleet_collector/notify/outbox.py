@@ -20,17 +20,22 @@ from apufleet.v1 import notification_pb2
 from apufleet_collector.db import locks
 from apufleet_collector.db.database import insert_missing
 from apufleet_collector.db.schema import news, outbox, receivers, troubles
-from apufleet_collector.notify.receivers import Message
+from apufleet_collector.notify.receivers import PARTLY, REFUSALS, Message
 
 # A collector that dies while it sends keeps the others from that receiver for this long.
 LEASE = timedelta(seconds=30)
 _FIRST_PAUSE = timedelta(seconds=5)
-_LONGEST_PAUSE = timedelta(minutes=5)
+_LONGEST_PAUSE = timedelta(minutes=1)
+# A try that is further ahead was set by a clock that has since gone back.
+_FURTHEST = timedelta(minutes=10)
+# After so many failed tries, a message that is refused makes way for those behind it.
+_TRIES_IF_REFUSED = 5
 # Beyond either, a receiver's oldest message is given up.
 _MOST_WAITING = 50
 _OLDEST = timedelta(days=3)
 # A message that is later than this says when it was written.
 _LATE = timedelta(minutes=5)
+_WORKING = {"failures": 0, "error": "", "failing_since": None}
 
 
 def register(
@@ -89,22 +94,24 @@ def settle(db: Connection, name: str, message_id: int, error: str, now: datetime
         row := db.execute(select(receivers).where(own).with_for_update(key_share=True)).first()
     ):
         return False
-    if error:
-        pause = min(_FIRST_PAUSE * 2 ** min(row.failures, 16), _LONGEST_PAUSE)
-        values = _failing(error, now) | {"failures": row.failures + 1, "next_try_at": now + pause}
-        values["dropped"] = row.dropped + _give_up_oldest(db, name, now)
-    else:
+    values = _failing(error, now) | {"failures": row.failures + 1}
+    if not error:
+        values = dict(_WORKING)
+    if error in ("", PARTLY):
         db.execute(delete(outbox).where(outbox.c.id == message_id))
-        values = {"failures": 0, "error": "", "dropped": 0, "failing_since": None}
-        values |= {"delivered_at": now, "next_try_at": now}
+        values |= {"dropped": 0, "delivered_at": now, "next_try_at": now}
+    else:
+        refused = REFUSALS.fullmatch(error) and row.failures + 1 >= _TRIES_IF_REFUSED
+        values["dropped"] = row.dropped + _give_up(db, name, message_id if refused else None, now)
+        values["next_try_at"] = now + min(_FIRST_PAUSE * 2 ** min(row.failures, 16), _LONGEST_PAUSE)
     db.execute(update(receivers).where(own).values(values))
     return error != (row.error if row.failures else "")
 
 
-def hasten(db: Connection, names: Sequence[str], now: datetime) -> None:
-    """Shorten the pause of receivers that may work again, without cutting any lease short."""
-    pausing = receivers.c.name.in_(names) & (receivers.c.next_try_at > now + LEASE)
-    db.execute(update(receivers).where(pausing), {"next_try_at": now + LEASE})
+def forget_errors(db: Connection, names: Sequence[str]) -> None:
+    """For receivers whose URL may have been corrected, and that have no message to show it by."""
+    idle = ~exists().where(outbox.c.receiver == receivers.c.name)
+    db.execute(update(receivers).where(receivers.c.name.in_(names), idle), _WORKING)
 
 
 def release(db: Connection, names: Sequence[str], now: datetime) -> None:
@@ -120,9 +127,8 @@ def states(db: Connection) -> list[notification_pb2.Receiver]:
 
 
 def _due(name: str, now: datetime) -> ColumnElement[bool]:
-    # A time beyond the longest pause was set by a clock that has since gone back.
     next_try = receivers.c.next_try_at
-    free = (next_try <= now) | (next_try > now + 2 * _LONGEST_PAUSE)
+    free = (next_try <= now) | (next_try > now + _FURTHEST)
     return (receivers.c.name == name) & free & exists().where(outbox.c.receiver == name)
 
 
@@ -131,13 +137,14 @@ def _failing(error: str, now: datetime) -> dict[str, object]:
     return {"error": error, "failing_since": func.coalesce(since, literal(now, since.type))}
 
 
-def _give_up_oldest(db: Connection, name: str, now: datetime) -> int:
-    """The newest always stays, to say that there were others."""
+def _give_up(db: Connection, name: str, refused: int | None, now: datetime) -> int:
+    """Delete what is too old, too much or refused. The newest stays, to tell of the others."""
     waiting = select(*outbox.c["id", "created_at"]).where(outbox.c.receiver == name)
     rows = db.execute(waiting.order_by(outbox.c.id.desc())).all()
     going = [
         row.id
         for place, row in enumerate(rows)
-        if place >= _MOST_WAITING or (place and now - row.created_at > _OLDEST)
+        if place >= _MOST_WAITING
+        or (place and (row.id == refused or now - row.created_at > _OLDEST))
     ]
     return db.execute(delete(outbox).where(outbox.c.id.in_(going))).rowcount

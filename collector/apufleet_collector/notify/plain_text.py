@@ -21,6 +21,7 @@ _LOOK_ALIKES = {
     ".": "\N{ONE DOT LEADER}",
     "?": "\N{FULLWIDTH QUESTION MARK}",
     "&": "\N{FULLWIDTH AMPERSAND}",
+    ":": "\N{MODIFIER LETTER COLON}",
     "`": "'",
     "[": "(",
     "]": ")",
@@ -38,6 +39,8 @@ _ACTIVE = re.compile(
             r"(?<![\w)])/",
             # A domain's name.
             r"(?<=[\w-])\.(?!cpp\b)(?=[^\W\d_]{2,}\b)",
+            # The name of an emoji.
+            r"(?<![\w:]):(?=[\w+-]+:)",
             # An entity of HTML, which Apprise passes on to Telegram as it is.
             r"&(?=[#\w])",
             # An encoded word in a mail's header.

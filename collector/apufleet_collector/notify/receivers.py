@@ -21,18 +21,27 @@ if TYPE_CHECKING:
 _READ_TIMEOUT = 30
 # Seconds, within a client's deadline.
 _TEST_TIMEOUT = 20
+# Seconds, after which a try has failed even if an answer is still trickling in.
+_PATIENCE = 90
+# Threads for one receiver. One whose try was given up cannot be stopped.
+_MOST_THREADS = 4
 NO_ANSWER = "it does not answer"
+# To try again would repeat the message to the others.
+PARTLY = "some of its addresses are not reached"
+# Errors that may be about one message, and not about the receiver.
+REFUSALS = re.compile(r".* (HTTP status (400|413|422)|SMTP status 55[024])")
 # These log URLs, or parts of them, at every level.
 _LIBRARIES = ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib")
 # What Apprise logs of a failure, and our words for it. The first that matches counts.
 _ERRORS = (
+    (r"^SMTP recipient .* was refused", PARTLY),
     (r"(?s)^Failed to send.*error=(\d{3})", "it answers with HTTP status {}"),
     (r"Connection refused", "the connection is refused"),
     (r"NameResolutionError|Name or service not known|name resolution", "its host is unknown"),
     (r"CERTIFICATE_VERIFY_FAILED", "its certificate is not trusted"),
     (r"SSLError|\[SSL|STARTTLS", "TLS fails"),
     (r"timed out", NO_ANSWER),
-    (r"Exception: .*\(([45]\d\d), b|was refused: ([45]\d\d)", "it answers with SMTP status {}"),
+    (r"Exception: .*\(([45]\d\d), b", "it answers with SMTP status {}"),
     (r"(?i)connection error", "the connection fails"),
 )
 _SECOND_URL = re.compile(r"[,\s](?!https?://)\w+://")
@@ -59,11 +68,20 @@ class _Diagnosis(logging.Handler):
             if record.levelno >= logging.WARNING or re.match(r"[\w/ ]*Exception: ", text):
                 self.thread.lines.append(text)
 
+    def begin(self) -> None:
+        self.thread.lines, self.thread.reached = [], False
+
+    def mark_delivered(self, _address: object, per_message: bool = False) -> None:
+        """Take the place of a service's method, which it calls for each address that it reaches."""
+        self.thread.reached |= not per_message
+
     def error(self) -> str:
+        if self.thread.reached:
+            return PARTLY
         for pattern, words in _ERRORS:
             for line in self.thread.lines:
                 if match := re.search(pattern, line):
-                    return words.format(*filter(None, match.groups()))
+                    return words.format(*match.groups())
         return "it was not accepted; check the URL"
 
 
@@ -75,6 +93,9 @@ class Receiver:
         # Stands for the URL everywhere else. Even a digest would let a short secret be guessed.
         self.name = name
         self._service = service
+        self._threads = threading.Semaphore(_MOST_THREADS)
+        if len(service) > 1:
+            vars(service)["mark_delivered"] = _DIAGNOSIS.mark_delivered
 
     def send(self, message: Message) -> asyncio.Future[str]:
         """Begin to send, on a thread that exit does not wait for. The result is an error or ""."""
@@ -87,15 +108,18 @@ class Receiver:
 
         def work() -> None:
             error = self.send_now(message)
+            self._threads.release()
             # The loop may have closed.
             with contextlib.suppress(RuntimeError):
                 loop.call_soon_threadsafe(finish, error)
 
-        threading.Thread(target=work, name="notify", daemon=True).start()
+        if self._threads.acquire(blocking=False):
+            threading.Thread(target=work, name="notify", daemon=True).start()
+        loop.call_later(_PATIENCE, finish, NO_ANSWER)
         return outcome
 
     def send_now(self, message: Message) -> str:
-        _DIAGNOSIS.thread.lines = []
+        _DIAGNOSIS.begin()
         try:
             # Told that it is text, Apprise escapes it for a service that takes HTML or Markdown.
             sent = self._service.notify(
@@ -108,7 +132,7 @@ class Receiver:
 
 def from_urls(urls: Sequence[str]) -> list[Receiver]:
     """Read the URLs, or raise InvalidInput with the number of a bad one."""
-    if not (given := [url.strip() for url in urls if url.strip()]):
+    if not (given := [url.strip() for url in urls]):
         return []
     # Not at the top, since it takes 20 MiB.
     import apprise
@@ -125,6 +149,8 @@ def from_urls(urls: Sequence[str]) -> list[Receiver]:
     found, services = [], Counter[str]()
     for url in dict.fromkeys(given):
         which = f"--notify: URL number {given.index(url) + 1}"
+        if not url:
+            raise InvalidInput(f"{which} is empty")
         if _SECOND_URL.search(url):
             raise InvalidInput(f"{which} holds several; give each its own --notify or list item")
         service = None

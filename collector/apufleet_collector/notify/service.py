@@ -37,11 +37,11 @@ async def prepare(database: Database, receivers: Sequence[Receiver]) -> None:
     names, now = [each.name for each in receivers], _now()
     if database.shared:
         await database.write(outbox.register, names, None, now)
-        await database.write(outbox.hasten, names, now)
     else:
         await database.write(outbox.register, names, datetime.max.replace(tzinfo=UTC), now)
         await database.write(outbox.release, names, now)
     if names:
+        await database.write(outbox.forget_errors, names)
         log.info("sending notifications to %s", ", ".join(names))
 
 
@@ -126,7 +126,7 @@ class _Sender:
             is_news = await self._database.write(outbox.settle, name, message_id, error, _now())
             self._sending = None
             if is_news and error:
-                log.warning("cannot notify %s, and will keep trying: %s", name, error)
+                log.warning("cannot notify %s: %s", name, error)
             elif is_news:
                 log.info("notifications reach %s again", name)
         elif stopping:

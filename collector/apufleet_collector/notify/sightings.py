@@ -19,6 +19,7 @@ from apufleet_collector.db.schema import (
     hosts,
     kernel_events,
     labels,
+    stack_history,
     workloads,
 )
 from apufleet_collector.hosts import inventory
@@ -50,10 +51,13 @@ _CHECKS = (
     .group_by(findings.c.id, finding_cases.c.standing, workloads.c.check_name)
     .order_by("first_case")
 )
-_FIRST_RESETS = (
-    select(func.min(kernel_events.c.id))
-    .where(kernel_events.c.kind.in_(RESETS))
-    .group_by(kernel_events.c.host_id)
+# The step in its host's history of stacks on which an event happened.
+_STEP = (
+    select(func.max(stack_history.c.id))
+    .where(stack_history.c.host_id == kernel_events.c.host_id)
+    .where(stack_history.c.seen_at <= kernel_events.c.occurred_at)
+    .scalar_subquery()
+    .label("step")
 )
 _SLEEPS = select(labels.c.host_id).where(
     labels.c.name == "sleeps", func.lower(labels.c.value) == "true"
@@ -104,11 +108,7 @@ def read(
         checks[row.id].append(row)
     for row in rows(select(findings).where(wanted).order_by(findings.c.id), findings.c.host_id):
         by_host[row.host_id].append(row)
-    first = _FIRST_RESETS.where(
-        kernel_events.c.occurred_at > max(now - MEMORY, watch.turned_on - watch.after)
-    )
-    recent = select(kernel_events).where(kernel_events.c.id.in_(first.correlate(None)))
-    resets = {row.host_id: row for row in rows(recent, kernel_events.c.host_id)}
+    resets = _resets(db, host_ids, max(now - MEMORY, watch.turned_on - watch.after))
     presence = select(*hosts.c["id", "last_seen_at", "cordon_reason"]).add_columns(
         inventory.online(now).label("online"), hosts.c.id.in_(_SLEEPS).label("sleeps")
     )
@@ -131,8 +131,23 @@ def read(
         if reset := resets.get(row.id):
             culprit = f" (process {reset.process})" if reset.process else ""
             trouble = _trouble(host, kinds.RESET, reset.occurred_at, reset.message + culprit)
+            # A reset after an update is news, since the update may have been meant to end them.
+            trouble = replace(trouble, subject=_digest(kinds.RESET, reset.step))
             present.append(Sighting(trouble, max(watch.wait, _RESET_WAIT)))
     return present, past
+
+
+def _resets(db: Connection, host_ids: Sequence[int] | None, since: datetime) -> dict[int, AnyRow]:
+    """Return each host's first reset on the last of its stacks that has had one."""
+    query = select(*kernel_events.c["id", "host_id"], _STEP)
+    query = query.where(kernel_events.c.kind.in_(RESETS), kernel_events.c.occurred_at > since)
+    if host_ids is not None:
+        query = query.where(kernel_events.c.host_id.in_(host_ids))
+    every = query.subquery()
+    first = select(func.min(every.c.id).label("id"), every.c.step)
+    firsts = first.group_by(every.c.host_id, every.c.step).subquery()
+    query = select(kernel_events, firsts.c.step).join(firsts, firsts.c.id == kernel_events.c.id)
+    return {row.host_id: row for row in db.execute(query.order_by(kernel_events.c.occurred_at))}
 
 
 def _failures(host: _Host, watch: Watch, now: datetime) -> Iterator[Sighting]:
@@ -206,12 +221,13 @@ def _absences(
     explained = {
         it.trouble.runtime for it in own if it.trouble.kind in (kinds.FAILING, kinds.BROKEN)
     }
+    disabled = any(it.trouble.kind in (kinds.FAULT, kinds.STUCK) for it in own)
     gaps = [each for each in host.reasons if each.health in (HEALTH_UNTESTED, HEALTH_STALE)]
     found = {}
     for reason in sorted(gaps, key=lambda each: each.kind != "untested"):
         detail = ": ".join(filter(None, [reason.cause, reason.detail]))
         trouble = _trouble(host, kinds.UNTESTED, now, detail, reason.runtime)
-        expected = cordoned or not row.online
+        expected = cordoned or disabled or not row.online
         expected |= reason.health == HEALTH_UNTESTED and reason.runtime in explained
         if trouble.subject in host.lasting or not expected:
             wait = max(watch.after, _FIRST_TEST_WAIT) if reason.kind == "untested" else watch.after

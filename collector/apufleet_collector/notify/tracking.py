@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from apufleet_collector.db import locks
-from apufleet_collector.db.schema import findings, hosts, news, receivers, troubles
+from apufleet_collector.db.schema import attempts, findings, hosts, news, receivers, troubles
 from apufleet_collector.findings.speed import ENDINGS
 from apufleet_collector.notify import grouping, outbox, sightings, wording
 from apufleet_collector.notify import troubles as rules
@@ -60,7 +60,8 @@ class Tracker:
         if now - self.since < self._after:
             # These may be about to connect again, or to catch up.
             known = [each for each in known if each.announced or each.kind not in rules.ABSENCES]
-        return grouping.plan(known, watch.turned_on, now)
+        at_work = set(db.scalars(select(attempts.c.host_id).where(attempts.c.outcome.is_(None))))
+        return grouping.plan(known, at_work.union(self.with_news(db)), watch.turned_on, now)
 
     def tell(self, db: Connection, now: datetime) -> None:
         """Put what is due into each receiver's queue, and mark it as told."""
@@ -90,9 +91,12 @@ class Tracker:
         present, past = sightings.read(db, watch, host_ids, lasting, set(opened), now)
         there = {_key(each.trouble) for each in present}
         after = dict(before)
+        # A finding that grows by another check is still one cause.
+        causes = {(it.finding_id, it.kind): it.cause for it in before.values() if it.finding_id}
         for sighting in [*(each for each in past if _key(each.trouble) not in there), *present]:
-            key = _key(sighting.trouble)
-            after[key] = rules.seen(after.get(key), sighting, now)
+            found, key = sighting.trouble, _key(sighting.trouble)
+            found = replace(found, cause=causes.get((found.finding_id, found.kind), found.cause))
+            after[key] = rules.seen(after.get(key), sighting._replace(trouble=found), now)
         for key, trouble in after.items():
             kept: Trouble | None = trouble
             if key not in there:

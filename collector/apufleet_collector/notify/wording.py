@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
+from apufleet import stacks
 from apufleet.policy.health import name_of
 from apufleet.printing import changes, host_names
 from apufleet.printing.words import counted
@@ -16,6 +17,7 @@ from apufleet.v1.finding_pb2 import Finding
 from apufleet.v1.health_pb2 import HEALTH_HEALTHY
 from apufleet_collector.db.schema import findings, hosts
 from apufleet_collector.findings import triage
+from apufleet_collector.hosts import stack_changes
 from apufleet_collector.notify import plain_text
 from apufleet_collector.notify import troubles as kinds
 from apufleet_collector.notify.grouping import SUMMING_UP, Group
@@ -28,6 +30,8 @@ from apufleet_collector.views import health
 _NAMES, _CHECKS, _LINE = 80, 40, 180
 _GROUPS_SHOWN = 4
 _HOUR = timedelta(hours=1)
+# An older change of stack is not named beside a trouble that has no finding.
+_RECENT_CHANGE = timedelta(days=7)
 _TONES = dict.fromkeys((kinds.FAULT, kinds.STUCK, kinds.FAILING, kinds.BROKEN), "failure")
 _TONES[kinds.FASTER] = "info"
 _NOTHING_TO_UNDO = (finding_pb2.FINDING_KIND_IMPROVEMENT, finding_pb2.FINDING_KIND_OUTLIER)
@@ -96,6 +100,8 @@ def message(db: Connection, groups: Sequence[Group], page: str, now: datetime) -
         lines.append(f"On {_name(host)}: {what}" if several else f"What: {what}")
     if finding:
         lines += _explanation(finding, group.ended)
+    elif not group.ended:
+        lines += _last_change(db, lead, now)
     lines += [f"Also: {_in_brief(db, each, names, now)}" for each in further]
     if rest:
         lines.append(f"And {counted(len(rest), 'more cause')} on {_names(_all(rest), names)}")
@@ -172,7 +178,16 @@ def _explanation(finding: Finding, ended: bool) -> Iterator[str]:
     elif finding.cause.last_good_job_id or finding.cause.changes:
         yield f"Changed: {cause}"
     if finding.attribution.suspect:
-        yield f"Evidence {finding.attribution.summary}"
+        yield f"Evidence {plain(finding.attribution.summary, _LINE)}"
+
+
+def _last_change(db: Connection, trouble: Trouble, now: datetime) -> Iterator[str]:
+    for step in stack_changes.of_host(db, trouble.host_id):
+        recent = now - step.time < _RECENT_CHANGE
+        if recent and step.changes and trouble.runtime in ("", step.runtime):
+            what = plain(stacks.describe(step.changes), _LINE)
+            yield f"Changed {_span(step.time, now)} ago: {what}"
+            return
 
 
 def _advice(trouble: Trouble, finding: Finding | None, host: str) -> str:
@@ -207,7 +222,7 @@ def _outlook(groups: Sequence[Group], fleet_size: int) -> Iterator[str]:
         yield f"It {'still' if first.ended else 'also'} affects {others}."
     begun = [trouble for group in groups if not group.ended for trouble in group.troubles]
     if any(each.kind == kinds.RESET for each in begun):
-        yield f"The next reset is told only after {MEMORY / _HOUR:.0f} hours with none."
+        yield f"The next reset is told only after an update, or {MEMORY / _HOUR:.0f} hours with none."
     if any(each.damping for each in begun):
         yield "It comes and goes, so its end is told only once that has lasted."
     for group in groups:

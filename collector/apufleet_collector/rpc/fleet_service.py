@@ -7,7 +7,6 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
-from apufleet.v1.notification_pb2 import TestReceiversRequest, TestReceiversResponse
 from google.protobuf.message import Message
 from grpc import StatusCode
 from sqlalchemy import Connection
@@ -17,6 +16,7 @@ from apufleet.v1 import access_pb2, comparison_pb2, finding_pb2, health_pb2, his
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.agent_pb2 import AttemptKey
 from apufleet.v1.fleet_pb2_grpc import FleetServiceServicer
+from apufleet.v1.notification_pb2 import TestReceiversRequest, TestReceiversResponse
 from apufleet_collector.access import audit_log, tokens
 from apufleet_collector.db.database import Database
 from apufleet_collector.findings import known_failures, time_series, triage
@@ -366,7 +366,4 @@ class FleetService(FleetServiceServicer):
         if not self._receivers:
             raise Conflict("this collector has no receivers; start it with --notify URL")
         await self._database.write(audit_log.record, caller.get(), request, datetime.now(UTC))
-        response = await send_tests(self._receivers)
-        working = [each.receiver for each in response.tests if each.delivered]
-        await self._database.write(outbox.hasten, working, datetime.now(UTC))
-        return response
+        return await send_tests(self._receivers)

@@ -13,8 +13,8 @@ from apufleet.v1.notification_pb2 import Receiver, TestReceiversResponse
 def failures(receivers: Iterable[Receiver]) -> list[str]:
     """A line for each receiver that the last try did not reach."""
     return [
-        f"{words.counted(each.waiting + each.dropped, 'notification')} not delivered to "
-        f"{each.name} since {words.age(each.failing_since)}: {each.error}"
+        f"{words.counted(each.waiting + each.dropped or each.failures, 'notification')} "
+        f"not delivered to {each.name} since {words.age(each.failing_since)}: {each.error}"
         for each in receivers
         if each.error
     ]

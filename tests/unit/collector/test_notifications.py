@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import delete, select, update
 
+from apufleet.printing import receivers as printing
 from apufleet.v1.agent_pb2 import EventBatch
 from apufleet.v1.finding_pb2 import (
     AcceptFindingRequest,
@@ -18,7 +19,7 @@ from apufleet_collector.hosts import cordons, kernel_events
 from apufleet_collector.maintenance import retention
 from apufleet_collector.notify import grouping, troubles
 from apufleet_collector.notify import outbox as queue
-from apufleet_collector.notify.receivers import Message
+from apufleet_collector.notify.receivers import PARTLY, Message
 from apufleet_collector.notify.tracking import Tracker
 from apufleet_collector.notify.troubles import Trouble
 from tests.support.health_model import Host, result
@@ -183,6 +184,8 @@ def test_a_fault_is_news_at_once_and_ends_with_a_reboot(store, reader, host):
     assert reader.after(sweep=False) == ["halo is failing: the GPU has not recovered from a fault"]
     host.say()
     assert counts(store.database)["news"] == 0
+    host.connect("a", problem="there is no GPU")
+    assert reader.after(HOUR) == []
     host.connect("a")
     store.see(host.epoch, reasons=[])
     assert reader.after() == ["halo has recovered from a GPU fault"]
@@ -198,6 +201,36 @@ def test_resets_are_told_once_until_they_have_ceased(reader, host):
     assert reader.after(2 * DAY) == []
     reset(host, 5)
     assert reader.after(sweep=False) == ["halo had a GPU reset"]
+    assert "Changed" not in reader.body
+
+
+def test_a_reset_after_an_update_is_told_again_with_that_update(store, reader, host):
+    reset(host, 1)
+    assert reader.after(10, HOUR) == ["halo had a GPU reset"]
+    host.connect("b")
+    assert reader.after(HOUR) == []
+    for sequence, told in ((2, 1), (3, 0)):
+        reset(host, sequence)
+        assert reader.after() == ["halo had a GPU reset"] * told
+    assert "Changed 1h ago: kernel kernel-a -> kernel-b" in reader.body
+
+
+@sqlite_only
+def test_a_finding_that_grows_by_another_check_is_not_told_again(reader, host):
+    host.run(fates={"probe/kernel": "fail"})
+    assert reader.after() == ["halo is failing probe"]
+    host.run(fates={SUM: "fail", "probe/kernel": "fail"})
+    assert reader.after(10, DAY) == []
+
+
+@sqlite_only
+def test_a_failure_waits_for_hosts_that_are_still_at_work_but_not_for_long(store, reader):
+    first, second, third = healthy(store, *"abc")
+    offers = [each.start("numerics") for each in (first, second, third)]
+    for each, offer in zip((first, second), offers, strict=False):
+        each.end(offer, result(SUM, "fail"))
+        assert reader.after(50) == []
+    assert reader.after(30) == ["2 hosts are failing numerics"]
 
 
 @pytest.mark.parametrize(
@@ -341,7 +374,7 @@ def simulate(store, arrivals, **fields):
                 own = {"certain": True, "detail": "", "weight": 0, "finding_id": None, **fields}
                 due = now + timedelta(seconds=10)
                 known[host_id] = Trouble(*named, **own, began_at=now, due_at=due)
-        for groups in grouping.plan(list(known.values()), start, now).messages:
+        for groups in grouping.plan(list(known.values()), set(), start, now).messages:
             sent.append(sum(len(group.hosts) for group in groups))
             known |= {it.host_id: troubles.told(it, now) for g in groups for it in g.troubles}
     return sent
@@ -372,7 +405,7 @@ def test_a_queue_keeps_its_order_backs_off_and_is_bounded(store):
     store.write(queue.register, ["json"], None)
     for number in range(52):
         store.write(queue.add, Message("info", str(number), "text"))
-    for pause in (5, 10, 20, 40, 80, 160, 300, 300):
+    for pause in (5, 10, 20, 40, 60, 60, 60, 60, 60):
         attempt("refused")
         store.wait(pause - 1)
         assert not store.read(queue.is_due, "json")
@@ -391,3 +424,26 @@ def test_a_queue_keeps_its_order_backs_off_and_is_bounded(store):
     attempt("refused")
     store.wait(5)
     assert (attempt("").title, state().waiting) == ("51", 0)
+
+
+@sqlite_only
+def test_no_one_message_holds_up_a_queue(store):
+    def attempt(error):
+        store.wait(MINUTE)
+        number, message = store.write(queue.claim, "json")
+        store.write(queue.settle, "json", number, error)
+        return message.title
+
+    def failures():
+        with store.database.reading() as db:
+            return printing.failures(queue.states(db))
+
+    store.write(queue.register, ["json"], None)
+    for title in "abc":
+        store.write(queue.add, Message("info", title, "text"))
+    assert "".join(attempt("it answers with HTTP status 400") for _ in range(8)) == "aaaaabcc"
+    assert (attempt(PARTLY), store.read(queue.is_due, "json")) == ("c", False)
+    assert failures()[0].endswith(PARTLY)
+    with store.database.writing() as db:
+        queue.forget_errors(db, ["json"])
+    assert failures() == []

@@ -1,5 +1,6 @@
 """What each service is sent, and that no URL comes back out."""
 
+import asyncio
 import html
 import json
 import logging
@@ -9,6 +10,7 @@ import pytest
 import requests
 
 from apufleet.errors import InvalidInput
+from apufleet_collector.notify import receivers as sending
 from apufleet_collector.notify.plain_text import name, plain
 from apufleet_collector.notify.receivers import Message, from_urls
 from tests.support.health_model import Host, result
@@ -17,9 +19,9 @@ from tests.unit.collector.test_notifications import SUM, Reader, sqlite_only
 
 NASTY = (
     "@everyone <!channel> <@U1> **a** __b__ _c_ ~~d~~ ||e|| `f` [g](https://evil.example) "
-    "<b>h</b> www.evil.com /stop #i &commat; \r\nBcc: x \u202e =?utf-8?q?j?="
+    "<b>h</b> www.evil.com /stop #i :x: &commat; \r\nBcc: x \u202e =?utf-8?q?j?="
 )
-MARKUP = r"[@<*~|`\[#\u202e]|\b_|://evil|evil\.|\s/stop|=\?"
+MARKUP = r"[@<*~|`\[#\u202e]|\b_|://evil|evil\.|\s/stop|=\?|:x:"
 TEST = Message("info", "title", "body")
 
 
@@ -86,7 +88,7 @@ def test_hosts_text_stays_text_in_every_service(message, listen, monkeypatch):
 @pytest.mark.parametrize(
     "text",
     [
-        "numerics/layer_norm/bf16 on gpu:0",
+        "numerics/layer_norm/bf16 on gpu:0: std::vector::at failed at 03:00:01",
         "kernel 6.17.4-200.fc43.x86_64 -> 6.18.1, llama.cpp b7327 -> b9222",
         "torch 2.9.0+rocm6.4 -> 2.10.0.dev20260101 (HSA_ENABLE_SDMA=0), 1.5e-03 TFLOP/s",
     ],
@@ -100,11 +102,11 @@ def test_ordinary_text_is_left_alone(text):
 def test_errors_say_why_and_no_log_has_a_url(listen, caplog, capfd):
     caplog.set_level(logging.DEBUG)
     hook, mail, closed = listen(), listen(MailServer), listen()
-    hook.status, mail.to_recipient = 403, f"550 no {SECRET}".encode()
+    hook.status, mail.refused = 403, SECRET.encode()
     closed.shutdown()
     closed.socket.close()
     urls = [hook.url, hook.ntfy, mail.url, closed.url, hook.url.replace("json:", "jsons:")]
-    receivers = from_urls([*urls, hook.url, " "])
+    receivers = from_urls([*urls, hook.url])
     assert {each.name: each.send_now(TEST) for each in receivers} == {
         "json": "it answers with HTTP status 403",
         "ntfy": "it answers with HTTP status 403",
@@ -115,9 +117,26 @@ def test_errors_say_why_and_no_log_has_a_url(listen, caplog, capfd):
     assert SECRET not in caplog.text + "".join(capfd.readouterr())
 
 
+@pytest.mark.parametrize("field", ["to", "cc"])
+def test_a_message_that_one_address_takes_is_not_to_be_sent_again(listen, field):
+    mail = listen(MailServer)
+    mail.refused = b"gone@"
+    url = mail.url + {"to": ",", "cc": "&cc="}[field] + "gone@example.org"
+    assert (from_urls([url])[0].send_now(TEST), len(mail.got)) == (sending.PARTLY, 1)
+
+
+def test_a_try_that_never_ends_has_failed(listen, monkeypatch):
+    hook = listen()
+    hook.answering.clear()
+    monkeypatch.setattr(sending, "_PATIENCE", 0)
+    response = asyncio.run(sending.send_tests(from_urls([hook.url])))
+    assert [each.error for each in response.tests] == [sending.NO_ANSWER]
+
+
 @pytest.mark.parametrize(
     "url",
     [
+        "",
         SECRET,
         f"{SECRET}://x",
         f"slack://{SECRET}",
