@@ -144,7 +144,6 @@ def _give_up(db: Connection, name: str, refused: int | None, now: datetime) -> i
     going = [
         row.id
         for place, row in enumerate(rows)
-        if place >= _MOST_WAITING
-        or (place and (row.id == refused or now - row.created_at > _OLDEST))
+        if place and (place >= _MOST_WAITING or row.id == refused or now - row.created_at > _OLDEST)
     ]
     return db.execute(delete(outbox).where(outbox.c.id.in_(going))).rowcount

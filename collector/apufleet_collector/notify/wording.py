@@ -154,24 +154,30 @@ def _in_brief(db: Connection, group: Group, names: Mapping[int, str], now: datet
 
 def _what(trouble: Trouble, finding: Finding | None, now: datetime) -> str:
     if trouble.ended_at:
-        resolved = finding and finding.state == finding_pb2.FINDING_STATE_RESOLVED
-        how = plain(finding.note, _LINE) if finding and resolved else "it has ended"
-        return f"{how}, after {_span(trouble.began_at, trouble.ended_at)}"
+        span = _span(trouble.began_at, trouble.ended_at)
+        if not finding or finding.state != finding_pb2.FINDING_STATE_RESOLVED:
+            return f"it lasted {span}"
+        case = f"{plain(finding.cases[0].case_id, _NAMES)}{_in_runtime(finding)}"
+        return f"{case}: {plain(finding.note, _LINE)}, after {span}"
     if trouble.kind == kinds.OFFLINE:
         return f"its agent was last heard from {_span(trouble.began_at, now)} ago"
     if not finding:
         return plain(trouble.detail, _LINE)
-    text = f"{plain(finding.summary, _LINE)}, in runtime {plain(finding.runtime, _CHECKS)}"
+    text = f"{plain(finding.summary, _LINE)}{_in_runtime(finding)}"
     if (case := finding.cases[0]).expected:
         figures = (format_quantity(each, case.unit) for each in (case.expected, case.value))
         return f"{text}: {plain(' -> '.join(figures), _NAMES)}"
     return f"{text}: {plain(case.message, _LINE)}" if case.message else text
 
 
+def _in_runtime(finding: Finding) -> str:
+    return f" in runtime {plain(finding.runtime, _CHECKS)}"
+
+
 def _explanation(finding: Finding, ended: bool) -> Iterator[str]:
     cause = plain(finding.cause.summary, _LINE)
     if ended:
-        yield f"It was: {plain(finding.summary, _LINE)}"
+        yield from [f"It began after: {cause}"] if finding.cause.changes else []
         return
     if finding.kind == finding_pb2.FINDING_KIND_OUTLIER:
         yield f"Differs from its peers in: {cause}"
@@ -222,7 +228,7 @@ def _outlook(groups: Sequence[Group], fleet_size: int) -> Iterator[str]:
         yield f"It {'still' if first.ended else 'also'} affects {others}."
     begun = [trouble for group in groups if not group.ended for trouble in group.troubles]
     if any(each.kind == kinds.RESET for each in begun):
-        yield f"The next reset is told only after an update, or {MEMORY / _HOUR:.0f} hours with none."
+        yield f"The next reset is told after an update, or {MEMORY / _HOUR:.0f} hours with none."
     if any(each.damping for each in begun):
         yield "It comes and goes, so its end is told only once that has lasted."
     for group in groups:

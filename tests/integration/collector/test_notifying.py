@@ -32,7 +32,9 @@ def test_messages_outlast_a_crash_and_bad_receivers_and_no_url_gets_out(
     good.status = 200
     collector.start()
     wait_for(lambda: good.got and hanging.tries, "the message")
-    assert good.got[0]["message"].splitlines()[-1].startswith("https://fleet.example/findings/")
+    link = good.got[0]["message"].splitlines()[-1]
+    assert link.startswith("https://fleet.example/findings/")
+    assert collector.get(link.removeprefix("https://fleet.example"))[0] == 200
     check(script.agent(collector, "halo"), script.operator(collector), "pass")
     wait_for(lambda: len(good.got) == 2, "the second message")
 

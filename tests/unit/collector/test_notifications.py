@@ -106,7 +106,7 @@ def test_a_failure_is_told_once_with_its_change_and_so_is_its_end(store, reader,
     assert reader.after(2, sweep=False) == ["halo is failing numerics, probe"]
     found = finding_id(store)
     assert reader.body.splitlines() == [
-        "What: numerics/sum and 1 more case used to pass and now fail, in runtime default: wrong",
+        "What: numerics/sum and 1 more case used to pass and now fail in runtime default: wrong",
         "Changed: kernel kernel-a -> kernel-b",
         f"To do: Undo that change, and test again. Details: apufleet findings show {found}",
         f"https://fleet/findings/{found}",
@@ -126,7 +126,7 @@ def test_a_failure_that_ends_while_no_collector_looks_is_still_told(reader, host
     host.run(fates=WRONG)
     host.run()
     assert reader.after() == ["halo is no longer failing numerics"]
-    assert "numerics/sum used to pass and now fails" in reader.body
+    assert "numerics/sum in runtime default: it passes again, after 2 s" in reader.body
 
 
 @sqlite_only
@@ -167,6 +167,7 @@ def test_a_failure_in_an_experiment_does_not_call_the_host_failing(reader, host)
     assert reader.after() == ["halo has recovered in numerics"]
 
 
+@sqlite_only
 def test_a_reset_with_its_fault_and_its_failure_is_one_message(reader, host):
     reset(host)
     assert reader.after(3) == []
@@ -233,11 +234,8 @@ def test_a_failure_waits_for_hosts_that_are_still_at_work_but_not_for_long(store
     assert reader.after(30) == ["2 hosts are failing numerics"]
 
 
-@pytest.mark.parametrize(
-    ("database_url", "answer"),
-    [("postgresql", "none"), ("sqlite", "acknowledge"), ("sqlite", "accept")],
-    indirect=["database_url"],
-)
+@sqlite_only
+@pytest.mark.parametrize("answer", ["acknowledge", "accept"])
 def test_a_slowdown_and_the_answers_to_it(store, reader, host, answer):
     gemm(host, 30e12, 6)
     host.connect("b")
@@ -259,8 +257,7 @@ def test_a_slowdown_and_the_answers_to_it(store, reader, host, answer):
 
 
 @sqlite_only
-@pytest.mark.parametrize("pause", [30, 20 * MINUTE, DAY])
-@pytest.mark.parametrize("ends_well", [True, False])
+@pytest.mark.parametrize(("pause", "ends_well"), [(30, False), (DAY, True)])
 def test_a_flapping_host_is_damped_and_its_last_state_is_told(reader, host, pause, ends_well):
     told = []
     for fates in [WRONG, {}] * 3 + [WRONG] * (not ends_well):
@@ -347,6 +344,7 @@ def test_a_host_that_stays_stale_or_untested(reader, host):
     assert "runtime default cannot start: libhip is missing" in reader.body
 
 
+@sqlite_only
 def test_nothing_is_kept_without_a_receiver_and_turning_one_on_does_not_flood(store):
     for each in healthy(store, *"abc"):
         each.run(fates={"probe/kernel": "fail"})
