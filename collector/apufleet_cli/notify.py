@@ -1,7 +1,9 @@
 """`apufleet notify`."""
 
 import functools
+import json
 import os
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -25,16 +27,19 @@ def _or_from_here(command: Callable[..., None]) -> Callable[..., None]:
     """Hand any URLs to the collector's program, which has Apprise, and connect to nothing."""
 
     @click.argument("urls", nargs=-1, metavar="[URL]...")
+    @click.option("--notify", multiple=True, metavar="URL", help="A URL, given as to a collector.")
     @functools.wraps(command)
-    def choose(urls: Sequence[str], **options: Any) -> None:
-        if not urls:
+    def choose(urls: Sequence[str], notify: Sequence[str], **options: Any) -> None:
+        if not (urls := urls or notify):
             command(**options)
             return
-        arguments = [sys.executable, "-P", "-m", "apufleet_collector", "notify-test"]
-        arguments += [f"--notify={url}" for url in urls] + ["--json"] * options["as_json"]
-        # The config file of this program is not that one's.
-        os.environ.pop("APUFLEET_CONFIG", None)
-        os.execv(sys.executable, arguments)
+        # As a config, since other users can read a command line.
+        config = f"notify = {json.dumps(list(urls), ensure_ascii=False)}".encode()
+        program = [sys.executable, "-P", "-m", "apufleet_collector", "notify-test"]
+        arguments = ["--config=/dev/stdin", *["--json"] * options["as_json"]]
+        env = {name: value for name, value in os.environ.items() if name != "APUFLEET_NOTIFY"}
+        done = subprocess.run([*program, *arguments], input=config, env=env, check=False)
+        sys.exit(done.returncode)
 
     return choose
 

@@ -87,10 +87,9 @@ def test_one_command_sends_a_test_with_or_without_a_collector(fleet, listen, mon
     bad.status = 404
     monkeypatch.setenv("APUFLEET_NOTIFY", f"{good.url}\n{bad.ntfy}")
     collector = fleet.collector(secure=True)
-    outcomes = [
-        collector.cli("notify", "test"),
-        run("apufleet", "notify", "test", good.url, bad.ntfy),
-    ]
+    outcomes = [run("apufleet", "notify", "test")]
+    monkeypatch.delenv("APUFLEET_NOTIFY")
+    outcomes.append(collector.cli("notify", "test"))
     for each in outcomes:
         assert (each.returncode, each.stderr) == (1, "")
         assert (
