@@ -95,7 +95,8 @@ class Tracker:
         causes = {(it.finding_id, it.kind): it.cause for it in before.values() if it.finding_id}
         for sighting in [*(each for each in past if _key(each.trouble) not in there), *present]:
             found, key = sighting.trouble, _key(sighting.trouble)
-            found = replace(found, cause=causes.get((found.finding_id, found.kind), found.cause))
+            if found.finding_id and (cause := causes.get((found.finding_id, found.kind))):
+                found = replace(found, cause=cause)
             after[key] = rules.seen(after.get(key), sighting._replace(trouble=found), now)
         for key, trouble in after.items():
             kept: Trouble | None = trouble

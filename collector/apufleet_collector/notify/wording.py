@@ -157,8 +157,8 @@ def _what(trouble: Trouble, finding: Finding | None, now: datetime) -> str:
         span = _span(trouble.began_at, trouble.ended_at)
         if not finding or finding.state != finding_pb2.FINDING_STATE_RESOLVED:
             return f"it lasted {span}"
-        case = f"{plain(finding.cases[0].case_id, _NAMES)}{_in_runtime(finding)}"
-        return f"{case}: {plain(finding.note, _LINE)}, after {span}"
+        place = f"{plain(finding.cases[0].case_id, _NAMES)}{_in_runtime(finding)}"
+        return f"{place}: {plain(finding.note, _LINE)}, after {span}"
     if trouble.kind == kinds.OFFLINE:
         return f"its agent was last heard from {_span(trouble.began_at, now)} ago"
     if not finding:
