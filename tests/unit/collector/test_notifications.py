@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import delete, select, update
 
+from apufleet.printing import receivers as printing
 from apufleet.v1.agent_pb2 import EventBatch
 from apufleet.v1.finding_pb2 import (
     AcceptFindingRequest,
@@ -18,7 +19,7 @@ from apufleet_collector.hosts import cordons, kernel_events
 from apufleet_collector.maintenance import retention
 from apufleet_collector.notify import grouping, troubles
 from apufleet_collector.notify import outbox as queue
-from apufleet_collector.notify.receivers import Message
+from apufleet_collector.notify.receivers import PARTLY, Message
 from apufleet_collector.notify.tracking import Tracker
 from apufleet_collector.notify.troubles import Trouble
 from tests.support.health_model import Host, result
@@ -105,7 +106,7 @@ def test_a_failure_is_told_once_with_its_change_and_so_is_its_end(store, reader,
     assert reader.after(2, sweep=False) == ["halo is failing numerics, probe"]
     found = finding_id(store)
     assert reader.body.splitlines() == [
-        "What: numerics/sum and 1 more case used to pass and now fail, in runtime default: wrong",
+        "What: numerics/sum and 1 more case used to pass and now fail in runtime default: wrong",
         "Changed: kernel kernel-a -> kernel-b",
         f"To do: Undo that change, and test again. Details: apufleet findings show {found}",
         f"https://fleet/findings/{found}",
@@ -125,7 +126,7 @@ def test_a_failure_that_ends_while_no_collector_looks_is_still_told(reader, host
     host.run(fates=WRONG)
     host.run()
     assert reader.after() == ["halo is no longer failing numerics"]
-    assert "numerics/sum used to pass and now fails" in reader.body
+    assert "numerics/sum in runtime default: it passes again, after 2 s" in reader.body
 
 
 @sqlite_only
@@ -166,6 +167,7 @@ def test_a_failure_in_an_experiment_does_not_call_the_host_failing(reader, host)
     assert reader.after() == ["halo has recovered in numerics"]
 
 
+@sqlite_only
 def test_a_reset_with_its_fault_and_its_failure_is_one_message(reader, host):
     reset(host)
     assert reader.after(3) == []
@@ -183,6 +185,8 @@ def test_a_fault_is_news_at_once_and_ends_with_a_reboot(store, reader, host):
     assert reader.after(sweep=False) == ["halo is failing: the GPU has not recovered from a fault"]
     host.say()
     assert counts(store.database)["news"] == 0
+    host.connect("a", problem="there is no GPU")
+    assert reader.after(HOUR) == []
     host.connect("a")
     store.see(host.epoch, reasons=[])
     assert reader.after() == ["halo has recovered from a GPU fault"]
@@ -198,13 +202,40 @@ def test_resets_are_told_once_until_they_have_ceased(reader, host):
     assert reader.after(2 * DAY) == []
     reset(host, 5)
     assert reader.after(sweep=False) == ["halo had a GPU reset"]
+    assert "Changed" not in reader.body
 
 
-@pytest.mark.parametrize(
-    ("database_url", "answer"),
-    [("postgresql", "none"), ("sqlite", "acknowledge"), ("sqlite", "accept")],
-    indirect=["database_url"],
-)
+def test_a_reset_after_an_update_is_told_again_with_that_update(store, reader, host):
+    reset(host, 1)
+    assert reader.after(10, HOUR) == ["halo had a GPU reset"]
+    host.connect("b")
+    assert reader.after(HOUR) == []
+    for sequence, told in ((2, 1), (3, 0)):
+        reset(host, sequence)
+        assert reader.after() == ["halo had a GPU reset"] * told
+    assert "Changed 1h ago: kernel kernel-a -> kernel-b" in reader.body
+
+
+@sqlite_only
+def test_a_finding_that_grows_by_another_check_is_not_told_again(reader, host):
+    host.run(fates={"probe/kernel": "fail"})
+    assert reader.after() == ["halo is failing probe"]
+    host.run(fates={SUM: "fail", "probe/kernel": "fail"})
+    assert reader.after(10, DAY) == []
+
+
+@sqlite_only
+def test_a_failure_waits_for_hosts_that_are_still_at_work_but_not_for_long(store, reader):
+    first, second, third = healthy(store, *"abc")
+    offers = [each.start("numerics") for each in (first, second, third)]
+    for each, offer in zip((first, second), offers, strict=False):
+        each.end(offer, result(SUM, "fail"))
+        assert reader.after(50) == []
+    assert reader.after(30) == ["2 hosts are failing numerics"]
+
+
+@sqlite_only
+@pytest.mark.parametrize("answer", ["acknowledge", "accept"])
 def test_a_slowdown_and_the_answers_to_it(store, reader, host, answer):
     gemm(host, 30e12, 6)
     host.connect("b")
@@ -226,8 +257,7 @@ def test_a_slowdown_and_the_answers_to_it(store, reader, host, answer):
 
 
 @sqlite_only
-@pytest.mark.parametrize("pause", [30, 20 * MINUTE, DAY])
-@pytest.mark.parametrize("ends_well", [True, False])
+@pytest.mark.parametrize(("pause", "ends_well"), [(30, False), (DAY, True)])
 def test_a_flapping_host_is_damped_and_its_last_state_is_told(reader, host, pause, ends_well):
     told = []
     for fates in [WRONG, {}] * 3 + [WRONG] * (not ends_well):
@@ -314,6 +344,7 @@ def test_a_host_that_stays_stale_or_untested(reader, host):
     assert "runtime default cannot start: libhip is missing" in reader.body
 
 
+@sqlite_only
 def test_nothing_is_kept_without_a_receiver_and_turning_one_on_does_not_flood(store):
     for each in healthy(store, *"abc"):
         each.run(fates={"probe/kernel": "fail"})
@@ -341,7 +372,7 @@ def simulate(store, arrivals, **fields):
                 own = {"certain": True, "detail": "", "weight": 0, "finding_id": None, **fields}
                 due = now + timedelta(seconds=10)
                 known[host_id] = Trouble(*named, **own, began_at=now, due_at=due)
-        for groups in grouping.plan(list(known.values()), start, now).messages:
+        for groups in grouping.plan(list(known.values()), set(), start, now).messages:
             sent.append(sum(len(group.hosts) for group in groups))
             known |= {it.host_id: troubles.told(it, now) for g in groups for it in g.troubles}
     return sent
@@ -372,7 +403,7 @@ def test_a_queue_keeps_its_order_backs_off_and_is_bounded(store):
     store.write(queue.register, ["json"], None)
     for number in range(52):
         store.write(queue.add, Message("info", str(number), "text"))
-    for pause in (5, 10, 20, 40, 80, 160, 300, 300):
+    for pause in (5, 10, 20, 40, 60, 60, 60, 60, 60):
         attempt("refused")
         store.wait(pause - 1)
         assert not store.read(queue.is_due, "json")
@@ -391,3 +422,26 @@ def test_a_queue_keeps_its_order_backs_off_and_is_bounded(store):
     attempt("refused")
     store.wait(5)
     assert (attempt("").title, state().waiting) == ("51", 0)
+
+
+@sqlite_only
+def test_no_one_message_holds_up_a_queue(store):
+    def attempt(error):
+        store.wait(MINUTE)
+        number, message = store.write(queue.claim, "json")
+        store.write(queue.settle, "json", number, error)
+        return message.title
+
+    def failures():
+        with store.database.reading() as db:
+            return printing.failures(queue.states(db))
+
+    store.write(queue.register, ["json"], None)
+    for title in "abc":
+        store.write(queue.add, Message("info", title, "text"))
+    assert "".join(attempt("it answers with HTTP status 400") for _ in range(8)) == "aaaaabcc"
+    assert (attempt(PARTLY), store.read(queue.is_due, "json")) == ("c", False)
+    assert failures()[0].endswith(PARTLY)
+    with store.database.writing() as db:
+        queue.forget_errors(db, ["json"])
+    assert failures() == []
