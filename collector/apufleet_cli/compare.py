@@ -10,11 +10,13 @@ import click
 from apufleet.errors import Exit, InvalidInput, NotFound, quoted
 from apufleet.options import Command
 from apufleet.policy.comparison import Side, compare_sides
-from apufleet.printing import json_form
+from apufleet.printing import json_form, words
 from apufleet.printing.comparisons import exit_status, print_comparison
-from apufleet.printing.terminal import print_line, safe
+from apufleet.printing.terminal import Styled, print_line, print_text, safe
 from apufleet.specs import check_patterns
 from apufleet.v1.comparison_pb2 import CompareResponse
+from apufleet.v1.job_pb2 import Job
+from apufleet.v1.result_pb2 import VERDICT_FAIL
 from apufleet_cli import job_files
 from apufleet_cli.completion import comparable_names
 from apufleet_cli.connection import json_option, with_client
@@ -67,12 +69,13 @@ def compare(
     tested or the two have no case in common.
     """
     are_files = job_files.which_are_files([before, after])
+    incomplete: list[Job] = []
     if client and not any(are_files):
         responses, several = [client.compare(before, after, cases=case)], False
     else:
         check_patterns(case)
-        old, new = (
-            _stored(client, name) if client and not is_file else job_files.read_sides(name)
+        (old, _), (new, incomplete) = (
+            _stored(client, name) if client and not is_file else job_files.read(name)
             for name, is_file in zip((before, after), are_files, strict=True)
         )
         several = min(len(old), len(new)) > 1
@@ -85,15 +88,24 @@ def compare(
                 print_line()
             print_comparison(response, verbose=verbose)
     statuses = set(map(exit_status, responses))
+    for job in incomplete:
+        place, why = f"{job.host}:{job.spec.runtime}", f": {job.reason}" * bool(job.reason)
+        said = f"After, {place} was not tested in full; its job is {words.state(job)}{why}"
+        if as_json:
+            print_line(safe(said), err=True)
+        else:
+            print_text(Styled(safe(said), "magenta"))
+        lost = job.verdict == VERDICT_FAIL and not job.cases
+        statuses.add(Exit.FAILED if lost else Exit.UNTESTED)
     sys.exit(Exit.FAILED if Exit.FAILED in statuses else max(statuses))
 
 
-def _stored(client: "Client", name: str) -> list[Side]:
+def _stored(client: "Client", name: str) -> job_files.Contents:
     try:
         job = client.job(name)
     except InvalidInput as error:
         raise NotFound(f"{quoted(name)} is neither a file nor a job: {error}") from None
-    return job_files.sides_of([job], f"job {job.id}")
+    return job_files.contents_of([job], f"job {job.id}")
 
 
 def _compare_files(

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from google.protobuf import json_format
 
@@ -11,7 +12,8 @@ from apufleet.policy import comparison
 from apufleet.policy.comparison import Side
 from apufleet.printing import words
 from apufleet.printing.terminal import safe
-from apufleet.v1.job_pb2 import Job
+from apufleet.v1.job_pb2 import JOB_STATE_FINISHED, Job
+from apufleet.v1.result_pb2 import VERDICT_ERROR
 
 _WANTED = "the JSON of `apufleet-agent run --output FILE.json` or `apufleet show JOB --json`"
 _OTHER_FORMS = {b"<": "XML", b"#": "Markdown"}
@@ -26,8 +28,15 @@ def which_are_files(names: Sequence[str]) -> list[bool]:
     return plainly
 
 
-def read_sides(name: str) -> list[Side]:
-    """Return a side for each host and runtime in FILE, or for those that FILE:NAME chooses."""
+class Contents(NamedTuple):
+    # One for each host and runtime that has results.
+    sides: list[Side]
+    # The jobs whose results do not tell all, such as cancelled ones.
+    incomplete: list[Job]
+
+
+def read(name: str) -> Contents:
+    """Read all the jobs in FILE, or those that FILE:NAME chooses."""
     path, chosen = _split(name)
     jobs = _read_jobs(path)
     if chosen:
@@ -35,20 +44,27 @@ def read_sides(name: str) -> list[Side]:
         jobs = [job for job in jobs if set(chosen.split(":")) <= {job.host, job.spec.runtime}]
         if not jobs:
             raise InvalidInput(f"{safe(path)}: {safe(unknown('host or runtime', chosen, known))}")
-    return sides_of(jobs, safe(path))
+    return contents_of(jobs, safe(path))
 
 
-def sides_of(jobs: Sequence[Job], name: str) -> list[Side]:
+def contents_of(jobs: Sequence[Job], name: str) -> Contents:
     by_place: dict[tuple[str, str], list[Job]] = {}
     for job in sorted(jobs, key=lambda job: -job.created_at.seconds):
         if job.cases:
             by_place.setdefault((job.host, job.spec.runtime), []).append(job)
     if by_place:
-        return [comparison.side_of(by_place[place]) for place in sorted(by_place)]
+        sides = [comparison.side_of(by_place[place]) for place in sorted(by_place)]
+        return Contents(sides, list(filter(_is_incomplete, jobs)))
     if any(count for job in jobs for _, count in job.tally.ListFields()):
         raise InvalidInput(f"{name} lists jobs without their results; compare takes {_WANTED}")
     why = f"the job is {words.state(jobs[0])}" if jobs else "it is an empty list"
     raise InvalidInput(f"{name} has no results to compare: {why}")
+
+
+def _is_incomplete(job: Job) -> bool:
+    shows_why = any(case.verdict == VERDICT_ERROR for case in job.cases)
+    stopped = job.verdict == VERDICT_ERROR and not shows_why
+    return job.state != JOB_STATE_FINISHED or not job.cases or stopped
 
 
 def pair_up(before: list[Side], after: list[Side]) -> Iterator[tuple[Side, Side]]:

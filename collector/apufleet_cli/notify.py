@@ -30,7 +30,10 @@ def _or_from_here(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--notify", multiple=True, metavar="URL", help="A URL, given as to a collector.")
     @functools.wraps(command)
     def choose(urls: Sequence[str], notify: Sequence[str], **options: Any) -> None:
-        if not (urls := urls or notify):
+        typed = click.get_current_context().get_parameter_source("notify")
+        if not urls or typed == click.core.ParameterSource.COMMANDLINE:
+            urls = (*urls, *notify)
+        if not urls:
             command(**options)
             return
         # As a config, since other users can read a command line.

@@ -24,8 +24,13 @@ class _Hook(BaseHTTPRequestHandler):
         body = json.dumps({"error": f"no such topic {SECRET}"}).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
+        self.send_header("Location", "/sign-in")
         self.end_headers()
         self.wfile.write(body)
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
 
     def log_message(self, *_):
         pass

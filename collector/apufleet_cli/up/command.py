@@ -49,7 +49,7 @@ def _as_typed(name: str, check: Callable[[str], object]) -> Parsed:
 @click.option("--device", metavar="gpu|cpu", help="By default, the GPU if there is one.")
 @click.option(
     "--notify",
-    type=Parsed("URL", str),
+    metavar="URL",
     multiple=True,
     help="Where to send messages, such as ntfy://HOST/TOPIC. These replace the earlier ones.",
 )

@@ -51,14 +51,12 @@ class Settings(msgspec.Struct, frozen=True, rename="kebab"):
         return [f"--{key}={values[key]}" for key in keys if values[key]]
 
     def receivers(self) -> tuple[str, ...]:
-        """The URLs to notify, which hold secrets."""
-        if self.notify:
-            return self.notify
+        """The URLs to notify, from the option and from the config. They hold secrets."""
         listed = self._in_config("notify") or []
         urls = listed if isinstance(listed, list) else [listed]
         if not all(isinstance(url, str) for url in urls):
             raise InvalidInput(f"{self.config}: notify: expected a list of URLs in quotes")
-        return tuple(map(str, urls))
+        return tuple(dict.fromkeys([*self.notify, *map(str, urls)]))
 
     def collector_config(self) -> bytes:
         """In TOML. It keeps the URLs off the collector's command line, which anyone can read."""

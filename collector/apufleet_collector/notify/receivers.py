@@ -145,6 +145,8 @@ def from_urls(urls: Sequence[str]) -> list[Receiver]:
         image_url_mask="",
         image_url_logo="",
         interpret_emojis=False,
+        # A redirected POST is repeated as a GET, which may succeed without the message.
+        http_redirects=False,
     )
     found, services = [], Counter[str]()
     for url in dict.fromkeys(given):

@@ -234,6 +234,8 @@ def _absences(
             # Under one subject, so that a move from one to the other is no news.
             kind = kinds.STALE if reason.health == HEALTH_STALE else kinds.UNTESTED
             trouble = replace(trouble, kind=kind, cause=_digest(reason.cause), certain=True)
+            # That it cannot be tested is news, even if it was known to be waiting for a test.
+            trouble = replace(trouble, weight=float(reason.kind == "not_run"))
             found[trouble.subject] = Sighting(trouble, max(wait, watch.wait))
     yield from found.values()
 

@@ -77,10 +77,9 @@ def seen(known: Trouble | None, sighting: Sighting, now: datetime) -> Trouble:
     if known is None:
         stored = new
     elif known.ended_at is None:
-        is_newer = (found.finding_id or 0) > (known.finding_id or 0)
-        if is_newer and found.cause != known.cause and not known.damping:
+        if _is_news(known, sighting):
             stored = new
-        elif is_newer:
+        elif _is_newer(found, known):
             stored = replace(known, finding_id=found.finding_id)
         elif known.due_at and known.due_at > now + sighting.wait:
             stored = replace(new, told_at=known.told_at, damping=known.damping)
@@ -97,6 +96,20 @@ def seen(known: Trouble | None, sighting: Sighting, now: datetime) -> Trouble:
     if sighting.acknowledged and stored.due_at:
         return replace(stored, announced=True, due_at=None)
     return stored
+
+
+def _is_newer(found: Trouble, known: Trouble) -> bool:
+    return (found.finding_id or 0) > (known.finding_id or 0)
+
+
+def _is_news(known: Trouble, sighting: Sighting) -> bool:
+    """Whether a trouble that lasts has become another one."""
+    found = sighting.trouble
+    if known.kind in ABSENCES:
+        # One that has grown lighter before it was told has the longer wait of what it is now.
+        return found.weight > known.weight or (found.weight < known.weight and not known.announced)
+    differs = _is_newer(found, known) and found.cause != known.cause
+    return differs and (sighting.after_change or not known.damping)
 
 
 def unseen(known: Trouble, wait: timedelta | None, now: datetime) -> Trouble | None:

@@ -31,6 +31,8 @@ _NAMES, _CHECKS, _LINE = 80, 40, 180
 _GROUPS_SHOWN = 4
 _HOUR = timedelta(hours=1)
 # An older change of stack is not named beside a trouble that has no finding.
+# A reset that is told later than this is given with its age.
+_LATE = timedelta(minutes=10)
 _RECENT_CHANGE = timedelta(days=7)
 _TONES = dict.fromkeys((kinds.FAULT, kinds.STUCK, kinds.FAILING, kinds.BROKEN), "failure")
 _TONES[kinds.FASTER] = "info"
@@ -161,6 +163,8 @@ def _what(trouble: Trouble, finding: Finding | None, now: datetime) -> str:
         return f"{place}: {plain(finding.note, _LINE)}, after {span}"
     if trouble.kind == kinds.OFFLINE:
         return f"its agent was last heard from {_span(trouble.began_at, now)} ago"
+    if trouble.kind == kinds.RESET and now - trouble.began_at > _LATE:
+        return f"{_span(trouble.began_at, now)} ago, {plain(trouble.detail, _LINE)}"
     if not finding:
         return plain(trouble.detail, _LINE)
     text = f"{plain(finding.summary, _LINE)}{_in_runtime(finding)}"
@@ -190,7 +194,9 @@ def _explanation(finding: Finding, ended: bool) -> Iterator[str]:
 def _last_change(db: Connection, trouble: Trouble, now: datetime) -> Iterator[str]:
     for step in stack_changes.of_host(db, trouble.host_id):
         recent = now - step.time < _RECENT_CHANGE
-        if recent and step.changes and trouble.runtime in ("", step.runtime):
+        # A reset may be reported long after it happened.
+        in_time = trouble.kind != kinds.RESET or step.time <= trouble.began_at
+        if recent and in_time and step.changes and trouble.runtime in ("", step.runtime):
             what = plain(stacks.describe(step.changes), _LINE)
             yield f"Changed {_span(step.time, now)} ago: {what}"
             return

@@ -27,8 +27,15 @@ def locate(address: Address | None, token: Secret | None) -> tuple[Address, Secr
     token = token or (_admin_token(Path(named).expanduser()) if named else None)
     if token and token.pin != own.pin:
         return USUAL, token
-    if not token and (other := _token_of_running_collector()):
-        return USUAL, other
+    if not token and (other := _token_of_another_collector()):
+        if _answers(other):
+            return USUAL, other
+        # `up` takes the usual port unless that collector had it, so this may be a fleet's outage.
+        if at and at.port != USUAL.port:
+            raise Unavailable(
+                f"this account's collector at {USUAL} does not answer; "
+                f"for `apufleet up`, give --collector {at} or set APUFLEET_COLLECTOR"
+            )
     if at:
         return at, token or own
     if _answers(token or own):
@@ -45,12 +52,11 @@ def _admin_token(directory: Path) -> Secret | None:
     return Secret.read(path) if os.access(path, os.R_OK) else None
 
 
-def _token_of_running_collector() -> Secret | None:
+def _token_of_another_collector() -> Secret | None:
     try:
-        token = find_token()
+        return find_token()
     except InvalidInput:
         return None
-    return token if _answers(token) else None
 
 
 def _answers(token: Secret) -> bool:

@@ -199,7 +199,8 @@ def _speed_difference(old: CaseResult, new: CaseResult, step: float) -> Differen
 
 def _is_the_same(old: CaseResult, new: CaseResult) -> bool:
     untimed = not (old.definition or new.definition)
-    return untimed and old.verdict == new.verdict and _fused(old) == _fused(new)
+    alike = (old.verdict, _step(old), _fused(old)) == (new.verdict, _step(new), _fused(new))
+    return untimed and alike
 
 
 def _fused(case: CaseResult) -> str:

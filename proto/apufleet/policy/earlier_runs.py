@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
 from apufleet import case_fields, case_ids, stacks
@@ -18,7 +19,13 @@ from apufleet.policy.comparison import Margin, is_tested, is_timed
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.comparison_pb2 import EarlierRun, RunComparison
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED, VERDICT_FAIL, VERDICT_PASS, CaseResult
+from apufleet.v1.result_pb2 import (
+    CONDITIONS_DISTURBED,
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    VERDICT_PASS,
+    CaseResult,
+)
 
 # A case's id and device, and the variables that its job set.
 _Key = tuple[str, str, str]
@@ -49,6 +56,12 @@ class Run:
     @functools.cached_property
     def stack(self) -> tuple[str, str]:
         return self.location, stacks.of_job(self.job).digest
+
+    @functools.cached_property
+    def devices(self) -> str:
+        """The kinds of device that it ran on, such as "gpu"."""
+        used = {check_runs.kind_of(case.device) for case in self.job.cases if case.device}
+        return ", ".join(sorted(used))
 
     def params(self, case: CaseResult) -> _Params:
         """Return the parameters of a case's check that the job changed."""
@@ -110,15 +123,21 @@ def compare(run: Run, newest_first: Sequence[Run]) -> RunComparison:
     ]
     known = [(case, matches) for case, matches in histories if matches]
     latest = [(_choose(case, matches), case) for case, matches in known]
-    scatter = comparison.scatter((match.case, case) for match, case in latest)
     steps = {id(case): list(_steps(case, matches)) for case, matches in known}
+    scatter = comparison.scatter((match.case, case) for match, case in latest)
+    scatter = noise.bounded(scatter, [each for of_case in steps.values() for each in of_case])
 
     def margin(old: CaseResult, case: CaseResult) -> float:
         return noise.margin(old, case, steps[id(case)], scatter)
 
     good = [(found, case) for case, matches in known if (found := _good(case, matches, margin))]
+    earlier = _by_stack(run, latest, related, margin)
+    # With no case in common, as when the GPU has gone, the stacks can still be compared.
+    if related and not earlier:
+        last = _against(run, (own or related)[0], [], margin)
+        earlier = [last] if last.stack_changes else []
     return RunComparison(
-        earlier=_by_stack(run, latest, related, margin),
+        earlier=earlier,
         new_cases=len(histories) - len(known),
         still_worse=(each for each in _by_stack(run, good, related, margin) if each.cases),
     )
@@ -209,6 +228,9 @@ def _good(case: CaseResult, matches: Sequence[_Match], margin: Margin) -> _Match
         tested = [each for each in matches if is_tested(each.case)]
         worked = next((each for each in tested if each.case.verdict != VERDICT_FAIL), None)
         return worked if worked and worked is not tested[0] else None
+    if case.verdict == VERDICT_ERROR:
+        ran = next((each for each in matches if is_tested(each.case)), None)
+        return ran if ran is not matches[0] else None
     if not is_timed(case) or case.conditions == CONDITIONS_DISTURBED:
         return None
     timings = _timings(case, matches)[:_TIMINGS_USED]
@@ -246,19 +268,21 @@ def _against(run: Run, latest: Run, pairs: Sequence[_Pair], margin: Margin) -> E
     # A runtime that could not start has no stack to tell.
     changes = stacks.differences(before, after) if before and after else []
     differing = (case for case in compared.cases if case.difference)
+    with_speeds = [case for case in compared.cases if case.HasField("change")]
+    timed = [case for case in with_speeds if case.before.definition == case.after.definition]
+    was, now = ({"location": each.location, "device": each.devices} for each in (latest, run))
+    if pairs or not (latest.devices and run.devices):
+        del was["device"], now["device"]
     return EarlierRun(
         job_id=latest.job.id,
         time=latest.job.ended_at,
         seed=latest.job.spec.seed,
-        runs=len({match.run for match, _ in pairs}),
-        stack_changes=[
-            *stacks.differences({"location": latest.location}, {"location": run.location}),
-            *changes,
-        ],
+        runs=len({latest, *(match.run for match, _ in pairs)}),
+        stack_changes=[*stacks.differences(was, now), *changes],
+        stack_unknown=not (before and after),
         cases=sorted(differing, key=lambda case: (case.difference, -abs(case.change))),
         compared=len(pairs),
-        timed=sum(
-            case.HasField("change") and case.before.definition == case.after.definition
-            for case in compared.cases
-        ),
+        timed=len(timed),
+        noise=median(case.noise for case in timed) if timed else 0,
+        redefined=len(with_speeds) - len(timed),
     )

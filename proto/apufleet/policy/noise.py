@@ -24,6 +24,8 @@ _MOST_MARGIN = 0.6
 _FEWEST_CASES, _MOST_CASES = 8, 200
 # The most scatter that is put down to noise where samples are even.
 _CALM_SCATTER = 0.07
+# One run may be this much noisier than the earlier ones were.
+_NOISIER = 1.5
 # For normal noise: from the median size of a step, and from the lowest quartile of the distances
 # between steps, to their standard deviation. The second is Rousseeuw and Croux's Qn.
 _MEDIAN_TO_DEVIATION, _QUARTILE_TO_DEVIATION = 1.4826, 2.2219
@@ -48,6 +50,13 @@ def scatter(pairs: Sequence[tuple[CaseResult, CaseResult]]) -> float:
     down, *_, up = quantiles(steps, n=6)
     most = max(_CALM_SCATTER, _DEVIATIONS * uneven, 2 * min(-down, up))
     return min(_QUARTILE_TO_DEVIATION * distances[len(distances) // 4], most)
+
+
+def bounded(of_run: float, steps: Sequence[float]) -> float:
+    """Limit `scatter` by all the cases' earlier steps. What exceeds those is change, not noise."""
+    if len(steps) < _FEWEST_CASES:
+        return of_run
+    return min(of_run, _NOISIER * _MEDIAN_TO_DEVIATION * median(map(abs, steps)))
 
 
 def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: float) -> float:

@@ -120,10 +120,11 @@ RANGES = (
         "*qwen3.6-35b-a3b-ud-q4_k_xl*",
         *((1114, 1120, 750), (51.5, 60.4, 43), TOOLBOXES),
     ),
+    # Published for RADV alone. ROCm generates up to 15 % slower, and the limit allows for that.
     *_llama(
         "Qwen3-Coder-30B-A3B UD-Q4_K_XL",
         "*qwen3-coder-30b-a3b*ud-q4_k_xl*",
-        *((1321, 1321, 890), (96.8, 96.8, 80), GUIDE),
+        *((1321, 1321, 890), (96.8, 96.8, 68), GUIDE),
     ),
 )
 

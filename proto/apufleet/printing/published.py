@@ -1,12 +1,13 @@
 """A job's speeds beside the published ones, with the likely causes of any that are far below."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from apufleet import case_ids, stacks
 from apufleet.policy import check_runs, published_speeds, slow_settings
 from apufleet.policy.comparison import is_timed
 from apufleet.policy.published_speeds import COMPUTE_UNITS, MEMORY_MEGAHERTZ, Part, Placed, Range
-from apufleet.printing import changes, words
+from apufleet.printing import changes, host_names, words
 from apufleet.printing.sections import Section
 from apufleet.printing.terminal import Cell, Styled
 from apufleet.v1.job_pb2 import Job
@@ -16,45 +17,60 @@ from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED, CONDITIONS_UNWATCHED
 _SLOWING = ("power-profile", "performance-level", "busy-while-idle")
 _SLOWING_PRODUCTS = ("old-rocm", "gfx-override")
 _LIBRARIES = {"hipblaslt": ("hipBLASLt", 1), "rocblas": ("rocBLAS", 0)}
+_HOSTS_WIDTH = 20
 _HEAT = ("prochot", "thm_")
 _IOMMU = "others gain 5 to 12 % by booting with amd_iommu=off, which ends DMA isolation"
 
 
-def sections(job: Job, place: str = "") -> list[Section]:
+def sections(job: Job) -> list[Section]:
     """Return no section unless the job timed published work on a gfx1151."""
-    if not (placed := published_speeds.place(job)):
+    return _sections([job], "")
+
+
+def of_jobs(jobs: Sequence[Job]) -> list[Section]:
+    """Return a section for each runtime. The hosts share it, since they may share a cause too."""
+    found = []
+    for runtime in dict.fromkeys(job.spec.runtime for job in jobs):
+        own = [job for job in jobs if job.spec.runtime == runtime]
+        found += _sections(own, f", runtime {runtime}")
+    return found
+
+
+def _sections(jobs: Sequence[Job], place: str) -> list[Section]:
+    timings = [(job, each) for job in jobs for each in published_speeds.place(job)]
+    if not timings:
         return []
+    placed = [each for _, each in timings]
     several = len({words.place(each.case) for each in placed}) > 1
-    rows: list[list[Cell]] = [
-        [
-            each.case.id + words.place(each.case) * several,
-            changes.quantity(each.case.measurements[0].value, each.published.unit),
-            span(each.published),
-            Styled("far below" * each.is_far_below, "yellow"),
-        ]
-        for each in placed
-    ]
+    alike = defaultdict(list)
+    for job, each in timings:
+        alike[each.case.id + words.place(each.case) * several, each.published].append((job, each))
+    named = len({job.host for job in jobs}) > 1
+    rows: list[list[Cell]] = []
+    for (name, published), members in alike.items():
+        values = [each.case.measurements[0].value for _, each in members]
+        hosts = sorted({job.host for job, each in members if each.is_far_below})
+        remark = "far below" + f" on {host_names.some(hosts, _HOSTS_WIDTH)}" * named
+        here = _span(min(values), max(values), published.unit)
+        rows.append([name, here, span(published), Styled(remark * bool(hosts), "yellow")])
     notes = [("note", text) for part in {e.part: 0 for e in placed} if (text := _lesser(part))]
-    if low := [each for each in placed if each.is_far_below]:
+    if low := [(job, each) for job, each in timings if each.is_far_below]:
         notes.append(("note", "far below is no failure: boards differ in their power limits"))
-        notes += _causes(job, low)
+        notes += _causes(low)
     sources = sorted({source for each in placed for source in each.published.sources})
     notes.append(("sources", ", ".join(f"{each.name} ({each.date})" for each in sources)))
     title = f"Published for {published_speeds.CHIP}"
     return [Section(title, place, ["case", "here", "published", ""], rows, [1, 2], notes)]
 
 
-def of_jobs(jobs: Sequence[Job]) -> list[Section]:
-    """Return the sections of one host's jobs. Several hosts are better compared with each other."""
-    if len({job.host for job in jobs}) > 1:
-        return []
-    return [each for job in jobs for each in sections(job, f", runtime {job.spec.runtime}")]
-
-
 def span(published: Range) -> str:
     """Such as "32.3-37 TFLOP/s"."""
-    low, high = (changes.quantity(each, published.unit) for each in (published.low, published.high))
-    return high if low == high else f"{low.partition(' ')[0]}-{high}"
+    return _span(published.low, published.high, published.unit)
+
+
+def _span(least: float, most: float, unit: str) -> str:
+    low, high = (changes.quantity(each, unit) for each in (least, most))
+    return high if low == high else f"{low.removesuffix(' ' + high.partition(' ')[2])}-{high}"
 
 
 def _lesser(part: Part) -> str:
@@ -67,15 +83,15 @@ def _lesser(part: Part) -> str:
     return f"expect less, since this chip has {' and '.join(differences)}" * bool(differences)
 
 
-def _causes(job: Job, low: Sequence[Placed]) -> list[tuple[str, str]]:
-    likely = dict.fromkeys(cause for each in low for cause in _likely(job, each))
+def _causes(low: Sequence[tuple[Job, Placed]]) -> list[tuple[str, str]]:
+    likely = dict.fromkeys(cause for job, each in low for cause in _likely(job, each))
     notes = [("likely cause", cause) for cause in likely]
     if not likely:
         advice = "none is seen; check the BIOS's power mode and the cooling"
-        if not any(case.id.startswith(case_ids.DOCTOR) for case in job.cases):
+        if not any(case.id.startswith(case_ids.DOCTOR) for job, _ in low for case in job.cases):
             advice += ", and run `apufleet-agent doctor`"
         notes.append(("likely cause", advice))
-    if stacks.of_job(job).components.get("param.amd_iommu") != "off":
+    if any(stacks.of_job(job).components.get("param.amd_iommu") != "off" for job, _ in low):
         notes.append(("in part", _IOMMU))
     return notes
 
@@ -109,7 +125,7 @@ def _likely(job: Job, low: Placed) -> Iterator[str]:
             found[rule] = each.message, each.details.get("fix", "")
     yield from (f"{seen}. {fix}".strip() for seen, fix in found.values() if seen)
     if is_product:
-        yield from _of_library(job, low, env.get("ROCBLAS_USE_HIPBLASLT") == "0")
+        yield from _of_library(job, low, env.get("ROCBLAS_USE_HIPBLASLT", ""))
     if any(each.reason.startswith(_HEAT) for each in case.telemetry.throttling):
         yield "the chip was slowing itself for heat"
     if case.conditions == CONDITIONS_DISTURBED:
@@ -118,7 +134,7 @@ def _likely(job: Job, low: Placed) -> Iterator[str]:
         yield "other work may have been using the GPU unseen"
 
 
-def _of_library(job: Job, low: Placed, barred: bool) -> Iterator[str]:
+def _of_library(job: Job, low: Placed, use_hipblaslt: str) -> Iterator[str]:
     """Yield what points to the BLAS library: a faster one in the same job, or hipBLASLt's ban."""
     case = low.case
     stem, _, size = case.id.rpartition("/")
@@ -132,7 +148,7 @@ def _of_library(job: Job, low: Placed, barred: bool) -> Iterator[str]:
                 f"Set TORCH_BLAS_PREFER_HIPBLASLT={switch}."
             )
             return
-    if barred:
+    if use_hipblaslt == "0":
         yield "ROCBLAS_USE_HIPBLASLT=0 keeps products from hipBLASLt. Try it with 1."
-    elif case.details.get("blas") == "rocblas":
+    elif case.details.get("blas") == "rocblas" and not use_hipblaslt:
         yield "torch used rocBLAS, which is slow in some builds. Try ROCBLAS_USE_HIPBLASLT=1."

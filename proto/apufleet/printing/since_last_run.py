@@ -55,16 +55,26 @@ def _news(job: Job, where: str, verbose: bool) -> list[Section]:
     found = job.since_last_run
     if not found.earlier:
         return [Section(f"First run of these cases{where}: the next will say what has changed.")]
+    remarks = []
+    if found.new_cases:
+        remarks.append(f"{words.counted(found.new_cases, 'case')} ran for the first time")
+    if redefined := sum(each.redefined for each in found.earlier):
+        remarks.append(f"{words.counted(redefined, 'case')} timed other work than before")
     differing = [each for each in found.earlier if each.stack_changes or each.cases]
     if not differing:
-        new = f"; {words.counted(found.new_cases, 'case')} ran for the first time"
-        since = _runs(found.earlier[0]) + new * bool(found.new_cases)
-        return [Section(f"Nothing changed{where} since {since}.")]
+        return [
+            Section(
+                "; ".join([f"Nothing changed{where} since {_runs(found.earlier[0])}", *remarks])
+                + "."
+            )
+        ]
     # Those with cases to tell of are never left out.
     shown = [e for at, e in enumerate(differing) if verbose or e.cases or at < _STACKS_SHOWN]
+    rows = [list(_rows(job, each, verbose)) for each in shown]
+    rows[-1] += _labelled(Styled("not compared", "dim"), remarks, None)
     return [
-        Section(f"Changed{where} since {_runs(each)}", rows=list(_rows(job, each, verbose)))
-        for each in shown
+        Section(f"Changed{where} since {_runs(each)}", rows=own)
+        for each, own in zip(shown, rows, strict=True)
     ]
 
 
@@ -77,6 +87,7 @@ def _runs(earlier: EarlierRun) -> str:
 def _rows(job: Job, earlier: EarlierRun, verbose: bool) -> Iterator[list[Cell]]:
     stack = [" ".join(map(str, row)) for row in changes.stack_rows(earlier.stack_changes)]
     shown = None if verbose else _COMPONENTS_SHOWN
+    stack += ["could not be read, then or now"] * earlier.stack_unknown
     yield from _labelled(Styled("stack", "bold"), stack or ["the same"], shown)
     # What ran before a GPU was open has plain "gpu", or no device at all.
     several = len({words.place(case) for case in job.cases if case.device not in ("", "gpu")}) > 1
@@ -84,12 +95,13 @@ def _rows(job: Job, earlier: EarlierRun, verbose: bool) -> Iterator[list[Cell]]:
         label = _LABELS.get(difference, Styled("changed"))
         texts = [_case(each, several) for each in group]
         yield from _labelled(label, texts, None if verbose else _CASES_SHOWN)
-    if not earlier.cases:
-        speeds = ", and no speed moved beyond its noise" * bool(earlier.timed)
+    if earlier.compared and not earlier.cases:
+        margin = f"about {earlier.noise * 100:.0f} %"
+        speeds = f", and no speed moved beyond its noise, {margin}" * bool(earlier.timed)
         same = f"the same in {words.counted(earlier.compared, 'case')}"
         yield [Styled("results", "green"), same + speeds]
     answers = any(case.difference in _OF_ANSWERS for case in earlier.cases)
-    if answers and not earlier.stack_changes and earlier.seed != job.spec.seed:
+    if answers and not stack and earlier.seed != job.spec.seed:
         yield ["", f"Inputs differ from run to run; --seed {earlier.seed} gives the earlier ones."]
 
 

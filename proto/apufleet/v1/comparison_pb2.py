@@ -28,7 +28,7 @@ from apufleet.v1 import result_pb2 as apufleet_dot_v1_dot_result__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61pufleet/v1/comparison.proto\x12\x0b\x61pufleet.v1\x1a\x19\x61pufleet/v1/history.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"8\n\x07Subject\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\"j\n\x0e\x43ompareRequest\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12\r\n\x05\x63\x61ses\x18\x03 \x03(\t\"\xe0\x01\n\x0f\x43ompareResponse\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12/\n\rstack_changes\x18\x03 \x03(\x0b\x32\x18.apufleet.v1.StackChange\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.apufleet.v1.CaseComparison\x12%\n\tunchanged\x18\x05 \x01(\x0b\x32\x12.apufleet.v1.Tally\"\xed\x01\n\x0e\x43\x61seComparison\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\'\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x12&\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x13\n\x06\x63hange\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06\x63\x61veat\x18\x05 \x01(\t\x12\x12\n\x05noise\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12+\n\ndifference\x18\x07 \x01(\x0e\x32\x17.apufleet.v1.DifferenceB\t\n\x07_changeB\x08\n\x06_noise\"z\n\rRunComparison\x12(\n\x07\x65\x61rlier\x18\x01 \x03(\x0b\x32\x17.apufleet.v1.EarlierRun\x12\x11\n\tnew_cases\x18\x02 \x01(\r\x12,\n\x0bstill_worse\x18\x03 \x03(\x0b\x32\x17.apufleet.v1.EarlierRun\"\xe0\x01\n\nEarlierRun\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04seed\x18\x03 \x01(\r\x12\x0c\n\x04runs\x18\x04 \x01(\r\x12/\n\rstack_changes\x18\x05 \x03(\x0b\x32\x18.apufleet.v1.StackChange\x12*\n\x05\x63\x61ses\x18\x06 \x03(\x0b\x32\x1b.apufleet.v1.CaseComparison\x12\x10\n\x08\x63ompared\x18\x07 \x01(\r\x12\r\n\x05timed\x18\x08 \x01(\r\"\xa3\x01\n\x11ListStacksRequest\x12:\n\x06labels\x18\x01 \x03(\x0b\x32*.apufleet.v1.ListStacksRequest.LabelsEntry\x12\x0f\n\x07runtime\x18\x02 \x01(\t\x12\x12\n\ncomponents\x18\x03 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"8\n\x12ListStacksResponse\x12\"\n\x06stacks\x18\x01 \x03(\x0b\x32\x12.apufleet.v1.Stack\"]\n\x05Stack\x12-\n\x0b\x66ingerprint\x18\x01 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12%\n\x07members\x18\x02 \x03(\x0b\x32\x14.apufleet.v1.Subject\"\xff\x01\n\x12ListResultsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\r\n\x05\x63\x61ses\x18\x03 \x03(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\x12;\n\x06labels\x18\x07 \x03(\x0b\x32+.apufleet.v1.ListResultsRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"T\n\x13ListResultsResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.apufleet.v1.Result\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8e\x02\n\x06Result\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x0f\n\x07runtime\x18\x04 \x01(\t\x12)\n\x03\x65nv\x18\x05 \x03(\x0b\x32\x1c.apufleet.v1.Result.EnvEntry\x12-\n\x0b\x66ingerprint\x18\x06 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12%\n\x04\x63\x61se\x18\x07 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\xa3\x02\n\nDifference\x12\x1a\n\x16\x44IFFERENCE_UNSPECIFIED\x10\x00\x12\x14\n\x10\x44IFFERENCE_BROKE\x10\x01\x12\x19\n\x15\x44IFFERENCE_NOT_TESTED\x10\x02\x12\x14\n\x10\x44IFFERENCE_WARNS\x10\x03\x12\x18\n\x14\x44IFFERENCE_BACK_ENDS\x10\x04\x12\x15\n\x11\x44IFFERENCE_SLOWER\x10\x05\x12\x18\n\x14\x44IFFERENCE_RECOVERED\x10\x06\x12\x15\n\x11\x44IFFERENCE_FASTER\x10\x07\x12\x1b\n\x17\x44IFFERENCE_WARNING_GONE\x10\x08\x12\x19\n\x15\x44IFFERENCE_NOW_TESTED\x10\t\x12\x18\n\x14\x44IFFERENCE_DISTURBED\x10\nb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1c\x61pufleet/v1/comparison.proto\x12\x0b\x61pufleet.v1\x1a\x19\x61pufleet/v1/history.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"8\n\x07Subject\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0f\n\x07runtime\x18\x03 \x01(\t\"j\n\x0e\x43ompareRequest\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12\r\n\x05\x63\x61ses\x18\x03 \x03(\t\"\xe0\x01\n\x0f\x43ompareResponse\x12$\n\x06\x62\x65\x66ore\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12#\n\x05\x61\x66ter\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Subject\x12/\n\rstack_changes\x18\x03 \x03(\x0b\x32\x18.apufleet.v1.StackChange\x12*\n\x05\x63\x61ses\x18\x04 \x03(\x0b\x32\x1b.apufleet.v1.CaseComparison\x12%\n\tunchanged\x18\x05 \x01(\x0b\x32\x12.apufleet.v1.Tally\"\xed\x01\n\x0e\x43\x61seComparison\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\'\n\x06\x62\x65\x66ore\x18\x02 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x12&\n\x05\x61\x66ter\x18\x03 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x13\n\x06\x63hange\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x0e\n\x06\x63\x61veat\x18\x05 \x01(\t\x12\x12\n\x05noise\x18\x06 \x01(\x01H\x01\x88\x01\x01\x12+\n\ndifference\x18\x07 \x01(\x0e\x32\x17.apufleet.v1.DifferenceB\t\n\x07_changeB\x08\n\x06_noise\"z\n\rRunComparison\x12(\n\x07\x65\x61rlier\x18\x01 \x03(\x0b\x32\x17.apufleet.v1.EarlierRun\x12\x11\n\tnew_cases\x18\x02 \x01(\r\x12,\n\x0bstill_worse\x18\x03 \x03(\x0b\x32\x17.apufleet.v1.EarlierRun\"\x99\x02\n\nEarlierRun\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12(\n\x04time\x18\x02 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04seed\x18\x03 \x01(\r\x12\x0c\n\x04runs\x18\x04 \x01(\r\x12/\n\rstack_changes\x18\x05 \x03(\x0b\x32\x18.apufleet.v1.StackChange\x12*\n\x05\x63\x61ses\x18\x06 \x03(\x0b\x32\x1b.apufleet.v1.CaseComparison\x12\x10\n\x08\x63ompared\x18\x07 \x01(\r\x12\r\n\x05timed\x18\x08 \x01(\r\x12\r\n\x05noise\x18\t \x01(\x01\x12\x11\n\tredefined\x18\n \x01(\r\x12\x15\n\rstack_unknown\x18\x0b \x01(\x08\"\xa3\x01\n\x11ListStacksRequest\x12:\n\x06labels\x18\x01 \x03(\x0b\x32*.apufleet.v1.ListStacksRequest.LabelsEntry\x12\x0f\n\x07runtime\x18\x02 \x01(\t\x12\x12\n\ncomponents\x18\x03 \x03(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"8\n\x12ListStacksResponse\x12\"\n\x06stacks\x18\x01 \x03(\x0b\x32\x12.apufleet.v1.Stack\"]\n\x05Stack\x12-\n\x0b\x66ingerprint\x18\x01 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12%\n\x07members\x18\x02 \x03(\x0b\x32\x14.apufleet.v1.Subject\"\xff\x01\n\x12ListResultsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0e\n\x06job_id\x18\x02 \x01(\t\x12\r\n\x05\x63\x61ses\x18\x03 \x03(\t\x12)\n\x05since\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x11\n\tpage_size\x18\x05 \x01(\r\x12\x12\n\npage_token\x18\x06 \x01(\t\x12;\n\x06labels\x18\x07 \x03(\x0b\x32+.apufleet.v1.ListResultsRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"T\n\x13ListResultsResponse\x12$\n\x07results\x18\x01 \x03(\x0b\x32\x13.apufleet.v1.Result\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x8e\x02\n\x06Result\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x0e\n\x06job_id\x18\x03 \x01(\t\x12\x0f\n\x07runtime\x18\x04 \x01(\t\x12)\n\x03\x65nv\x18\x05 \x03(\x0b\x32\x1c.apufleet.v1.Result.EnvEntry\x12-\n\x0b\x66ingerprint\x18\x06 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12%\n\x04\x63\x61se\x18\x07 \x01(\x0b\x32\x17.apufleet.v1.CaseResult\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\xa3\x02\n\nDifference\x12\x1a\n\x16\x44IFFERENCE_UNSPECIFIED\x10\x00\x12\x14\n\x10\x44IFFERENCE_BROKE\x10\x01\x12\x19\n\x15\x44IFFERENCE_NOT_TESTED\x10\x02\x12\x14\n\x10\x44IFFERENCE_WARNS\x10\x03\x12\x18\n\x14\x44IFFERENCE_BACK_ENDS\x10\x04\x12\x15\n\x11\x44IFFERENCE_SLOWER\x10\x05\x12\x18\n\x14\x44IFFERENCE_RECOVERED\x10\x06\x12\x15\n\x11\x44IFFERENCE_FASTER\x10\x07\x12\x1b\n\x17\x44IFFERENCE_WARNING_GONE\x10\x08\x12\x19\n\x15\x44IFFERENCE_NOW_TESTED\x10\t\x12\x18\n\x14\x44IFFERENCE_DISTURBED\x10\nb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,8 +41,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTRESULTSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_RESULT_ENVENTRY']._loaded_options = None
   _globals['_RESULT_ENVENTRY']._serialized_options = b'8\001'
-  _globals['_DIFFERENCE']._serialized_start=2076
-  _globals['_DIFFERENCE']._serialized_end=2367
+  _globals['_DIFFERENCE']._serialized_start=2133
+  _globals['_DIFFERENCE']._serialized_end=2424
   _globals['_SUBJECT']._serialized_start=155
   _globals['_SUBJECT']._serialized_end=211
   _globals['_COMPAREREQUEST']._serialized_start=213
@@ -54,23 +54,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNCOMPARISON']._serialized_start=788
   _globals['_RUNCOMPARISON']._serialized_end=910
   _globals['_EARLIERRUN']._serialized_start=913
-  _globals['_EARLIERRUN']._serialized_end=1137
-  _globals['_LISTSTACKSREQUEST']._serialized_start=1140
-  _globals['_LISTSTACKSREQUEST']._serialized_end=1303
-  _globals['_LISTSTACKSREQUEST_LABELSENTRY']._serialized_start=1258
-  _globals['_LISTSTACKSREQUEST_LABELSENTRY']._serialized_end=1303
-  _globals['_LISTSTACKSRESPONSE']._serialized_start=1305
-  _globals['_LISTSTACKSRESPONSE']._serialized_end=1361
-  _globals['_STACK']._serialized_start=1363
-  _globals['_STACK']._serialized_end=1456
-  _globals['_LISTRESULTSREQUEST']._serialized_start=1459
-  _globals['_LISTRESULTSREQUEST']._serialized_end=1714
-  _globals['_LISTRESULTSREQUEST_LABELSENTRY']._serialized_start=1258
-  _globals['_LISTRESULTSREQUEST_LABELSENTRY']._serialized_end=1303
-  _globals['_LISTRESULTSRESPONSE']._serialized_start=1716
-  _globals['_LISTRESULTSRESPONSE']._serialized_end=1800
-  _globals['_RESULT']._serialized_start=1803
-  _globals['_RESULT']._serialized_end=2073
-  _globals['_RESULT_ENVENTRY']._serialized_start=2031
-  _globals['_RESULT_ENVENTRY']._serialized_end=2073
+  _globals['_EARLIERRUN']._serialized_end=1194
+  _globals['_LISTSTACKSREQUEST']._serialized_start=1197
+  _globals['_LISTSTACKSREQUEST']._serialized_end=1360
+  _globals['_LISTSTACKSREQUEST_LABELSENTRY']._serialized_start=1315
+  _globals['_LISTSTACKSREQUEST_LABELSENTRY']._serialized_end=1360
+  _globals['_LISTSTACKSRESPONSE']._serialized_start=1362
+  _globals['_LISTSTACKSRESPONSE']._serialized_end=1418
+  _globals['_STACK']._serialized_start=1420
+  _globals['_STACK']._serialized_end=1513
+  _globals['_LISTRESULTSREQUEST']._serialized_start=1516
+  _globals['_LISTRESULTSREQUEST']._serialized_end=1771
+  _globals['_LISTRESULTSREQUEST_LABELSENTRY']._serialized_start=1315
+  _globals['_LISTRESULTSREQUEST_LABELSENTRY']._serialized_end=1360
+  _globals['_LISTRESULTSRESPONSE']._serialized_start=1773
+  _globals['_LISTRESULTSRESPONSE']._serialized_end=1857
+  _globals['_RESULT']._serialized_start=1860
+  _globals['_RESULT']._serialized_end=2130
+  _globals['_RESULT_ENVENTRY']._serialized_start=2088
+  _globals['_RESULT_ENVENTRY']._serialized_end=2130
 # @@protoc_insertion_point(module_scope)

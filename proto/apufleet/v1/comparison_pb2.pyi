@@ -275,8 +275,8 @@ class RunComparison(_message.Message):
 
     @_builtins.property
     def still_worse(self) -> _containers.RepeatedCompositeFieldContainer[Global___EarlierRun]:
-        """The cases that had already broken or slowed and still are so, each against
-        its last good result.
+        """The cases that had already broken, slowed or ended in error and still do,
+        each against its last good result.
         """
 
     def __init__(
@@ -308,6 +308,9 @@ class EarlierRun(_message.Message):
     CASES_FIELD_NUMBER: _builtins.int
     COMPARED_FIELD_NUMBER: _builtins.int
     TIMED_FIELD_NUMBER: _builtins.int
+    NOISE_FIELD_NUMBER: _builtins.int
+    REDEFINED_FIELD_NUMBER: _builtins.int
+    STACK_UNKNOWN_FIELD_NUMBER: _builtins.int
     job_id: _builtins.str
     """The latest of them."""
     seed: _builtins.int
@@ -318,13 +321,21 @@ class EarlierRun(_message.Message):
     """How many cases were compared."""
     timed: _builtins.int
     """How many of those had their speeds compared."""
+    noise: _builtins.float
+    """The median of those speeds' CaseComparison.noise."""
+    redefined: _builtins.int
+    """How many further cases were timed both times, but for different work."""
+    stack_unknown: _builtins.bool
+    """Whether either stack could not be read."""
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp:
         """When that ended."""
 
     @_builtins.property
     def stack_changes(self) -> _containers.RepeatedCompositeFieldContainer[_history_pb2.StackChange]:
-        """How the stack differs now. "location" is the runtime's path, image or URL."""
+        """How the stack differs now. "location" is the runtime's path, image or URL.
+        "device" is there if a change of it has left no case to compare.
+        """
 
     @_builtins.property
     def cases(self) -> _containers.RepeatedCompositeFieldContainer[Global___CaseComparison]:
@@ -341,10 +352,13 @@ class EarlierRun(_message.Message):
         cases: _abc.Iterable[Global___CaseComparison] | None = ...,
         compared: _builtins.int = ...,
         timed: _builtins.int = ...,
+        noise: _builtins.float = ...,
+        redefined: _builtins.int = ...,
+        stack_unknown: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "compared", b"compared", "job_id", b"job_id", "runs", b"runs", "seed", b"seed", "stack_changes", b"stack_changes", "time", b"time", "timed", b"timed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cases", b"cases", "compared", b"compared", "job_id", b"job_id", "noise", b"noise", "redefined", b"redefined", "runs", b"runs", "seed", b"seed", "stack_changes", b"stack_changes", "stack_unknown", b"stack_unknown", "time", b"time", "timed", b"timed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -94,6 +94,8 @@ def test_every_rpc_with_every_role(collector, tokens):
                 if role in allowed:
                     # gRPC's health service describes a List that it does not implement.
                     answered = code.name in ("OK", "INVALID_ARGUMENT", "NOT_FOUND")
+                    # This collector has no receiver to test.
+                    answered |= (method.name, code.name) == ("TestReceivers", "FAILED_PRECONDITION")
                     assert answered or (method.name == "List" and code != refusal), (path, role)
                 else:
                     assert code == refusal, (path, role)

@@ -66,7 +66,7 @@ def test_the_collector_is_given_what_postgresql_is_set_up_with(services):
                 **server
             ),
             "PGPASSWORD": server["POSTGRES_PASSWORD"],
-        }
+        } | ({"APUFLEET_NOTIFY": ""} if name == "collector" else {})
         assert services[name]["networks"].keys() & services["postgres"]["networks"].keys()
     assert server["POSTGRES_PASSWORD"] == PASSWORDS["POSTGRES_PASSWORD"]
 

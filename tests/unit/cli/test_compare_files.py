@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from apufleet.printing.reports import render
+from apufleet.v1.job_pb2 import JOB_STATE_CANCELLED
 from apufleet_cli.main import main
 from tests.support.made_up_results import case, job
 from tests.support.programs import ROOT
@@ -127,3 +128,18 @@ def test_a_file_with_several_hosts_needs_a_choice_unless_one_matches(compare):
     )
     status, text = compare(several("halo-1", "halo-2"))
     assert (status, "no match on the other side: before has halo-2:rocm" in text) == (1, True)
+
+
+def test_a_run_that_was_cancelled_is_no_all_clear(compare, tmp_path):
+    cut_short = job(case("numerics/a"))
+    cut_short.state = JOB_STATE_CANCELLED
+    (tmp_path / "after.json").write_text(render(cut_short, "json"))
+    status, text = compare(TEXT)
+    assert (status, "was not tested in full; its job is cancelled" in text) == (3, True)
+
+
+def test_a_run_on_the_cpu_is_not_simply_the_same_as_one_on_the_gpu(compare, tmp_path):
+    before, after = job(case("numerics/a")), job(case("numerics/a"))
+    before.cases[0].device, after.cases[0].device = "gpu:0", "cpu"
+    (tmp_path / "after.json").write_text(render(after, "json"))
+    assert "before ran on gpu:0 and after on cpu" in compare(render(before, "json"))[1]

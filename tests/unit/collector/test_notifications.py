@@ -445,3 +445,51 @@ def test_no_one_message_holds_up_a_queue(store):
     with store.database.writing() as db:
         queue.forget_errors(db, ["json"])
     assert failures() == []
+
+
+@sqlite_only
+def test_a_bad_update_is_told_of_a_host_that_once_flapped(store, reader):
+    (host,) = healthy(store, "halo")
+    for speed, runs in ((100, 6), (90, 4), (100, 4), (90, 4)):
+        gemm(host, speed, runs)
+        reader.after()
+    store.wait(5 * DAY)
+    host.connect("b")
+    host.run()
+    gemm(host, 10, 5)
+    assert len(reader.after()) == 1
+    assert "kernel-a -> kernel-b" in reader.body
+
+
+@sqlite_only
+def test_a_runtime_that_is_missing_during_a_rebuild_is_not_told(store, reader):
+    (host,) = healthy(store, "halo")
+    reader.after(HOUR)
+    host.connect("a", problem="llama-server is not there")
+    assert reader.after(10, 2 * MINUTE) == []
+    host.connect("b")
+    assert reader.after(10, HOUR) == []
+
+
+@sqlite_only
+def test_a_lost_gpu_is_told_of_a_host_that_is_known_to_be_untested(store, reader):
+    host = Host(store, "halo", device="gpu")
+    host.run()
+    host.connect("b")
+    assert reader.after(10, DAY, MINUTE) == ["halo is untested"]
+    host.device = "cpu"
+    host.connect("c")
+    assert reader.after(10, HOUR, DAY) == ["halo is untested"]
+    assert "the GPU has gone" in reader.body
+
+
+@sqlite_only
+def test_a_reset_that_is_reported_late_is_not_put_down_to_a_later_update(store, reader):
+    (host,) = healthy(store, "halo")
+    reader.after(DAY)
+    host.connect("b")
+    host.run()
+    reset(host, 1, age=5 * HOUR)
+    assert len(reader.after(15)) == 1
+    assert "What: 5" in reader.body
+    assert "Changed" not in reader.body

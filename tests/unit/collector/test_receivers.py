@@ -150,3 +150,10 @@ def test_a_bad_url_is_named_by_its_number(url, caplog):
     with pytest.raises(InvalidInput, match="URL number 2") as refusal:
         from_urls(["json://127.0.0.1/good", url])
     assert SECRET not in f"{refusal.value}{refusal.value.__context__}{caplog.text}"
+
+
+def test_a_redirect_is_no_delivery(listen):
+    hook = listen()
+    hook.status = 301
+    said = [each.send_now(TEST) for each in from_urls([hook.url, hook.ntfy])]
+    assert said == ["it answers with HTTP status 301"] * 2

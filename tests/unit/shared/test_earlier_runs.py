@@ -201,3 +201,35 @@ def test_each_case_is_held_to_its_own_noise(history, difference):
 def test_the_only_run_of_a_case_is_worth_more_than_repeats_of_another():
     full, repeats = run(case("n/a"), timed("m/a", 1)), [run(case("n/a")) for _ in range(3)]
     assert earlier_runs.by_worth([*repeats, full]) == [repeats[0], full, *repeats[1:]]
+
+
+def test_an_update_that_moves_each_case_differently_is_not_taken_for_noise():
+    found = moved(1, 3, 0.005, speeds=lambda number: 0.6 + 0.7 * number / CASES)
+    assert {*range(15), *range(55, CASES)} <= found
+
+
+def test_an_update_that_loses_the_gpu_is_told_though_no_case_is_in_common(capsys):
+    rows = printed(
+        capsys, run(timed("m/a", 9, on="gpu:0")), run(timed("m/a", 1, on="cpu"), torch="3")
+    )
+    assert rows[1:] == [
+        "stack device gpu -> cpu",
+        "torch 2.9 -> 3",
+        "not compared 1 case ran for the first time",
+    ]
+
+
+def test_what_was_not_compared_is_said(capsys):
+    after = run(timed("m/a", 10, definition="another model"), case("n/new", "fail"), torch="3")
+    assert printed(capsys, *speeds(100), after)[-2:] == [
+        "not compared 1 case ran for the first time",
+        "1 case timed other work than before",
+    ]
+
+
+def test_a_runtime_that_no_longer_starts_has_no_stack_and_stays_worse(capsys):
+    broken = [run(case("n/a", "error")) for _ in range(2)]
+    for each in broken:
+        del each.job.attempts[:]
+    assert "stack could not be read, then or now" in printed(capsys, run(case("n/a")), broken[0])
+    assert said(compare(run(case("n/a")), *broken).still_worse) == {"n/a": "not_tested"}

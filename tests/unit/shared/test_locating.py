@@ -40,8 +40,20 @@ def test_with_no_up_nothing_changes(usual):
     assert locating.locate(None, None) == (usual, FLEETS)
 
 
-def test_a_running_up_is_found_even_beside_the_files_of_a_stopped_collector(up):
+def test_up_does_not_answer_for_a_collector_that_is_down(up, usual):
     store(default_state_dir("collector"), FLEETS)
+    with pytest.raises(Unavailable, match=f"give --collector {UP}"):
+        locating.locate(None, None)
+
+
+def test_up_on_the_usual_port_is_found_beside_the_files_of_an_old_collector(usual):
+    store(default_state_dir("collector"), FLEETS)
+    store(up_files.collector_dir(), OWN)
+    with up_files.announced(up_files.Running(1, str(usual), "")):
+        assert locating.locate(None, None) == (usual, OWN)
+
+
+def test_a_running_up_is_found(up):
     assert locating.locate(None, None) == (UP, OWN)
     assert locating.locate(Address("localhost", UP.port), None)[1] == OWN
     assert locating.locate(None, viewer := Secret.make(OWN.pin)) == (UP, viewer)

@@ -7,6 +7,7 @@ import pytest
 from apufleet.policy import published_speeds
 from apufleet.printing.jobs import print_job
 from apufleet.printing.reports import render
+from apufleet.printing.several_jobs import print_results
 from tests.support import made_up_results
 from tests.support.timed_cases import timed
 
@@ -133,3 +134,12 @@ def test_a_low_figure_is_a_note_with_the_causes_that_can_explain_it(capsys, made
     assert text.count("likely cause") == 1
     assert f"likely cause {cause}" in text
     assert "FAIL" not in text
+
+
+def test_several_hosts_share_a_range_that_names_the_slow_one(capsys):
+    fast, slow = job(gemm(33)), job(gemm(5), power_profile="low-power")
+    fast.host, slow.host = "a", "b"
+    print_results([fast, slow])
+    text = " ".join(capsys.readouterr().out.split())
+    assert "matmul/fp16/4096 5-33 TFLOP/s 32.3-37 TFLOP/s far below on b" in text
+    assert text.count("the power profile is low-power") == 1
