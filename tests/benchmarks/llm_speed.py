@@ -8,7 +8,7 @@ from apufleet_checks.llm import models
 from tests.benchmarks.llm_suites import once
 from tests.support.planted_llama import llama_folder
 
-ROUNDS = 10
+ROUNDS = 40
 PHASES = ("prompt", "generate")
 
 
@@ -32,13 +32,12 @@ def run(fleet, report):
         own.append(ours(fleet.directory))
         plain += [] if turn % 2 else [theirs(model)]
     for index, phase in enumerate(PHASES):
-        # The best of all turns, since a neighbour can slow any one of them.
-        our_best = max(each[index] for each in own)
-        their_best = max(max(each[index]) for each in plain)
-        report.add(f"{phase}: our figure", our_best, "t/s")
-        apart = 100 * abs(our_best / their_best - 1)
-        report.add(f"{phase}: apart from llama-bench's best sample", apart, "%", at_most=3)
-        their_mean = max(statistics.mean(each[index]) for each in plain)
-        report.add(
-            f"{phase}: above llama-bench's best mean", 100 * (our_best / their_mean - 1), "%"
+        # The median of the pairs, since a neighbour can slow any one turn.
+        pairs = [(mine[index], other[index]) for mine, other in zip(own, plain, strict=True)]
+        report.add(f"{phase}: our figure", statistics.median(mine for mine, _ in pairs), "t/s")
+        to_best, to_mean = (
+            100 * (statistics.median(mine / of(samples) for mine, samples in pairs) - 1)
+            for of in (max, statistics.mean)
         )
+        report.add(f"{phase}: apart from llama-bench's best sample", abs(to_best), "%", at_most=3)
+        report.add(f"{phase}: above llama-bench's mean", to_mean, "%")

@@ -20,6 +20,9 @@ _DEVIATIONS = 4.5
 _FIRST_MARGIN, _LEAST_MARGIN = 0.2, 0.07
 # A loss of 45 %. No history excuses more, or a halving that comes and goes would pass for noise.
 _MOST_MARGIN = 0.6
+_USUAL_SCATTER = _MOST_MARGIN / _DEVIATIONS
+# A loss of 70 %, for a run whose timings all jump about, as on a CPU that is shared.
+_NOISY_MARGIN = 1.2
 # Fewer cases say too little of a run's scatter. More add little, and take long.
 _FEWEST_CASES, _MOST_CASES = 8, 200
 # The most scatter that is put down to noise where samples are even.
@@ -48,7 +51,10 @@ def scatter(pairs: Sequence[tuple[CaseResult, CaseResult]]) -> float:
     # steps that go both ways.
     uneven = quantiles((_within(*pair) for pair in sample), n=4)[-1]
     down, *_, up = quantiles(steps, n=6)
-    most = max(_CALM_SCATTER, _DEVIATIONS * uneven, 2 * min(-down, up))
+    most = min(max(_CALM_SCATTER, _DEVIATIONS * uneven, 2 * min(-down, up)), _USUAL_SCATTER)
+    # Only uneven samples show more than that, and not where the whole run has moved.
+    if abs(median(steps)) < _MOST_MARGIN / 2:
+        most = max(most, _DEVIATIONS * uneven)
     return min(_QUARTILE_TO_DEVIATION * distances[len(distances) // 4], most)
 
 
@@ -69,7 +75,8 @@ def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: flo
     own = _MEDIAN_TO_DEVIATION * min(median(sizes), sizes[-3]) if len(sizes) > 2 else 0
     least = max(_FIRST_MARGIN / math.sqrt(1 + len(steps)), _LEAST_MARGIN)
     # A best sample that stands far from the rest of its own run may have been luck.
-    most = max(_MOST_MARGIN, _unevenness(old if step(old, new) < 0 else new))
+    luck = _unevenness(old if step(old, new) < 0 else new)
+    most = max(_MOST_MARGIN, luck, min(_DEVIATIONS * of_run, _NOISY_MARGIN))
     return min(max(least, _DEVIATIONS * max(own, _within(old, new), of_run)), most)
 
 

@@ -233,3 +233,16 @@ def test_a_runtime_that_no_longer_starts_has_no_stack_and_stays_worse(capsys):
         del each.job.attempts[:]
     assert "stack could not be read, then or now" in printed(capsys, run(case("n/a")), broken[0])
     assert said(compare(run(case("n/a")), *broken).still_worse) == {"n/a": "not_tested"}
+
+
+def test_on_a_shared_cpu_a_few_halved_timings_are_noise_and_a_halved_run_is_not():
+    def jumpy(factors):
+        cases = [timed(f"m/{number}", 100 * each) for number, each in enumerate(factors)]
+        for each in cases:
+            each.measurements.add(name="best_time", value=1, samples=[1, 1.1, 1.2])
+        return run(*cases)
+
+    factors = [0.48, 0.6, 0.7, 0.8, 0.9, 1, 1, 1.1, 1.2, 1.4, 1.6, 2]
+    before = jumpy([1] * len(factors))
+    assert not said(compare(before, jumpy(factors)).earlier)
+    assert "slower" in said(compare(before, jumpy([each / 2 for each in factors])).earlier).values()
