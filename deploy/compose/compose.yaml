@@ -6,11 +6,10 @@ x-collector: &collector
   build:
     context: ../..
     dockerfile: deploy/containers/Containerfile.collector
-  environment:
+  environment: &database
     APUFLEET_DB: postgresql://apufleet@postgres:5432/apufleet
     # Apart from the URL, where some characters would need escaping.
     PGPASSWORD: &password ${POSTGRES_PASSWORD:?there is no default password, so set one in .env}
-    APUFLEET_NOTIFY: ${NOTIFY:-}
   read_only: true
   tmpfs: [/tmp]
   cap_drop: [ALL]
@@ -37,6 +36,9 @@ services:
 
   collector:
     <<: *collector
+    environment:
+      <<: *database
+      APUFLEET_NOTIFY: ${NOTIFY:-}
     restart: unless-stopped
     command:
       - serve
