@@ -40,8 +40,8 @@ def status(
 ) -> None:
     """Say which hosts are bad, and why, on one screen.
 
-    Exits with 1 if any host is failing, and else with 3 if any is untested or stale, or if there
-    are no hosts.
+    Exits with 1 if any host is failing, and else with 3 if any is untested or stale, if there
+    are no hosts, or if the collector cannot store results.
     """
     conditions = [choose("condition", typed, CONDITIONS) for typed in split(fail_on)]
     found = client.status(labels := as_mapping(label, "--label"), host=host or "")

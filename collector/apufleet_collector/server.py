@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import gc
 import logging
+import os
 import resource
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -23,9 +25,9 @@ from apufleet.v1 import agent_pb2_grpc, fleet_pb2_grpc
 from apufleet_collector.access import setup
 from apufleet_collector.access.setup import Tls
 from apufleet_collector.db.database import Database, opened
-from apufleet_collector.findings import first_release
+from apufleet_collector.findings import first_release, synopses
 from apufleet_collector.hosts import connections
-from apufleet_collector.maintenance import pruning
+from apufleet_collector.maintenance import database_watch, pruning
 from apufleet_collector.notify import service as notifications
 from apufleet_collector.notify.receivers import Receiver
 from apufleet_collector.rpc import reflection
@@ -43,6 +45,8 @@ from apufleet_collector.web.server import served
 _SERVICES = ("apufleet.v1.AgentService", "apufleet.v1.FleetService")
 # Seconds for calls in progress to finish.
 _STOP_GRACE = 3
+# Seconds after which it exits all the same, as when its database has frozen.
+_STOP_LIMIT = 10
 _OPTIONS = (
     # Otherwise a second collector silently shares the port.
     ("grpc.so_reuseport", 0),
@@ -56,6 +60,9 @@ _OPTIONS = (
     ("grpc.keepalive_timeout_ms", 20_000),
     ("grpc.http2.ping_timeout_ms", 20_000),
     ("grpc.http2.max_pings_without_data", 0),
+    # Otherwise a stream that is not being read may gather 4 MiB, and not 64 KiB. And these
+    # pings, which wait behind a report, would end a slow link.
+    ("grpc.http2.bdp_probe", 0),
     # A whole fleet dials at once after a restart, and gRPC sheds a backlog above 1,000 calls.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
@@ -77,6 +84,7 @@ async def serve(settings: Settings, receivers: Sequence[Receiver] = ()) -> None:
         if not database.shared:
             await database.write(connections.disconnect_all)
         await _complete_migration(database, stop)
+        await database.write(database_watch.write_probe, datetime.now(UTC))
         await notifications.prepare(database, receivers)
         tls = None if settings.insecure else setup.prepare(database, settings)
         if not stop.is_set():
@@ -85,7 +93,12 @@ async def serve(settings: Settings, receivers: Sequence[Receiver] = ()) -> None:
 
 
 async def _complete_migration(database: Database, stop: asyncio.Event) -> None:
-    """Work out the standings of a database from 0.1.0, in a transaction for each host."""
+    """Work out what a database from 0.1.0 lacks, in a transaction for each finding and host."""
+    for finding_id in await database.read(synopses.missing):
+        if stop.is_set():
+            return
+        systemd.notify("EXTEND_TIMEOUT_USEC=90000000")
+        await database.write(synopses.renew, [finding_id])
     if host_ids := await database.read(first_release.pending):
         log.info("working out the health of %d hosts from their stored results", len(host_ids))
     for host_id in host_ids:
@@ -122,10 +135,11 @@ async def _run(
     reflection.add_to(server, [*_SERVICES, health.SERVICE_NAME])
     await set_healthy(True)
     site = app.build(database, settings)
-    https = tls.pairs[0] if tls and not settings.local_page else None
+    https = tls.for_http if tls and not settings.local_page else None
     with served(settings.http, site, https) as http:
         await server.start()
-        rounds = [asyncio.create_task(each) for each in (reconciler.run(set_healthy), guard.run())]
+        rounds = [asyncio.create_task(each) for each in (reconciler.run(), guard.run())]
+        rounds.append(asyncio.create_task(database_watch.run(database, set_healthy)))
         rounds.append(asyncio.create_task(pruning.run(database, settings.prune_after)))
         rounds.append(asyncio.create_task(health_records.run(database, agents.streams)))
         page = settings.public_url or _page_url(settings, http)
@@ -137,6 +151,9 @@ async def _run(
         systemd.notify("READY=1")
         await stop.wait()
         systemd.notify("STOPPING=1")
+        limit = threading.Timer(_STOP_LIMIT, _stop_at_once)
+        limit.daemon = True
+        limit.start()
     await checker.enter_graceful_shutdown()
     signals.stopping = True
     signals.jobs_changed()
@@ -152,6 +169,12 @@ async def _run(
         await reconciler.flush()
     except Unavailable as error:
         log.warning("hosts will show as online for a minute: %s", error)
+
+
+def _stop_at_once() -> None:
+    """Exit without waiting for threads. Nothing that was acknowledged is lost."""
+    log.warning("stopped without waiting any longer for the database")
+    os._exit(0)
 
 
 def _page_url(settings: Settings, http: Address) -> str:

@@ -252,6 +252,15 @@ groups:
           summary: "{{ $labels.host }} cannot deliver its results (reports: {{ $value }})"
           runbook: docs/runbook.md#apufleetspoolgrowing
 
+      - alert: ApufleetSharedName
+        expr: max by (host) (apufleet_host_health_reason{job="apufleet-collector", kind="shared_name"})
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A second machine calls itself {{ $labels.host }}, and is not being tested"
+          runbook: docs/runbook.md#apufleetsharedname
+
       - alert: ApufleetNoCollector
         expr: absent(up{job="apufleet-collector"} == 1)
         for: 5m
@@ -278,7 +287,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: "The database cannot be read (collectors: {{ $value }})"
+          summary: "The database cannot be read or written (collectors: {{ $value }})"
           runbook: docs/runbook.md#apufleetdatabasedown
 
       - alert: ApufleetNotificationsFailing

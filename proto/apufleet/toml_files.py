@@ -12,6 +12,9 @@ from apufleet.errors import InvalidInput, unknown, without_urls
 T = TypeVar("T")
 
 _MAX_BYTES = 1 << 20
+_MAX_DEPTH = 32
+_TOO_DEEP = f"lists and tables can be nested at most {_MAX_DEPTH} deep"
+_LONG_KEY = re.compile(rf"""[\s\[]*+(?:(?:[\w-]++|"[^"]*+"|'[^']*+')\s*+\.\s*+){{{_MAX_DEPTH}}}""")
 _TYPE_WORDS = {
     "str": "text in quotes",
     "int": "a whole number",
@@ -44,10 +47,27 @@ def read_lines(path: Path) -> list[str]:
 
 
 def parse_lines(lines: list[str], path: Path) -> dict[str, Any]:
+    # tomllib's time and memory grow with the square of the parts of one key.
+    if any(map(_LONG_KEY.match, lines)):
+        raise InvalidInput(f"{path}: {_TOO_DEEP}")
     try:
-        return tomllib.loads("\n".join(lines))
+        document = tomllib.loads("\n".join(lines))
     except tomllib.TOMLDecodeError as error:
         raise InvalidInput(f"{path}: {error}{_quote_line(str(error), lines)}") from None
+    except RecursionError:
+        raise InvalidInput(f"{path}: {_TOO_DEEP}") from None
+    except ValueError:
+        raise InvalidInput(f"{path}: a number has too many digits") from None
+    if _is_too_deep(document):
+        raise InvalidInput(f"{path}: {_TOO_DEEP}")
+    return document
+
+
+def _is_too_deep(value: object, room: int = _MAX_DEPTH) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return not room or any(_is_too_deep(item, room - 1) for item in items)
 
 
 def convert(value: object, kind: type[T], path: Path, key: str) -> T:
@@ -112,7 +132,7 @@ def as_text(value: object) -> str:
 
 def _key_parts(line: str) -> list[str]:
     parts = []
-    with contextlib.suppress(tomllib.TOMLDecodeError):
+    with contextlib.suppress(ValueError, RecursionError):
         value: object = tomllib.loads(line)
         while isinstance(value, dict) and value:
             name, value = value.popitem()

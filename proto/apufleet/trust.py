@@ -1,6 +1,7 @@
 """How a client or an agent knows that it has reached its own collector."""
 
 import ssl
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -74,7 +75,10 @@ def explain(details: str) -> str:
     if "connection refused" in lowered:
         return "nothing is listening there; is `apufleet-collector serve` running?"
     if "certificate_verify_failed" in lowered:
-        return "its certificate is out of date, or not from a CA that is trusted here; see --ca"
+        return (
+            "its certificate is not from a CA that is trusted here (see --ca), or is out of date: "
+            f"this machine's clock says {time.strftime('%F')}, so check it and the collector's"
+        )
     if "hostname verification" in lowered or "not in peer certificate" in lowered:
         return "its certificate is for another name; use that name in --collector"
     if "wrong_version_number" in lowered or lowered.startswith("no tls handshake"):

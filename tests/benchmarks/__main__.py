@@ -30,6 +30,7 @@ BENCHMARKS = (
     "two_collectors",
     "notifying",
     "result_size",
+    "bad_night",
 )
 # These take up to half an hour each, and run only when named.
 LONG = (

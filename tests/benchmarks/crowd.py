@@ -11,6 +11,7 @@ import time
 
 import grpc
 
+from apufleet import report_parts
 from apufleet.tokens import Secret
 from apufleet.v1.agent_pb2 import AgentStatus, ConnectRequest, EnrollRequest, OfferReply
 from apufleet.v1.agent_pb2_grpc import AgentServiceStub
@@ -41,7 +42,8 @@ async def until(condition, what):
 
 
 class SimulatedAgent:
-    def __init__(self, number, collector, token):
+    def __init__(self, number, collector, token, first_release=False):
+        self._first_release = first_release
         self.number, self.name = number, simulated_hosts.name_of(number)
         self.connected, self.connections = False, 0
         # Each holds (the time of arrival, the message).
@@ -51,8 +53,8 @@ class SimulatedAgent:
         self._status, self._call, self._turn = _IDLE, None, asyncio.Lock()
         self.task = asyncio.create_task(self._run(collector, token))
 
-    async def expect(self, kind):
-        async with asyncio.timeout(PATIENCE):
+    async def expect(self, kind, patience=PATIENCE):
+        async with asyncio.timeout(patience):
             return await self.inbox[kind].get()
 
     async def accept(self):
@@ -64,10 +66,22 @@ class SimulatedAgent:
         return came, offer.key
 
     async def report(self, report):
-        await self.send(report=report)
+        await self.deliver(self.requests(report))
+
+    def requests(self, report):
+        """The messages that carry a report."""
+        if self._first_release:
+            return [ConnectRequest(report=report)]
+        return list(report_parts.requests(report))
+
+    async def deliver(self, requests, patience=PATIENCE):
+        """`requests` is emptied as they go, so that a large one is not kept while it waits."""
+        async with self._turn:
+            while requests:
+                await self._call.write(requests.pop(0))
         self._status = _IDLE
         await self.send(status=self._status)
-        _, ack = await self.expect("report_ack")
+        _, ack = await self.expect("report_ack", patience)
         assert not ack.refusal, ack.refusal
 
     async def send(self, **body):
@@ -88,8 +102,11 @@ class SimulatedAgent:
             failures += 1
 
     async def _converse(self, call):
+        hello = simulated_hosts.hello(self.number)
+        if not self._first_release:
+            hello.instance, hello.sends_report_parts = self.name, True
         async with asyncio.timeout(stream._WELCOME_SECONDS):
-            await call.write(ConnectRequest(hello=simulated_hosts.hello(self.number)))
+            await call.write(ConnectRequest(hello=hello))
             if (first := await call.read()) is grpc.aio.EOF:
                 return
         self._call, self.connected = call, True
@@ -128,7 +145,7 @@ class Crowd:
         await asyncio.gather(*(agent.task for agent in self.agents), return_exceptions=True)
         await self.channel.close()
 
-    async def grow_to(self, count):
+    async def grow_to(self, count, first_release=False):
         numbers = iter(range(len(self.agents), count))
 
         async def enrol(stub):
@@ -136,7 +153,8 @@ class Crowd:
                 secret, name = Secret.make(), simulated_hosts.name_of(number)
                 request = EnrollRequest(host=name, token_id=secret.id, secret_hash=secret.hash)
                 await stub.Enroll(request, timeout=PATIENCE)
-                self.agents.append(SimulatedAgent(number, self.collector, secret.reveal()))
+                agent = SimulatedAgent(number, self.collector, secret.reveal(), first_release)
+                self.agents.append(agent)
 
         async with channel(self.collector, await asyncio.to_thread(self.collector.token)) as shared:
             await asyncio.gather(*(enrol(AgentServiceStub(shared)) for _ in range(8)))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from sqlalchemy import Text, cast, func, insert, select, update
 
 from apufleet_collector.analysis.baselines import CONFIRMING_RUNS, RUNS_NEEDED
-from apufleet_collector.db.schema import attempts, case_results, jobs, measurements
+from apufleet_collector.db.schema import attempts, case_rows, jobs, measurements
 from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.jobs.submission import submit
 from apufleet_collector.policy.eligibility import AgentState
@@ -58,7 +58,7 @@ def lengthen(database, wanted):
             _copy(db, jobs.c.id, count, ids)
             ids = {"id": attempts.c.id + stored, "job_id": attempts.c.job_id + stored}
             _copy(db, attempts.c.id, count, ids)
-            for key in (case_results.c.attempt_id, measurements.c.attempt_id):
+            for key in (case_rows.c.attempt_id, measurements.c.attempt_id):
                 _copy(db, key, count, {"attempt_id": key + stored})
         assert db.scalar(select(func.count()).select_from(measurements)) == wanted
     if database.shared:

@@ -8,7 +8,7 @@ from apufleet_collector.access import certificates
 def write(directory, name):
     """By the option's name less --tls-. As is usual, the certificate's file lacks the root."""
     now = datetime.now(UTC)
-    authority = certificates.make_authority(now)
+    authority = certificates.make_authority()
     pair = certificates.issue(authority, [name], now)
     contents = {"cert": pair.chain.removesuffix(authority.chain), "key": pair.key}
     files = {}

@@ -32,10 +32,10 @@ class Store:
         with self.database.reading() as db:
             return function(db, *arguments, self.now)
 
-    def connect(self, name="halo", **introduction):
-        host_epoch, self.unwanted, _ = self.write(
-            offers.connect, hello(name, **introduction), "::1"
-        )
+    def connect(self, name="halo", *, instance="first", address="::1", **introduction):
+        said = hello(name, **introduction)
+        said.instance = instance
+        host_epoch, self.unwanted, _ = self.write(offers.connect, said, address)
         self.see(host_epoch)
         return host_epoch
 

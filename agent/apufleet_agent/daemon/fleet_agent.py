@@ -97,6 +97,7 @@ class FleetAgent:
             self._runner,
             self._events,
             self._record_came,
+            _instance(state_dir, boot_id),
         )
         self._poll_health()
 
@@ -177,6 +178,7 @@ class FleetAgent:
     def _record_came(self, record: HealthRecord) -> None:
         # It knows nothing of a report that is on its way, and another will follow that.
         if not any(journal.ended for journal in self._runner.spool.due().values()):
+            self._record.catch_up(self._runner.spool.journals)
             self._record.replace(record)
             self._poll_health()
             self._save(self.saved_state)
@@ -302,6 +304,12 @@ async def _refresh(runtime: Runtime) -> None:
 
 def _gist(reason: HealthReason) -> tuple[str, str, str]:
     return reason.kind, reason.cause, reason.detail
+
+
+def _instance(state_dir: Path, boot_id: str) -> str:
+    """Name this state directory in this boot. A copy of it, here or on a clone, has another."""
+    found = state_dir.stat()
+    return f"{boot_id}/{found.st_dev}/{found.st_ino}"
 
 
 def _agent_id(path: Path) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import grpc
 
-from apufleet import trust
+from apufleet import report_parts, trust
 from apufleet.errors import ApufleetError
 from apufleet.names import Address
 from apufleet.v1.agent_pb2 import (
@@ -21,6 +21,7 @@ from apufleet.v1.agent_pb2 import (
     Cordon,
     Hello,
     OfferReply,
+    Welcome,
 )
 from apufleet.v1.agent_pb2_grpc import AgentServiceStub
 from apufleet.v1.event_pb2 import EventKind
@@ -81,6 +82,7 @@ class CollectorStream:
         runner: JobRunner,
         events: EventQueue,
         on_record: Callable[[HealthRecord], None] = lambda _: None,
+        instance: str = "",
     ) -> None:
         self.connected = False
         self._on_record = on_record
@@ -89,6 +91,7 @@ class CollectorStream:
         self.address = self._addresses[0]
         self._credentials = credentials
         self._agent_id = agent_id
+        self._instance = instance
         self._describe = describe
         self._runner = runner
         self._events = events
@@ -158,7 +161,9 @@ class CollectorStream:
         hello = Hello(
             host=host,
             agent_id=self._agent_id,
+            instance=self._instance,
             judges_health=True,
+            sends_report_parts=True,
             catalogue=self._runner.installation.catalogue(),
             attempts=[journal.report.key for journal in self._runner.spool.due().values()],
         )
@@ -177,8 +182,8 @@ class CollectorStream:
         # The collector sends a cordon again if there still is one.
         self._runner.set_cordon(Cordon())
         log.info("connected to the collector at %s as %s", self.address, host.name)
-        heartbeat = max(first.welcome.heartbeat.ToNanoseconds() / 1e9, 0.1)
-        self._outbox = outbox = _Outbox(self._runner, self._events, self._describe, host, heartbeat)
+        outbox = _Outbox(self._runner, self._events, self._describe, host, first.welcome)
+        self._outbox = outbox
         tasks = [
             asyncio.create_task(self._receive(call, outbox)),
             asyncio.create_task(self._send(call, outbox)),
@@ -229,7 +234,7 @@ class _Outbox:
         events: EventQueue,
         describe: Callable[[], Host],
         host: Host,
-        heartbeat: float,
+        welcome: Welcome,
     ) -> None:
         self.replies: list[OfferReply] = []
         self.reported: set[str] = set()
@@ -239,7 +244,8 @@ class _Outbox:
         self._runner = runner
         self._describe = describe
         self._host = host
-        self._heartbeat = heartbeat
+        self._heartbeat = max(welcome.heartbeat.ToNanoseconds() / 1e9, 0.1)
+        self._in_parts = welcome.takes_report_parts
         self._status: AgentStatus | None = None
         self._progress: AttemptProgress | None = None
         self._status_due = self._progress_due = 0.0
@@ -262,7 +268,10 @@ class _Outbox:
             if journal.ended and not running and name in spool.journals.keys() - self.reported:
                 self.reported.add(name)
                 self._status = None
-                yield ConnectRequest(report=spool.report(name))
+                if self._in_parts:
+                    yield from report_parts.requests(spool.report(name))
+                else:
+                    yield ConnectRequest(report=spool.report(name))
                 if spool.has_failed(name):
                     # A write that crosses the collector's error would hide its status code.
                     self._awaited, self._awaited_until = name, time.monotonic() + self._heartbeat

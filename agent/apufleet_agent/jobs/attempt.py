@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 
 from apufleet import known_issues
 from apufleet.quantities import format_duration
+from apufleet.specs import timeout_seconds
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Progress
@@ -23,6 +24,7 @@ from apufleet_agent.jobs.session import Announcement
 from apufleet_agent.jobs.worker_failures import WorkerFailure, untested
 from apufleet_agent.reports import harm, kernel_events, limits
 from apufleet_agent.reports.journal import Journal
+from apufleet_agent.runtimes import pauses
 from apufleet_agent.runtimes.launchers import RunningServer
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Killed, Starved
@@ -33,6 +35,8 @@ log = logging.getLogger(__name__)
 # The two clocks are read one after the other, so they never differ by exactly the same amount.
 _SUSPEND_SECONDS = 1
 _GUARD_INTERVAL = 0.1
+# However short the timeout, since a busy host holds up any process for a moment.
+_HARMLESS_PAUSE = 1
 
 
 def seconds_suspended() -> float:
@@ -63,6 +67,12 @@ class AttemptRun:
         self._suspended = suspended
         self._suspended_before = suspended()
         self._started = time.monotonic()
+        # Anew for each case.
+        self._clock = pauses.AwakeClock()
+        self._longest_pause = min(
+            max(timeout_seconds(offer.spec) / 4, _HARMLESS_PAUSE), pauses.LONGEST
+        )
+        self._tracebacks: set[str] = set()
         self._log_before = self._log_at_first_case = monitor.sampler.kernel_log.read()
         self._verdicts: Counter[Verdict.ValueType] = Counter()
         # The latest case to be announced, and whether its result has been recorded.
@@ -118,6 +128,7 @@ class AttemptRun:
         if self._stopped.is_set():
             # The work is about to be cancelled, and must not begin anything meanwhile.
             await asyncio.Future()
+        self._clock = pauses.AwakeClock()
         # Harm during a stage that does not touch the GPU is put down to the case before.
         if not announced.harmless:
             if self._case is None:
@@ -139,7 +150,7 @@ class AttemptRun:
         self.record(case)
 
     def record(self, case: CaseResult) -> None:
-        # Whatever ran across a suspend, or into someone's work, is run again.
+        # Whatever ran across a suspend or a pause, or into someone's work, is run again.
         self._guard()
         if not self._stopped.is_set():
             self._has_result = self._has_result or case is self._case
@@ -147,12 +158,16 @@ class AttemptRun:
             self._check_room(case, 0)
 
     def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None:
+        self._guard()
         if not self._stopped.is_set() and not self._ending.reason:
             self._ending = Attempt(outcome=failure.outcome, reason=f"{case.id}: {failure.message}")
 
     def give_up(self, part: str, message: str) -> None:
         """Record an error as a case, so that what did pass cannot make the job a pass."""
-        self._add(untested(part, message))
+        if reason := self._interruption():
+            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
+        else:
+            self._add(untested(part, message))
 
     @contextlib.asynccontextmanager
     async def _watched(self) -> AsyncIterator[None]:
@@ -168,6 +183,7 @@ class AttemptRun:
 
     async def _work_until_stopped(self) -> None:
         await self._monitor.poll()
+        self._clock = pauses.AwakeClock()
         work = asyncio.create_task(self._work_until_killed())
         work.add_done_callback(lambda _: self._stopped.set())
         try:
@@ -180,7 +196,7 @@ class AttemptRun:
             await self._executor.end_session()
         if not work.cancelled() and (error := work.exception()):
             log.error("attempt at job %s broke down", self.key.job_id, exc_info=error)
-            self.give_up("apufleet", f"internal error in the agent: {error!r}")
+            self._add(untested("apufleet", f"internal error in the agent: {error!r}"))
 
     async def _work_until_killed(self) -> None:
         try:
@@ -221,9 +237,7 @@ class AttemptRun:
         if self._stopped.is_set() or self._note_harm():
             return
         limit = self.offer.limit.ToNanoseconds() / 1e9
-        if self._suspended() - self._suspended_before > _SUSPEND_SECONDS:
-            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, "the host was suspended")
-        elif reason := self.preemption.reason_to_yield():
+        if reason := self._interruption() or self.preemption.reason_to_yield():
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
         elif 0 < limit < self._elapsed and self.offer.spec.open_ended and self.journal.report.cases:
             reason = f"still finishing cases after {format_duration(limit)}, so it goes on afresh"
@@ -232,6 +246,14 @@ class AttemptRun:
             reason = f"the attempt ran past its limit of {format_duration(limit)}"
             self.give_up("job", reason)
             self.stop(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, reason)
+
+    def _interruption(self) -> str:
+        """Say why the time that the present case has taken is no evidence, if it is none."""
+        if self._suspended() - self._suspended_before > _SUSPEND_SECONDS:
+            return "the host was suspended"
+        if (paused := self._clock.paused()) > self._longest_pause:
+            return f"the agent did not get to run for {format_duration(round(paused))}"
+        return ""
 
     def _check_room(self, case: CaseResult, to_come: int) -> None:
         if self._verdicts.total() + to_come > limits.MAX_CASES:
@@ -252,7 +274,12 @@ class AttemptRun:
         case.attempt = self.key.number
         stack = self.journal.report.attempt.fingerprint
         case = known_issues.apply(case, self.offer.known_issues, stack)
-        if self.journal.report_bytes + case.ByteSize() > limits.DETAIL_BYTES:
+        traceback = case.details.get("traceback", "")
+        is_new = traceback and traceback not in self._tracebacks
+        room = limits.NEW_TRACEBACK_BYTES if is_new else limits.DETAIL_BYTES
+        if self.journal.report_bytes + case.ByteSize() <= room:
+            self._tracebacks.add(traceback)
+        else:
             case = limits.brief(
                 case, f"the rest: the report is over {limits.DETAIL_BYTES >> 20} MiB"
             )

@@ -5,7 +5,6 @@ It knows nothing of connections: a job runs to its end whether or not the stream
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 from apufleet.printing import words
@@ -32,7 +31,6 @@ log = logging.getLogger(__name__)
 
 # How often a spool that could not be written is tried again.
 _SPOOL_RETRY_SECONDS = 2
-_REMEMBERED = 100
 
 
 class JobRunner:
@@ -61,7 +59,6 @@ class JobRunner:
         self._task: asyncio.Task[None] | None = None
         self._problem = ""
         self._closing = False
-        self._acknowledged: deque[str] = deque(maxlen=_REMEMBERED)
 
     def status(self) -> AgentStatus:
         self.pid_files.poll()
@@ -100,8 +97,8 @@ class JobRunner:
         )
 
     def handle_offer(self, offer: Offer) -> OfferReply:
-        name = name_of(offer.key)
-        if name in self.spool.journals or name in self._acknowledged:
+        # One that was acknowledged is offered again only from a restored backup, which lacks it.
+        if name_of(offer.key) in self.spool.journals:
             return OfferReply(key=offer.key, accepted=True)
         self.monitor.note_holds()
         if reason := self._objection(offer):
@@ -150,7 +147,6 @@ class JobRunner:
             self.running.stop(job_pb2.ATTEMPT_OUTCOME_CANCELLED, "the job was cancelled")
 
     def acknowledge(self, ack: ReportAck) -> None:
-        self._acknowledged.append(name_of(ack.key))
         self.spool.forget(ack.key, ack.refusal)
 
     async def close(self) -> None:
@@ -163,6 +159,13 @@ class JobRunner:
     async def _run(self, offer: Offer, attempt: AttemptRun) -> None:
         try:
             report = await attempt.run(self._end_work)
+        except Exception as error:
+            # An attempt that never ended would keep the collector from offering another.
+            log.exception("attempt at job %s broke down", offer.key.job_id)
+            why = f"internal error in the agent: {error!r}"
+            lost = job_pb2.Attempt(outcome=job_pb2.ATTEMPT_OUTCOME_LOST, reason=why)
+            attempt.journal.add(AttemptReport(attempt=lost))
+            report = attempt.journal.report
         finally:
             self.running = None
             self.changed.set()

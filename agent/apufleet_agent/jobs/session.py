@@ -1,6 +1,5 @@
 """One worker's share of an attempt: the steps that it runs before it exits or is killed."""
 
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -180,7 +179,8 @@ class WorkerSession:
             **self._budget,
         )
         case = _named(step, f"{step.check}/start", step.device)
-        is_stage, left, started = True, 0, time.monotonic()
+        clock = self.worker.clock
+        is_stage, left, started = True, 0, clock.now()
         check = self._installation.check(step.check)
         roles = {f"{check.name}/{name}": role for name, role in check.roles}
         # The seed of the draw that is running, if the case draws.
@@ -224,7 +224,7 @@ class WorkerSession:
                     seed = None
                     self.worker.send(command="skip")
                     continue
-                started = time.monotonic()
+                started = clock.now()
                 if starting and not event.get("starting"):
                     time_limit, stall_limit = self._timeout, self._stall_limit
                     deadline, starting = started + time_limit, False
@@ -235,7 +235,7 @@ class WorkerSession:
             failure = explain(error, self.worker, stall_limit, time_limit)
             self._recorder.record_failure(failure, case)
             case.verdict, case.message, case.ended_check = failure.verdict, failure.message, True
-            case.seconds = time.monotonic() - started
+            case.seconds = clock.now() - started
             case.details.update(failure.details)
             if seed is not None:
                 kept.note(case, seed)
@@ -250,6 +250,8 @@ class WorkerSession:
         seconds = min(max(self._stall_limit, _MIN_EXIT), _MAX_EXIT)
         left = await self.worker.leave(seconds)
         if (last := self._last_tested) is None or self.worker.status == 0 or self.worker.killed:
+            return
+        if self.worker.is_stopped:
             return
         fate = self.worker.fate if left else f"hung for {format_duration(seconds)} and was killed"
         await self._recorder.finish(
@@ -279,7 +281,7 @@ class WorkerSession:
                 self._spec, step, case, self._runtime, self._installation, is_stage
             )
             if "traceback" in case.details and self.worker.stderr:
-                case.details["stderr"] = self.worker.stderr
+                case.details["stderr"] = self.worker.recent_stderr()
         troubled = case.verdict in (VERDICT_FAIL, VERDICT_ERROR)
         if troubled and (hint := hint_for(case)):
             case.details.update({"hint": hint.advice, "source": hint.source})

@@ -11,6 +11,8 @@ MAX_CASES = 20_000
 MAX_ID = 1024
 # Cases that would take a report past this are cut down to their verdicts.
 DETAIL_BYTES = 8 << 20
+# The same, for a case with a traceback that the report does not have yet.
+NEW_TRACEBACK_BYTES = 10 << 20
 # At either of these the attempt ends. The collector stores 16 MiB of a report whole.
 MAX_BYTES = 15 << 20
 MAX_JOURNAL_BYTES = 64 << 20

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import apufleet_checks
 from apufleet.quantities import format_duration
-from apufleet_agent.runtimes import cpu_slice, cpu_waits, privileges
+from apufleet_agent.runtimes import cpu_slice, cpu_waits, pauses, privileges
 from apufleet_agent.runtimes.launchers import CannotStart, Launcher, RunningServer
 from apufleet_agent.runtimes.pid_files import (
     KILL_SECONDS,
@@ -60,7 +60,7 @@ class Garbled(Exception):
 
 
 class Killed(Exception):
-    """Someone else ended the worker, which says nothing about the stack."""
+    """Someone else ended the worker or kept it from running, which says nothing about the stack."""
 
 
 class Starved(Exception):
@@ -116,7 +116,11 @@ class Worker(asyncio.SubprocessProtocol):
         self._lines = Lines()
         self._garbled = ""
         self._events: deque[Event] = deque()
-        self._last_heard = time.monotonic()
+        # The time limits of `receive` are by this clock.
+        self.clock = pauses.AwakeClock()
+        self._last_heard = self.clock.now()
+        # Its interpreter's processes, without the programs that it starts.
+        self._own_pids: list[int] = []
         self._changed = asyncio.Event()
         self._drained = asyncio.Event()
         self.exited = asyncio.Event()
@@ -166,13 +170,14 @@ class Worker(asyncio.SubprocessProtocol):
             self._enrol(await asyncio.to_thread(carrying, self._mark))
         else:
             self._enrol(await asyncio.to_thread(in_group, self._transport.get_pid()))
+        self._own_pids = [process.pid for process in self._processes]
         return variables
 
     async def answer(self, name: str, seconds: float) -> Event:
         """Wait for an event that needs no torch, so that its absence is the runtime's fault."""
         program = self._launch.command[0]
         try:
-            deadline = time.monotonic() + seconds
+            deadline = self.clock.now() + seconds
             while (event := await self.receive(deadline))["event"] != name:
                 pass
         except OutOfTime:
@@ -187,7 +192,7 @@ class Worker(asyncio.SubprocessProtocol):
         return event
 
     def send(self, **command: object) -> None:
-        self._last_heard = time.monotonic()
+        self._last_heard = self.clock.now()
         stdin = self._transport and self._transport.get_pipe_transport(0)
         if isinstance(stdin, asyncio.WriteTransport) and not stdin.is_closing():
             if stdin.get_write_buffer_size():
@@ -196,7 +201,8 @@ class Worker(asyncio.SubprocessProtocol):
                 stdin.write(json.dumps(command).encode() + b"\n")
 
     async def receive(self, deadline: float, stall_limit: float = math.inf) -> Event:
-        """Return the next event other than a beat. `deadline` is on the monotonic clock."""
+        """Return the next event other than a beat. `deadline` is by `clock`."""
+        stopped = 0.0
         while not self._events:
             self._changed.clear()
             if self._garbled:
@@ -210,31 +216,38 @@ class Worker(asyncio.SubprocessProtocol):
                 if self.killed:
                     raise Killed(f"the worker {self.fate}, from someone else or the OOM killer")
                 raise Exited
-            # Several times within the stall limit, so that starving is never taken for a hang.
-            next_look = await self._check_starved(min(_STARVED_SECONDS, stall_limit / 3))
-            now, stalled_at = time.monotonic(), self._last_heard + stall_limit
+            await self._check_starved(stall_limit)
+            now = self.clock.now()
             # A worker that is silent at its deadline has yet to show whether it is slow or hung.
             can_stall = stall_limit < math.inf
+            left = (self._last_heard + stall_limit if can_stall else deadline) - now
+            if stopped and (left <= 0 or stopped > pauses.LONGEST):
+                raise Killed("someone stopped or froze the worker")
             if (self._last_heard if can_stall else now) >= deadline:
                 raise OutOfTime
-            if now >= stalled_at:
+            if left <= 0:
                 raise Stalled
-            until = min(next_look, stalled_at if can_stall else deadline)
-            await set_within(self._changed, until - now)
+            if await set_within(self._changed, min(left, pauses.TICK)):
+                stopped = 0
+            elif self.is_stopped:
+                stopped += pauses.TICK
         return self._events.popleft()
 
-    async def _check_starved(self, interval: float) -> float:
-        """Raise Starved, or return when to look again, on the monotonic clock."""
-        if not self._background:
-            return math.inf
-        now = time.monotonic()
-        if (seconds := now - self._times_read) >= interval:
-            before, self._times_read = self._thread_times, now
-            await self._find_programs()
-            self._thread_times = cpu_waits.read(process.pid for process in self._remaining())
-            if cpu_waits.starved(before, self._thread_times, seconds):
-                raise Starved("other work leaves the worker no CPU time at its low priority")
-        return self._times_read + interval
+    async def _check_starved(self, stall_limit: float) -> None:
+        """Look several times within the stall limit, so that starving is never taken for a hang."""
+        interval = min(stall_limit / 3, _STARVED_SECONDS if self._background else math.inf)
+        if (seconds := time.monotonic() - self._times_read) < interval:
+            return
+        before, self._times_read = self._thread_times, time.monotonic()
+        await self._find_programs()
+        self._thread_times = cpu_waits.read(process.pid for process in self._remaining())
+        if not cpu_waits.starved(before, self._thread_times, seconds):
+            return
+        if self._background:
+            raise Starved("other work leaves the worker no CPU time at its low priority")
+        # A person is waiting for this one, so it goes on for as long as it shows progress.
+        if self.clock.now() - self._last_heard > 2 * interval:
+            raise Killed("other work left the worker no CPU time")
 
     async def _find_programs(self) -> set[Process]:
         """Enrol the programs that the worker has started, which may be outside its group."""
@@ -331,6 +344,10 @@ class Worker(asyncio.SubprocessProtocol):
         return signal.Signals(number) if number in set(signal.Signals) else None
 
     @property
+    def is_stopped(self) -> bool:
+        return pauses.any_stopped(self._own_pids)
+
+    @property
     def killed(self) -> bool:
         return self.signal in lifeline.FROM_OUTSIDE
 
@@ -341,6 +358,9 @@ class Worker(asyncio.SubprocessProtocol):
     @property
     def stderr(self) -> str:
         return self._lines.stderr
+
+    def recent_stderr(self) -> str:
+        return self._lines.recent_stderr()
 
     @property
     def _last_words(self) -> str:
@@ -354,6 +374,7 @@ class Worker(asyncio.SubprocessProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         assert isinstance(transport, asyncio.SubprocessTransport)
         self._transport = transport
+        self._own_pids = [transport.get_pid()]
         if leader := living(transport.get_pid()):
             self._enrol({leader})
 
@@ -370,7 +391,7 @@ class Worker(asyncio.SubprocessProtocol):
                 self._garble("sends events without waiting for the answers")
             if event is None or self._garbled:
                 return
-            self._last_heard = time.monotonic()
+            self._last_heard = self.clock.now()
             if event["event"] != "beat":
                 self._events.append(event)
             self._changed.set()

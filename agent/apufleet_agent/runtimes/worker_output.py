@@ -19,13 +19,21 @@ class Lines:
     def __init__(self) -> None:
         self._partial = bytearray()
         self._stderr = b""
+        # The part of that which `recent_stderr` has yet to return, and what it last returned.
+        self._unseen, self._recent = b"", ""
 
     @property
     def stderr(self) -> str:
-        return self._stderr.decode(errors="replace").replace("\0", "\ufffd").strip()
+        return _as_text(self._stderr)
+
+    def recent_stderr(self) -> str:
+        """Return what has come since the last call or, if nothing has, the same again."""
+        self._recent, self._unseen = _as_text(self._unseen) or self._recent, b""
+        return self._recent
 
     def take_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data[-_STDERR_TAIL:])[-_STDERR_TAIL:]
+        self._unseen = (self._unseen + data[-_STDERR_TAIL:])[-_STDERR_TAIL:]
 
     def take_stdout(self, data: bytes) -> Iterator[Event | None]:
         """Yield the events in the data, with None for a marked line that cannot be read."""
@@ -47,6 +55,10 @@ def cause_in(stderr: str) -> str:
     text = "; ".join(line.strip() for line in telling)
     half = _MAX_CAUSE // 2
     return text if len(text) <= _MAX_CAUSE else f"{text[:half]} ... {text[-half:]}"
+
+
+def _as_text(output: bytes) -> str:
+    return output.decode(errors="replace").replace("\0", "\ufffd").strip()
 
 
 def _parse(line: bytes) -> Event | None:

@@ -7,6 +7,8 @@ from apufleet_agent.telemetry.files import read_bytes
 
 class ProcessStat(NamedTuple):
     zombie: bool
+    # By a signal, such as SIGSTOP.
+    stopped: bool
     parent: int
     group: int
     # Clock ticks of its own, and of the children that it has waited for.
@@ -32,6 +34,7 @@ def read_process_stat(pid: int | str, proc: str = "/proc") -> ProcessStat | None
     try:
         return ProcessStat(
             zombie=fields[0] == b"Z",
+            stopped=fields[0] == b"T",
             parent=field(4),
             group=field(5),
             ticks=field(14) + field(15),

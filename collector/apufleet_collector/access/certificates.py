@@ -5,7 +5,7 @@ import ipaddress
 import re
 import socket
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,11 +20,10 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from apufleet import tokens
 from apufleet.errors import InvalidInput, quoted
 
-# Hosts' clocks may be far behind.
-_BACKDATED = timedelta(days=30)
-_AUTHORITY_LIFE = timedelta(days=30 * 365)
-# Apple's clients refuse more than 825 days. Each start issues a new one.
-_SERVER_LIFE = timedelta(days=790)
+# Trust rests on the pin, so no wrong clock on either side should break it. RFC 5280 has this end.
+_ALWAYS = (datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC))
+# For browsers, since Apple's refuse a certificate of more than 825 days.
+BACKDATED, _LIFE = timedelta(days=30), timedelta(days=790)
 _USES = (
     *("digital_signature", "content_commitment", "key_encipherment", "data_encipherment"),
     *("key_agreement", "key_cert_sign", "crl_sign", "encipher_only", "decipher_only"),
@@ -41,26 +40,30 @@ class Pair(NamedTuple):
         return "Pair(...)"
 
 
-def make_authority(now: datetime) -> Pair:
+def make_authority() -> Pair:
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name("apufleet CA")
     certificate = (
-        _builder(name, name, key, now, _AUTHORITY_LIFE, "key_cert_sign")
+        _builder(name, name, key, _ALWAYS, "key_cert_sign")
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .sign(key, hashes.SHA256())
     )
     return Pair(_key_text(key), certificate.public_bytes(Encoding.PEM))
 
 
-def issue(authority: Pair, names: Iterable[str], now: datetime) -> Pair:
-    """Issue a server's certificate. Its chain ends with the CA, so that a pin can find the CA."""
+def issue(authority: Pair, names: Iterable[str], now: datetime | None = None) -> Pair:
+    """Issue a server's certificate, for about two years from `now` or else for all time.
+
+    Its chain ends with the CA, so that a pin can find the CA.
+    """
+    valid = (now - BACKDATED, now + _LIFE) if now else _ALWAYS
     signer = serialization.load_pem_private_key(authority.key, None)
     assert isinstance(signer, ec.EllipticCurvePrivateKey)
     issuer = x509.load_pem_x509_certificate(authority.chain).subject
     key, names = ec.generate_private_key(ec.SECP256R1()), list(dict.fromkeys(names))
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
     certificate = (
-        _builder(_name(names[0][:64]), issuer, key, now, _SERVER_LIFE, "digital_signature")
+        _builder(_name(names[0][:64]), issuer, key, valid, "digital_signature")
         .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .add_extension(x509.SubjectAlternativeName(map(_alternative, names)), critical=False)
@@ -84,6 +87,15 @@ def local_names(listening: Iterable[str]) -> list[str]:
 def pin(certificate: bytes, *, own: bool) -> str:
     first = x509.load_pem_x509_certificates(certificate)[0]
     return tokens.pin_of(first.public_bytes(Encoding.DER), own=own)
+
+
+def why_invalid(certificate: bytes, now: datetime) -> str:
+    """Say how the first certificate is out of date, if it is."""
+    first = x509.load_pem_x509_certificates(certificate)[0]
+    start, end = first.not_valid_before_utc, first.not_valid_after_utc
+    if start <= now <= end:
+        return ""
+    return f"it is valid from {start:%F} to {end:%F}, and this machine's clock says {now:%F}"
 
 
 def load(
@@ -143,15 +155,14 @@ def _builder(
     subject: x509.Name,
     issuer: x509.Name,
     key: ec.EllipticCurvePrivateKey,
-    now: datetime,
-    life: timedelta,
+    valid: tuple[datetime, datetime],
     use: str,
 ) -> x509.CertificateBuilder:
     public = key.public_key()
     return (
         x509.CertificateBuilder(issuer, subject, public, x509.random_serial_number())
-        .not_valid_before(now - _BACKDATED)
-        .not_valid_after(now + life)
+        .not_valid_before(valid[0])
+        .not_valid_after(valid[1])
         .add_extension(x509.KeyUsage(**{each: each == use for each in _USES}), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
     )

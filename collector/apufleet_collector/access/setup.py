@@ -2,9 +2,9 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from sqlalchemy import Connection, insert, select
@@ -19,6 +19,8 @@ from apufleet_collector.db.database import Database
 from apufleet_collector.db.schema import authority
 from apufleet_collector.settings import Settings
 
+_RENEWAL = timedelta(days=365)
+
 log = logging.getLogger(__name__)
 
 
@@ -28,6 +30,8 @@ class Tls:
     pairs: Sequence[Pair]
     # What new tokens pin.
     pin: str
+    # Returns the present one.
+    for_http: Callable[[], Pair]
 
 
 def prepare(database: Database, settings: Settings) -> Tls:
@@ -37,12 +41,36 @@ def prepare(database: Database, settings: Settings) -> Tls:
         own = _authority(db, directory, now)
     write_file(directory / "ca.crt", own.chain)
     _restore_admin_token(directory, certificates.pin(own.chain, own=True))
+    if why := certificates.why_invalid(own.chain, now):
+        log.error(
+            "clients whose clock agrees with this one will refuse the CA: %s. If the CA was made "
+            "under a wrong clock, replace it as docs/reference/security.md says",
+            why,
+        )
     if given:
+        if why := certificates.why_invalid(given[0].chain, now):
+            log.error("clients may refuse the certificate of --tls-cert: %s", why)
         # The admin token, and tokens from before, pin the collectors' own CA.
-        return Tls([given[0], certificates.issue(own, [OWN_NAME], now)], given[1])
+        return Tls([given[0], certificates.issue(own, [OWN_NAME])], given[1], lambda: given[0])
     local = certificates.local_names([settings.listen.host, settings.http.host])
-    pair = certificates.issue(own, [OWN_NAME, *settings.tls_names, *local], now)
-    return Tls([pair], certificates.pin(own.chain, own=True))
+    names = [OWN_NAME, *settings.tls_names, *local]
+    pin = certificates.pin(own.chain, own=True)
+    return Tls([certificates.issue(own, names)], pin, _renewing(own, names))
+
+
+def _renewing(own: Pair, names: Sequence[str]) -> Callable[[], Pair]:
+    """Return a source of a certificate, which is issued anew once it is old or the clock is set."""
+    issued = datetime.now(UTC)
+    pair = certificates.issue(own, names, issued)
+
+    def present() -> Pair:
+        nonlocal issued, pair
+        now = datetime.now(UTC)
+        if not -certificates.BACKDATED / 2 < now - issued < _RENEWAL:
+            issued, pair = now, certificates.issue(own, names, now)
+        return pair
+
+    return present
 
 
 def new_admin_token(database: Database, directory: Path) -> Secret:
@@ -72,7 +100,7 @@ def _authority(db: Connection, directory: Path, now: datetime) -> Pair:
     locks.hold(db, locks.Lock.MIGRATION)
     if own := stored_authority(db):
         return own
-    own = certificates.make_authority(now)
+    own = certificates.make_authority()
     texts = {"certificate": own.chain.decode(), "private_key": own.key.decode()}
     db.execute(insert(authority), {"id": 1, **texts})
     _set_aside(directory / ADMIN_FILE)

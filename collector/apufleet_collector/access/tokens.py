@@ -31,6 +31,12 @@ class Caller(NamedTuple):
     # For an agent: the one host that it speaks for.
     host: str | None = None
 
+    @property
+    def owner(self) -> str:
+        """Whose its jobs are. Tokens share them by name, unless they were given none."""
+        nameless = self.name == self.role == "submitter"
+        return f"{self.name}-{self.token_id}" if nameless else self.name
+
 
 # Everyone, under --insecure.
 ANONYMOUS = Caller("anonymous", "admin")

@@ -4,6 +4,8 @@ A set of cases is an integer with a bit for each row of `cases`. With it, a fail
 good run, and other hosts' verdicts on it, without an index over every result ever stored.
 """
 
+import functools
+import operator
 import zlib
 from collections.abc import Iterable
 from typing import NamedTuple, Self
@@ -61,7 +63,7 @@ class Scorecard(msgspec.Struct, omit_defaults=True):
         self.passes = [
             Passes(each.attempt_id, each.fingerprint_id, _bytes(left))
             for each in self.passes
-            if (left := _int(each.cases) & ~_int(passed) & ~_int(failed))
+            if (left := bits(each.cases) & ~bits(passed) & ~bits(failed))
         ]
         if passed:
             self.passes.append(Passes(attempt_id, fingerprint_id, passed))
@@ -72,8 +74,8 @@ class Scorecard(msgspec.Struct, omit_defaults=True):
         old = next((each for each in self.builds if each.build == build), Verdicts(build, b"", b""))
         new = Verdicts(
             build,
-            _bytes((_int(old.passed) | _int(passed)) & ~_int(failed)),
-            _bytes(_int(old.failed) & ~_int(passed) | _int(failed)),
+            _bytes((bits(old.passed) | bits(passed)) & ~bits(failed)),
+            _bytes(bits(old.failed) & ~bits(passed) | bits(failed)),
         )
         self.builds = [*(each for each in self.builds if each is not old), new][-_BUILDS_KEPT:]
 
@@ -83,7 +85,7 @@ def case_set(case_ids: Iterable[int]) -> bytes:
 
 
 def members(cases: bytes) -> list[int]:
-    return [case_id for case_id, bit in enumerate(f"{_int(cases):b}"[::-1]) if bit == "1"]
+    return [case_id for case_id, bit in enumerate(f"{bits(cases):b}"[::-1]) if bit == "1"]
 
 
 def has(cases: bytes, case_id: int) -> bool:
@@ -91,10 +93,16 @@ def has(cases: bytes, case_id: int) -> bool:
 
 
 def both(some: bytes, others: bytes) -> bytes:
-    return _bytes(_int(some) & _int(others))
+    return _bytes(bits(some) & bits(others))
 
 
-def _int(cases: bytes) -> int:
+def within(some: Iterable[bytes], others: Iterable[bytes]) -> bool:
+    """Whether each case in these sets is in one of the others, and there are any."""
+    wanted, had = (functools.reduce(operator.or_, map(bits, each), 0) for each in (some, others))
+    return bool(had) and not wanted & ~had
+
+
+def bits(cases: bytes) -> int:
     return int.from_bytes(cases, "little")
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import os
+import socket
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -34,6 +36,18 @@ class Database:
         self.engine = _postgresql_engine(url) if self.shared else _sqlite_engine(url)
         self._cache = cache.empty()
         event.listen(self.engine, "connect", self._reset_cache)
+        # Why nothing can be stored, for whoever probes it to say. And whether anything has failed
+        # since they last looked.
+        self.problem, self.has_failed = "", False
+        # Set from when the server is given up on until a probe works.
+        self._silent = False
+        self._connections = weakref.WeakSet[Any]()
+        if self.shared:
+            # Its own thread and connection, so that a busy collector does not look like an outage.
+            self._probing = _postgresql_engine(url).execution_options(isolation_level="AUTOCOMMIT")
+            self._prober = ThreadPoolExecutor(1, "probe")
+            for engine in (self.engine, self._probing):
+                event.listen(engine, "connect", self._note_connection, insert=True)
         self._readers = ThreadPoolExecutor(_READERS, "read")
         self._writers = ThreadPoolExecutor(_POSTGRESQL_WRITERS if self.shared else 1, "write")
 
@@ -81,7 +95,35 @@ class Database:
     ) -> T:
         return await _run(self._writers, self.writing, lambda db: work(db, *args, **kwargs))
 
+    async def probe(
+        self, work: Callable[Concatenate[Connection, P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Write even to a server that has been given up on. Each statement may commit by itself."""
+        if not self.shared:
+            return await self.write(work, *args, **kwargs)
+
+        @contextmanager
+        def connected() -> Iterator[Connection]:
+            with self._failures(probing=True), self._probing.connect() as connection:
+                yield connection
+            self._silent = False
+
+        return await _run(self._prober, connected, lambda db: work(db, *args, **kwargs))
+
+    def give_up_waiting(self) -> None:
+        """Fail what waits for a frozen server, whose kernel would keep a connection up for ever."""
+        self._silent = self.shared
+        for connection in list(self._connections):
+            with (
+                suppress(OSError, self.engine.dialect.loaded_dbapi.Error),
+                socket.socket(fileno=os.dup(connection.fileno())) as duplicate,
+            ):
+                duplicate.shutdown(socket.SHUT_RDWR)
+
     def close(self) -> None:
+        if self.shared:
+            self._prober.shutdown(cancel_futures=True)
+            self._probing.dispose()
         self._readers.shutdown(cancel_futures=True)
         self._writers.shutdown(cancel_futures=True)
         self.engine.dispose()
@@ -105,14 +147,20 @@ class Database:
         """Empty the cache: a new connection may be to a restored copy or replica with other ids."""
         self._cache = cache.empty()
 
+    def _note_connection(self, connection: Any, _: object) -> None:
+        self._connections.add(connection)
+
     @contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _failures(self, *, probing: bool = False) -> Iterator[None]:
+        if self._silent and not probing:
+            raise Unavailable(f"cannot use the database {self.name}: it does not answer")
         try:
             yield
         except (exc.IntegrityError, exc.DataError, exc.ProgrammingError):
             # A fault in a statement, which waiting will not cure.
             raise
         except (exc.DBAPIError, exc.TimeoutError) as error:
+            self.has_failed = True
             raise self._unavailable(error) from None
 
     def _unavailable(self, error: exc.SQLAlchemyError) -> Unavailable:

@@ -17,6 +17,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    PrimaryKeyConstraint,
     Row,
     Table,
     Text,
@@ -144,6 +145,10 @@ hosts = Table(
     Column("reasons", Json),
     # As in HealthRecord.
     Column("had_gpu", Boolean),
+    # As in Hello.
+    _required("instance", Text, server_default=_EMPTY),
+    # Any second machine with this name: see hosts/rivals.py.
+    Column("rivalry", Json),
 )
 
 labels = Table(
@@ -319,11 +324,12 @@ attempts = Table(
     _unique_where("one_open_attempt_a_host", "host_id", condition="outcome IS NULL"),
 )
 
-case_results = Table(
-    "case_results",
+# People read this through the view `case_results`, which migration 0005 defines.
+case_rows = Table(
+    "case_rows",
     metadata,
-    _owner("attempt_id", "attempts.id", primary_key=True),
-    Column("position", Integer, primary_key=True),
+    _required("attempt_id", Serial),
+    _required("position", Integer),
     # No foreign key, here or in `quantity_id`: PostgreSQL would lock a shared row for each result.
     _required("case_id", Integer),
     _required("seconds", Double),
@@ -336,8 +342,26 @@ case_results = Table(
     Column("telemetry", LargeBinary),
     # Set for a timing. No foreign key, which would cost a lookup for each of them.
     Column("series_id", Serial),
+    # If set, the message is that row of `case_texts`.
+    Column("message_number", Integer),
     _index_where("timings_by_series", "series_id", "attempt_id", condition="series_id IS NOT NULL"),
+    # Their names are from before the table was renamed.
+    ForeignKeyConstraint(
+        ["attempt_id"], ["attempts.id"], name="case_results_attempt_id_fk", ondelete="CASCADE"
+    ),
+    PrimaryKeyConstraint("attempt_id", "position", name="case_results_pk"),
     sqlite_with_rowid=False,
+)
+
+# See jobs/shared_texts.py.
+case_texts = Table(
+    "case_texts",
+    metadata,
+    _owner("attempt_id", "attempts.id", primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("base", Integer),
+    _required("base_length", Integer),
+    _required("rest", Text),
 )
 
 measurements = Table(
@@ -352,7 +376,7 @@ measurements = Table(
     Column("samples", LargeBinary),
     ForeignKeyConstraint(
         ["attempt_id", "position"],
-        ["case_results.attempt_id", "case_results.position"],
+        ["case_rows.attempt_id", "case_rows.position"],
         ondelete="CASCADE",
     ),
     sqlite_with_rowid=False,
@@ -494,6 +518,10 @@ findings = Table(
     _required("opened_at", Time),
     Column("ended_at", Time),
     _required("note", Text, default=""),
+    # A list of those that several of its cases have.
+    Column("messages", Json),
+    # See findings/synopses.py.
+    Column("synopsis", LargeBinary),
     Index(None, "host_id", "id"),
     Index(None, "state", "id"),
     _index_where("unended_findings", "host_id", condition="ended_at IS NULL"),
@@ -519,6 +547,8 @@ finding_cases = Table(
     Column("case_id", ForeignKey("cases.id")),
     _required("message", Text),
     _required("recovered", Boolean),
+    # If set, the message is at this index of the finding's `messages`.
+    Column("message_number", Integer),
 )
 
 # The collectors' own certificate authority, in PEM. It has one row.
@@ -536,6 +566,16 @@ retention_clock = Table(
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
     _required("reached", Time),
+)
+
+# What collectors write to see that they can. It has one row.
+probe = Table(
+    "probe",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    # A host that was heard from since then is online, however long no heartbeat could be stored.
+    _required("offline_before", Time),
+    _required("filler", LargeBinary),
 )
 
 tokens = Table(

@@ -50,6 +50,8 @@ _CANCELLED = (
 _STOPPING = select(attempts.c.host_id, attempts.c.number, _CANCELLED).where(
     _OPEN, _CANCELLED.is_not(None)
 )
+_JOB_ID = select(jobs.c.public_id).where(jobs.c.id == attempts.c.job_id).scalar_subquery()
+_ALL_OPEN = select(attempts.c.host_id, attempts.c.number, _JOB_ID).where(_OPEN)
 _LATE = (
     select(jobs.c.host_id)
     .where(jobs.c.state == "queued", jobs.c.deadline <= bindparam("now"))
@@ -196,6 +198,11 @@ def due(db: Connection, now: datetime) -> Due:
         cordons=cordons.reasons(db),
         reruns=reruns.due(db),
     )
+
+
+def open_attempts(db: Connection) -> dict[int, tuple[str, int]]:
+    """Return each open attempt's job and number, by host id."""
+    return {host_id: (job, number) for host_id, number, job in db.execute(_ALL_OPEN)}
 
 
 def end_overdue(db: Connection, host_id: int, now: datetime) -> None:

@@ -1,6 +1,6 @@
 """What the other hosts show of a finding's worst case. It is read afresh each time."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from apufleet_collector.db.schema import AnyRow, finding_cases, findings, series
 from apufleet_collector.findings import context
 from apufleet_collector.findings.peers import RECENT
 from apufleet_collector.findings.shared_failures import FailureEvidence
+from apufleet_collector.findings.synopses import Case, Synopsis
 
 _TRAITS = (
     *series.c["fingerprint_id", "first_fingerprint_id", "status"],
@@ -23,14 +24,6 @@ _ALIKE = (
     .where(series.c.workload_id == bindparam("workload"), series.c.level.is_not(None))
     .where(series.c.updated_at > bindparam("since"))
     .group_by(*_TRAITS[:-1], "behind")
-)
-_FAILING = (
-    select(*finding_cases.c["finding_id", "standing"])
-    .add_columns(func.aggregate_strings(cast(finding_cases.c.case_id, Text), " "))
-    .join_from(findings, finding_cases)
-    .where(findings.c.ended_at.is_(None), findings.c.kind == "new_failure")
-    .where(~finding_cases.c.recovered)
-    .group_by(*finding_cases.c["finding_id", "standing"])
 )
 
 
@@ -49,11 +42,11 @@ class PeerEvidence:
         self._read: dict[object, tuple[dict[int, _PeerResult], Counter[_PeerResult]]] = {}
         self._answers: dict[object, Attribution] = {}
         self._failures = FailureEvidence(db, now)
-        self._failing: dict[int, dict[str, str]] | None = None
 
-    def attribute(self, finding: AnyRow, case: AnyRow, cause: Cause) -> Attribution:
+    def attribute(self, finding: AnyRow, synopsis: Synopsis, cause: Cause) -> Attribution:
         if finding.kind == "new_failure":
-            return self._of_failure(finding)
+            return self._failures.attribute(finding.host_id, synopsis.failing)
+        case = synopsis.worst[0]
         topic = (finding.kind, case.workload_id or case.subject)
         if topic not in self._read:
             is_timed = case.workload_id
@@ -75,14 +68,7 @@ class PeerEvidence:
             )
         return self._answers[question]
 
-    def _of_failure(self, finding: AnyRow) -> Attribution:
-        if self._failing is None:
-            self._failing = defaultdict(dict)
-            for finding_id, standing, case_ids in self._db.execute(_FAILING):
-                self._failing[finding_id][standing] = case_ids
-        return self._failures.attribute(finding.host_id, self._failing[finding.id])
-
-    def _past(self, finding: AnyRow, case: AnyRow, cause: Cause) -> set[int]:
+    def _past(self, finding: AnyRow, case: Case, cause: Cause) -> set[int]:
         """Return the other hosts whose finding on this case, after the same change, has ended."""
         if not cause.changes:
             return set()
@@ -122,7 +108,7 @@ class PeerEvidence:
                 groups.append(causes.Peers(same, result.affected, hosts))
         return groups
 
-    def _of_speed(self, kind: str, case: AnyRow) -> dict[int, _PeerResult]:
+    def _of_speed(self, kind: str, case: Case) -> dict[int, _PeerResult]:
         asked = {"workload": case.workload_id, "since": self._since}
         changed = "faster" if kind == "improvement" else "slower"
         found: dict[int, _PeerResult] = {}
@@ -138,10 +124,10 @@ class PeerEvidence:
             found |= dict.fromkeys(map(int, str(hosts).split()), result)
         return found
 
-    def _of_backend(self, case: AnyRow) -> dict[int, _PeerResult]:
+    def _of_backend(self, case: Case) -> dict[int, _PeerResult]:
         backend = case.subject.split(" ", 2)[2]
         return {
             row.host_id: _PeerResult(row.fingerprint_id, None, backend in card.lost_backends)
-            for row, card in self._failures.scorecards(case.standing).values()
+            for row, card in self._failures.scorecards(case.standing or "").values()
             if row.recent and (backend in card.lost_backends or backend in card.backends)
         }

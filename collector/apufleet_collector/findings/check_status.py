@@ -89,7 +89,7 @@ def open_findings(
         if good and good.attempt_id not in refs:
             refs[good.attempt_id] = _ref(db, good, bad)
         columns = {
-            "subject": f"case {digest} {case_id}",
+            "subject": f"case {digest[:8]} {case_id}",
             "case_id": case_id,
             "message": _headline(messages.get(key, now[key].message)),
         }

@@ -23,7 +23,7 @@ from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import (
     AnyRow,
     attempts,
-    case_results,
+    case_rows,
     cases,
     finding_cases,
     findings,
@@ -113,12 +113,12 @@ def _telling_attempts(
     }
     job_ids |= set(kinds.values())
     failed = {job.id: _kind(job) for job in history if job.verdict == "fail"}
-    query = select(attempts.c.job_id, case_results.c.case_id).join_from(attempts, case_results)
+    query = select(attempts.c.job_id, case_rows.c.case_id).join_from(attempts, case_rows)
     last_failures = {
         (failed[job_id], case_id): job_id
         for batch in batches(sorted(failed))
         for job_id, case_id in db.execute(
-            query.where(attempts.c.job_id.in_(batch), case_results.c.verdict == "fail").order_by(
+            query.where(attempts.c.job_id.in_(batch), case_rows.c.verdict == "fail").order_by(
                 attempts.c.id
             )
         )

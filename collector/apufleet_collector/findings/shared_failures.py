@@ -1,8 +1,7 @@
 """Whether a host's failures are its own, or are shared by the other hosts of their build."""
 
 import functools
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from sqlalchemy import Connection, bindparam, func, select
 from apufleet.specs import TORCH
 from apufleet.v1.finding_pb2 import SUSPECT_BUILD, Attribution
 from apufleet_collector.analysis import causes
-from apufleet_collector.analysis.scorecards import Scorecard, Verdicts, both, case_set, has, members
+from apufleet_collector.analysis.scorecards import Scorecard, Verdicts, bits, both
 from apufleet_collector.db.schema import AnyRow, runtimes, standings
 from apufleet_collector.findings.peers import RECENT
 
@@ -51,26 +50,26 @@ class FailureEvidence:
     def __init__(self, db: Connection, now: datetime) -> None:
         self._db, self._since = db, now - RECENT
         self.scorecards = functools.cache(self._scorecards)
-        self._histories = functools.cache(self._count_histories)
-        self._tally = functools.cache(self._tally_case)
+        self._tallies = functools.cache(self._count_hosts)
+        self._ranked = functools.cache(self._rank)
         self._least_shared = functools.cache(self._find_least_shared)
 
     def is_shared(self, host_id: int, digest: str) -> bool:
         """Whether the build is to blame for each case that a host fails in a row of `standings`."""
-        return self.attribute(host_id, {digest: ""}).suspect == SUSPECT_BUILD
+        return self.attribute(host_id, {digest: b""}).suspect == SUSPECT_BUILD
 
-    def attribute(self, host_id: int, failing: Mapping[str, str]) -> Attribution:
+    def attribute(self, host_id: int, failing: Mapping[str, bytes]) -> Attribution:
         """Judge by the case that fewest others share.
 
-        `failing` has keys in `cases`, joined by spaces, by the digest of their row in `standings`.
-        With no keys, all of the row's failing cases count.
+        `failing` has sets of cases, by the digest of their row in `standings`. With an empty one,
+        all of the row's failing cases count.
         """
         tallies = []
-        for digest, keys in failing.items():
+        for digest, wanted in failing.items():
             if not (own := self.scorecards(digest).get(host_id)):
                 continue
             row, card = own
-            chosen = {build: both(cases, _parsed(keys)) for build, cases in card.broken.items()}
+            chosen = {build: both(cases, wanted) for build, cases in card.broken.items()}
             history = tuple(card.builds) if row.recent else ()
             tallies += [
                 self._least_shared(digest, row.provides, build, cases, card.stages, history)
@@ -83,48 +82,92 @@ class FailureEvidence:
         rows = self._db.execute(_CARDS, {"digest": digest, "since": self._since}).all()
         return {row.host_id: (row, Scorecard.unpack(row.scorecard)) for row in rows}
 
-    def _count_histories(self, digest: str, provides: str) -> Counter[_History]:
+    def _count_hosts(self, digest: str, provides: str, build: str) -> dict[_Tally, int]:
+        """Return the cases that are broken on this build somewhere, by their tally."""
         cards = self.scorecards(digest).values()
-        alike = (card for row, card in cards if row.recent and row.provides == provides)
-        return Counter(tuple(card.builds) for card in alike)
+        broken = stages = 0
+        for _, card in cards:
+            broken, stages = broken | bits(card.broken.get(build, b"")), stages | bits(card.stages)
+        counts = [_Counts() for _ in _Tally._fields]
+        for row, card in cards:
+            if row.recent and row.provides == provides:
+                for count, cases in zip(counts, _places(card.builds, build, stages), strict=True):
+                    count.add(cases & broken)
+        groups: dict[tuple[int, ...], int] = {(): broken}
+        for count in counts:
+            groups = {
+                (*tally, hosts): alike
+                for tally, cases in groups.items()
+                for hosts, alike in count.split(cases).items()
+            }
+        return {_Tally(*tally): cases for tally, cases in groups.items()}
 
-    def _tally_case(
-        self, digest: str, provides: str, build: str, case_id: int, is_stage: bool
-    ) -> _Tally:
-        return _count(self._histories(digest, provides).items(), build, case_id, is_stage)
+    def _rank(
+        self, digest: str, provides: str, build: str, own_place: int | None
+    ) -> list[tuple[_Tally, int]]:
+        """List those without one host, which counted at that place, the least shared first."""
+        others = [
+            (_Tally(*(n - (place == own_place) for place, n in enumerate(tally))), cases)
+            for tally, cases in self._tallies(digest, provides, build).items()
+        ]
+        return sorted(others, key=lambda each: (each[0].sharing, each[1] & -each[1]))
 
     def _find_least_shared(
         self, digest: str, provides: str, build: str, cases: bytes, stages: bytes, own: _History
     ) -> _Tally:
-        def others(case_id: int) -> _Tally:
-            asked = (build, case_id, has(stages, case_id))
-            fleet, itself = self._tally(digest, provides, *asked), _count([(own, 1)], *asked)
-            return _Tally(*(a - b for a, b in zip(fleet, itself, strict=True)))
-
-        return min(map(others, members(cases)), key=lambda each: each.sharing)
-
-
-def _count(
-    histories: Iterable[tuple[Sequence[Verdicts], int]], build: str, case_id: int, is_stage: bool
-) -> _Tally:
-    counts = [0, 0, 0, 0]
-    for history, hosts in histories:
-        place = None
-        for each in history:
-            failed = has(each.failed, case_id)
-            # A stage never passes by name: whoever ran a case has got past it.
-            if failed or (each.passed if is_stage else has(each.passed, case_id)):
-                place = 2 * (each.build != build) + (not failed)
-                if each.build == build:
-                    break
-        if place is not None:
-            counts[place] += hosts
-    return _Tally(*counts)
+        left, found = bits(cases), []
+        by_place: list[tuple[int | None, int]] = [*enumerate(_places(own, build, bits(stages)))]
+        for place, there in [*by_place, (None, left)]:
+            if wanted := left & there:
+                ranked = self._ranked(digest, provides, build, place)
+                found.append(next(tally for tally, alike in ranked if alike & wanted))
+            left &= ~there
+        return min(found, key=lambda each: each.sharing)
 
 
-@functools.lru_cache(maxsize=64)
-def _parsed(keys: str) -> bytes:
-    return case_set(map(int, keys.split()))
+class _Counts:
+    """A count for each case, kept as a set of cases for each binary digit of the counts.
+
+    So a host is added in a few operations, however many cases it fails.
+    """
+
+    def __init__(self) -> None:
+        self._digits: list[int] = []
+
+    def add(self, cases: int) -> None:
+        for index, digit in enumerate(self._digits):
+            if not cases:
+                return
+            self._digits[index], cases = digit ^ cases, digit & cases
+        if cases:
+            self._digits.append(cases)
+
+    def split(self, cases: int) -> dict[int, int]:
+        """Return these cases by their count."""
+        groups = {0: cases}
+        for index, digit in enumerate(self._digits):
+            groups = {
+                count: part
+                for low, alike in groups.items()
+                for count, part in ((low, alike & ~digit), (low + (1 << index), alike & digit))
+                if part
+            }
+        return groups
+
+
+def _places(history: Sequence[Verdicts], build: str, stages: int) -> tuple[int, int, int, int]:
+    """Return the cases in which a host adds to each field of a tally."""
+    same, other = (0, 0), (0, 0)
+    for each in history:
+        failed, passed = bits(each.failed), bits(each.passed)
+        # A stage never passes by name: whoever ran a case has got past it.
+        passed = (passed | stages if passed else 0) & ~failed
+        if each.build == build:
+            same = failed, passed
+        else:
+            other = other[0] & ~passed | failed, other[1] & ~failed | passed
+    untold = ~(same[0] | same[1])
+    return *same, other[0] & untold, other[1] & untold
 
 
 @functools.lru_cache(maxsize=256)

@@ -15,7 +15,7 @@ from apufleet_collector.analysis.onsets import Onset
 from apufleet_collector.db import bulk, interning
 from apufleet_collector.db.columns import BETTER
 from apufleet_collector.db.database import batches, insert_missing
-from apufleet_collector.db.schema import attempts, case_results, jobs, reruns, series, workloads
+from apufleet_collector.db.schema import attempts, case_rows, jobs, reruns, series, workloads
 from apufleet_collector.findings import context, peers, time_series
 from apufleet_collector.findings.context import ReportContext, RunRef
 from apufleet_collector.findings.reruns import learns_baselines
@@ -29,11 +29,11 @@ _RANGE = (1e-30, 1e30)
 ENDINGS = {"recovered": "back at the baseline", "adopted": "it lasted, and is the new baseline"}
 _WORKLOAD_COLUMNS = workloads.c.keys()[2:]
 _LATEST_RUNS = (
-    select(jobs.c.public_id, *attempts.c["fingerprint_id", "ended_at"], case_results.c.telemetry)
-    .select_from(case_results.join(attempts).join(jobs))
-    .where(case_results.c.series_id == bindparam("series"))
-    .where(case_results.c.conditions.in_(("clean", "resident")))
-    .order_by(case_results.c.attempt_id.desc())
+    select(jobs.c.public_id, *attempts.c["fingerprint_id", "ended_at"], case_rows.c.telemetry)
+    .select_from(case_rows.join(attempts).join(jobs))
+    .where(case_rows.c.series_id == bindparam("series"))
+    .where(case_rows.c.conditions.in_(("clean", "resident")))
+    .order_by(case_rows.c.attempt_id.desc())
     .limit(bindparam("runs"))
 )
 
@@ -158,8 +158,8 @@ def peer_subject(series_id: int) -> str:
 
 def _wants_another_try(db: Connection, timing: Timing) -> bool:
     """Whether contention, which has spoilt this run, has not done so every time of late."""
-    query = select(case_results.c.conditions).where(case_results.c.series_id == timing.row.id)
-    latest = query.order_by(case_results.c.attempt_id.desc()).limit(baselines.CONFIRMING_RUNS)
+    query = select(case_rows.c.conditions).where(case_rows.c.series_id == timing.row.id)
+    latest = query.order_by(case_rows.c.attempt_id.desc()).limit(baselines.CONFIRMING_RUNS)
     return any(conditions in ("clean", "resident") for conditions in db.scalars(latest))
 
 

@@ -16,7 +16,7 @@ from apufleet_collector.db.columns import BETTER, CONDITIONS, HOST_STATES, SERIE
 from apufleet_collector.db.schema import (
     AnyRow,
     attempts,
-    case_results,
+    case_rows,
     fingerprints,
     hosts,
     jobs,
@@ -32,9 +32,9 @@ MAX_POINTS = 1000
 # A page has fewer series if they would have more points than this in all.
 _PAGE_POINTS = 3000
 _RUNS = (
-    select(*case_results.c["attempt_id", "position", "conditions"])
-    .where(case_results.c.series_id == bindparam("series"))
-    .order_by(case_results.c.attempt_id.desc())
+    select(*case_rows.c["attempt_id", "position", "conditions"])
+    .where(case_rows.c.series_id == bindparam("series"))
+    .order_by(case_rows.c.attempt_id.desc())
     .limit(bindparam("points"))
     .subquery()
 )

@@ -1,6 +1,5 @@
 """Reading findings, and an operator's answers to them."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
@@ -13,10 +12,10 @@ from apufleet.v1.finding_pb2 import Coverage, Finding, FindingCase
 from apufleet_collector.analysis import baselines
 from apufleet_collector.db import columns, pagination
 from apufleet_collector.db.columns import FINDING_KINDS, FINDING_STATES
-from apufleet_collector.db.database import batches
-from apufleet_collector.db.schema import AnyRow, finding_cases, findings, hosts, series
-from apufleet_collector.findings import speed, time_series
+from apufleet_collector.db.schema import AnyRow, findings, hosts, series
+from apufleet_collector.findings import speed, synopses, time_series
 from apufleet_collector.findings.attribution import PeerEvidence
+from apufleet_collector.findings.synopses import Case, Synopsis
 from apufleet_collector.findings.updates import FindingUpdates
 from apufleet_collector.hosts import connections, inventory
 
@@ -24,11 +23,6 @@ UNENDED = ("open", "acknowledged")
 MAX_NOTE = 500
 _CASES_LISTED = 3
 _WITH_HOST = select(findings, hosts.c.name.label("host")).join_from(findings, hosts)
-_WORST_FIRST = (
-    finding_cases.c.recovered,
-    func.coalesce(func.abs(finding_cases.c.change), 0).desc(),
-    finding_cases.c.subject,
-)
 
 
 def page(
@@ -54,15 +48,14 @@ def unended(db: Connection, now: datetime) -> list[Finding]:
     return _messages(db, db.execute(query).all(), now, 1)
 
 
-def of_speed(db: Connection, host_ids: Sequence[int] | None) -> list[tuple[AnyRow, AnyRow, str]]:
-    """List the unended findings of a slowdown or a lost back end, with worst case and summary."""
+def of_speed(db: Connection, host_ids: Sequence[int] | None) -> list[tuple[AnyRow, Synopsis, str]]:
+    """List the unended findings of a slowdown or a lost back end, with their summaries."""
     query = select(findings).where(findings.c.ended_at.is_(None)).order_by(findings.c.id)
     query = query.where(findings.c.kind.not_in(("new_failure", "improvement")))
     if host_ids is not None:
         query = query.where(findings.c.host_id.in_(host_ids))
     rows = db.execute(query).all()
-    cases = _cases(db, [row.id for row in rows], 1)
-    return [(row, lead := cases[row.id][0], _summary(row, lead)) for row in rows]
+    return [(row, synopsis := synopses.of(db, row), _summary(row, synopsis)) for row in rows]
 
 
 def get(db: Connection, prefix: str, now: datetime) -> Finding:
@@ -137,10 +130,9 @@ def _whole(db: Connection, finding_id: int, now: datetime) -> Finding:
 def _messages(
     db: Connection, rows: Sequence[AnyRow], now: datetime, listed: int | None
 ) -> list[Finding]:
-    cases, evidence = _cases(db, [row.id for row in rows], listed), PeerEvidence(db, now)
-    found = []
+    found, evidence = [], PeerEvidence(db, now)
     for row in rows:
-        lead = cases[row.id][0]
+        synopsis = synopses.of(db, row)
         finding = Finding(
             id=row.public_id,
             kind=FINDING_KINDS.value(row.kind),
@@ -148,9 +140,9 @@ def _messages(
             host=row.host,
             runtime=row.runtime,
             device=row.device,
-            summary=_summary(row, lead),
-            cases=map(_case, cases[row.id]),
-            case_count=lead.total,
+            summary=_summary(row, synopsis),
+            cases=map(_case, synopsis.worst[:listed] if listed else synopses.cases(db, row.id)),
+            case_count=synopsis.cases,
             began_at=row.began_at,
             opened_at=row.opened_at,
             ended_at=row.ended_at,
@@ -158,53 +150,38 @@ def _messages(
         )
         columns.load(row.cause, finding.cause)
         if row.state in UNENDED:
-            finding.attribution.CopyFrom(evidence.attribute(row, lead, finding.cause))
+            finding.attribution.CopyFrom(evidence.attribute(row, synopsis, finding.cause))
         found.append(finding)
     return found
 
 
-def _cases(db: Connection, ids: Sequence[int], listed: int | None) -> dict[int, list[AnyRow]]:
-    found = defaultdict(list)
-    own = finding_cases.c.finding_id
-    for batch in batches(ids):
-        ranked = select(
-            finding_cases,
-            func.row_number().over(partition_by=own, order_by=_WORST_FIRST).label("place"),
-            func.count().over(partition_by=own).label("total"),
-        ).where(own.in_(batch))
-        inner = ranked.subquery()
-        query = select(inner).order_by(inner.c.place)
-        for row in db.execute(query.where(inner.c.place <= listed) if listed else query):
-            found[row.finding_id].append(row)
-    return found
-
-
-def _case(row: AnyRow) -> FindingCase:
+def _case(row: Case) -> FindingCase:
     return FindingCase(
         case_id=row.name,
         variant=row.variant,
-        expected=row.expected,
-        value=row.value,
+        expected=row.expected or 0,
+        value=row.value or 0,
         unit=row.unit,
-        change=row.change,
+        change=row.change or 0,
         message=row.message,
         recovered=row.recovered,
     )
 
 
-def _summary(finding: AnyRow, lead: AnyRow) -> str:
+def _summary(finding: AnyRow, synopsis: Synopsis) -> str:
+    lead, rest = synopsis.worst[0], synopsis.cases - 1
     case = f"{lead.name} ({lead.variant})" if lead.variant else lead.name
-    more = f" and {counted(lead.total - 1, 'more case')}" if lead.total > 1 else ""
+    more = f" and {counted(rest, 'more case')}" if rest else ""
     if finding.kind == "new_failure":
         fails, has = ("fail", "have") if more else ("fails", "has")
         if finding.good_fingerprint_id is None and "last_good_job_id" not in finding.cause:
             return f"{case}{more} {fails}, and {has} never passed on this host"
         return f"{case}{more} used to pass and now {fails}"
     if finding.kind == "backend_gone":
-        others = f" and {counted(lead.total - 1, 'other back end')}" if more else ""
+        others = f" and {counted(rest, 'other back end')}" if more else ""
         backend = lead.name.split("/")[1]
         return f"fused attention back end {backend}{others} {'have' if more else 'has'} gone"
     how = "faster" if finding.kind == "improvement" else "slower"
-    size = f"{abs(lead.change):.0%}".replace("%", " %")
+    size = f"{abs(lead.change or 0):.0%}".replace("%", " %")
     manner = {"drift": ", little by little,", "outlier": " than its peers"}.get(finding.kind, "")
     return f"{size} {how}{manner} in {case}{more}"

@@ -1,7 +1,7 @@
 """Opening, extending and resolving one host's findings. The host must be locked."""
 
 import secrets
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, bindparam, delete, exists, insert, select, update
 
 from apufleet_collector.analysis import causes
-from apufleet_collector.db import columns
+from apufleet_collector.db import bulk, columns
 from apufleet_collector.db.schema import AnyRow, finding_cases, findings
-from apufleet_collector.findings import context
+from apufleet_collector.findings import context, synopses
 from apufleet_collector.findings.context import RunRef
 from apufleet_collector.hosts import news
 
@@ -95,13 +95,15 @@ class FindingUpdates:
             events[detection.kind, detection.device, good, detection.bad.fingerprint_id].append(
                 detection
             )
+        changed = {row["finding"] for row in (*self._values, *self._recovered)}
         for (kind, device, good, bad), detections in events.items():
-            identity = {"kind": kind, "runtime": runtime, "device": device}
-            self._file(
-                identity | {"good_fingerprint_id": good, "bad_fingerprint_id": bad}, detections
-            )
+            identity: dict[str, Any] = {"kind": kind, "runtime": runtime, "device": device}
+            identity |= {"good_fingerprint_id": good, "bad_fingerprint_id": bad}
+            changed.add(self._file(identity, detections))
+        synopses.renew(self._db, changed)
 
-    def _file(self, identity: Mapping[str, Any], detections: list[Detection]) -> None:
+    def _file(self, identity: Mapping[str, Any], detections: list[Detection]) -> int:
+        """Add the cases to a finding of their event, and return its key."""
         lead = detections[0]
         followed = (self.following(each.columns["subject"]) for each in detections)
         about_them = {row.finding_id for rows in followed for row in rows}
@@ -114,19 +116,31 @@ class FindingUpdates:
             same_event = recent or row.cause.get("first_bad_job_id") == lead.bad.job
             # A second fall of a case is not part of the finding about its first.
             if same_event and row.id not in about_them:
-                finding_id = row.id
+                finding_id, messages = row.id, row.messages or []
                 self._db.execute(
                     delete(finding_cases).where(*_ONE),
                     [{"finding": row.id, "which": each.columns["subject"]} for each in detections],
                 )
                 break
         else:
-            finding_id = self._open(identity, lead)
+            finding_id, messages = self._open(identity, lead), []
         rows = {each.columns["subject"]: _BLANK | dict(each.columns) for each in detections}
-        self._db.execute(
-            insert(finding_cases), [row | {"finding_id": finding_id} for row in rows.values()]
-        )
+        counts = Counter(row["message"] for row in rows.values())
+        if more := [text for text, n in counts.items() if text and n > 1 and text not in messages]:
+            messages = messages + more
+            self._db.execute(
+                update(findings).where(findings.c.id == finding_id), {"messages": messages}
+            )
+        numbers = {text: number for number, text in enumerate(messages)}
+        for row_values in rows.values():
+            row_values["finding_id"] = finding_id
+            if (number := numbers.get(row_values["message"])) is not None:
+                row_values |= {"message": "", "message_number": number}
+        # In the order of their key, which fills its pages.
+        ordered = (rows[subject].values() for subject in sorted(rows))
+        bulk.insert(self._db, finding_cases, tuple(_BLANK), map(tuple, ordered))
         news.note(self._db, self._host_id, finding_id)
+        return int(finding_id)
 
     def _open(self, identity: Mapping[str, Any], lead: Detection) -> int:
         good, bad = identity["good_fingerprint_id"], identity["bad_fingerprint_id"]

@@ -7,15 +7,16 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from apufleet.errors import ApufleetError, Conflict
+from apufleet.errors import ApufleetError
 from apufleet.v1.agent_pb2 import Hello
 from apufleet.v1.host_pb2 import Host
 from apufleet_collector.db import bulk, columns, interning
 from apufleet_collector.db.columns import RUNTIME_KINDS
 from apufleet_collector.db.database import batches, insert_missing
 from apufleet_collector.db.schema import hosts, labels, runtimes
-from apufleet_collector.hosts import news, stack_changes
+from apufleet_collector.hosts import news, rivals, stack_changes
 from apufleet_collector.hosts.inventory import online, online_params
+from apufleet_collector.hosts.rivals import Machine, Rivalry
 from apufleet_collector.policy.eligibility import AgentState
 
 JUST_CONNECTED = AgentState("its agent has only just connected")
@@ -34,7 +35,8 @@ _LOCK_FREE = (
     .with_for_update(key_share=True, skip_locked=True)
 )
 _BY_NAME = (
-    select(*hosts.c["id", "epoch", "agent_id", "address", "digest"], online().label("online"))
+    select(*hosts.c["id", "epoch", "agent_id", "instance", "address", "digest", "rivalry"])
+    .add_columns(hosts.c.last_seen_at, online().label("online"))
     .where(hosts.c.name == bindparam("host"))
     .with_for_update(key_share=True)
 )
@@ -96,6 +98,7 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> HostEpoc
     name = hello.host.name
     values = {
         "agent_id": hello.agent_id,
+        "instance": hello.instance,
         "connected": True,
         **_columns(JUST_CONNECTED),
         "last_seen_at": now,
@@ -107,16 +110,23 @@ def admit(db: Connection, hello: Hello, address: str, now: datetime) -> HostEpoc
         first = {"name": name, "epoch": 0, "first_seen_at": now, "stacks": {}, "attention": ""}
         db.execute(insert_missing(db, hosts), values | first | _description(hello.host))
         row = db.execute(_BY_NAME, asked).one()
-    if row.online and row.agent_id != hello.agent_id:
-        raise Conflict(
-            f"another agent, at {row.address}, is connected as {name}; "
-            "give this one a --name of its own"
-        )
+    values["rivalry"] = rivals.admit(
+        name,
+        Machine(row.agent_id, row.instance, row.address),
+        row.last_seen_at if row.online and row.epoch else None,
+        Machine(hello.agent_id, hello.instance, address),
+        Rivalry.load(row.rivalry, now),
+        now,
+    ).dump()
     bulk.update(db, hosts, ("id",), [values | {"id": row.id, "epoch": row.epoch + 1}])
     # Skipping an unchanged description saves most writes when a whole fleet reconnects.
     if row.digest != _digest(hello.host):
         _describe(db, row.id, hello.host, now, joined=row.epoch == 0)
     return HostEpoch(row.id, row.epoch + 1)
+
+
+def note_rival(db: Connection, name: str, rivalry: Rivalry) -> None:
+    db.execute(update(hosts).where(hosts.c.name == name), {"rivalry": rivalry.dump()})
 
 
 def describe(db: Connection, host_epoch: HostEpoch, host: Host, now: datetime) -> None:

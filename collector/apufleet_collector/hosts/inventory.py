@@ -23,6 +23,7 @@ from apufleet_collector.db.schema import (
     hosts,
     jobs,
     labels,
+    probe,
     runtimes,
 )
 from apufleet_collector.policy.eligibility import cordon_text
@@ -53,7 +54,8 @@ _SHOWN = hosts.c[
 def online(now: datetime | None = None) -> ColumnElement[bool]:
     """Return the condition that a host is online. Without `now`, it takes `online_params`."""
     seen = now - STALE_AFTER if now else bindparam("seen", type_=hosts.c.last_seen_at.type)
-    return hosts.c.connected & (hosts.c.last_seen_at > seen)
+    probed = select(probe.c.offline_before).scalar_subquery()
+    return hosts.c.connected & ((hosts.c.last_seen_at > seen) | (hosts.c.last_seen_at > probed))
 
 
 def online_params(now: datetime) -> dict[str, datetime]:

@@ -1,53 +1,70 @@
 """Case results and their measurements, as rows and back."""
 
 import struct
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import BindParameter, Connection, bindparam, func, null, select
 
 from apufleet import case_fields
 from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally, Telemetry
 from apufleet_collector.db import bulk, interning
 from apufleet_collector.db.columns import BETTER, CONDITIONS, VERDICTS
+from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import (
     AnyRow,
     attempts,
-    case_results,
+    case_rows,
+    case_texts,
     cases,
     measurements,
     quantities,
 )
+from apufleet_collector.jobs import shared_texts
 
-_CASE = cases.c.id == case_results.c.case_id
+_CASE = cases.c.id == case_rows.c.case_id
 _COUNTING = (attempts.c.job_id == bindparam("job"), ~attempts.c.superseded)
 _TALLY = (
-    select(case_results.c.verdict, func.count())
-    .join_from(attempts, case_results)
+    select(case_rows.c.verdict, func.count())
+    .join_from(attempts, case_rows)
     .where(*_COUNTING)
-    .group_by(case_results.c.verdict)
+    .group_by(case_rows.c.verdict)
 )
 _FINISHED = (
     select(*cases.c["check_name", "name", "device", "variant"])
-    .add_columns(*case_results.c["verdict", "ended_check"])
+    .add_columns(*case_rows.c["attempt_id", "verdict", "ended_check", "message_number"])
     # Enough of it for case_fields.
-    .add_columns(func.substr(case_results.c.message, 1, 64).label("message"))
-    .select_from(attempts.join(case_results).join(cases, _CASE))
+    .add_columns(func.substr(case_rows.c.message, 1, 64).label("message"), null().label("details"))
+    .select_from(attempts.join(case_rows).join(cases, _CASE))
     .where(*_COUNTING)
-    .order_by(attempts.c.number, case_results.c.position)
+    .order_by(attempts.c.number, case_rows.c.position)
 )
 _OF_ATTEMPTS = (
     select(*cases.c["check_name", "name", "device", "variant"])
-    .add_columns(*case_results.c["verdict", "ended_check", "message", "details"])
-    .select_from(case_results.join(cases, _CASE))
-    .where(case_results.c.attempt_id.in_(bindparam("attempts", expanding=True)))
-    .order_by(*case_results.primary_key)
+    .add_columns(*case_rows.c["attempt_id", "verdict", "ended_check", "details"])
+    .add_columns(*case_rows.c["message", "message_number"])
+    .select_from(case_rows.join(cases, _CASE))
+    .where(case_rows.c.attempt_id.in_(bindparam("attempts", expanding=True)))
+    .order_by(*case_rows.primary_key)
 )
 _CASE_COLUMNS = (
-    *("attempt_id", "position", "case_id", "seconds", "ended_check", "verdict", "message"),
-    *("details", "conditions", "definition", "telemetry", "series_id"),
+    *("attempt_id", "position", "case_id", "seconds", "ended_check", "verdict"),
+    *shared_texts.Stored._fields,
+    *("conditions", "definition", "telemetry", "series_id"),
+)
+_TEXT_COLUMNS = ("attempt_id", *shared_texts.Text._fields)
+_TEXTS = select(*case_texts.c[_TEXT_COLUMNS]).where(
+    case_texts.c.attempt_id.in_(bindparam("attempts", expanding=True))
+)
+_WHOLE = (
+    select(attempts.c.number, case_rows, cases)
+    .select_from(attempts.join(case_rows).join(cases, _CASE))
+    .order_by(attempts.c.number, case_rows.c.position)
 )
 _NUMBER_COLUMNS = ("attempt_id", "position", "ordinal", "value", "samples", "quantity_id")
+# Cases whose measurements are quicker to look up one by one.
+_FEW = 500
 
 # An attempt's id, its results, and by position the series of those that are timings.
 Attempted: TypeAlias = tuple[int, Sequence[CaseResult], Mapping[int, int]]
@@ -61,6 +78,12 @@ def store(db: Connection, reports: Sequence[Attempted]) -> None:
         for position, case in enumerate(results)
     ]
     case_ids = case_keys(db, [(c.check, c.id, c.device, c.variant) for _, _, c, _ in placed])
+    stored: list[shared_texts.Stored] = []
+    texts = []
+    for attempt_id, results, _ in reports:
+        own, shared = shared_texts.split(results)
+        stored += own
+        texts += [(attempt_id, *text) for text in shared]
     rows = (
         (
             attempt_id,
@@ -69,16 +92,18 @@ def store(db: Connection, reports: Sequence[Attempted]) -> None:
             case.seconds,
             case.ended_check,
             VERDICTS.word(case.verdict),
-            case.message,
-            dict(case.details) if case.details else None,
+            *own,
             CONDITIONS.word(case.conditions),
             case.definition or None,
             case.telemetry.SerializeToString() or None,
             series_id,
         )
-        for (attempt_id, position, case, series_id), case_id in zip(placed, case_ids, strict=True)
+        for (attempt_id, position, case, series_id), case_id, own in zip(
+            placed, case_ids, stored, strict=True
+        )
     )
-    bulk.insert(db, case_results, _CASE_COLUMNS, rows)
+    bulk.insert(db, case_texts, _TEXT_COLUMNS, texts)
+    bulk.insert(db, case_rows, _CASE_COLUMNS, rows)
     _store_measurements(db, placed)
 
 
@@ -91,12 +116,23 @@ def load(
     db: Connection, job_id: int, *, superseded: bool = False, measured: bool = True
 ) -> list[CaseResult]:
     """Return a job's results in the order in which they ran: the current or the superseded."""
-    rows = db.execute(
-        select(attempts.c.number, case_results, cases)
-        .select_from(attempts.join(case_results).join(cases, _CASE))
-        .where(attempts.c.job_id == job_id, attempts.c.superseded == superseded)
-        .order_by(attempts.c.number, case_results.c.position)
-    )
+    chosen = _WHOLE.where(attempts.c.job_id == job_id, attempts.c.superseded == superseded)
+    return _messages(db, db.execute(chosen).all(), measured)
+
+
+def of_attempt(db: Connection, attempt_id: int, only: Collection[int] | None) -> list[CaseResult]:
+    """Return an attempt's results in order: all, or only those with these keys in `cases`."""
+    query = _WHOLE.where(attempts.c.id == attempt_id)
+    if only is not None:
+        # Written into the statement, since there may be more than it can have parameters.
+        keys: BindParameter[list[int]] = bindparam(
+            None, list(only), expanding=True, literal_execute=True
+        )
+        query = query.where(case_rows.c.case_id.in_(keys))
+    return _messages(db, db.execute(query).all(), measured=True)
+
+
+def _messages(db: Connection, rows: Sequence[AnyRow], measured: bool) -> list[CaseResult]:
     found = {
         (row.attempt_id, row.position): CaseResult(
             check=row.check_name,
@@ -104,27 +140,31 @@ def load(
             device=row.device,
             variant=row.variant,
             verdict=VERDICTS.value(row.verdict),
-            message=row.message,
+            message=message,
             seconds=row.seconds,
-            details=row.details,
+            details=details,
             ended_check=row.ended_check,
             attempt=row.number,
             conditions=CONDITIONS.value(row.conditions),
             definition=row.definition,
             telemetry=row.telemetry and Telemetry.FromString(row.telemetry),
         )
-        for row in rows
+        for row, (message, details) in zip(rows, _texts(db, rows), strict=True)
     }
     for case in found.values():
         case.withheld, case.role = case_fields.of(case)
     if not found or not measured:
         return list(found.values())
+    positions = {position for _, position in found}
+    few = [measurements.c.position.in_(positions)] if len(positions) <= _FEW else []
     for row in db.execute(
         select(measurements, quantities)
         .select_from(measurements.join(quantities, quantities.c.id == measurements.c.quantity_id))
-        .where(measurements.c.attempt_id.in_({attempt_id for attempt_id, _ in found}))
+        .where(measurements.c.attempt_id.in_({attempt_id for attempt_id, _ in found}), *few)
         .order_by(*measurements.primary_key)
     ):
+        if (row.attempt_id, row.position) not in found:
+            continue
         found[row.attempt_id, row.position].measurements.append(
             Measurement(
                 name=row.name,
@@ -151,7 +191,7 @@ def tally(db: Connection, job_id: int) -> Tally:
 
 def finished(db: Connection, job_id: int) -> list[CaseResult]:
     """Return as much of a job's current results as an agent needs in order to resume."""
-    found = _in_brief(db.execute(_FINISHED, {"job": job_id}))
+    found = _in_brief(db, db.execute(_FINISHED, {"job": job_id}).all())
     for case in found:
         case.ClearField("message")
     return found
@@ -159,14 +199,24 @@ def finished(db: Connection, job_id: int) -> list[CaseResult]:
 
 def of_attempts(db: Connection, attempt_ids: Sequence[int]) -> list[CaseResult]:
     """Return as much of some attempts' results as a standing needs."""
-    rows = db.execute(_OF_ATTEMPTS, {"attempts": attempt_ids}).all()
-    found = _in_brief(rows)
-    for case, row in zip(found, rows, strict=True):
-        case.details.update(row.details or {})
-    return found
+    return _in_brief(db, db.execute(_OF_ATTEMPTS, {"attempts": attempt_ids}).all())
 
 
-def _in_brief(rows: Iterable[AnyRow]) -> list[CaseResult]:
+def _texts(db: Connection, rows: Sequence[AnyRow]) -> Iterator[tuple[str, dict[str, str] | None]]:
+    """Yield each row's message and details, whole."""
+    sharing = {row.attempt_id for row in rows if row.details or row.message_number is not None}
+    stored = defaultdict(list)
+    for batch in batches(list(sharing)):
+        for attempt_id, *text in db.execute(_TEXTS, {"attempts": batch}):
+            stored[attempt_id].append(shared_texts.Text(*text))
+    by_attempt = {attempt_id: shared_texts.whole(own) for attempt_id, own in stored.items()}
+    for row in rows:
+        texts = by_attempt.get(row.attempt_id, {})
+        message = row.message if row.message_number is None else texts[row.message_number]
+        yield message, row.details and shared_texts.details(row.details, texts, row.name, message)
+
+
+def _in_brief(db: Connection, rows: Sequence[AnyRow]) -> list[CaseResult]:
     found = [
         CaseResult(
             check=row.check_name,
@@ -174,10 +224,11 @@ def _in_brief(rows: Iterable[AnyRow]) -> list[CaseResult]:
             device=row.device,
             variant=row.variant,
             verdict=VERDICTS.value(row.verdict),
-            message=row.message,
+            message=message,
+            details=details,
             ended_check=row.ended_check,
         )
-        for row in rows
+        for row, (message, details) in zip(rows, _texts(db, rows), strict=True)
     ]
     for case in found:
         case.withheld, case.role = case_fields.of(case)

@@ -29,7 +29,7 @@ from apufleet_collector.db.database import insert_missing
 from apufleet_collector.db.schema import (
     AnyRow,
     attempts,
-    case_results,
+    case_rows,
     changes,
     finding_cases,
     findings,
@@ -50,7 +50,7 @@ from apufleet_collector.hosts import connections, inventory
 # How much faster than real time the retention clock may run, to make up for a collector's downtime.
 CATCH_UP = 4
 # Before apufleet existed, so a time from a clock that was not set.
-_UNSET = datetime(2025, 1, 1, tzinfo=UTC)
+UNSET = datetime(2025, 1, 1, tzinfo=UTC)
 # For one transaction: rows, and rows together with those that go with them.
 _PIECE = 100
 _PIECE_WEIGHT = 1000
@@ -113,7 +113,7 @@ def _unneeded_series(db: Connection, hosts: set[int]) -> ColumnElement[bool]:
         finding_cases.c.finding_id == findings.c.id,
         finding_cases.c.workload_id == series.c.workload_id,
     )
-    return ~followed & ~exists().where(case_results.c.series_id == series.c.id)
+    return ~followed & ~exists().where(case_rows.c.series_id == series.c.id)
 
 
 # In an order in which each frees what comes after it.
@@ -136,7 +136,7 @@ RULES = (
 
 def advance_clock(db: Connection, now: datetime, ran: timedelta) -> datetime:
     """Return the time by which to judge age. It nears `now` only while a collector really runs."""
-    if now < _UNSET:
+    if now < UNSET:
         return now
     db.execute(insert_missing(db, retention_clock), {"id": 1, "reached": now})
     reached: datetime = db.execute(select(retention_clock.c.reached).with_for_update()).scalar_one()
@@ -154,7 +154,7 @@ def last_old(db: Connection, rule: Rule, cutoff: datetime, now: datetime) -> int
         recent = select(key).where(rule.made.between(cutoff, now)).order_by(key).limit(1)
         if first_recent := db.scalar(recent):
             query = query.where(key < first_recent)
-        query = query.where(rule.made.between(_UNSET, cutoff))
+        query = query.where(rule.made.between(UNSET, cutoff))
     return db.scalar(query) or 0
 
 

@@ -14,14 +14,14 @@ from apufleet.v1.health_pb2 import HEALTH_FAILING, HEALTH_STALE, HEALTH_UNTESTED
 from apufleet_collector.db import interning
 from apufleet_collector.db.schema import (
     AnyRow,
-    finding_cases,
     findings,
     hosts,
     kernel_events,
     labels,
     stack_history,
-    workloads,
 )
+from apufleet_collector.findings import synopses
+from apufleet_collector.findings.synopses import Check
 from apufleet_collector.hosts import inventory
 from apufleet_collector.hosts.kernel_events import RESETS
 from apufleet_collector.notify import troubles as kinds
@@ -41,16 +41,6 @@ _KINDS = {
     "improvement": kinds.FASTER,
     "backend_gone": kinds.BACKEND_GONE,
 }
-# A row for each check of a finding.
-_CHECKS = (
-    select(findings.c.id, func.min(finding_cases.c.name).label("first_case"))
-    .add_columns(func.count().label("cases"))
-    .add_columns(func.count().filter(~finding_cases.c.recovered).label("left"))
-    .add_columns(func.max(func.abs(finding_cases.c.change)).label("change"))
-    .select_from(findings.join(finding_cases).outerjoin(workloads))
-    .group_by(findings.c.id, finding_cases.c.standing, workloads.c.check_name)
-    .order_by("first_case")
-)
 # The step in its host's history of stacks on which an event happened.
 _STEP = (
     select(func.max(stack_history.c.id))
@@ -103,9 +93,7 @@ def read(
     wanted: ColumnElement[bool] = findings.c.ended_at.is_(None)
     if opened:
         wanted |= findings.c.id.in_(opened) & (findings.c.state == "resolved")
-    checks, by_host = defaultdict(list), defaultdict(list)
-    for row in rows(_CHECKS.where(wanted), findings.c.host_id):
-        checks[row.id].append(row)
+    by_host = defaultdict(list)
     for row in rows(select(findings).where(wanted).order_by(findings.c.id), findings.c.host_id):
         by_host[row.host_id].append(row)
     resets = _resets(db, host_ids, max(now - MEMORY, watch.turned_on - watch.after))
@@ -121,8 +109,8 @@ def read(
         host = _Host(row, facts[row.id], reasons, lasting.get(row.id, ()))
         own = {each.trouble.subject: each for each in _failures(host, watch, now)}
         for finding in by_host[row.id]:
-            for check in checks[finding.id]:
-                sighting = _of_finding(host, finding, check, checks[finding.id][0], watch)
+            for check in (checks := synopses.of(db, finding).checks):
+                sighting = _of_finding(host, finding, check, checks[0], watch)
                 if finding.ended_at:
                     past.append(sighting)
                 elif counted := _counted(host, sighting, check, own, finding.id in opened):
@@ -152,6 +140,8 @@ def _resets(db: Connection, host_ids: Sequence[int] | None, since: datetime) -> 
 
 def _failures(host: _Host, watch: Watch, now: datetime) -> Iterator[Sighting]:
     for reason in host.reasons:
+        if reason.kind == kinds.SHARED_NAME:
+            yield Sighting(_trouble(host, reason.kind, now, reason.detail), watch.wait)
         if reason.health != HEALTH_FAILING:
             continue
         began = reason.time.ToDatetime(UTC) if 0 < reason.time.seconds < now.timestamp() else now
@@ -162,9 +152,7 @@ def _failures(host: _Host, watch: Watch, now: datetime) -> Iterator[Sighting]:
             yield Sighting(_trouble(host, kinds.FAILING, began, reason.detail, *place), watch.wait)
 
 
-def _of_finding(
-    host: _Host, finding: AnyRow, check: AnyRow, first: AnyRow, watch: Watch
-) -> Sighting:
+def _of_finding(host: _Host, finding: AnyRow, check: Check, first: Check, watch: Watch) -> Sighting:
     kind, cause = _KINDS.get(finding.kind, kinds.SLOWER), finding.cause
     name = check.first_case.partition("/")[0]
     trouble = _trouble(host, kind, finding.opened_at, "", finding.runtime, name)
@@ -186,7 +174,7 @@ def _of_finding(
 
 
 def _counted(
-    host: _Host, sighting: Sighting, check: AnyRow, own: Mapping[str, Sighting], is_new: bool
+    host: _Host, sighting: Sighting, check: Check, own: Mapping[str, Sighting], is_new: bool
 ) -> Sighting | None:
     """Say what an unended finding counts as. The rule of health alone says what is failing."""
     trouble = sighting.trouble

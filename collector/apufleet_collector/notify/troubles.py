@@ -13,6 +13,7 @@ KINDS = (
     BROKEN := "broken",
     RESET := "reset",
     OFFLINE := "offline",
+    SHARED_NAME := "shared_name",
     SLOWER := "slower",
     BACKEND_GONE := "backend_gone",
     UNTESTED := "untested",

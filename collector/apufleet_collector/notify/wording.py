@@ -30,9 +30,9 @@ from apufleet_collector.views import health
 _NAMES, _CHECKS, _LINE = 80, 40, 180
 _GROUPS_SHOWN = 4
 _HOUR = timedelta(hours=1)
-# An older change of stack is not named beside a trouble that has no finding.
 # A reset that is told later than this is given with its age.
 _LATE = timedelta(minutes=10)
+# An older change of stack is not named beside a trouble that has no finding.
 _RECENT_CHANGE = timedelta(days=7)
 _TONES = dict.fromkeys((kinds.FAULT, kinds.STUCK, kinds.FAILING, kinds.BROKEN), "failure")
 _TONES[kinds.FASTER] = "info"
@@ -69,6 +69,11 @@ _WORDS = {
     ),
     kinds.OFFLINE: _Words(
         "{is} offline", "{is} back online", "Check its power and network, and that its agent runs."
+    ),
+    kinds.SHARED_NAME: _Words(
+        "{has} a second machine under the same name",
+        "no longer {has} a second machine under the same name",
+        "Give that machine a name of its own, and a join token.",
     ),
     kinds.SLOWER: _Words(
         "{is} slower in {checks}",

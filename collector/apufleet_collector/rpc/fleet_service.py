@@ -111,6 +111,7 @@ class FleetService(FleetServiceServicer):
     ) -> health_pb2.GetStatusResponse:
         status = await self._database.read(truncated(health.status), request, datetime.now(UTC))
         status.receivers.extend(await self._database.read(outbox.states))
+        status.database_problem = self._database.problem
         return status
 
     @_call()
@@ -150,7 +151,7 @@ class FleetService(FleetServiceServicer):
         self, request: api.SubmitJobsRequest, context: Context
     ) -> api.SubmitJobsResponse:
         queued = await self._change(
-            request, submission.submit, request, datetime.now(UTC), caller.get().name
+            request, submission.submit, request, datetime.now(UTC), caller.get().owner
         )
         for job in queued:
             if stream := self._streams.get(job.host):
@@ -192,7 +193,7 @@ class FleetService(FleetServiceServicer):
     async def CancelJob(
         self, request: api.CancelJobRequest, context: Context
     ) -> api.CancelJobResponse:
-        only_of = "" if caller.get().role == "admin" else caller.get().name
+        only_of = "" if caller.get().role == "admin" else caller.get().owner
         job = await self._change(
             request, transitions.cancel, request.id, datetime.now(UTC), only_of
         )
@@ -262,7 +263,7 @@ class FleetService(FleetServiceServicer):
         self, request: api.RunScheduleRequest, context: Context
     ) -> api.RunScheduleResponse:
         serving = await self._change(
-            request, scheduler.run_now, request, datetime.now(UTC), caller.get().name
+            request, scheduler.run_now, request, datetime.now(UTC), caller.get().owner
         )
         self._signals.urgent.set()
         return api.RunScheduleResponse(jobs=serving)

@@ -74,6 +74,7 @@ def check_hello(hello: Hello) -> None:
         hello.catalogue.ParseFromString(fit)
     check_host(hello.host)
     hello.agent_id = storable(hello.agent_id)
+    hello.instance = storable(hello.instance, MAX_NAME)
     for key in hello.attempts:
         repair(key)
 

@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, insert, select
 
 from apufleet.v1.schedule_pb2 import Schedule
 from apufleet_collector.db import columns
-from apufleet_collector.db.database import batches
+from apufleet_collector.db.database import batches, insert_missing
 from apufleet_collector.db.schema import AnyRow, hosts, jobs
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import listing, submission, transitions
@@ -122,7 +122,8 @@ def make(db: Connection, stored: AnyRow, planned: Plan, now: datetime, **columns
         | dict(planned[target])
         for target in ordered
     ]
-    db.execute(insert(jobs), rows)
+    # After a clock has gone back, a tick may come again that has had its jobs.
+    db.execute(insert_missing(db, jobs) if "tick" in columns else insert(jobs), rows)
 
 
 def revise(

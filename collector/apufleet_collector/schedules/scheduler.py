@@ -18,7 +18,7 @@ from apufleet_collector.db import interning, locks
 from apufleet_collector.db.schema import (
     AnyRow,
     attempts,
-    case_results,
+    case_rows,
     fingerprints,
     hosts,
     jobs,
@@ -144,7 +144,7 @@ def _stalled(db: Connection, job: AnyRow, since: datetime) -> bool:
     progress = exists().where(
         attempts.c.job_id == job.id,
         attempts.c.ended_at > since,
-        case_results.c.attempt_id == attempts.c.id,
+        case_rows.c.attempt_id == attempts.c.id,
     )
     return job.state == "queued" and not db.scalar(select(progress))
 

@@ -1,7 +1,6 @@
 """Stored results one case at a time, with their context, a page of attempts at a time."""
 
-import functools
-from collections import defaultdict
+from collections.abc import Sequence
 from datetime import UTC
 from typing import Any
 
@@ -12,16 +11,14 @@ from apufleet.errors import InvalidInput
 from apufleet.specs import check_patterns
 from apufleet.v1.comparison_pb2 import ListResultsRequest, ListResultsResponse
 from apufleet.v1.host_pb2 import Fingerprint
-from apufleet.v1.result_pb2 import CaseResult
 from apufleet_collector.db import pagination
-from apufleet_collector.db.schema import attempts, fingerprints, hosts, jobs
+from apufleet_collector.db.schema import attempts, cases, fingerprints, hosts, jobs
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import listing, results
 
 # A page ends at the first of these that it reaches, so that a filter that matches little
 # cannot hold a transaction for long, and long tracebacks cannot outgrow a message.
 MAX_ATTEMPTS = 200
-MAX_CASES_READ = 10_000
 MAX_BYTES = 3 << 20
 
 
@@ -30,25 +27,23 @@ def page(db: Connection, request: ListResultsRequest) -> ListResultsResponse:
     check_patterns(request.cases)
     size = min(request.page_size or pagination.MAX_SIZE, pagination.MAX_SIZE)
     rows = db.execute(_attempts(db, request).limit(MAX_ATTEMPTS + 1)).all()
-    load = functools.cache(functools.partial(_by_attempt, db))
+    wanted = _matching(db, request.cases) if request.cases else None
     response = ListResultsResponse()
-    taken = read = weight = 0
+    taken = weight = 0
     for row in rows[:MAX_ATTEMPTS]:
         stack = Fingerprint(digest=row.digest, components=row.components) if row.digest else None
-        for case in load(row.job_id, row.superseded)[row.number]:
-            read += 1
-            if case_ids.matches(case.id, request.cases):
-                weight += response.results.add(
-                    time=row.ended_at,
-                    host=row.name,
-                    job_id=row.public_id,
-                    runtime=row.spec.get("runtime"),
-                    env=row.spec.get("env"),
-                    fingerprint=stack,
-                    case=case,
-                ).ByteSize()
+        for case in results.of_attempt(db, row.id, wanted):
+            weight += response.results.add(
+                time=row.ended_at,
+                host=row.name,
+                job_id=row.public_id,
+                runtime=row.spec.get("runtime"),
+                env=row.spec.get("env"),
+                fingerprint=stack,
+                case=case,
+            ).ByteSize()
         taken += 1
-        if len(response.results) >= size or read >= MAX_CASES_READ or weight >= MAX_BYTES:
+        if len(response.results) >= size or weight >= MAX_BYTES:
             break
     response.next_page_token = pagination.RESULTS.next_token(rows, taken)
     return response
@@ -56,7 +51,7 @@ def page(db: Connection, request: ListResultsRequest) -> ListResultsResponse:
 
 def _attempts(db: Connection, request: ListResultsRequest) -> Select[*tuple[Any, ...]]:
     query = (
-        select(*attempts.c["id", "job_id", "number", "superseded", "ended_at"], hosts.c.name)
+        select(*attempts.c["id", "ended_at"], hosts.c.name)
         .add_columns(*jobs.c["public_id", "spec"], *fingerprints.c["digest", "components"])
         .select_from(
             attempts.join(jobs).join(hosts, hosts.c.id == jobs.c.host_id).outerjoin(fingerprints)
@@ -77,8 +72,7 @@ def _attempts(db: Connection, request: ListResultsRequest) -> Select[*tuple[Any,
     return query
 
 
-def _by_attempt(db: Connection, job_id: int, superseded: bool) -> dict[int, list[CaseResult]]:
-    found = defaultdict(list)
-    for case in results.load(db, job_id, superseded=superseded):
-        found[case.attempt].append(case)
-    return found
+def _matching(db: Connection, patterns: Sequence[str]) -> list[int]:
+    """Return the keys of the cases that match. A fleet has a few thousand in all."""
+    known = db.execute(select(cases.c.id, cases.c.name))
+    return [key for key, name in known if case_ids.matches(name, patterns)]

@@ -13,7 +13,7 @@ from apufleet.policy import standings as rules
 from apufleet.stacks import build_of
 from apufleet.v1.standing_pb2 import CASE_STATE_FAILED
 from apufleet.verdicts import WORST_FIRST
-from apufleet_collector.analysis import baselines
+from apufleet_collector.analysis import baselines, scorecards
 from apufleet_collector.db.columns import VERDICTS
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import (
@@ -27,7 +27,7 @@ from apufleet_collector.db.schema import (
     stack_history,
     workloads,
 )
-from apufleet_collector.findings import context, standing_rows
+from apufleet_collector.findings import context, standing_rows, synopses
 from apufleet_collector.findings.peers import RECENT
 from apufleet_collector.findings.shared_failures import FailureEvidence
 from apufleet_collector.hosts import inventory
@@ -179,24 +179,20 @@ def on_other_builds(db: Connection, host_ids: Sequence[int]) -> OtherBuilds:
 def failures(db: Connection, now: datetime) -> list[Failure]:
     """List the checks that fail now. One that fails under several variants is listed for each."""
     answered = (findings.c.state == "acknowledged") & (findings.c.kind == "new_failure")
-    known: defaultdict[tuple[int, str], set[tuple[str, str]]] = defaultdict(set)
-    for host_id, digest, device, name in db.execute(
-        select(findings.c.host_id, finding_cases.c.standing, findings.c.device)
-        .add_columns(finding_cases.c.name)
-        .join_from(findings, finding_cases)
-        .where(answered, ~finding_cases.c.recovered)
-    ):
-        known[host_id, digest].add((device, name))
+    known: defaultdict[tuple[int, str], list[bytes]] = defaultdict(list)
+    for row in db.execute(select(findings).where(answered)).all():
+        for digest, cases in synopses.of(db, row).failing.items():
+            known[row.host_id, digest].append(cases)
     evidence, found = FailureEvidence(db, now), []
     for row in health_facts.counting(db, None, verdict="fail"):
         failed = rules.groups(standing_rows.unpack(row), CASE_STATE_FAILED)
-        own = known.get((row.host_id, row.digest))
+        _, card = evidence.scorecards(row.digest)[row.host_id]
         found.append(
             Failure(
                 (row.name, row.runtime, row.check_name, row.device),
                 failed[-1].run.build,
                 evidence.is_shared(row.host_id, row.digest),
-                bool(own and rules.keys(failed) <= own),
+                scorecards.within(card.broken.values(), known[row.host_id, row.digest]),
             )
         )
     return found
@@ -207,7 +203,9 @@ def slowed(db: Connection) -> dict[tuple[str, str, str], str]:
     query = (
         select(hosts.c.name, findings.c.runtime, workloads.c.check_name, findings.c.public_id)
         .select_from(findings.join(hosts).join(finding_cases).join(workloads))
-        .where(findings.c.ended_at.is_(None), findings.c.kind != "improvement")
+        .where(
+            findings.c.ended_at.is_(None), findings.c.kind.not_in(("improvement", "new_failure"))
+        )
         .where(~finding_cases.c.recovered)
     )
     rows = db.execute(query.distinct())

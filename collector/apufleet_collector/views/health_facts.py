@@ -21,11 +21,13 @@ from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import AnyRow, hosts, kernel_events, labels, runtimes, standings
 from apufleet_collector.findings import context, standing_rows, triage
 from apufleet_collector.findings.shared_failures import FailureEvidence
-from apufleet_collector.hosts import inventory
+from apufleet_collector.findings.synopses import Synopsis
+from apufleet_collector.hosts import inventory, rivals
 from apufleet_collector.views.requirements import Asked, Requirements
 
 _HOSTS = select(
-    *hosts.c["id", "name", "catalogue_id", "first_seen_at", "attention", "reasons", "had_gpu"]
+    *hosts.c["id", "name", "catalogue_id", "first_seen_at", "attention", "reasons", "had_gpu"],
+    *hosts.c["address", "rivalry"],
 )
 _RUNTIMES = select(
     *runtimes.c[
@@ -78,10 +80,10 @@ def read(
         stored[row[0]].append(row)
     findings = defaultdict(list)
     for batch in [None] if host_ids is None else batches(host_ids):
-        for row, case, summary in triage.of_speed(db, batch):
-            host = found[row.host_id]
+        for row, synopsis, summary in triage.of_speed(db, batch):
+            host, case = found[row.host_id], synopsis.worst[0]
             if not _lacks(host, row.runtime, case.name.partition("/")[0]):
-                findings[row.host_id].append(_of_finding(host.row.name, row, case, summary))
+                findings[row.host_id].append(_of_finding(host.row.name, row, synopsis, summary))
     faults = {row.host_id: row for row in _rows(db, _FAULTS, kernel_events.c.host_id, host_ids)}
 
     def standing(row: AnyRow) -> Standing:
@@ -99,6 +101,8 @@ def read(
                 health_reasons.fault(host.row.name, fault.kind, fault.pci, fault.message)
             )
             reported[-1].time.FromDatetime(fault.occurred_at)
+        if host.row.rivalry:
+            reported += rivals.warnings(host.row.address, host.row.rivalry, now)
         facts = Facts(
             host=host.row.name,
             runtimes=host.runtimes,
@@ -210,7 +214,8 @@ def _rows(
     return [row for each in narrowed for row in db.execute(each).all()]
 
 
-def _of_finding(host: str, row: AnyRow, case: AnyRow, summary: str) -> HealthReason:
+def _of_finding(host: str, row: AnyRow, synopsis: Synopsis, summary: str) -> HealthReason:
+    case = synopsis.worst[0]
     where, check = health_reasons.where(row.runtime), case.name.partition("/")[0]
     options = health_reasons.options(row.runtime, kind_of(row.device), case.variant, {})
     accept = f"`apufleet findings accept {row.public_id}`"
@@ -221,8 +226,8 @@ def _of_finding(host: str, row: AnyRow, case: AnyRow, summary: str) -> HealthRea
         detail=f"{summary}; it ends with three runs at the usual speed, or with {accept}",
         command=health_reasons.submit(host, [check, *options]),
         runtime=row.runtime,
-        case_count=case.total,
-        change=case.change,
+        case_count=synopsis.cases,
+        change=case.change or 0,
         finding_id=row.public_id,
         time=row.began_at,
     )

@@ -41,12 +41,14 @@ def build(database: Database, settings: Settings) -> Starlette:
                 db.exec_driver_sql("SELECT 1")
         except Unavailable:
             return PlainTextResponse("the database is down\n", 503)
+        if database.problem:
+            return PlainTextResponse("the database cannot be written\n", 503)
         return PlainTextResponse("ok\n")
 
     # No token can be checked then, and this says little more than /healthz does.
     when_down = {"/metrics": outage()}
     pages = Pages(database, settings.headlines)
-    return Starlette(
+    app = Starlette(
         routes=[
             Route("/", pages.fleet),
             Route("/findings", pages.findings),
@@ -74,3 +76,5 @@ def build(database: Database, settings: Settings) -> Starlette:
             Middleware(GZipMiddleware, compresslevel=1),
         ],
     )
+    app.state.database = database
+    return app

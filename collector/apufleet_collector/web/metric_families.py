@@ -24,7 +24,7 @@ _CASE = "host runtime device case variant"
 # All are gauges.
 FAMILIES = {
     "apufleet_collector_info": _family("version", "The collector's version."),
-    "apufleet_database_up": _family("", "Whether the database could be read."),
+    "apufleet_database_up": _family("", "Whether the database can be read and written."),
     "apufleet_hosts": _family("state", "Hosts whose agent has ever connected."),
     "apufleet_jobs": _family("state", "Jobs that have not ended."),
     "apufleet_host_online": _family(

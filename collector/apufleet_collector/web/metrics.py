@@ -34,7 +34,7 @@ def exposition(database: Database, headlines: Sequence[str]) -> str:
             found = list(_read(db, headlines, datetime.now(UTC)))
     except Unavailable:
         return outage()
-    return _text(found)
+    return _text([("apufleet_database_up", (), not database.problem), *found])
 
 
 def outage() -> str:
@@ -64,7 +64,6 @@ def _pattern(name: str, labels: Sequence[str]) -> str:
 
 
 def _read(db: Connection, headlines: Sequence[str], now: datetime) -> Iterator[Series]:
-    yield "apufleet_database_up", (), 1
     for state, count in zip(("online", "offline"), inventory.count(db, now), strict=True):
         yield "apufleet_hosts", (state,), count
     for state, count in listing.count_unfinished(db).items():

@@ -14,6 +14,7 @@ from starlette.responses import HTMLResponse
 from apufleet import __version__, stacks, verdicts
 from apufleet.policy import health
 from apufleet.printing import attempts, cases, changes, families, findings, history, words
+from apufleet.printing.status import out_of_date
 from apufleet.printing.terminal import Styled, safe_lines
 from apufleet.quantities import format_duration, format_quantity
 from apufleet_collector.web import charts, failing_cases, grid
@@ -93,10 +94,12 @@ def page(request: Request, template: str, status: int = 200, **context: Any) -> 
         """Return this page's address, with some filters changed."""
         return "?" + urlencode({key: value for key, value in {**query, **changed}.items() if value})
 
+    problem = request.app.state.database.problem if status == 200 else ""
     text = _ENVIRONMENT.get_template(template).render(
         # Relative links keep working behind a proxy that adds a prefix.
         root="../" * (request.scope["path"].count("/") - 1) or "./",
         query=query,
+        out_of_date=problem and out_of_date(problem),
         with_query=with_query,
         now=datetime.now(UTC),
         **context,

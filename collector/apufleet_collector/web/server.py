@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
@@ -18,10 +18,10 @@ _STOP_SECONDS = 2
 
 
 @contextmanager
-def served(address: Address, app: ASGIApp, tls: Pair | None) -> Iterator[Address]:
+def served(address: Address, app: ASGIApp, tls: Callable[[], Pair] | None) -> Iterator[Address]:
     """Serve the app while the block runs. Yields the address with its real port."""
     with _listening(address) as listener:
-        server = uvicorn.Server(_config(app, tls))
+        server = _Server(app, tls)
         thread = threading.Thread(target=server.run, args=([listener],), name="http", daemon=True)
         thread.start()
         try:
@@ -29,6 +29,29 @@ def served(address: Address, app: ASGIApp, tls: Pair | None) -> Iterator[Address
         finally:
             server.should_exit = True
             thread.join(_STOP_SECONDS + 1)
+
+
+class _Server(uvicorn.Server):
+    """Serves whichever certificate `tls` returns at the time."""
+
+    def __init__(self, app: ASGIApp, tls: Callable[[], Pair] | None) -> None:
+        self._tls, self._pair = tls, tls() if tls else None
+        super().__init__(_config(app, self._pair))
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._tls and self.config.ssl and (pair := self._tls()) is not self._pair:
+            self._pair = pair
+            with _as_file(pair) as path:
+                self.config.ssl.load_cert_chain(path)
+        return await super().on_tick(counter)
+
+
+@contextmanager
+def _as_file(pair: Pair | None) -> Iterator[str]:
+    """OpenSSL reads only files, and the key has no need to be on a disk."""
+    with open(os.memfd_create("tls"), "wb", buffering=0) as file:
+        file.write(pair.key + pair.chain if pair else b"")
+        yield f"/proc/self/fd/{file.fileno()}"
 
 
 def _listening(address: Address) -> socket.socket:
@@ -46,12 +69,10 @@ def _listening(address: Address) -> socket.socket:
 
 
 def _config(app: ASGIApp, tls: Pair | None) -> uvicorn.Config:
-    # OpenSSL reads only files, and the key has no need to be on a disk.
-    with open(os.memfd_create("tls"), "wb", buffering=0) as file:
-        file.write(tls.key + tls.chain if tls else b"")
+    with _as_file(tls) as path:
         config = uvicorn.Config(
             app,
-            ssl_certfile=f"/proc/self/fd/{file.fileno()}" if tls else None,
+            ssl_certfile=path if tls else None,
             ssl_ciphers="ECDHE+AESGCM:ECDHE+CHACHA20",
             loop="asyncio",
             http="h11",

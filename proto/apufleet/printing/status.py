@@ -44,7 +44,12 @@ def exit_status(status: GetStatusResponse, fail_on: Collection[str] = ()) -> Exi
         present.add("warning")
     if present & {"failing", *fail_on}:
         return Exit.FAILED
-    return Exit.UNTESTED if present & {"untested", "stale"} or not status.hosts else Exit.OK
+    unknown = not status.hosts or status.database_problem
+    return Exit.UNTESTED if present & {"untested", "stale"} or unknown else Exit.OK
+
+
+def out_of_date(database_problem: str) -> str:
+    return f"This may be out of date, since no new result can be stored: {database_problem}"
 
 
 def print_status(status: GetStatusResponse, *, verbose: bool = False) -> None:
@@ -108,6 +113,8 @@ def _one_screen(status: GetStatusResponse) -> list[Line]:
 def _lines(status: GetStatusResponse, full: int, shown: int, room: int) -> list[Line]:
     """With the first `full` causes in full, and a line each for the rest of the first `shown`."""
     lines = [_headline(status)]
+    if status.database_problem:
+        lines.append([Styled(out_of_date(status.database_problem), "red")])
     if offline := status.offline_hosts:
         lead = f"{len(offline):,} offline: "
         lines.append([Styled(lead, "bold"), host_names.some(offline, room - len(lead))])

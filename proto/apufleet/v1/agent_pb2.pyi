@@ -87,6 +87,7 @@ class ConnectRequest(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     EVENTS_FIELD_NUMBER: _builtins.int
+    REPORT_PART_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def hello(self) -> Global___Hello:
         """Always first, and only once."""
@@ -115,6 +116,10 @@ class ConnectRequest(_message.Message):
     def events(self) -> Global___EventBatch:
         """One at a time, and resent on each connection until an EventAck comes."""
 
+    @_builtins.property
+    def report_part(self) -> Global___ReportPart:
+        """In place of a large `report`, if Welcome.takes_report_parts."""
+
     def __init__(
         self,
         *,
@@ -125,12 +130,13 @@ class ConnectRequest(_message.Message):
         progress: Global___AttemptProgress | None = ...,
         report: Global___AttemptReport | None = ...,
         events: Global___EventBatch | None = ...,
+        report_part: Global___ReportPart | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "events", b"events", "hello", b"hello", "host", b"host", "offer_reply", b"offer_reply", "progress", b"progress", "report", b"report", "status", b"status"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "events", b"events", "hello", b"hello", "host", b"host", "offer_reply", b"offer_reply", "progress", b"progress", "report", b"report", "report_part", b"report_part", "status", b"status"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "events", b"events", "hello", b"hello", "host", b"host", "offer_reply", b"offer_reply", "progress", b"progress", "report", b"report", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "events", b"events", "hello", b"hello", "host", b"host", "offer_reply", b"offer_reply", "progress", b"progress", "report", b"report", "report_part", b"report_part", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "status", "host", "offer_reply", "progress", "report", "events"]  # noqa: Y015
+    _WhichOneofReturnType_body: _TypeAlias = _typing.Literal["hello", "status", "host", "offer_reply", "progress", "report", "events", "report_part"]  # noqa: Y015
     _WhichOneofArgType_body: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_body) -> _WhichOneofReturnType_body | None: ...
 
@@ -246,6 +252,8 @@ class Hello(_message.Message):
     ATTEMPTS_FIELD_NUMBER: _builtins.int
     HAS_FAILURES_FIELD_NUMBER: _builtins.int
     JUDGES_HEALTH_FIELD_NUMBER: _builtins.int
+    INSTANCE_FIELD_NUMBER: _builtins.int
+    SENDS_REPORT_PARTS_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     """Random, and kept in the agent's state directory. It tells a reconnection
     from a second machine with the same name.
@@ -256,6 +264,14 @@ class Hello(_message.Message):
     """
     judges_health: _builtins.bool
     """Whether the agent wants HealthRecords, and fills in AgentStatus.reasons."""
+    instance: _builtins.str
+    """The same for every start of one agent within one boot. It differs on a
+    clone, which has the same agent_id and credential.
+    """
+    sends_report_parts: _builtins.bool
+    """Whether the agent sends its large reports in parts, to a collector that
+    takes them.
+    """
     @_builtins.property
     def host(self) -> _host_pb2.Host:
         """Name, labels, version, GPUs, runtimes, metrics address and `simulated`.
@@ -281,10 +297,12 @@ class Hello(_message.Message):
         attempts: _abc.Iterable[Global___AttemptKey] | None = ...,
         has_failures: _builtins.bool = ...,
         judges_health: _builtins.bool = ...,
+        instance: _builtins.str = ...,
+        sends_report_parts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["catalogue", b"catalogue", "host", b"host"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "attempts", b"attempts", "catalogue", b"catalogue", "has_failures", b"has_failures", "host", b"host", "judges_health", b"judges_health"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "attempts", b"attempts", "catalogue", b"catalogue", "has_failures", b"has_failures", "host", b"host", "instance", b"instance", "judges_health", b"judges_health", "sends_report_parts", b"sends_report_parts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -298,8 +316,11 @@ class Welcome(_message.Message):
 
     EPOCH_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
+    TAKES_REPORT_PARTS_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     """Rises with each connection of the host. Older streams cannot dispatch."""
+    takes_report_parts: _builtins.bool
+    """Whether the collector knows ReportPart."""
     @_builtins.property
     def heartbeat(self) -> _duration_pb2.Duration:
         """Send an AgentStatus at least this often."""
@@ -309,10 +330,11 @@ class Welcome(_message.Message):
         *,
         epoch: _builtins.int = ...,
         heartbeat: _duration_pb2.Duration | None = ...,
+        takes_report_parts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "heartbeat", b"heartbeat"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "heartbeat", b"heartbeat", "takes_report_parts", b"takes_report_parts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -497,7 +519,8 @@ Global___FailingCheck: _TypeAlias = FailingCheck  # noqa: Y015
 @_typing.final
 class Offer(_message.Message):
     """An attempt, already committed, for the agent to accept or decline. A repeated
-    offer gets the same answer and does not run twice.
+    offer does not run twice, unless its report has been acknowledged, as before
+    the restoring of a backup.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -721,6 +744,35 @@ class AttemptReport(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AttemptReport: _TypeAlias = AttemptReport  # noqa: Y015
+
+@_typing.final
+class ReportPart(_message.Message):
+    """A piece of a serialized AttemptReport that zlib has compressed. The pieces go
+    in order, and start again on each connection. Each shows, as a heartbeat does,
+    that the agent is there, however slow its link.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DATA_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    data: _builtins.bytes
+    """The next bytes."""
+    last: _builtins.bool
+    """Whether they complete the report."""
+    def __init__(
+        self,
+        *,
+        data: _builtins.bytes = ...,
+        last: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["data", b"data", "last", b"last"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportPart: _TypeAlias = ReportPart  # noqa: Y015
 
 @_typing.final
 class ReportAck(_message.Message):

@@ -26,7 +26,7 @@ from apufleet.v1 import notification_pb2 as apufleet_dot_v1_dot_notification__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61pufleet/v1/health.proto\x12\x0b\x61pufleet.v1\x1a\x1e\x61pufleet/v1/notification.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x02\n\x0cHealthReason\x12#\n\x06health\x18\x01 \x01(\x0e\x32\x13.apufleet.v1.Health\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x05 \x01(\t\x12\x0f\n\x07runtime\x18\x06 \x01(\t\x12\x0e\n\x06\x63hecks\x18\x07 \x03(\t\x12\r\n\x05\x63\x61ses\x18\x08 \x03(\t\x12\x12\n\ncase_count\x18\t \x01(\r\x12\x0e\n\x06job_id\x18\n \x01(\t\x12\x12\n\nfinding_id\x18\x0b \x01(\t\x12(\n\x04time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x63hange\x18\r \x01(\x01\"\x8a\x01\n\x10GetStatusRequest\x12\x39\n\x06labels\x18\x01 \x03(\x0b\x32).apufleet.v1.GetStatusRequest.LabelsEntry\x12\x0c\n\x04host\x18\x02 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xe2\x01\n\x11GetStatusResponse\x12\r\n\x05hosts\x18\x01 \x01(\r\x12\x0f\n\x07\x66\x61iling\x18\x02 \x01(\r\x12\x10\n\x08untested\x18\x03 \x01(\r\x12\r\n\x05stale\x18\x04 \x01(\r\x12\x10\n\x08\x64\x65graded\x18\x05 \x01(\r\x12\x0f\n\x07healthy\x18\x06 \x01(\r\x12\x15\n\roffline_hosts\x18\x07 \x03(\t\x12(\n\x06groups\x18\x08 \x03(\x0b\x32\x18.apufleet.v1.HealthGroup\x12(\n\treceivers\x18\t \x03(\x0b\x32\x15.apufleet.v1.Receiver\"p\n\x0bHealthGroup\x12)\n\x06reason\x18\x01 \x01(\x0b\x32\x19.apufleet.v1.HealthReason\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x12\n\nworst_host\x18\x03 \x01(\t\x12\x13\n\x0bone_command\x18\x04 \x01(\x08*\x84\x01\n\x06Health\x12\x16\n\x12HEALTH_UNSPECIFIED\x10\x00\x12\x12\n\x0eHEALTH_FAILING\x10\x01\x12\x13\n\x0fHEALTH_UNTESTED\x10\x02\x12\x10\n\x0cHEALTH_STALE\x10\x03\x12\x13\n\x0fHEALTH_DEGRADED\x10\x04\x12\x12\n\x0eHEALTH_HEALTHY\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61pufleet/v1/health.proto\x12\x0b\x61pufleet.v1\x1a\x1e\x61pufleet/v1/notification.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x02\n\x0cHealthReason\x12#\n\x06health\x18\x01 \x01(\x0e\x32\x13.apufleet.v1.Health\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\r\n\x05\x63\x61use\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\x12\x0f\n\x07\x63ommand\x18\x05 \x01(\t\x12\x0f\n\x07runtime\x18\x06 \x01(\t\x12\x0e\n\x06\x63hecks\x18\x07 \x03(\t\x12\r\n\x05\x63\x61ses\x18\x08 \x03(\t\x12\x12\n\ncase_count\x18\t \x01(\r\x12\x0e\n\x06job_id\x18\n \x01(\t\x12\x12\n\nfinding_id\x18\x0b \x01(\t\x12(\n\x04time\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06\x63hange\x18\r \x01(\x01\"\x8a\x01\n\x10GetStatusRequest\x12\x39\n\x06labels\x18\x01 \x03(\x0b\x32).apufleet.v1.GetStatusRequest.LabelsEntry\x12\x0c\n\x04host\x18\x02 \x01(\t\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xfc\x01\n\x11GetStatusResponse\x12\r\n\x05hosts\x18\x01 \x01(\r\x12\x0f\n\x07\x66\x61iling\x18\x02 \x01(\r\x12\x10\n\x08untested\x18\x03 \x01(\r\x12\r\n\x05stale\x18\x04 \x01(\r\x12\x10\n\x08\x64\x65graded\x18\x05 \x01(\r\x12\x0f\n\x07healthy\x18\x06 \x01(\r\x12\x15\n\roffline_hosts\x18\x07 \x03(\t\x12(\n\x06groups\x18\x08 \x03(\x0b\x32\x18.apufleet.v1.HealthGroup\x12(\n\treceivers\x18\t \x03(\x0b\x32\x15.apufleet.v1.Receiver\x12\x18\n\x10\x64\x61tabase_problem\x18\n \x01(\t\"p\n\x0bHealthGroup\x12)\n\x06reason\x18\x01 \x01(\x0b\x32\x19.apufleet.v1.HealthReason\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x12\n\nworst_host\x18\x03 \x01(\t\x12\x13\n\x0bone_command\x18\x04 \x01(\x08*\x84\x01\n\x06Health\x12\x16\n\x12HEALTH_UNSPECIFIED\x10\x00\x12\x12\n\x0eHEALTH_FAILING\x10\x01\x12\x13\n\x0fHEALTH_UNTESTED\x10\x02\x12\x10\n\x0cHEALTH_STALE\x10\x03\x12\x13\n\x0fHEALTH_DEGRADED\x10\x04\x12\x12\n\x0eHEALTH_HEALTHY\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_GETSTATUSREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_GETSTATUSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_HEALTH']._serialized_start=869
-  _globals['_HEALTH']._serialized_end=1001
+  _globals['_HEALTH']._serialized_start=895
+  _globals['_HEALTH']._serialized_end=1027
   _globals['_HEALTHREASON']._serialized_start=107
   _globals['_HEALTHREASON']._serialized_end=382
   _globals['_GETSTATUSREQUEST']._serialized_start=385
@@ -44,7 +44,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETSTATUSREQUEST_LABELSENTRY']._serialized_start=478
   _globals['_GETSTATUSREQUEST_LABELSENTRY']._serialized_end=523
   _globals['_GETSTATUSRESPONSE']._serialized_start=526
-  _globals['_GETSTATUSRESPONSE']._serialized_end=752
-  _globals['_HEALTHGROUP']._serialized_start=754
-  _globals['_HEALTHGROUP']._serialized_end=866
+  _globals['_GETSTATUSRESPONSE']._serialized_end=778
+  _globals['_HEALTHGROUP']._serialized_start=780
+  _globals['_HEALTHGROUP']._serialized_end=892
 # @@protoc_insertion_point(module_scope)

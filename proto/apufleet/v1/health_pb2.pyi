@@ -212,6 +212,7 @@ class GetStatusResponse(_message.Message):
     OFFLINE_HOSTS_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
     RECEIVERS_FIELD_NUMBER: _builtins.int
+    DATABASE_PROBLEM_FIELD_NUMBER: _builtins.int
     hosts: _builtins.int
     """How many hosts are selected. The five counts that follow add up to this."""
     failing: _builtins.int
@@ -224,6 +225,10 @@ class GetStatusResponse(_message.Message):
     """Hosts that are HEALTH_DEGRADED."""
     healthy: _builtins.int
     """Hosts that are HEALTH_HEALTHY."""
+    database_problem: _builtins.str
+    """Why the collector cannot write to its database, if it cannot. All of the
+    above is then as it stood before, and newer results wait on the hosts.
+    """
     @_builtins.property
     def offline_hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The names of the hosts that are offline, whatever their health, in order."""
@@ -250,10 +255,11 @@ class GetStatusResponse(_message.Message):
         offline_hosts: _abc.Iterable[_builtins.str] | None = ...,
         groups: _abc.Iterable[Global___HealthGroup] | None = ...,
         receivers: _abc.Iterable[_notification_pb2.Receiver] | None = ...,
+        database_problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["degraded", b"degraded", "failing", b"failing", "groups", b"groups", "healthy", b"healthy", "hosts", b"hosts", "offline_hosts", b"offline_hosts", "receivers", b"receivers", "stale", b"stale", "untested", b"untested"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["database_problem", b"database_problem", "degraded", b"degraded", "failing", b"failing", "groups", b"groups", "healthy", b"healthy", "hosts", b"hosts", "offline_hosts", b"offline_hosts", "receivers", b"receivers", "stale", b"stale", "untested", b"untested"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

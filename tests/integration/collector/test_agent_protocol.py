@@ -178,11 +178,11 @@ def test_a_report_that_the_database_fails_to_store_gets_no_ack(collector, script
     key = agent.accept().key
     agent.sync()
     outside = sqlite3.connect(collector.state_dir / "collector.db", isolation_level=None)
-    outside.execute("ALTER TABLE case_results RENAME TO hidden")
+    outside.execute("ALTER TABLE case_rows RENAME TO hidden")
     agent.send(report=report(key, case("probe/a")))
     assert agent.ending().code() == StatusCode.UNAVAILABLE
 
-    outside.execute("ALTER TABLE hidden RENAME TO case_results")
+    outside.execute("ALTER TABLE hidden RENAME TO case_rows")
     outside.close()
     assert not script.agent(collector, "halo", attempts=[key]).report(key, case("probe/a")).refusal
     assert operator.job(job.id).tally.passed == 1

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from apufleet_collector.hosts import inventory
 from apufleet_collector.rpc.agents.group_commit import Groups
+from apufleet_collector.rpc.agents.inbox import Inbox, Intake
 from apufleet_collector.rpc.agents.reconciler import Reconciler
 from apufleet_collector.rpc.agents.stream import AgentStream
 from apufleet_collector.rpc.signals import Signals
@@ -34,18 +35,23 @@ def test_a_check_of_heartbeats_refreshes_the_live_and_ends_the_silent_and_the_re
                 Groups(store.database),
                 signals,
                 SilentStream(),
+                Inbox(SilentStream(), Intake()),
                 hello(name),
                 host_epoch,
             )
             for name, host_epoch in host_epochs.items()
         }
         reconciler = Reconciler(store.database, signals, streams)
-        later = time.monotonic() + 46
-        streams["live"].heard = streams["replaced"].heard = later
-        reconciler.check_heartbeats(later)
+        # The others' streams are not being read, as while their reports wait to be stored.
+        silent = asyncio.create_task(streams["silent"].run([]))
+        await asyncio.sleep(0.1)
+        for number in range(1, 6):
+            assert not silent.done()
+            reconciler.check_heartbeats(time.monotonic() + 11 * number)
+            await asyncio.sleep(0.01)
+        del signals.heartbeats[host_epochs["silent"]]
         await reconciler.flush()
-        ended = [streams["silent"].run([]), streams["replaced"].run([])]
-        return await asyncio.gather(*ended, return_exceptions=True)
+        return await asyncio.gather(silent, streams["replaced"].run([]), return_exceptions=True)
 
     silent, replaced = asyncio.run(check())
     assert "no heartbeat" in str(silent)

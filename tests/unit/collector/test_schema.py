@@ -38,6 +38,7 @@ def test_the_migrations_equal_the_models(database):
         options = {"version_table": migrations.VERSION_TABLE, "compare_server_default": True}
         assert compare_metadata(MigrationContext.configure(db, opts=options), schema.metadata) == []
         migrated = layout(db)
+        db.execute(text("DROP VIEW case_results"))
         schema.metadata.drop_all(db)
         schema.metadata.create_all(db)
         assert layout(db) == migrated

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from sqlalchemy import Connection
@@ -14,7 +15,8 @@ from apufleet_collector.db.database import Database
 from apufleet_collector.dispatch import offers
 from apufleet_collector.findings import reruns
 from apufleet_collector.hosts import connections
-from apufleet_collector.rpc.agents.stream import HEARTBEAT, AgentStream
+from apufleet_collector.maintenance import future_times
+from apufleet_collector.rpc.agents.stream import AgentStream
 from apufleet_collector.rpc.signals import Signals
 from apufleet_collector.schedules import scheduler
 
@@ -26,8 +28,8 @@ _REST = 3
 _HOSTS_A_ROUND = 25
 # With the heartbeat, this stays under half of inventory.STALE_AFTER.
 _HEARTBEAT_CHECK = 10
-# Ends the stream of an agent that has stopped talking while its connection lives on.
-_SILENCE = 3 * HEARTBEAT
+# Between looks for what a restored database or a wrong clock has left.
+_AUDIT = 2
 
 log = logging.getLogger(__name__)
 
@@ -40,10 +42,11 @@ class Reconciler:
         self._signals = signals
         self._streams = streams
         self._last_check = time.monotonic()
+        self._last_audit = -math.inf
         self._unreadable: set[int] = set()
 
-    async def run(self, set_healthy: Callable[[bool], Awaitable[None]]) -> None:
-        healthy, began = True, time.monotonic()
+    async def run(self) -> None:
+        failing, began = False, time.monotonic()
         while True:
             rest = min(_REST * (time.monotonic() - began), _PERIOD)
             await asyncio.sleep(rest)
@@ -52,21 +55,18 @@ class Reconciler:
                     await self._signals.urgent.wait()
             self._signals.urgent.clear()
             began = time.monotonic()
-            was_healthy, healthy = healthy, False
             try:
                 await self.round()
-                healthy = True
+                failing = False
             except Exception as error:
-                if was_healthy:
-                    log.error("%s", error, exc_info=not isinstance(error, Unavailable))
-            if healthy != was_healthy:
-                await set_healthy(healthy)
-                if healthy:
-                    log.info("the database is working again")
+                if not failing and not isinstance(error, Unavailable):
+                    log.exception("cannot keep up jobs and schedules")
+                failing = True
 
     async def round(self) -> None:
         self.check_heartbeats(time.monotonic())
         await self.flush()
+        await self._audit()
         await self._fire()
         # A stream that opens during the read may know of a newer cordon than the read does.
         streams = list(self._streams.values())
@@ -90,10 +90,7 @@ class Reconciler:
         if clock - self._last_check < _HEARTBEAT_CHECK:
             return
         for stream in self._streams.values():
-            if stream.heard >= self._last_check:
-                self._signals.heartbeats[stream.host_epoch] = stream.heartbeat()
-            elif clock - stream.heard > _SILENCE:
-                stream.end(Unavailable(f"no heartbeat came for {_SILENCE} s"))
+            stream.check_heartbeat()
         self._last_check = clock
 
     async def flush(self) -> None:
@@ -113,6 +110,17 @@ class Reconciler:
         if progress := signals.progress:
             signals.progress = {}
             await self._database.write(offers.note_progress, progress)
+
+    async def _audit(self) -> None:
+        if time.monotonic() - self._last_audit < _AUDIT:
+            return
+        # The time is taken late, or a row that was written meanwhile would seem to be ahead.
+        if await self._database.read(lambda db: future_times.are_stored(db, datetime.now(UTC))):
+            await self._database.write(lambda db: future_times.bring_back(db, datetime.now(UTC)))
+        stored = await self._database.read(offers.open_attempts)
+        for stream in self._streams.values():
+            stream.compare(stored.get(stream.host_epoch.host_id))
+        self._last_audit = time.monotonic()
 
     async def _fire(self) -> None:
         for schedule_id in await self._database.read(scheduler.due, datetime.now(UTC)):

@@ -16,10 +16,13 @@ from apufleet_collector.access import audit_log, tokens
 from apufleet_collector.db.database import Database
 from apufleet_collector.dispatch import offers
 from apufleet_collector.dispatch.offers import Admission
+from apufleet_collector.hosts import connections
 from apufleet_collector.hosts.connections import JUST_CONNECTED, Heartbeat, HostEpoch, Replaced
+from apufleet_collector.hosts.rivals import NameTaken
 from apufleet_collector.rpc import validation
 from apufleet_collector.rpc.agents.group_commit import Groups
-from apufleet_collector.rpc.agents.stream import HEARTBEAT, AgentStream, read_request
+from apufleet_collector.rpc.agents.inbox import Inbox, Intake, read_request
+from apufleet_collector.rpc.agents.stream import HEARTBEAT, AgentStream
 from apufleet_collector.rpc.interceptor import caller
 from apufleet_collector.rpc.signals import Signals
 from apufleet_collector.rpc.status_codes import Context, reported
@@ -31,6 +34,7 @@ class AgentService(AgentServiceServicer):
     def __init__(self, database: Database, signals: Signals) -> None:
         self._database = database
         self._groups = Groups(database)
+        self._intake = Intake()
         self._signals = signals
         # By host name.
         self.streams: dict[str, AgentStream] = {}
@@ -50,11 +54,13 @@ class AgentService(AgentServiceServicer):
                 attempts=hello.attempts,
                 has_failures=hello.has_failures,
                 judges_health=hello.judges_health,
+                sends_report_parts=hello.sends_report_parts,
             )
             host_epoch, unwanted, cordon_reason = await self._admit(hello.host.name, wire, address)
             del wire
+            inbox = Inbox(context, self._intake)
             stream = AgentStream(
-                self._database, self._groups, self._signals, context, hello, host_epoch
+                self._database, self._groups, self._signals, context, inbox, hello, host_epoch
             )
             stream.cordon(cordon_reason)
             self._attach(stream)
@@ -103,8 +109,9 @@ class AgentService(AgentServiceServicer):
             # The agent has gone, but the transaction that sets it online goes on.
             admission.add_done_callback(undo)
             raise
-        except Conflict as error:
+        except NameTaken as error:
             log.warning("refused an agent at %s: %s", address, error)
+            await self._database.write(connections.note_rival, name, error.rivalry)
             raise
 
     def _attach(self, stream: AgentStream) -> None:

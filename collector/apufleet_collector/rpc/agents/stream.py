@@ -8,9 +8,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from google.protobuf.message import DecodeError
-
-from apufleet.errors import ApufleetError, InvalidInput
+from apufleet.errors import ApufleetError, InvalidInput, Unavailable
 from apufleet.v1.agent_pb2 import (
     AgentStatus,
     AttemptKey,
@@ -36,6 +34,7 @@ from apufleet_collector.policy.eligibility import AgentState
 from apufleet_collector.rpc import validation
 from apufleet_collector.rpc.agents import receiving
 from apufleet_collector.rpc.agents.group_commit import Groups
+from apufleet_collector.rpc.agents.inbox import Inbox
 from apufleet_collector.rpc.signals import Signals
 from apufleet_collector.rpc.status_codes import Context
 
@@ -43,6 +42,12 @@ from apufleet_collector.rpc.status_codes import Context
 HEARTBEAT = 15
 # An agent that keeps declining while it says that it is ready gets offers ever more slowly.
 _DECLINE_PAUSES = (0, 0.5, 1, 2, 5, 15, 30)
+# Checks of heartbeats, after which a stream is ended though its connection lives on.
+_SILENCE = 5
+# The same while a whole report may be on its way, which takes minutes over a slow link.
+_LONG_SILENCE = 60
+# Failures and errors, whose tracebacks make a report large.
+_MANY_TROUBLES = 50
 
 log = logging.getLogger(__name__)
 
@@ -54,17 +59,21 @@ class AgentStream:
         groups: Groups,
         signals: Signals,
         context: Context,
+        inbox: Inbox,
         hello: Hello,
         host_epoch: HostEpoch,
     ) -> None:
         self.name = hello.host.name
         self.host_epoch = host_epoch
-        self.heard = time.monotonic()
         self._heard_at = datetime.now(UTC)
         self._database = database
         self._groups = groups
         self._signals = signals
         self._context = context
+        self._inbox = inbox
+        self._sends_whole_reports = not hello.sends_report_parts
+        # Whether a large report may be next: out of the spool, or of the running attempt.
+        self._has_spool, self._has_troubles = bool(hello.attempts), False
         self._status = connections.JUST_CONNECTED
         # Taken from the agent's own last status, which a decline does not change.
         self._willingness = self._status.willingness
@@ -80,6 +89,11 @@ class AgentStream:
         self.news = 0
         self._record: tuple[int, ConnectResponse] | None = None
         self._unreported = {_pair(key) for key in hello.attempts}
+        # The attempt that was offered on this stream, until it is declined or reported.
+        self._offered: tuple[str, int] | None = None
+        # Statuses in a row that deny that it is running. None until it is accepted.
+        self._denials: int | None = None
+        self._disagreed = False
         # By attempt: whether its cancel has been sent on this stream.
         self._cancels: dict[tuple[str, int], bool] = {}
         self._declines = 0
@@ -115,9 +129,30 @@ class AgentStream:
     def heartbeat(self, *, connected: bool = True) -> Heartbeat:
         return Heartbeat(self._heard_at, connected, self._status)
 
+    def check_heartbeat(self) -> None:
+        """Note that the agent is there, or end its stream. Only waiting for it is its silence."""
+        silence = self._inbox.count_silence()
+        patient = self._sends_whole_reports and bool(self._offered or self._unreported)
+        if silence >= (_LONG_SILENCE if patient else _SILENCE):
+            self.end(Unavailable("no heartbeat came"))
+        elif silence <= 1 or patient:
+            if silence != 1:
+                self._heard_at = datetime.now(UTC)
+            self._signals.heartbeats[self.host_epoch] = self.heartbeat()
+
+    def compare(self, stored: tuple[str, int] | None) -> None:
+        """End the stream if, twice in a row, the database has another attempt open than the agent.
+
+        The agent then connects again and lists its attempts, which settles any difference.
+        """
+        agreed = stored == self._offered or stored in self._unreported or self._turn.locked()
+        if self._disagreed and not agreed:
+            self.end(Unavailable("the database and the agent differ on what is running"))
+        self._disagreed = not agreed
+
     async def run(self, unwanted: Iterable[AttemptKey]) -> None:
         """Serve the stream until the agent closes it, or raise the reason for ending it."""
-        welcome = Welcome(epoch=self.host_epoch.epoch)
+        welcome = Welcome(epoch=self.host_epoch.epoch, takes_report_parts=True)
         welcome.heartbeat.FromSeconds(HEARTBEAT)
         await self._context.write(ConnectResponse(welcome=welcome))
         for key in unwanted:
@@ -129,6 +164,7 @@ class AgentStream:
         finally:
             for task in tasks:
                 task.cancel()
+            self._inbox.end_turn()
             endings = await asyncio.gather(*tasks, return_exceptions=True)
         if self._ending.done():
             raise self._ending.result()
@@ -137,11 +173,19 @@ class AgentStream:
                 raise ending
 
     async def _receive(self) -> None:
-        while (request := await read_request(self._context)) is not None:
-            self.heard, self._heard_at = time.monotonic(), datetime.now(UTC)
-            async with self._turn:
-                await self._handle(request)
-            # It may be a large report, and the next message is a heartbeat away.
+        while True:
+            in_turn = self._sends_whole_reports and (self._has_spool or self._has_troubles)
+            if (request := await self._inbox.read(in_turn=in_turn)) is None:
+                return
+            self._heard_at = datetime.now(UTC)
+            if isinstance(request, bytes):
+                async with self._inbox.unpacked(request) as report, self._turn:
+                    await self._on_report(report)
+                del report
+            else:
+                async with self._turn:
+                    await self._handle(request)
+            # It may be large, and the next message is a heartbeat away.
             del request
 
     async def _handle(self, request: ConnectRequest) -> None:
@@ -170,6 +214,12 @@ class AgentStream:
 
     def _on_status(self, status: AgentStatus) -> None:
         validation.repair_status(status)
+        self._has_spool = False
+        if self._denials is not None:
+            self._denials = self._denials + 1 if status.ready else 0
+            # One such status may overtake the report.
+            if self._denials > 1:
+                raise Unavailable("the agent has accepted a job, and is not running it")
         said = AgentState(
             not_ready_reason=None if status.ready else status.reason or "no reason given",
             state=HOST_STATES.word(status.state),
@@ -187,10 +237,15 @@ class AgentStream:
 
     def _on_progress(self, progress: AttemptProgress) -> None:
         validation.repair(progress)
+        tally = progress.progress.tally
+        self._has_troubles = tally.failed + tally.errored >= _MANY_TROUBLES
         self._signals.progress[self.host_epoch.host_id] = progress
 
     async def _on_reply(self, reply: OfferReply) -> None:
         validation.repair(reply)
+        if _pair(reply.key) == self._offered and self._denials is None:
+            # An agent that has begun says so at once, so then a single status is enough.
+            self._offered, self._denials = (self._offered, 1) if reply.accepted else (None, None)
         if reply.accepted:
             self._declines = 0
         else:
@@ -217,6 +272,9 @@ class AgentStream:
             log.warning("refused a report from %s: %s", self.name, ack.refusal)
         self.news += 1
         self._unreported.discard(_pair(report.key))
+        if _pair(report.key) == self._offered:
+            self._offered = self._denials = None
+        self._has_troubles = False
         self._cancels.pop(_pair(report.key), None)
         self._pass_on_slot()
         self._signals.jobs_changed()
@@ -264,6 +322,7 @@ class AgentStream:
 
     async def _offer(self) -> None:
         if offer := await self._groups.offers.write(self.name, (self.host_epoch, self._status)):
+            self._offered, self._denials = _pair(offer.key), None
             self._changed_since_offer, self._offered_scheduled = False, bool(offer.schedule)
             self._signals.jobs_changed()
             # The database allowed it, so a cordon has been lifted since the reconciler's round.
@@ -271,15 +330,6 @@ class AgentStream:
                 self._cordon = self._cordon_sent = None
                 await self._context.write(ConnectResponse(cordon=Cordon()))
             await self._context.write(ConnectResponse(offer=offer))
-
-
-async def read_request(context: Context) -> ConnectRequest | None:
-    """Read the agent's next message, or return None at the end of its stream."""
-    try:
-        request = await context.read()
-    except DecodeError as error:
-        raise InvalidInput(f"the agent sent a message that does not parse: {error}") from None
-    return request if isinstance(request, ConnectRequest) else None
 
 
 def _pair(key: AttemptKey) -> tuple[str, int]:
