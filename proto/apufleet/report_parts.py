@@ -23,9 +23,8 @@ def requests(report: AttemptReport) -> Iterator[ConnectRequest]:
         yield ConnectRequest(report_part=part)
 
 
-def pack(report: AttemptReport) -> bytes:
-    # The quickest level, since both daemons do this on their event loop.
-    return zlib.compress(report.SerializeToString(), 1)
+def pack(report: AttemptReport, level: int = zlib.Z_DEFAULT_COMPRESSION) -> bytes:
+    return zlib.compress(report.SerializeToString(), level)
 
 
 def unpack(packed: bytes, most_bytes: int) -> AttemptReport:

@@ -16,8 +16,6 @@ from tests.support import bad_build
 from tests.support.scripted_agent import Operator, submission
 
 FEW, MANY = 100, 1000
-# Each of their reports takes 4 MB of this process too, until the collector reads it.
-OF_FIRST_RELEASE = 400
 # Of the failing cases, so many pass on each host, and no two hosts are alike.
 LUCKY = 10
 EXPORTED = 30
@@ -28,18 +26,19 @@ def run(fleet, report):
 
 
 def measure(job, fleet, report):
+    """Reports in 0.1.0's form take about 12 GB of this process, until the collector reads them."""
     for engine in engines.chosen():
         few, many = (night(job, fleet, report, engine, hosts) for hosts in (FEW, MANY))
         for name, cost in many.items():
             label = f"{engine}: {name}, {MANY:,} hosts over {FEW}"
             report.add(label, cost / few[name], "x", at_most=MANY // FEW)
-        night(job, fleet, report, engine, OF_FIRST_RELEASE, first_release=True)
+        night(job, fleet, report, engine, MANY, first_release=True)
 
 
 def night(job, fleet, report, engine, hosts, first_release=False):
     """Return what each part costs."""
     label = f"{engine}, {hosts:,}{' of 0.1.0' * first_release}:"
-    (directory := fleet.directory / f"{engine}-{hosts}").mkdir()
+    (directory := fleet.directory / f"{engine}-{hosts}-{first_release}").mkdir()
     with engines.empty_database(engine, directory) as url:
         collector = fleet.collector("--db", url, name=directory.name, secure=True)
         try:

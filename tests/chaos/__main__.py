@@ -24,8 +24,8 @@ ENGINES = ("sqlite", "postgresql")
 def main():
     parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--faults", type=int, default=260, help="on each database")
-    parser.add_argument("--minutes", type=float, default=15, help="at most, on each database")
+    parser.add_argument("--faults", type=int, default=1000, help="on each database")
+    parser.add_argument("--minutes", type=float, default=45, help="at most, on each database")
     parser.add_argument("--hosts", type=int, default=3)
     parser.add_argument("--db", choices=ENGINES, help="only this one")
     options = parser.parse_args()
@@ -38,10 +38,10 @@ def main():
     print(f"seed {options.seed}; full disks by {disks.method()}", flush=True)
     engines = [options.db] if options.db else ENGINES
     columns = [_run(engine, options) for engine in engines]
-    print(f"\n{'':32}", *(f"{engine:>10}" for engine in engines))
+    print(f"\n{'':36}", *(f"{engine:>10}" for engine in engines))
     for part in zip(*columns, strict=True):
         for row in dict.fromkeys(name for column in reversed(part) for name in column):
-            print(f"{row:32}", *(f"{column.get(row, 0):10}" for column in part))
+            print(f"{row:36}", *(f"{column.get(row, 0):10}" for column in part))
         print()
     return int(any(totals["violations"] for _, totals in columns))
 
@@ -71,12 +71,13 @@ def _run(engine, options):
     finished = {entry["nonce"] for entry in evidence.finished_results()}
     totals = {
         "faults": run.struck.total(),
+        "  held past every timeout": len(run.long),
         "jobs acknowledged": len(evidence.acknowledged),
         "  cancelled": len(evidence.cancelled),
         "  out of retries": sum(map(ran_out_of_retries, evidence.jobs)),
         "attempts": sum(len(job.attempts) for job in evidence.jobs),
         "results stored": len(stored),
-        "results destroyed on the host": len(evidence.destroyed & (finished - stored)),
+        "results destroyed or restored away": len(evidence.destroyed & (finished - stored)),
         "seconds": round(time.monotonic() - started),
         "violations": len(found),
     }

@@ -10,6 +10,7 @@ import time
 from apufleet_checks.cases import Case, Failure
 
 CASES = 6
+PLANNED = "as planned"
 _SECONDS = 0.08
 
 
@@ -40,6 +41,6 @@ def cases(plan):
         note("begin", case=number, nonce=nonce)
         time.sleep(_SECONDS)
         if should_fail(plan.seed, number):
-            raise Failure("as planned")
+            raise Failure(PLANNED)
 
     return [Case(str(n), lambda trial, n=n: run(trial, n)) for n in range(CASES)]

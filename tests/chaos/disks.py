@@ -1,4 +1,4 @@
-"""A daemon's disk, which can be filled: a small tmpfs, or else a limit on the size of its files."""
+"""A daemon's disk, which can fail: a small tmpfs, or else a limit on the size of its files."""
 
 import contextlib
 import os
@@ -49,6 +49,28 @@ class Disk:
         if self._limited:
             self._limit(self._limited, resource.RLIM_INFINITY)
         self._limited = None
+
+    @contextlib.contextmanager
+    def read_only(self, pid):
+        """For files that are opened from now on. Without a tmpfs, as `no_writes`."""
+        if method() != "tmpfs":
+            with self.no_writes(pid):
+                yield
+            return
+        subprocess.run(["mount", "-o", "bind,ro", self._directory, self._directory], check=True)
+        try:
+            yield
+        finally:
+            self.remove()
+
+    @contextlib.contextmanager
+    def no_writes(self, pid):
+        """Every write of that process fails, even to a file that it has open."""
+        self._limit(pid, 0)
+        try:
+            yield
+        finally:
+            self.free()
 
     def remove(self):
         if method() == "tmpfs":

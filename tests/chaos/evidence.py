@@ -1,15 +1,17 @@
 """The invariants: what the collectors say, held against what was seen from outside."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from apufleet.v1 import job_pb2
-from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS
-from tests.chaos.diary_check import CASES, should_fail
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_PASS, VERDICT_WARN
+from tests.chaos.diary_check import CASES, PLANNED, should_fail
 
 FINAL = (job_pb2.JOB_STATE_FINISHED, job_pb2.JOB_STATE_CANCELLED, job_pb2.JOB_STATE_EXPIRED)
 _RETRIES = 5
+_NONCE = re.compile(rb'"nonce":"([0-9a-f]{16})"')
 
 
 @dataclass
@@ -21,6 +23,13 @@ class Evidence:
     diary: list[dict] = field(default_factory=list)
     # The nonces of results whose only copy a fault destroyed. Their cases must be run again.
     destroyed: set[str] = field(default_factory=set)
+    restores: int = 0
+    # The ids of jobs that a restored backup lacked.
+    forgotten: set[str] = field(default_factory=set)
+    # Hosts, collectors and schedules that did no work in a calm.
+    wedged: list[str] = field(default_factory=list)
+    # Reasons against hosts that have just passed.
+    blamed: list[str] = field(default_factory=list)
     orphans: list[str] = field(default_factory=list)
     # Daemons that exited or raised when nothing had told them to, and spools that did not empty.
     mishaps: list[str] = field(default_factory=list)
@@ -36,12 +45,18 @@ class Evidence:
         return [done for each in by_worker.values() for done, _ in itertools.pairwise(each)]
 
 
+def nonces_in(journal):
+    return {nonce.decode() for nonce in _NONCE.findall(journal)}
+
+
 def violations(evidence):
     found = [f"orphan: {each}" for each in evidence.orphans]
     found += [f"mishap: {each}" for each in evidence.mishaps]
     found += [f"two jobs at once: {e}" for e in evidence.diary if e["event"] == "overlap"]
-    jobs = {job.id: job for job in evidence.jobs}
-    found += [f"job missing: {each}" for each in evidence.acknowledged.values() if each not in jobs]
+    found += [f"wedged: {each}" for each in evidence.wedged]
+    found += [f"healthy stack blamed: {each}" for each in evidence.blamed]
+    missing = set(evidence.acknowledged.values()) - {job.id for job in evidence.jobs}
+    found += [f"job missing: {each}" for each in missing - evidence.forgotten]
     seeds = Counter(job.spec.seed for job in evidence.jobs)
     found += [f"job made twice: seed {seed}" for seed, count in seeds.items() if count > 1]
     ran = {e["nonce"]: (e["seed"], f"site/{e['case']}") for e in evidence.diary if "nonce" in e}
@@ -50,6 +65,8 @@ def violations(evidence):
         found += [f"{problem}: job {job.id}" for problem in _problems(job, evidence.cancelled)]
         for case in [*job.cases, *job.superseded_cases]:
             stored[nonce := case.details.get("nonce")] += 1
+            if case.verdict in (VERDICT_FAIL, VERDICT_WARN) and case.message != PLANNED:
+                found.append(f"healthy stack blamed: {job.id} {case.id}: {case.message}")
             if ran.get(nonce) != (job.spec.seed, case.id):
                 found.append(f"result that no worker made: {job.id} {case.id}: {case.message}")
     found += [f"result stored twice: {nonce}" for nonce, count in stored.items() if count > 1]

@@ -1,4 +1,4 @@
-"""A loopback TCP proxy whose connections can be cut, or made to swallow all that they are sent."""
+"""A loopback TCP proxy whose connections can be slow, be cut, or swallow all that they are sent."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,9 @@ import threading
 
 
 class Proxy:
-    def __init__(self, target):
+    def __init__(self, target, bits_a_second=None):
+        """The rate is for what goes to the target."""
+        self._rate = bits_a_second
         self._host, _, port = target.rpartition(":")
         self._port = int(port)
         self._transports = set()
@@ -43,11 +45,14 @@ class Proxy:
             writer.transport.abort()
             return
         self._transports.add(far_writer.transport)
-        await asyncio.gather(self._pump(reader, far_writer), self._pump(far_reader, writer))
+        upward = self._pump(reader, far_writer, self._rate)
+        await asyncio.gather(upward, self._pump(far_reader, writer))
 
-    async def _pump(self, reader, writer):
+    async def _pump(self, reader, writer, rate=None):
         with contextlib.suppress(OSError):
-            while data := await reader.read(1 << 16):
+            while data := await reader.read(4096 if rate else 1 << 16):
+                if rate:
+                    await asyncio.sleep(8 * len(data) / rate)
                 if not self._black and not writer.is_closing():
                     writer.write(data)
                     await writer.drain()

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from tests.chaos import diary_check
 from tests.chaos.disks import Disk
-from tests.chaos.evidence import Evidence
+from tests.chaos.evidence import Evidence, nonces_in
 from tests.chaos.proxy import Proxy
+from tests.support import hurried
 from tests.support.databases import Postgres
 from tests.support.fleet import Agent, Collector
 from tests.support.light_runtime import write_config
@@ -26,7 +27,8 @@ class Service:
 
     def __init__(self, daemon, evidence):
         self.daemon = daemon
-        self.name = daemon.state_dir.parent.name
+        self.home, self.name = daemon.state_dir.parent, daemon.state_dir.parent.name
+        daemon.wrapper = hurried.wrapper(self.home)
         self.evidence = evidence
         # Held by whoever is stopping or starting it.
         self.lock = threading.Lock()
@@ -53,9 +55,8 @@ class Service:
 
 class Host(Service):
     def __init__(self, directory, collectors, token, evidence):
-        self.home = directory
         self.proxies = [Proxy(each.daemon.address) for each in collectors]
-        self.link_lock, self.disk_lock = threading.Lock(), threading.Lock()
+        self.link_lock = threading.Lock()
         self.disk = Disk(directory / "state", 2)
         source = Path(diary_check.__file__).read_text()
         config = write_config(directory, source, CHAOS_HOST=directory)
@@ -78,6 +79,14 @@ class Host(Service):
 
     def journals(self):
         return sorted((self.daemon.state_dir / "spool").glob("*.jsonl"))
+
+    def clear_refused(self):
+        """After a restore, reports on attempts that the backup lacks are refused and kept."""
+        for path in (self.daemon.state_dir / "spool").glob("*.refused"):
+            if not self.evidence.restores:
+                self.evidence.mishaps.append(f"{self.name} had {path.name}")
+            self.evidence.destroyed |= nonces_in(path.read_bytes())
+            path.unlink()
 
     def workers(self):
         """Pids, by the variable that only this host's runtime sets."""
@@ -102,7 +111,7 @@ class Rig:
         self.evidence = Evidence()
         self.collectors, self.hosts = [], []
         self.postgres = None
-        self.store_lock = threading.Lock()
+        self.store_lock, self.clock_lock = threading.Lock(), threading.Lock()
         self._undo = contextlib.ExitStack()
 
     def start(self, hosts):
@@ -132,15 +141,17 @@ class Rig:
         if self.engine == "sqlite":
             self.store_disk = Disk(self.directory / "collector-a/state", 64)
             self._undo.callback(self.store_disk.remove)
+            self.url = f"sqlite:///{self.directory}/collector-a/state/collector.db"
             return []
         self.postgres = server = Postgres()
         self._undo.callback(server.remove)
-        self.store_disk = Disk(server.directory, 192)
+        self.store_disk = Disk(server.directory, 384)
         self._undo.callback(self.store_disk.remove)
         self._undo.callback(server.stop)
         server.create()
         server.start()
-        return ["--db", server.new_database()]
+        self.url = server.new_database()
+        return ["--db", self.url]
 
 
 def _end(daemon):

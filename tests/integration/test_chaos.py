@@ -9,7 +9,7 @@ import pytest
 from apufleet.v1 import job_pb2
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS
 from tests.chaos import faults
-from tests.chaos.diary_check import CASES
+from tests.chaos.diary_check import CASES, PLANNED
 from tests.chaos.evidence import Evidence, violations
 from tests.support.programs import ROOT
 
@@ -20,7 +20,7 @@ def test_one_fault_of_each_kind_breaks_no_invariant(request, engine):
     if engine == "postgresql":
         # Skips where there is none.
         request.getfixturevalue("postgres")
-    count = len(faults.WEIGHTS) - (engine == "sqlite")
+    count = len(faults.WEIGHTS) - len(faults.NEED_POSTGRESQL) * (engine == "sqlite")
     options = f"--db {engine} --faults {count} --hosts 2 --seed 1 --minutes 3".split()
     command = [sys.executable, "-m", "tests.chaos", *options]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
@@ -35,6 +35,7 @@ def sound():
     for number in range(CASES):
         verdict, nonce = VERDICT_PASS if number else VERDICT_FAIL, str(number)
         job.cases.add(id=f"site/{number}", verdict=verdict, details={"nonce": nonce})
+        job.cases[-1].message = "" if number else PLANNED
         entry = {"event": "begin", "worker": "w", "seed": 0, "case": number, "nonce": nonce}
         evidence.diary.append(entry)
     return evidence
@@ -56,6 +57,8 @@ PLANTED = {
     "result stored twice": lambda e: e.jobs[0].superseded_cases.append(e.jobs[0].cases[1]),
     "result that no worker made": lambda e: e.diary.pop(),
     "two jobs at once": lambda e: e.diary.append({"event": "overlap"}),
+    "healthy stack blamed": lambda e: setattr(e.jobs[0].cases[0], "message", "hung"),
+    "wedged": lambda e: e.wedged.append("host-0"),
     "orphan": lambda e: e.orphans.append("host-0 has workers [7]"),
 }
 

@@ -1,5 +1,6 @@
 """Empty databases on both engines. PostgreSQL is a throwaway server on loopback."""
 
+import contextlib
 import glob
 import itertools
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.processes import descendants, stopped
 from tests.support.programs import free_port, missing, program
 from tests.support.waiting import wait_for
 
@@ -63,6 +65,25 @@ class Postgres:
 
         wait_for(answers, "PostgreSQL to start")
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """The kernel goes on answering for its connections."""
+        with stopped(self._process.pid), stopped(*descendants(self._process.pid)):
+            yield
+
+    @contextlib.contextmanager
+    def read_only(self):
+        def put(setting):
+            self.execute(f"ALTER SYSTEM SET default_transaction_read_only = {setting}")
+            self.execute("SELECT pg_reload_conf()")
+            wait_for(lambda: self.execute("SHOW transaction_read_only") == [(setting,)], setting)
+
+        put("on")
+        try:
+            yield
+        finally:
+            put("off")
+
     def revive(self):
         """Wait until it answers, and start it again if it gives up."""
         wait_for(lambda: self._process.poll() is not None or self._answers(), "PostgreSQL")
@@ -91,7 +112,8 @@ class Postgres:
 
     def execute(self, statement):
         with self._psycopg.connect(self.url("postgres"), autocommit=True) as connection:
-            connection.execute(statement)
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
 
     def new_database(self, options=""):
         """The URL of an empty database."""

@@ -12,6 +12,7 @@ import urllib.request
 
 import pytest
 
+from tests.support import hurried
 from tests.support.fork_server import Forked
 from tests.support.programs import BIN
 from tests.support.waiting import wait_for
@@ -165,13 +166,17 @@ class Fleet:
         self.directory = directory
         self.daemons = []
 
-    def collector(self, *arguments, name="collector", secure=False):
+    def collector(self, *arguments, name="collector", secure=False, hurry=False):
         collector = Collector(self.directory / name, arguments)
+        collector.wrapper = hurried.wrapper(self.directory / name) if hurry else ()
         collector.secure = secure
         return self._start(collector)
 
     def agent(self, name, collector, *arguments, root=None, python=sys.executable, env=None):
-        """An agent on the CPU of an idle host, connected unless `collector` is None."""
+        """An agent on the CPU of an idle host, connected unless `collector` is None.
+
+        It is in a hurry if its collector is.
+        """
         if root is None:
             root = self.directory / "empty-root"
             (root / "proc").mkdir(parents=True, exist_ok=True)
@@ -183,7 +188,10 @@ class Fleet:
         runtime = ["--python", python, "--device", "cpu"] if python else []
         arguments = ["--name", name, "--root", root, *link, *runtime, *arguments]
         env = {"APUFLEET_SETTLE": "0", **(env or {})}
-        agent = self._start(Agent(self.directory / name, arguments, env))
+        agent = Agent(self.directory / name, arguments, env)
+        if collector and collector.wrapper:
+            agent.wrapper = hurried.wrapper(self.directory / name)
+        self._start(agent)
         if collector:
             agent.wait_for_log("connected to")
         return agent

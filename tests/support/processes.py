@@ -1,5 +1,8 @@
-"""Looking at other processes."""
+"""Looking at other processes, and stopping them for a while."""
 
+import contextlib
+import os
+import signal
 from pathlib import Path
 
 
@@ -24,6 +27,23 @@ def descendants(pid):
     while more := {child for child, parent in parents.items() if parent in found} - found:
         found |= more
     return found - {pid}
+
+
+@contextlib.contextmanager
+def stopped(*pids):
+    """Those of them that still exist."""
+    with contextlib.ExitStack() as stack:
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                stack.callback(_resume, descriptor := os.pidfd_open(pid))
+                signal.pidfd_send_signal(descriptor, signal.SIGSTOP)
+        yield
+
+
+def _resume(descriptor):
+    with contextlib.suppress(ProcessLookupError):
+        signal.pidfd_send_signal(descriptor, signal.SIGCONT)
+    os.close(descriptor)
 
 
 def ancestors(pid):

@@ -13,6 +13,7 @@ from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.standing_pb2 import CASE_STATE_FAILED, HealthRecord, Standing
 from apufleet_agent.health.state import SavedState
+from apufleet_agent.reports import harm
 from apufleet_agent.reports.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,10 @@ class OwnRecord:
             # A collector leaves out a variant that no schedule runs any more.
             if own.runs > counted and (place in theirs or not place.variant):
                 kept = unrecorded.setdefault(place, Standing(**place._asdict(), latest=own.latest))
-                kept.troubles.extend(own.troubles)
+                # A journal that a read-only disk cut short looks like a power loss after a reboot.
+                # Only the collector knows whether it has had the whole report.
+                sure = (each for each in own.troubles if harm.POWER_LOSS not in each.message)
+                kept.troubles.extend(sure)
         self._booted = record.time - _since_boot()
         self.follow_clock()
         self._keep(record, theirs, unrecorded.values())

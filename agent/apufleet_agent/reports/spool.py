@@ -42,6 +42,8 @@ class Spool:
         # By name_of(key), oldest first.
         self.journals: dict[str, Journal] = {}
         self._deliveries: dict[str, Delivery] = {}
+        # Files of delivered reports, which a read-only disk has kept.
+        self._leftovers: set[Path] = set()
         try:
             directory.mkdir(mode=0o700, exist_ok=True)
             paths = sorted(directory.iterdir(), key=lambda path: path.lstat().st_mtime)
@@ -71,6 +73,7 @@ class Spool:
     def is_writable(self) -> bool:
         try:
             self._directory.mkdir(mode=0o700, exist_ok=True)
+            self._remove_leftovers()
             with tempfile.TemporaryFile(dir=self._directory) as file:
                 file.write(bytes(_PROBE_BYTES))
         except OSError:
@@ -107,6 +110,7 @@ class Spool:
             raise OSError(0, "the job's id cannot name a file")
         journal = Journal(key, self._directory / file)
         try:
+            self._remove_leftovers()
             journal.begin(self._boot_id, offer)
         except OSError:
             with contextlib.suppress(OSError):
@@ -122,10 +126,11 @@ class Spool:
         del self.journals[name_of(key)]
         if self._deliveries.pop(name_of(key), Delivery()).verdicts_only:
             refusal = refusal or "it took only the verdicts"
-        # A file that stays is sent again after a restart, which is harmless.
+        self._leftovers.add(journal.path)
+        # A file that stays is sent again after a restart, and the collector passes over it.
         with contextlib.suppress(OSError):
             if not refusal:
-                journal.path.unlink()
+                self._remove_leftovers()
                 return
             kept = journal.path.rename(journal.path.with_suffix(".refused"))
             log.error("the collector refused a report (%s); it is kept as %s", refusal, kept)
@@ -135,6 +140,11 @@ class Spool:
                 size += old.stat().st_size
                 if count > _REFUSED_KEPT or size > MAX_BYTES:
                     old.unlink()
+
+    def _remove_leftovers(self) -> None:
+        for path in self._leftovers:
+            path.unlink(missing_ok=True)
+        self._leftovers.clear()
 
 
 @dataclass(frozen=True)

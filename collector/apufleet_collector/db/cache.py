@@ -1,12 +1,13 @@
 """A cache of rows that never change, so that they are not read again for each report."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 from sqlalchemy import Connection
 
+T = TypeVar("T")
 Cache: TypeAlias = defaultdict[str, dict[Any, Any]]
 
 # Entries on one topic. A fleet has a few thousand cases and stacks; beyond this, start again.
@@ -25,6 +26,15 @@ def get(db: Connection, topic: str) -> Mapping[Any, Any]:
 
 def put(db: Connection, topic: str, entries: Mapping[Any, Any]) -> None:
     db.info["pending"][topic].update(entries)
+
+
+def for_snapshot(db: Connection, key: Hashable, make: Callable[[], T]) -> T:
+    """Return what `make` does, and the same again for as long as the transaction cannot write."""
+    if (made := db.info.get("snapshot")) is None:
+        return make()
+    if key not in made:
+        made[key] = make()
+    return cast(T, made[key])
 
 
 @contextmanager

@@ -64,7 +64,11 @@ class Database:
                 connection.execution_options(isolation_level="REPEATABLE READ")
             else:
                 connection.exec_driver_sql("BEGIN")
-            yield connection
+            (kept := connection.info)["snapshot"] = {}
+            try:
+                yield connection
+            finally:
+                kept.pop("snapshot", None)
 
     @contextmanager
     def writing(self, *, migrating: bool = False) -> Iterator[Connection]:

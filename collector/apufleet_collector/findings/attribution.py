@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Text, bindparam, cast, func, select
+from sqlalchemy import Connection, Text, bindparam, cast, exists, func, select
 
 from apufleet.v1.finding_pb2 import Attribution, Cause
 from apufleet_collector.analysis import causes, outliers
@@ -41,7 +41,7 @@ class PeerEvidence:
         self._db, self._since = db, now - RECENT
         self._read: dict[object, tuple[dict[int, _PeerResult], Counter[_PeerResult]]] = {}
         self._answers: dict[object, Attribution] = {}
-        self._failures = FailureEvidence(db, now)
+        self._failures = FailureEvidence.of(db, now)
 
     def attribute(self, finding: AnyRow, synopsis: Synopsis, cause: Cause) -> Attribution:
         if finding.kind == "new_failure":
@@ -76,12 +76,13 @@ class PeerEvidence:
         kinds = (
             ("regression", "drift") if finding.kind in ("regression", "drift") else [finding.kind]
         )
+        # Not a join, for which a planner may read every finding's cases.
+        has_it = exists().where(finding_cases.c.finding_id == findings.c.id)
         rows = self._db.execute(
             select(findings.c.host_id, findings.c.bad_fingerprint_id)
-            .join_from(findings, finding_cases)
             .where(findings.c.state.in_(("resolved", "accepted")), findings.c.kind.in_(kinds))
             .where(findings.c.ended_at > self._since, findings.c.host_id != finding.host_id)
-            .where(finding_cases.c[column] == getattr(case, column))
+            .where(has_it.where(finding_cases.c[column] == getattr(case, column)))
         ).all()
         stacks = context.stacks(self._db, (row.bad_fingerprint_id for row in rows))
         return {

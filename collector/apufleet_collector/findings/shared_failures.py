@@ -11,6 +11,7 @@ from apufleet.specs import TORCH
 from apufleet.v1.finding_pb2 import SUSPECT_BUILD, Attribution
 from apufleet_collector.analysis import causes
 from apufleet_collector.analysis.scorecards import Scorecard, Verdicts, bits, both
+from apufleet_collector.db import cache
 from apufleet_collector.db.schema import AnyRow, runtimes, standings
 from apufleet_collector.findings.peers import RECENT
 
@@ -53,6 +54,11 @@ class FailureEvidence:
         self._tallies = functools.cache(self._count_hosts)
         self._ranked = functools.cache(self._rank)
         self._least_shared = functools.cache(self._find_least_shared)
+
+    @classmethod
+    def of(cls, db: Connection, now: datetime) -> "FailureEvidence":
+        """Return one that all the views of a snapshot share."""
+        return cache.for_snapshot(db, ("failures", now), lambda: cls(db, now))
 
     def is_shared(self, host_id: int, digest: str) -> bool:
         """Whether the build is to blame for each case that a host fails in a row of `standings`."""

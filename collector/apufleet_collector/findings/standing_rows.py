@@ -130,7 +130,7 @@ class StandingRow:
             "fingerprint_id": self.fingerprint_id,
             "checked_at": datetime.fromtimestamp(rules.last_tested(self.standing), UTC),
             "scorecard": card.pack(),
-            "standing": zlib.compress(self.standing.SerializeToString(), 1),
+            "standing": zlib.compress(self.standing.SerializeToString()),
             "attempt_id": self.attempt_id,
             "revision": (self.revision or 0) + 1,
         }

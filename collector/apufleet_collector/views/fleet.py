@@ -18,7 +18,6 @@ from apufleet_collector.db.columns import VERDICTS
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import (
     AnyRow,
-    finding_cases,
     findings,
     hosts,
     labels,
@@ -183,14 +182,18 @@ def failures(db: Connection, now: datetime) -> list[Failure]:
     for row in db.execute(select(findings).where(answered)).all():
         for digest, cases in synopses.of(db, row).failing.items():
             known[row.host_id, digest].append(cases)
-    evidence, found = FailureEvidence(db, now), []
+    evidence, found = FailureEvidence.of(db, now), []
     for row in health_facts.counting(db, None, verdict="fail"):
-        failed = rules.groups(standing_rows.unpack(row), CASE_STATE_FAILED)
         _, card = evidence.scorecards(row.digest)[row.host_id]
+        builds = list(card.broken)
+        if len(builds) != 1:
+            # Only the standing, which takes far longer to read, says which is the latest.
+            failed = rules.groups(standing_rows.unpack(row), CASE_STATE_FAILED)
+            builds = [failed[-1].run.build]
         found.append(
             Failure(
                 (row.name, row.runtime, row.check_name, row.device),
-                failed[-1].run.build,
+                builds[0],
                 evidence.is_shared(row.host_id, row.digest),
                 scorecards.within(card.broken.values(), known[row.host_id, row.digest]),
             )
@@ -201,15 +204,17 @@ def failures(db: Connection, now: datetime) -> list[Failure]:
 def slowed(db: Connection) -> dict[tuple[str, str, str], str]:
     """Return the id of a finding that says a benchmark is slow, by host, runtime and benchmark."""
     query = (
-        select(hosts.c.name, findings.c.runtime, workloads.c.check_name, findings.c.public_id)
-        .select_from(findings.join(hosts).join(finding_cases).join(workloads))
-        .where(
-            findings.c.ended_at.is_(None), findings.c.kind.not_in(("improvement", "new_failure"))
-        )
-        .where(~finding_cases.c.recovered)
+        select(hosts.c.name, *findings.c["id", "public_id", "runtime", "synopsis"])
+        .join_from(findings, hosts)
+        .where(findings.c.ended_at.is_(None))
+        .where(findings.c.kind.in_(("regression", "drift", "outlier")))
     )
-    rows = db.execute(query.distinct())
-    return {(host, runtime, check): finding for host, runtime, check, finding in rows}
+    return {
+        (row.name, row.runtime, check.first_case.partition("/")[0]): row.public_id
+        for row in db.execute(query).all()
+        for check in synopses.of(db, row).checks
+        if check.left
+    }
 
 
 def builds_of_findings(db: Connection) -> dict[str, str]:

@@ -74,7 +74,7 @@ def read(
     db: Connection, now: datetime, host_ids: Sequence[int] | None = None
 ) -> Iterator[tuple[int, HostFacts]]:
     """Yield the facts of these hosts or of all, by id, in order of name."""
-    found, evidence = _hosts(db, host_ids), FailureEvidence(db, now)
+    found, evidence = _hosts(db, host_ids), FailureEvidence.of(db, now)
     stored = defaultdict(list)
     for row in _rows(db, _STANDINGS, standings.c.host_id, host_ids):
         stored[row[0]].append(row)

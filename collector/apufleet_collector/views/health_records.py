@@ -41,7 +41,7 @@ def revisions(db: Connection, now: datetime) -> Mapping[int, int]:
     ):
         for count, total, host_id in db.execute(query.add_columns(host).group_by(host)).all():
             found[host_id] = hash((found[host_id], count, total))
-    evidence = FailureEvidence(db, now)
+    evidence = FailureEvidence.of(db, now)
     for host_id, digest in db.execute(_FAILING).all():
         found[host_id] = hash((found[host_id], evidence.is_shared(host_id, digest)))
     return found

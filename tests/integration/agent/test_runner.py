@@ -62,10 +62,14 @@ def test_a_repeated_offer_runs_once_and_another_is_declined(tmp_path):
         while runner.running:
             runner.changed.clear()
             await runner.changed.wait()
-        runner.acknowledge(ReportAck(key=offer().key))
         assert runner.handle_offer(offer()).accepted
         assert runner.running is None
         assert runner.status().ready
+        # Only a collector that has lost the report to a restore offers it after that.
+        runner.acknowledge(ReportAck(key=offer().key))
+        assert runner.handle_offer(offer()).accepted
+        assert runner.running
+        await runner.close()
 
     asyncio.run(scenario())
 

@@ -168,6 +168,18 @@ def test_jobs_and_changes_record_who_made_them(collector, script):
         assert list(admin.changes(actor="other")) == []
 
 
+def test_submitters_share_their_jobs_only_by_a_name_that_they_were_given(collector, script):
+    script.agent(collector, "shared", ready=False)
+    tokens = [collector.token("submitter", name=name) for name in ("", "", "team", "team")]
+    one, other, old, new = map(collector.client, tokens)
+    with one, other, old, new:
+        [job] = one.submit("quick", hosts="shared")
+        with pytest.raises(Denied, match="only an admin"):
+            other.cancel(job)
+        assert one.cancel(job).id == job.id
+        assert new.cancel(old.submit("quick", hosts="shared")[0]).created_by == "team"
+
+
 def test_a_token_is_not_sent_to_a_server_with_another_ca(collector):
     real = Secret.parse(collector.admin_token)
     elsewhere = Secret(real.id, real.value, "o" + "a" * 52)

@@ -491,6 +491,21 @@ tests:
               summary: "Notifications do not reach ntfy"
               runbook: docs/runbook.md#apufleetnotificationsfailing
 
+  - name: a second machine under one name
+    interval: 1m
+    input_series:
+      - series: 'apufleet_host_health_reason{job="apufleet-collector",instance="a",host="h",health="healthy",kind="shared_name",runtime=""}'
+        values: 1x10
+    alert_rule_test:
+      - {alertname: ApufleetSharedName, eval_time: 2m, exp_alerts: []}
+      - alertname: ApufleetSharedName
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, host: h}
+            exp_annotations:
+              summary: "A second machine calls itself h, and is not being tested"
+              runbook: docs/runbook.md#apufleetsharedname
+
   - name: a database outage is one alert
     interval: 1m
     input_series:
@@ -505,5 +520,5 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: "The database cannot be read (collectors: 2)"
+              summary: "The database cannot be read or written (collectors: 2)"
               runbook: docs/runbook.md#apufleetdatabasedown

@@ -25,8 +25,15 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, newline):
         ("name = \u201cx\u201d\n".encode(), "curly quotes"),
         (b"timeout = 5m\n", "need quotes"),
         (b"#" * (2 << 20), "larger than 1 MiB"),
+        (b"a = " + b"[" * 100_000, "at most 32 deep"),
+        (b"a = " + b"{a=" * 100_000, "at most 32 deep"),
+        (b"a = " + b"[" * 40 + b"]" * 40, "at most 32 deep"),
+        (b"a." * 100_000 + b"a = 1", "at most 32 deep"),
+        (b"[" + b"a." * 100_000 + b"a]", "at most 32 deep"),
+        (b"[" * 100_000, "line 1"),
+        (b"a = " + b"9" * 5000, "too many digits"),
     ],
-    ids=["missing", "latin-1", "curly", "unquoted", "huge"],
+    ids=lambda value: str(value)[:20],
 )
 def test_errors_name_the_file_and_the_cause(tmp_path, content, cause):
     path = tmp_path / "a.toml"

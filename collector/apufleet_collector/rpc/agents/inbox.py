@@ -2,10 +2,13 @@
 
 They wait compressed, and only a few are unpacked at a time. An agent of the first release sends
 its report whole, and gRPC gathers a whole message for each stream that is being read. So the
-streams that may have one coming take turns at being read.
+streams that may have one coming take turns at being read. A turn lasts until the agent's next
+heartbeat at most, and if the line is long that is already waiting.
 """
 
 import asyncio
+import time
+import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -20,9 +23,7 @@ from apufleet_collector.rpc.status_codes import Context
 # Enough to keep the writers busy.
 _UNPACKED_AT_ONCE = 4
 _TURNS = 8
-# Seconds. A read cannot be called off, but one that takes longer no longer holds up the others.
-_TURN = 2
-# Seconds. A message that comes sooner was waiting, and more may be behind it.
+# Seconds. Progress that comes sooner was waiting, and more may be behind it.
 _AT_ONCE = 0.05
 # Bytes. A thousand such reports take 250 MiB.
 _LARGE = 256 << 10
@@ -40,8 +41,7 @@ class Inbox:
     def __init__(self, context: Context, intake: Intake) -> None:
         self._context, self._intake = context, intake
         self._parts = bytearray()
-        # Set while this stream has a turn, which it ends.
-        self._timer: asyncio.TimerHandle | None = None
+        self._has_turn = self._keeps_turn = False
         # Checks of heartbeats that have found it waiting for the agent's next message.
         self._checks: int | None = None
 
@@ -55,9 +55,9 @@ class Inbox:
     async def read(self, *, in_turn: bool) -> ConnectRequest | bytes | None:
         """Return the next message, a large report as `unpacked` takes it, or the end."""
         while (request := await self._read(in_turn)) is not None:
-            if request.HasField("report") and request.ByteSize() > _LARGE:
-                self.end_turn()
-                return report_parts.pack(request.report)
+            # With a turn, the report holds that until it is stored.
+            if not self._has_turn and request.HasField("report") and request.ByteSize() > _LARGE:
+                return report_parts.pack(request.report, zlib.Z_BEST_SPEED)
             if not request.HasField("report_part"):
                 return request
             self._parts += request.report_part.data
@@ -74,23 +74,20 @@ class Inbox:
             yield await asyncio.to_thread(report_parts.unpack, packed, MAX_MESSAGE_BYTES)
 
     def end_turn(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+        if self._has_turn:
+            self._has_turn = False
             self._intake.turns.release()
 
     async def _read(self, in_turn: bool) -> ConnectRequest | None:
-        loop = asyncio.get_running_loop()
-        if not in_turn:
+        if not (in_turn and self._keeps_turn):
             self.end_turn()
-        elif not self._timer:
-            await self._intake.turns.acquire()
-            self._timer = loop.call_later(_TURN, self.end_turn)
-        began, self._checks = loop.time(), 0
+        if in_turn and not self._has_turn:
+            self._has_turn = await self._intake.turns.acquire()
+        began, self._checks = time.monotonic(), 0
         request = await read_request(self._context)
         self._checks = None
-        if loop.time() - began > _AT_ONCE:
-            self.end_turn()
+        was_waiting = time.monotonic() - began < _AT_ONCE
+        self._keeps_turn = was_waiting and request is not None and request.HasField("progress")
         return request
 
 

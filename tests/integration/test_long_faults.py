@@ -1,0 +1,231 @@
+"""Faults that outlast the timeouts, against real daemons whose timeouts are short."""
+
+import contextlib
+import resource
+import shutil
+import sqlite3
+import time
+
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from apufleet.v1 import job_pb2
+from apufleet.v1.agent_pb2 import AttemptProgress, OfferReply
+from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS
+from apufleet_collector.db import urls
+from apufleet_collector.maintenance import backups
+from tests.chaos.proxy import Proxy
+from tests.support import hurried
+from tests.support.databases import Postgres
+from tests.support.light_runtime import LightPython, write_config
+from tests.support.processes import stat, stopped
+from tests.support.scripted_agent import case, schedule
+from tests.support.waiting import wait_for
+
+YEAR = 365 * 86400
+GATED = "before('mm', wait_for_gate)"
+ONE_CASE = {"params": {"sizes": "8", "dtypes": "fp32", "steps": "1"}, "hosts": "a", "now": True}
+
+
+@pytest.mark.parametrize("who", ["agent", "both", "worker"])
+def test_time_in_which_a_process_was_stopped_is_no_hang(fleet, tmp_path, who):
+    python, collector = LightPython(tmp_path / "stack", GATED), fleet.collector()
+    agent = fleet.agent("a", collector, python=python)
+    with collector.client() as client:
+        [job] = client.submit("matmul", timeout=6, **ONE_CASE)
+        worker = wait_for(python.reached, "the gate")
+        pids = {"agent": [agent.process.pid], "worker": [worker, int(stat(worker)[1])]}
+        with stopped(*pids.get(who, pids["agent"] + pids["worker"])):
+            python.open_gate()
+            # The stall limit is 3 s.
+            time.sleep(4)
+        job = client.wait(job, timeout=60)
+    assert job.verdict == VERDICT_PASS
+    assert ("stopped or froze" if who == "worker" else "did not get to run") in job.attempts[
+        0
+    ].reason
+
+
+def test_a_real_hang_is_still_found_after_a_pause(fleet, tmp_path):
+    python, collector = LightPython(tmp_path / "stack", "before('mm', hang)"), fleet.collector()
+    agent = fleet.agent("a", collector, python=python)
+    with collector.client() as client:
+        [job] = client.submit("matmul", timeout=4, **ONE_CASE)
+        wait_for(python.reached, "the hang")
+        with stopped(agent.process.pid):
+            time.sleep(2.5)
+        job = client.wait(job, timeout=60)
+    assert (job.verdict, job.cases[0].message[:4]) == (VERDICT_FAIL, "hung")
+    assert job.attempts[0].outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED
+
+
+def test_a_job_that_ran_after_a_backup_runs_again_after_the_restore(fleet, light, tmp_path):
+    collector = fleet.collector()
+    agent = fleet.agent("a", collector, python=light)
+    url = urls.sqlite(collector.state_dir / "collector.db")
+    with collector.client() as client:
+        agent.stop()
+        [job] = client.submit("matmul", **ONE_CASE)
+        backups.back_up(url, tmp_path / "backup.db")
+        agent.start()
+        assert client.wait(job, timeout=60).verdict == VERDICT_PASS
+        wait_for(lambda: not list((agent.state_dir / "spool").iterdir()), "the acknowledgement")
+    collector.stop()
+    for path in collector.state_dir.glob("collector.db*"):
+        path.unlink()
+    backups.restore(tmp_path / "backup.db", url)
+    collector.start()
+    with collector.client() as client:
+        assert client.wait(job.id, timeout=60).verdict == VERDICT_PASS
+
+
+def test_an_agent_that_accepts_from_memory_and_runs_nothing_gets_a_new_attempt(fleet, script):
+    """As one of 0.1.0 does after a restore."""
+    collector = fleet.collector()
+    agent = script.agent(collector, "a")
+    script.operator(collector).submit()
+    agent.send(offer_reply=OfferReply(key=agent.expect("offer").key, accepted=True))
+    agent.status()
+    assert "is not running it" in agent.ending().details()
+    assert script.agent(collector, "a").expect("offer").key.number == 2
+
+
+@pytest.mark.parametrize("change", ["outcome = NULL", "outcome = 'lost'"])
+def test_a_database_that_changes_under_a_stream_is_settled(fleet, script, change):
+    collector = fleet.collector()
+    agent = script.agent(collector, "a")
+    script.operator(collector).submit()
+    key = agent.accept().key
+    if "NULL" in change:
+        agent.report(key, case("probe/a"))
+    agent.sync()
+    with contextlib.closing(sqlite3.connect(collector.state_dir / "collector.db")) as db, db:
+        db.execute(f"UPDATE attempts SET {change}")
+    assert "differ on what is running" in agent.ending().details()
+
+
+def test_a_start_with_the_clock_a_year_ahead_leaves_nothing_stuck(fleet, tmp_path):
+    (home := tmp_path / "collector").mkdir()
+    hurried.set_clock(home, YEAR)
+    collector = fleet.collector(secure=True, hurry=True)
+    with collector.client() as client:
+        client.apply_schedules([schedule(every={"seconds": 2})])
+        wait_for(lambda: next(client.schedules()).last_time.seconds > time.time() + YEAR / 2)
+        hurried.set_clock(home, 0)
+        ticks = set()
+        wait_for(lambda: ticks.add(next(client.schedules()).last_time.seconds) or len(ticks) > 3)
+        assert abs(next(client.schedules()).last_time.seconds - time.time()) < 60
+    # Its certificate has been issued anew.
+    assert collector.get("/healthz")[0] == 200
+    assert "a clock has gone back" in collector.log
+
+
+def signs_of_life(collector, operator):
+    serving = health_pb2_grpc.HealthStub(operator.channel).Check(health_pb2.HealthCheckRequest())
+    return {
+        serving.status == serving.SERVING,
+        collector.get("/healthz")[0] == 200,
+        "apufleet_database_up 1" in collector.metrics(),
+    }
+
+
+def test_a_database_that_takes_no_writes_is_down_and_its_hosts_stay_online(fleet, script, light):
+    collector = fleet.collector(hurry=True)
+    fleet.agent("a", collector, python=light)
+    operator, pid = script.operator(collector), collector.process.pid
+    assert signs_of_life(collector, operator) == {True}
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+    wait_for(lambda: signs_of_life(collector, operator) == {False}, "each sign to go")
+    wait_for(lambda: operator.host("a").last_seen_at.seconds < time.time() - hurried.LONGEST)
+    assert operator.host("a").online
+    assert "may be out of date" in collector.cli("status").stdout
+    assert "may be out of date" in collector.get("/")[1]
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    wait_for(lambda: signs_of_life(collector, operator) == {True}, "each sign to come back")
+
+
+@pytest.fixture
+def own_postgres():
+    server = Postgres()
+    try:
+        server.create()
+        server.start()
+        yield server
+    finally:
+        server.remove()
+
+
+def test_a_frozen_postgresql_is_down_and_does_not_hold_up_sigterm(own_postgres, fleet, script):
+    collector = fleet.collector("--db", own_postgres.new_database(), hurry=True)
+    operator = script.operator(collector)
+    with own_postgres.frozen():
+        collector.wait_for_log("has not answered")
+        assert signs_of_life(collector, operator) == {False}
+        assert "does not answer" in collector.cli("hosts").stderr
+    wait_for(lambda: signs_of_life(collector, operator) == {True}, "it to recover")
+    assert collector.cli("hosts").returncode == 0
+    with own_postgres.frozen():
+        assert collector.stop() == 0
+    assert "Traceback" not in collector.log
+
+
+def test_of_two_clones_the_first_is_kept_and_the_operator_is_told(fleet, light, tmp_path):
+    collector = fleet.collector(secure=True, hurry=True)
+    first = fleet.agent("a", collector, python=light)
+    ignored = shutil.ignore_patterns("*.sock")
+    shutil.copytree(first.state_dir, tmp_path / "clone/state", ignore=ignored)
+    access = ["--name", "a", "--collector", collector.address]
+    clone = fleet.agent("clone", None, *access, python=light)
+    clone.wait_for_log("is a clone of that one")
+    with collector.client() as client:
+        wait_for(lambda: "a second machine has this name" in collector.cli("status").stdout)
+        [job] = client.submit("matmul", **ONE_CASE)
+        assert len(client.wait(job, timeout=60).attempts) == 1
+        assert 'kind="shared_name"' in collector.metrics()
+        assert first.log.count("connected to") == 1
+        assert "running job" not in clone.log
+        first.stop()
+        clone.wait_for_log("connected to the collector")
+
+
+LARGE = """
+import random
+from apufleet_checks.cases import Case
+
+def cases(plan):
+    def run(trial):
+        trial.details["noise"] = random.randbytes(4000).hex()
+    return [Case(str(number), run) for number in range(100)]
+"""
+
+
+def test_a_report_arrives_over_a_link_that_takes_longer_than_any_timeout(fleet, tmp_path):
+    collector = fleet.collector(hurry=True)
+    with (
+        contextlib.closing(Proxy(collector.address, 400_000)) as link,
+        collector.client() as client,
+    ):
+        options = ["--config", write_config(tmp_path, LARGE), "--collector", link.address]
+        agent = fleet.agent("a", None, *options, "--insecure", python=None)
+        agent.wait_for_log("connected to")
+        [job] = client.submit("site", hosts="a", now=True)
+        agent.wait_for_log("completed after 100 cases")
+        began = time.monotonic()
+        job = client.wait(job, timeout=60)
+    assert time.monotonic() - began > hurried.LONGEST
+    assert (job.tally.passed, len(job.attempts)) == (100, 1)
+    assert agent.log.count("connected to") == 1
+
+
+def test_a_whole_report_does_too_from_an_agent_of_the_first_release(fleet, script):
+    collector = fleet.collector(hurry=True)
+    operator = script.operator(collector)
+    with contextlib.closing(Proxy(collector.address, 400_000)) as link:
+        collector.address = link.address
+        agent = script.agent(collector, "a")
+        [job] = operator.submit()
+        key = agent.accept().key
+        agent.send(progress=AttemptProgress(key=key, progress={"tally": {"failed": 100}}))
+        cases = [case(f"probe/{n}", "fail", details={"traceback": "x" * 4000}) for n in range(100)]
+        assert not agent.report(key, *cases).refusal
+    assert operator.job(job.id).tally.failed == 100
