@@ -23,6 +23,8 @@ class Evidence:
     diary: list[dict] = field(default_factory=list)
     # The nonces of results whose only copy a fault destroyed. Their cases must be run again.
     destroyed: set[str] = field(default_factory=set)
+    # The ids of jobs that were run again while a report rested. One result of each case is kept.
+    repeated: set[str] = field(default_factory=set)
     restores: int = 0
     # The ids of jobs that a restored backup lacked.
     forgotten: set[str] = field(default_factory=set)
@@ -70,10 +72,17 @@ def violations(evidence):
             if ran.get(nonce) != (job.spec.seed, case.id):
                 found.append(f"result that no worker made: {job.id} {case.id}: {case.message}")
     found += [f"result stored twice: {nonce}" for nonce, count in stored.items() if count > 1]
+    again = {
+        ran.get(c.details.get("nonce"))
+        for j in evidence.jobs
+        if j.id in evidence.repeated
+        for c in j.cases
+    }
     return found + [
         f"result lost: {entry}"
         for entry in evidence.finished_results()
         if entry["nonce"] not in stored and entry["nonce"] not in evidence.destroyed
+        if ran[entry["nonce"]] not in again
     ]
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 import threading
 import time
 from collections import Counter
@@ -192,6 +193,8 @@ class Run:
         for host in rig.hosts:
             host.terminate()
             host.expect_gone(host.workers(), "at the end")
+            log = host.daemon.log_path.read_text(errors="replace")
+            evidence.repeated.update(re.findall(r"keeps failing on report (\w+)-", log))
             evidence.diary += host.diary()
             host.clear_refused()
             left = (host.daemon.state_dir / "spool").iterdir()

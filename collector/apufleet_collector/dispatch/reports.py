@@ -73,7 +73,10 @@ def store_reports(
             host_state=closing["host_state"],
             ref=RunRef(attempt.public_id, closing["fingerprint_id"], now),
         )
-        with_cases.append((run, list(report.cases)))
+        cases = list(report.cases)
+        if attempt.offers > 1:
+            cases = results.not_yet_stored(db, attempt.job_id, closing["fingerprint_id"], cases)
+        with_cases.append((run, cases))
         reported.append(transitions.Reported(run.job_id, attempt.state, attempt.offers, report))
     timed = speed.assign(db, with_cases) if analyse and with_cases else [{} for _ in with_cases]
     results.store(

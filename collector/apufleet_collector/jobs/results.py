@@ -1,5 +1,6 @@
 """Case results and their measurements, as rows and back."""
 
+import math
 import struct
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -9,6 +10,7 @@ from sqlalchemy import BindParameter, Connection, bindparam, func, null, select
 
 from apufleet import case_fields
 from apufleet.v1.result_pb2 import CaseResult, Measurement, Tally, Telemetry
+from apufleet.verdicts import WORST_FIRST
 from apufleet_collector.db import bulk, interning
 from apufleet_collector.db.columns import BETTER, CONDITIONS, VERDICTS
 from apufleet_collector.db.database import batches
@@ -195,6 +197,26 @@ def finished(db: Connection, job_id: int) -> list[CaseResult]:
     for case in found:
         case.ClearField("message")
     return found
+
+
+def not_yet_stored(
+    db: Connection, job_id: int, fingerprint_id: int | None, reported: Sequence[CaseResult]
+) -> list[CaseResult]:
+    """Leave out what another attempt has found on this stack, unless it is worse this time.
+
+    An attempt whose report comes late has been run again meanwhile.
+    """
+    query = _FINISHED.where(attempts.c.fingerprint_id == fingerprint_id)
+    known = {
+        (row.name, row.device, row.variant): WORST_FIRST.index(VERDICTS.value(row.verdict))
+        for row in db.execute(query, {"job": job_id})
+    }
+    return [
+        case
+        for case in reported
+        if WORST_FIRST.index(case.verdict)
+        < known.get((case.id, case.device, case.variant), math.inf)
+    ]
 
 
 def of_attempts(db: Connection, attempt_ids: Sequence[int]) -> list[CaseResult]:

@@ -235,3 +235,18 @@ def test_a_host_cannot_report_on_the_job_of_another(store, host_epoch):
     key = store.start(host_epoch).key
     assert "no attempt 1" in store.report(store.connect("other"), key, CaseResult(id="x"))
     assert resolution(store.job(job.id)) == ("running", None)
+
+
+@pytest.mark.parametrize("late_first", [True, False])
+def test_a_case_that_ran_again_while_its_report_was_late_counts_once(store, late_first):
+    host_epoch = store.connect()
+    [job] = store.submit()
+    first = store.start(host_epoch).key
+    host_epoch = store.connect()
+    second = store.start(host_epoch).key
+    reports = [(first, "pass"), (second, "fail")]
+    for key, verdict in reports if late_first else reports[::-1]:
+        assert not store.report(host_epoch, key, case("probe/a"), case("probe/b", verdict))
+    job = store.job(job.id)
+    assert [each.id for each in job.cases].count("probe/a") == 1
+    assert (job.tally.failed, job.verdict) == (1, VERDICT_FAIL)

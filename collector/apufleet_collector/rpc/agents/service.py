@@ -46,6 +46,9 @@ class AgentService(AgentServiceServicer):
             hello = await _read_hello(context)
             if (own := caller.get().host) not in (None, hello.host.name):
                 raise Denied(f"this credential speaks for {own}, and not for {hello.host.name}")
+            # Its reports would fail, and each failure brings one nearer to being set aside.
+            if self._database.problem:
+                raise Unavailable(self._database.problem)
             address = _peer_address(context.peer())
             # Parsed, a catalogue takes several times the memory, and a whole fleet may be in line.
             wire = hello.SerializeToString()
