@@ -4,7 +4,7 @@
 #   make test [ARGS=...]      the tests, as in ARGS="tests/unit -k client"
 #   make lint                 ruff, mypy, import-linter, buf and the generated-code check
 #   make bench [ARGS=NAME]    speed and memory against their targets
-#   make chaos [ARGS=...]     a month of 200 hosts, then over 500 seeded faults; ARGS="--seed 7"
+#   make chaos [ARGS=...]     a month of 200 hosts, then 2,000 seeded faults; ARGS="--seed 7"
 #   make torches              the main job on three of conda-forge's torches; needs micromamba
 #   make system-test          under real systemd, Docker, Podman, Slurm and Kubernetes; needs root
 #   make llm                  `llm` on three llama.cpp builds, Vulkan and Ollama; needs micromamba

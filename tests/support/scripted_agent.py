@@ -64,6 +64,7 @@ def hello(
     name,
     *,
     agent_id=None,
+    instance="first",
     labels=None,
     attempts=(),
     runtime="default",
@@ -80,6 +81,7 @@ def hello(
     return agent_pb2.Hello(
         host=host_pb2.Host(name=name, labels=labels, runtimes=[*runtimes, *others]),
         agent_id=f"id-{name}" if agent_id is None else agent_id,
+        instance=instance,
         catalogue=catalogue,
         attempts=attempts,
     )

@@ -32,9 +32,8 @@ class Store:
         with self.database.reading() as db:
             return function(db, *arguments, self.now)
 
-    def connect(self, name="halo", *, instance="first", address="::1", **introduction):
+    def connect(self, name="halo", *, address="::1", **introduction):
         said = hello(name, **introduction)
-        said.instance = instance
         host_epoch, self.unwanted, _ = self.write(offers.connect, said, address)
         self.see(host_epoch)
         return host_epoch

@@ -88,7 +88,8 @@ def admit(
     may_be_clone = not newcomer.instance or holder.address != newcomer.address
     alone_since = None
     if online:
-        contested = rival is not None or len(before.takeovers) >= _MOST_TAKEOVERS
+        has_clone = rival is not None and rival.machine.agent_id == holder.agent_id
+        contested = has_clone or len(before.takeovers) >= _MOST_TAKEOVERS
         refused = is_other or (may_be_clone and contested)
     elif is_other and rival and rival.machine[:2] == newcomer[:2] and rival.proven:
         alone_since = rival.alone_since or now

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import logging
-import os
+import secrets
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
 from sqlalchemy import Connection, update
+from sqlalchemy.exc import SQLAlchemyError
 
 from apufleet.errors import Unavailable
 from apufleet_collector.db.database import Database, insert_missing
@@ -25,7 +26,18 @@ log = logging.getLogger(__name__)
 
 
 def write_probe(db: Connection, now: datetime, filler_bytes: int = 0) -> None:
-    values = {"offline_before": now - inventory.STALE_AFTER, "filler": os.urandom(filler_bytes)}
+    if filler_bytes and db.dialect.name == "postgresql":
+        # Each table has free space of its own there, so only a new one shows that files can grow.
+        table, rows = f"probe_{secrets.token_hex(4)}", filler_bytes // 1000
+        db.exec_driver_sql(
+            f"DO $$ BEGIN CREATE TABLE {table} AS SELECT repeat('x', 1000) "
+            f"FROM generate_series(1, {rows}); DROP TABLE {table}; END $$"
+        )
+        filler_bytes = 0
+    values = {
+        "offline_before": now - inventory.STALE_AFTER,
+        "filler": secrets.token_bytes(filler_bytes),
+    }
     if not db.execute(update(probe), values).rowcount:
         db.execute(insert_missing(db, probe), {"id": 1, **values})
 
@@ -53,6 +65,10 @@ async def run(database: Database, on_change: Callable[[bool], Awaitable[None]]) 
             await writing
         except Unavailable as error:
             await note(str(error))
+        except SQLAlchemyError as error:
+            # Such as a table that is missing, while someone restores a dump.
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            await note(f"cannot use the database {database.name}: {cause}")
         else:
             await note("")
         finally:

@@ -4,7 +4,7 @@ import pytest
 
 from apufleet.errors import Conflict
 from apufleet.v1.agent_pb2 import AttemptKey, OfferReply
-from apufleet.v1.result_pb2 import BETTER_HIGHER, CaseResult, Measurement
+from apufleet.v1.result_pb2 import BETTER_HIGHER, VERDICT_FAIL, CaseResult, Measurement
 from apufleet_collector.db.columns import OUTCOMES, STATES, VERDICTS
 from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.hosts import connections

@@ -83,3 +83,9 @@ def test_clones_that_look_alike_stop_evicting_each_other(store, instance):
         store.live(30, results[2])
         assert not knock(store, instance=instance, address="10.0.0.2")
     assert is_told(store)
+
+
+def test_a_stranger_does_not_keep_an_agent_of_the_first_release_from_reconnecting(store):
+    store.connect(instance="")
+    assert not knock(store, instance="", agent_id="another")
+    assert knock(store, instance="")
