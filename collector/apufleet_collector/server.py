@@ -27,7 +27,8 @@ from apufleet_collector.access.setup import Tls
 from apufleet_collector.db.database import Database, opened
 from apufleet_collector.findings import first_release, synopses
 from apufleet_collector.hosts import connections
-from apufleet_collector.maintenance import database_watch, pruning
+from apufleet_collector.maintenance import pruning
+from apufleet_collector.maintenance.database_watch import DatabaseWatch
 from apufleet_collector.notify import service as notifications
 from apufleet_collector.notify.receivers import Receiver
 from apufleet_collector.rpc import reflection
@@ -84,7 +85,6 @@ async def serve(settings: Settings, receivers: Sequence[Receiver] = ()) -> None:
         if not database.shared:
             await database.write(connections.disconnect_all)
         await _complete_migration(database, stop)
-        await database.write(database_watch.write_probe, datetime.now(UTC))
         await notifications.prepare(database, receivers)
         tls = None if settings.insecure else setup.prepare(database, settings)
         if not stop.is_set():
@@ -120,10 +120,15 @@ async def _run(
     listen = _bind(server, settings.listen, tls)
     signals = Signals()
     agents = AgentService(database, signals)
-    reconciler = Reconciler(database, signals, agents.streams)
+    watch = DatabaseWatch(database)
+    await watch.probe()
+    reconciler = Reconciler(database, signals, agents.streams, watch.sees_later_clock)
     checker = health.aio.HealthServicer()
 
     async def set_healthy(healthy: bool) -> None:
+        if healthy:
+            with contextlib.suppress(Unavailable):
+                await reconciler.flush()
         status = HealthCheckResponse.SERVING if healthy else HealthCheckResponse.NOT_SERVING
         for service in ("", *_SERVICES):
             await checker.set(service, status)
@@ -139,7 +144,7 @@ async def _run(
     with served(settings.http, site, https) as http:
         await server.start()
         rounds = [asyncio.create_task(each) for each in (reconciler.run(), guard.run())]
-        rounds.append(asyncio.create_task(database_watch.run(database, set_healthy)))
+        rounds.append(asyncio.create_task(watch.run(set_healthy)))
         rounds.append(asyncio.create_task(pruning.run(database, settings.prune_after)))
         rounds.append(asyncio.create_task(health_records.run(database, agents.streams)))
         page = settings.public_url or _page_url(settings, http)

@@ -14,7 +14,8 @@ T = TypeVar("T")
 _MAX_BYTES = 1 << 20
 _MAX_DEPTH = 32
 _TOO_DEEP = f"lists and tables can be nested at most {_MAX_DEPTH} deep"
-_LONG_KEY = re.compile(rf"""[\s\[]*+(?:(?:[\w-]++|"[^"]*+"|'[^']*+')\s*+\.\s*+){{{_MAX_DEPTH}}}""")
+_KEY_PART = r"""(?:[\w-]++|"[^"]*+"|'[^']*+')\s*+\.\s*+"""
+_LONG_KEY = re.compile(rf"(?:^[\s\[]*+|[{{,]\s*+)(?:{_KEY_PART}){{{_MAX_DEPTH}}}")
 _TYPE_WORDS = {
     "str": "text in quotes",
     "int": "a whole number",
@@ -48,7 +49,7 @@ def read_lines(path: Path) -> list[str]:
 
 def parse_lines(lines: list[str], path: Path) -> dict[str, Any]:
     # tomllib's time and memory grow with the square of the parts of one key.
-    if any(map(_LONG_KEY.match, lines)):
+    if any(map(_LONG_KEY.search, lines)):
         raise InvalidInput(f"{path}: {_TOO_DEEP}")
     try:
         document = tomllib.loads("\n".join(lines))

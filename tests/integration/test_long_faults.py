@@ -1,6 +1,7 @@
 """Faults that outlast the timeouts, against real daemons whose timeouts are short."""
 
 import contextlib
+import os
 import resource
 import shutil
 import sqlite3
@@ -11,7 +12,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptProgress, OfferReply
-from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS
+from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED, VERDICT_FAIL, VERDICT_PASS
+from apufleet_agent.health import state
 from apufleet_collector.db import urls
 from apufleet_collector.maintenance import backups
 from tests.chaos.proxy import Proxy
@@ -19,7 +21,7 @@ from tests.support import hurried
 from tests.support.databases import Postgres
 from tests.support.light_runtime import LightPython, write_config
 from tests.support.processes import stat, stopped
-from tests.support.scripted_agent import case, schedule
+from tests.support.scripted_agent import case, report, schedule
 from tests.support.waiting import wait_for
 
 YEAR = 365 * 86400
@@ -41,22 +43,28 @@ def test_time_in_which_a_process_was_stopped_is_no_hang(fleet, tmp_path, who):
             time.sleep(4)
         job = client.wait(job, timeout=60)
     assert job.verdict == VERDICT_PASS
-    assert ("stopped or froze" if who == "worker" else "did not get to run") in job.attempts[
-        0
-    ].reason
+    if who == "worker":
+        assert "stopped or froze" in job.attempts[0].reason
+    else:
+        assert (len(job.attempts), job.cases[0].conditions) == (1, CONDITIONS_DISTURBED)
 
 
-def test_a_real_hang_is_still_found_after_a_pause(fleet, tmp_path):
+def test_a_real_hang_is_found_however_often_the_agent_is_paused(fleet, tmp_path):
     python, collector = LightPython(tmp_path / "stack", "before('mm', hang)"), fleet.collector()
     agent = fleet.agent("a", collector, python=python)
     with collector.client() as client:
         [job] = client.submit("matmul", timeout=4, **ONE_CASE)
         wait_for(python.reached, "the hang")
-        with stopped(agent.process.pid):
-            time.sleep(2.5)
-        job = client.wait(job, timeout=60)
-    assert (job.verdict, job.cases[0].message[:4]) == (VERDICT_FAIL, "hung")
-    assert job.attempts[0].outcome == job_pb2.ATTEMPT_OUTCOME_YIELDED
+
+        def ended():
+            with stopped(agent.process.pid):
+                time.sleep(0.7)
+            time.sleep(0.7)
+            return client.job(job).state == job_pb2.JOB_STATE_FINISHED
+
+        wait_for(ended, "the verdict")
+        job = client.job(job)
+    assert (job.verdict, job.cases[0].message[:4], len(job.attempts)) == (VERDICT_FAIL, "hung", 1)
 
 
 def test_a_job_that_ran_after_a_backup_runs_again_after_the_restore(fleet, light, tmp_path):
@@ -84,10 +92,15 @@ def test_an_agent_that_accepts_from_memory_and_runs_nothing_gets_a_new_attempt(f
     collector = fleet.collector()
     agent = script.agent(collector, "a")
     script.operator(collector).submit()
-    agent.send(offer_reply=OfferReply(key=agent.expect("offer").key, accepted=True))
+    for _ in range(10):
+        agent.send(offer_reply=OfferReply(key=agent.expect("offer").key, accepted=True))
+        agent.status()
+    key = agent.accept().key
+    assert key.number == 11
+    # One that has begun and then denies it must list its attempts again.
+    agent.status()
     agent.status()
     assert "is not running it" in agent.ending().details()
-    assert script.agent(collector, "a").expect("offer").key.number == 2
 
 
 @pytest.mark.parametrize("change", ["outcome = NULL", "outcome = 'lost'"])
@@ -104,17 +117,21 @@ def test_a_database_that_changes_under_a_stream_is_settled(fleet, script, change
     assert "differ on what is running" in agent.ending().details()
 
 
-def test_a_start_with_the_clock_a_year_ahead_leaves_nothing_stuck(fleet, tmp_path):
+def test_a_start_with_the_clock_a_year_ahead_leaves_nothing_stuck(fleet, light, tmp_path):
     (home := tmp_path / "collector").mkdir()
     hurried.set_clock(home, YEAR)
     collector = fleet.collector(secure=True, hurry=True)
+    agent = fleet.agent("a", collector, python=light)
+    offset = lambda: state.load(agent.state_dir).clock_offset  # noqa: E731
+    wait_for(lambda: offset() > YEAR / 2, "the agent to take the collector's time")
     with collector.client() as client:
-        client.apply_schedules([schedule(every={"seconds": 2})])
+        client.apply_schedules([schedule(every={"seconds": 2}, labels={"no": "host"})])
         wait_for(lambda: next(client.schedules()).last_time.seconds > time.time() + YEAR / 2)
         hurried.set_clock(home, 0)
         ticks = set()
         wait_for(lambda: ticks.add(next(client.schedules()).last_time.seconds) or len(ticks) > 3)
         assert abs(next(client.schedules()).last_time.seconds - time.time()) < 60
+    wait_for(lambda: abs(offset()) < 60, "the agent to follow")
     # Its certificate has been issued anew.
     assert collector.get("/healthz")[0] == 200
     assert "a clock has gone back" in collector.log
@@ -142,6 +159,38 @@ def test_a_database_that_takes_no_writes_is_down_and_its_hosts_stay_online(fleet
     assert "may be out of date" in collector.get("/")[1]
     resource.prlimit(pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     wait_for(lambda: signs_of_life(collector, operator) == {True}, "each sign to come back")
+
+
+def test_a_host_whose_report_finds_no_room_stays_online(fleet, script):
+    collector = fleet.collector(hurry=True)
+    agent, operator = script.agent(collector, "a"), script.operator(collector)
+    operator.submit()
+    key = agent.accept().key
+    # Room for small writes alone.
+    with contextlib.closing(sqlite3.connect(collector.state_dir / "collector.db")) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    room = 900 << 10
+    resource.prlimit(collector.process.pid, resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    noise = (case(f"probe/{n}", details={"noise": os.urandom(4000).hex()}) for n in range(400))
+    agent.send(report=report(key, *noise))
+    assert "cannot use the database" in agent.ending().details()
+    wait_for(lambda: operator.host("a").last_seen_at.seconds < time.time() - hurried.LONGEST)
+    assert signs_of_life(collector, operator) == {False}
+    assert operator.host("a").online
+
+
+def test_a_collector_that_lags_another_changes_no_times(postgres, fleet, light, tmp_path):
+    url = postgres.new_database()
+    right = fleet.collector("--db", url, name="right", hurry=True)
+    fleet.agent("a", right, python=light)
+    (home := tmp_path / "lagging").mkdir()
+    hurried.set_clock(home, -180)
+    lagging = fleet.collector("--db", url, name="lagging", hurry=True)
+    lagging.wait_for_log("ahead of this one's")
+    with right.client() as client:
+        seen = client.host("a").last_seen_at.seconds
+        wait_for(lambda: client.host("a").last_seen_at.seconds > seen + 3)
+    assert "brought back" not in lagging.log
 
 
 @pytest.fixture

@@ -13,7 +13,13 @@ from apufleet.specs import timeout_seconds
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptReport, Offer
 from apufleet.v1.job_pb2 import Attempt, AttemptOutcome, Progress
-from apufleet.v1.result_pb2 import CaseResult, Verdict
+from apufleet.v1.result_pb2 import (
+    CONDITIONS_DISTURBED,
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    CaseResult,
+    Verdict,
+)
 from apufleet.verdicts import tally
 from apufleet_agent.config.installation import BARE, Installation
 from apufleet_agent.idleness.monitor import IdleMonitor
@@ -67,8 +73,9 @@ class AttemptRun:
         self._suspended = suspended
         self._suspended_before = suspended()
         self._started = time.monotonic()
-        # Anew for each case.
         self._clock = pauses.AwakeClock()
+        # Its pauses up to the present case.
+        self._paused_before = 0.0
         self._longest_pause = min(
             max(timeout_seconds(offer.spec) / 4, _HARMLESS_PAUSE), pauses.LONGEST
         )
@@ -128,7 +135,7 @@ class AttemptRun:
         if self._stopped.is_set():
             # The work is about to be cancelled, and must not begin anything meanwhile.
             await asyncio.Future()
-        self._clock = pauses.AwakeClock()
+        self._paused_before = self._clock.paused()
         # Harm during a stage that does not touch the GPU is put down to the case before.
         if not announced.harmless:
             if self._case is None:
@@ -146,12 +153,17 @@ class AttemptRun:
         on_rocm = "hip" in self.journal.report.attempt.fingerprint.components
         self._meter.end_case(case, timing, on_rocm)
         if case.definition or any(measurement.better for measurement in case.measurements):
-            case.conditions = await self.preemption.conditions()
+            paused = self._long_pause()
+            conditions = await self.preemption.conditions()
+            case.conditions = CONDITIONS_DISTURBED if paused else conditions
         self.record(case)
 
     def record(self, case: CaseResult) -> None:
-        # Whatever ran across a suspend or a pause, or into someone's work, is run again.
+        # Whatever ran across a suspend, or into someone's work, is run again.
         self._guard()
+        # The time limits inside a worker know nothing of pauses.
+        if case.verdict in (VERDICT_FAIL, VERDICT_ERROR) and (reason := self._long_pause()):
+            self.stop(job_pb2.ATTEMPT_OUTCOME_LOST, reason)
         if not self._stopped.is_set():
             self._has_result = self._has_result or case is self._case
             self._add(case)
@@ -159,13 +171,15 @@ class AttemptRun:
 
     def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None:
         self._guard()
+        # This was judged by a clock that leaves pauses out.
+        self._paused_before = self._clock.paused()
         if not self._stopped.is_set() and not self._ending.reason:
             self._ending = Attempt(outcome=failure.outcome, reason=f"{case.id}: {failure.message}")
 
     def give_up(self, part: str, message: str) -> None:
         """Record an error as a case, so that what did pass cannot make the job a pass."""
-        if reason := self._interruption():
-            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
+        if reason := self._long_pause():
+            self.stop(job_pb2.ATTEMPT_OUTCOME_LOST, reason)
         else:
             self._add(untested(part, message))
 
@@ -183,7 +197,7 @@ class AttemptRun:
 
     async def _work_until_stopped(self) -> None:
         await self._monitor.poll()
-        self._clock = pauses.AwakeClock()
+        self._paused_before = self._clock.paused()
         work = asyncio.create_task(self._work_until_killed())
         work.add_done_callback(lambda _: self._stopped.set())
         try:
@@ -237,21 +251,22 @@ class AttemptRun:
         if self._stopped.is_set() or self._note_harm():
             return
         limit = self.offer.limit.ToNanoseconds() / 1e9
-        if reason := self._interruption() or self.preemption.reason_to_yield():
+        awake = self._elapsed - self._clock.paused()
+        if self._suspended() - self._suspended_before > _SUSPEND_SECONDS:
+            self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, "the host was suspended")
+        elif reason := self.preemption.reason_to_yield():
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
-        elif 0 < limit < self._elapsed and self.offer.spec.open_ended and self.journal.report.cases:
+        elif 0 < limit < awake and self.offer.spec.open_ended and self.journal.report.cases:
             reason = f"still finishing cases after {format_duration(limit)}, so it goes on afresh"
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
-        elif 0 < limit < self._elapsed:
+        elif 0 < limit < awake:
             reason = f"the attempt ran past its limit of {format_duration(limit)}"
-            self.give_up("job", reason)
+            self._add(untested("job", reason))
             self.stop(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, reason)
 
-    def _interruption(self) -> str:
+    def _long_pause(self) -> str:
         """Say why the time that the present case has taken is no evidence, if it is none."""
-        if self._suspended() - self._suspended_before > _SUSPEND_SECONDS:
-            return "the host was suspended"
-        if (paused := self._clock.paused()) > self._longest_pause:
+        if (paused := self._clock.paused() - self._paused_before) > self._longest_pause:
             return f"the agent did not get to run for {format_duration(round(paused))}"
         return ""
 

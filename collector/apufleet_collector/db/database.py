@@ -37,7 +37,7 @@ class Database:
         self._cache = cache.empty()
         event.listen(self.engine, "connect", self._reset_cache)
         # Why nothing can be stored, for whoever probes it to say. And whether anything has failed
-        # since they last looked.
+        # since a probe showed that there is room.
         self.problem, self.has_failed = "", False
         # Set from when the server is given up on until a probe works.
         self._silent = False
@@ -50,6 +50,10 @@ class Database:
                 event.listen(engine, "connect", self._note_connection, insert=True)
         self._readers = ThreadPoolExecutor(_READERS, "read")
         self._writers = ThreadPoolExecutor(_POSTGRESQL_WRITERS if self.shared else 1, "write")
+
+    @property
+    def is_suspect(self) -> bool:
+        return bool(self.problem) or self.has_failed
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

@@ -165,6 +165,13 @@ def answer(db: Connection, host_epoch: HostEpoch, reply: OfferReply, now: dateti
         _withdraw(db, attempt, f"the host declined it: {reply.reason or 'no reason given'}", now)
 
 
+def take_back(db: Connection, host_epoch: HostEpoch, key: AttemptKey, now: datetime) -> None:
+    """Withdraw an attempt that was accepted and never begun, at the cost of no retry."""
+    connections.lock_epoch(db, host_epoch)
+    if (attempt := _attempt(db, host_epoch.host_id, key)) and not attempt.outcome:
+        _withdraw(db, attempt, "", now)
+
+
 def note_progress(db: Connection, by_host: Mapping[int, AttemptProgress]) -> None:
     """Store the latest progress of running attempts, given by host id."""
     # Without this, it could deadlock on the jobs' rows with a group of reports.

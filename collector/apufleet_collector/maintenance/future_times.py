@@ -27,7 +27,7 @@ from apufleet_collector.jobs import schedule_limits
 from apufleet_collector.maintenance.retention import UNSET
 
 # Collectors' clocks may differ by this much.
-_SKEW = timedelta(minutes=1)
+SKEW = timedelta(minutes=1)
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +42,7 @@ class _Stamp(NamedTuple):
 
 _QUEUED = jobs.c.state == "queued"
 _STAMPS = (
-    _Stamp(schedules.c.since),
     _Stamp(schedules.c.last_tick),
-    _Stamp(hosts.c.first_seen_at),
     _Stamp(hosts.c.last_seen_at, among=hosts.c.connected),
     _Stamp(attempts.c.started_at, [attempts.c.due_at], attempts.c.outcome.is_(None)),
     _Stamp(jobs.c.served_at, among=_QUEUED),
@@ -83,18 +81,18 @@ def bring_back(db: Connection, now: datetime) -> None:
 
 def _ahead(db: Connection, stamp: _Stamp, now: datetime) -> Sequence[AnyRow]:
     query = select(*stamp.column.table.primary_key, stamp.column, *stamp.following)
-    return db.execute(query.where(stamp.among, stamp.column > now + _SKEW)).all()
+    return db.execute(query.where(stamp.among, stamp.column > now + SKEW)).all()
 
 
 def _far_ticks(db: Connection, now: datetime) -> dict[int, datetime | None]:
     """Return the right next tick of each schedule that would skip one."""
     found = {}
-    for row in db.execute(select(schedules).where(schedules.c.next_tick > now + _SKEW)):
+    for row in db.execute(select(schedules).where(schedules.c.next_tick > now + SKEW)):
         try:
             timetable = schedule_limits.timetable(row.body)
         except InvalidInput:
             # Such as a zone that only another collector knows.
             continue
-        if row.next_tick > (timetable.next_tick(now + _SKEW) or row.next_tick):
+        if row.next_tick > (timetable.next_tick(now + SKEW) or row.next_tick):
             found[row.id] = timetable.next_tick(now)
     return found

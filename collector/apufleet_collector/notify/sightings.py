@@ -24,6 +24,7 @@ from apufleet_collector.findings import synopses
 from apufleet_collector.findings.synopses import Check
 from apufleet_collector.hosts import inventory
 from apufleet_collector.hosts.kernel_events import RESETS
+from apufleet_collector.maintenance.future_times import SKEW
 from apufleet_collector.notify import troubles as kinds
 from apufleet_collector.notify.troubles import MEMORY, Sighting, Trouble
 from apufleet_collector.views import health_facts
@@ -96,7 +97,7 @@ def read(
     by_host = defaultdict(list)
     for row in rows(select(findings).where(wanted).order_by(findings.c.id), findings.c.host_id):
         by_host[row.host_id].append(row)
-    resets = _resets(db, host_ids, max(now - MEMORY, watch.turned_on - watch.after))
+    resets = _resets(db, host_ids, max(now - MEMORY, watch.turned_on - watch.after), now)
     presence = select(*hosts.c["id", "last_seen_at", "cordon_reason"]).add_columns(
         inventory.online(now).label("online"), hosts.c.id.in_(_SLEEPS).label("sleeps")
     )
@@ -125,10 +126,13 @@ def read(
     return present, past
 
 
-def _resets(db: Connection, host_ids: Sequence[int] | None, since: datetime) -> dict[int, AnyRow]:
+def _resets(
+    db: Connection, host_ids: Sequence[int] | None, since: datetime, now: datetime
+) -> dict[int, AnyRow]:
     """Return each host's first reset on the last of its stacks that has had one."""
     query = select(*kernel_events.c["id", "host_id"], _STEP)
     query = query.where(kernel_events.c.kind.in_(RESETS), kernel_events.c.occurred_at > since)
+    query = query.where(kernel_events.c.occurred_at < now + SKEW)
     if host_ids is not None:
         query = query.where(kernel_events.c.host_id.in_(host_ids))
     every = query.subquery()

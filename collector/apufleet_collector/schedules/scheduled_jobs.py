@@ -21,7 +21,7 @@ from apufleet_collector.jobs.submission import new_job_id
 _NEVER = datetime(1970, 1, 1, tzinfo=UTC)
 _COLUMNS = jobs.c[
     *("id", "host_id", "runtime", "state", "verdict"),
-    *("created_at", "deadline", "ended_at", "served_at", "lapses"),
+    *("created_at", "deadline", "ended_at", "served_at", "lapses", "tick"),
 ]
 _TALLY = jobs.c["passed", "warned", "failed", "skipped", "errored"]
 

@@ -111,6 +111,8 @@ def _tick(db: Connection, stored: AnyRow, now: datetime) -> None:
         target: job.id
         for target, job in waiting.items()
         if job.lapses and not job.deadline and (listing.untouched(job) or _stalled(db, job, since))
+        # After a clock has gone back, this may be the very tick that made the job.
+        if not (job.tick and job.tick >= tick)
     }
     transitions.expire_jobs(db, list(lapsed.values()), "the next tick", now)
     schedule = Schedule.FromString(stored.body)

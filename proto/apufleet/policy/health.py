@@ -281,7 +281,7 @@ def _of_requirement(
         return None
     limit = asked.max_age or max(MAX_AGE, asked.period + _GRACE)
     if not ended:
-        late = clock.complaint(min(asked.since, clock.now), limit)
+        late = clock.complaint(asked.since, limit)
         return gap(HEALTH_STALE, "are overdue, and have tested nothing", detail) if late else None
     run = _latest(each.run for each in ended)
     complaint = clock.complaint(run.time, limit)

@@ -240,6 +240,9 @@ def moment(when: Timestamp) -> str:
 def age(when: Timestamp) -> str:
     """In the largest unit alone, such as "5m ago"."""
     seconds = round(time.time() - when.seconds)
+    if seconds < -3600:
+        # By a wrong clock, there or here.
+        return f"in {format_duration(-seconds).split()[0]}"
     if seconds < 60:
         return f"{max(seconds, 0)}s ago"
     return f"{format_duration(seconds).split()[0]} ago"

@@ -66,3 +66,13 @@ def test_the_ca_is_valid_by_any_clock_and_a_dated_certificate_names_the_clock():
             assert not certificates.why_invalid(pair.chain, time)
     early = certificates.issue(authority, ["a"], now + timedelta(days=365))
     assert "clock says" in certificates.why_invalid(early.chain, now)
+
+
+def test_a_tick_that_comes_again_leaves_its_own_waiting_job(store):
+    host = store.connect()
+    store.apply(schedule(cron="0 3 * * *"))
+    store.live(3 * HOUR + 120, host)
+    store.wait(-300)
+    mend(store)
+    store.live(600, host)
+    assert [job.state for job in store.jobs()] == [job_pb2.JOB_STATE_QUEUED]

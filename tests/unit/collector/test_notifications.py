@@ -205,6 +205,15 @@ def test_resets_are_told_once_until_they_have_ceased(reader, host):
     assert "Changed" not in reader.body
 
 
+def test_a_reset_that_a_wrong_clock_has_put_in_the_future_silences_no_other(store, reader, host):
+    store.wait(365 * DAY)
+    reset(host, 1)
+    store.wait(-365 * DAY)
+    assert reader.after() == []
+    reset(host, 2)
+    assert reader.after() == ["halo had a GPU reset"]
+
+
 def test_a_reset_after_an_update_is_told_again_with_that_update(store, reader, host):
     reset(host, 1)
     assert reader.after(10, HOUR) == ["halo had a GPU reset"]

@@ -30,6 +30,7 @@ def test_files_are_read_as_editors_save_them(tmp_path, encoding, newline):
         (b"a = " + b"[" * 40 + b"]" * 40, "at most 32 deep"),
         (b"a." * 100_000 + b"a = 1", "at most 32 deep"),
         (b"[" + b"a." * 100_000 + b"a]", "at most 32 deep"),
+        (b"a = {" + b"a." * 100_000 + b"a = 1}", "at most 32 deep"),
         (b"[" * 100_000, "line 1"),
         (b"a = " + b"9" * 5000, "too many digits"),
     ],

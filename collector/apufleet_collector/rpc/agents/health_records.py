@@ -22,6 +22,8 @@ _AT_LEAST_EVERY = 600
 # A poll is followed by a rest this many times as long, within what an agent waits for an answer.
 _REST = 20
 _LONGEST_REST = 30
+# Seconds by which the clock must be set for all records to be sent again.
+_CLOCK_STEP = 60
 # Records that are in memory at once.
 _AT_ONCE = 100
 
@@ -33,11 +35,16 @@ class _Sender:
         self._database, self._streams = database, streams
         self._seen: int | None = None
         self._judged_at = 0.0
+        self._booted = time.time() - time.monotonic()
         self._revisions: Mapping[int, int] = {}
         # By stream: its count of news and its host's revision, when its record was last read.
         self._sent = weakref.WeakKeyDictionary[AgentStream, tuple[int, int]]()
 
     async def poll(self) -> None:
+        # Agents judge ages by the time in their record.
+        before, self._booted = self._booted, time.time() - time.monotonic()
+        if abs(self._booted - before) > _CLOCK_STEP:
+            self._sent.clear()
         revision = await self._database.read(health_records.revision)
         if revision != self._seen or time.monotonic() - self._judged_at > _AT_LEAST_EVERY:
             self._revisions = await self._database.read(health_records.revisions, datetime.now(UTC))

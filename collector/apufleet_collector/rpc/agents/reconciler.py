@@ -36,8 +36,13 @@ log = logging.getLogger(__name__)
 
 class Reconciler:
     def __init__(
-        self, database: Database, signals: Signals, streams: Mapping[str, AgentStream]
+        self,
+        database: Database,
+        signals: Signals,
+        streams: Mapping[str, AgentStream],
+        sees_later_clock: Callable[[], bool] = bool,
     ) -> None:
+        self._sees_later_clock = sees_later_clock
         self._database = database
         self._signals = signals
         self._streams = streams
@@ -65,7 +70,9 @@ class Reconciler:
 
     async def round(self) -> None:
         self.check_heartbeats(time.monotonic())
-        await self.flush()
+        # A full disk may have room to set hosts offline, whose streams its errors have ended.
+        if not self._database.is_suspect:
+            await self.flush()
         await self._audit()
         await self._fire()
         # A stream that opens during the read may know of a newer cordon than the read does.
@@ -115,7 +122,9 @@ class Reconciler:
         if time.monotonic() - self._last_audit < _AUDIT:
             return
         # The time is taken late, or a row that was written meanwhile would seem to be ahead.
-        if await self._database.read(lambda db: future_times.are_stored(db, datetime.now(UTC))):
+        if not self._sees_later_clock() and await self._database.read(
+            lambda db: future_times.are_stored(db, datetime.now(UTC))
+        ):
             await self._database.write(lambda db: future_times.bring_back(db, datetime.now(UTC)))
         stored = await self._database.read(offers.open_attempts)
         for stream in self._streams.values():

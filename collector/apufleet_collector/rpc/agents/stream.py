@@ -93,7 +93,7 @@ class AgentStream:
         self._offered: tuple[str, int] | None = None
         # Statuses in a row that deny that it is running. None until it is accepted.
         self._denials: int | None = None
-        self._disagreed = False
+        self._begun = self._disagreed = False
         # By attempt: whether its cancel has been sent on this stream.
         self._cancels: dict[tuple[str, int], bool] = {}
         self._declines = 0
@@ -108,7 +108,9 @@ class AgentStream:
         self._woken.set()
 
     def cancel(self, key: AttemptKey) -> None:
-        if not self._cancels.setdefault(_pair(key), False):
+        # It may have been reported since the database was read.
+        is_held = _pair(key) == self._offered or _pair(key) in self._unreported
+        if is_held and not self._cancels.setdefault(_pair(key), False):
             self._woken.set()
 
     def cordon(self, reason: str | None) -> None:
@@ -135,7 +137,8 @@ class AgentStream:
         patient = self._sends_whole_reports and bool(self._offered or self._unreported)
         if silence >= (_LONG_SILENCE if patient else _SILENCE):
             self.end(Unavailable("no heartbeat came"))
-        elif silence <= 1 or patient:
+        # By then, pings have ended a connection that is dead.
+        elif silence <= 1 or silence > _SILENCE:
             if silence != 1:
                 self._heard_at = datetime.now(UTC)
             self._signals.heartbeats[self.host_epoch] = self.heartbeat()
@@ -191,6 +194,7 @@ class AgentStream:
     async def _handle(self, request: ConnectRequest) -> None:
         match request.WhichOneof("body"):
             case "status":
+                await self._note_denial(request.status)
                 self._on_status(request.status)
             case "progress":
                 self._on_progress(request.progress)
@@ -212,14 +216,28 @@ class AgentStream:
             case "hello":
                 raise InvalidInput("Hello may be sent only once")
 
+    async def _note_denial(self, status: AgentStatus) -> None:
+        """Settle it if an agent that has accepted an attempt is ready for another."""
+        if self._denials is None or self._offered is None:
+            return
+        self._denials += 1
+        if not status.ready:
+            self._denials, self._begun = 0, True
+        elif self._sends_whole_reports and not self._begun:
+            # The first release accepts, and does not run, what it ran before a restore.
+            key = AttemptKey(job_id=self._offered[0], number=self._offered[1])
+            await self._groups.replies.write(
+                self.name, lambda db, now: offers.take_back(db, self.host_epoch, key, now)
+            )
+            self._offered = self._denials = None
+            self.wake()
+        elif self._denials > 1:
+            # One such status may overtake the report.
+            raise Unavailable("the agent has accepted a job, and is not running it")
+
     def _on_status(self, status: AgentStatus) -> None:
         validation.repair_status(status)
         self._has_spool = False
-        if self._denials is not None:
-            self._denials = self._denials + 1 if status.ready else 0
-            # One such status may overtake the report.
-            if self._denials > 1:
-                raise Unavailable("the agent has accepted a job, and is not running it")
         said = AgentState(
             not_ready_reason=None if status.ready else status.reason or "no reason given",
             state=HOST_STATES.word(status.state),
@@ -322,7 +340,7 @@ class AgentStream:
 
     async def _offer(self) -> None:
         if offer := await self._groups.offers.write(self.name, (self.host_epoch, self._status)):
-            self._offered, self._denials = _pair(offer.key), None
+            self._offered, self._denials, self._begun = _pair(offer.key), None, False
             self._changed_since_offer, self._offered_scheduled = False, bool(offer.schedule)
             self._signals.jobs_changed()
             # The database allowed it, so a cordon has been lifted since the reconciler's round.
