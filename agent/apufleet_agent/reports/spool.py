@@ -42,8 +42,8 @@ class Spool:
         # By name_of(key), oldest first.
         self.journals: dict[str, Journal] = {}
         self._deliveries: dict[str, Delivery] = {}
-        # Files of delivered reports, which a read-only disk has kept.
-        self._leftovers: set[Path] = set()
+        # Answered reports whose files a read-only disk has kept, each with any refusal.
+        self._leftovers: list[tuple[Journal, str]] = []
         try:
             directory.mkdir(mode=0o700, exist_ok=True)
             paths = sorted(directory.iterdir(), key=lambda path: path.lstat().st_mtime)
@@ -126,25 +126,32 @@ class Spool:
         del self.journals[name_of(key)]
         if self._deliveries.pop(name_of(key), Delivery()).verdicts_only:
             refusal = refusal or "it took only the verdicts"
-        self._leftovers.add(journal.path)
+        self._leftovers.append((journal, refusal))
         # A file that stays is sent again after a restart, and the collector passes over it.
         with contextlib.suppress(OSError):
-            if not refusal:
-                self._remove_leftovers()
-                return
-            kept = journal.path.rename(journal.path.with_suffix(".refused"))
-            log.error("the collector refused a report (%s); it is kept as %s", refusal, kept)
-            others = set(self._directory.glob("*.refused")) - {kept}
-            size = kept.stat().st_size
-            for count, old in enumerate(sorted(others, key=lambda p: -p.stat().st_mtime), 2):
-                size += old.stat().st_size
-                if count > _REFUSED_KEPT or size > MAX_BYTES:
-                    old.unlink()
+            self._remove_leftovers()
 
     def _remove_leftovers(self) -> None:
-        for path in self._leftovers:
-            path.unlink(missing_ok=True)
-        self._leftovers.clear()
+        while self._leftovers:
+            journal, refusal = self._leftovers[0]
+            assert journal.path
+            with contextlib.suppress(FileNotFoundError):
+                if refusal:
+                    journal.catch_up()
+                    self._keep_refused(journal.path, refusal)
+                else:
+                    journal.path.unlink()
+            del self._leftovers[0]
+
+    def _keep_refused(self, path: Path, refusal: str) -> None:
+        kept = path.rename(path.with_suffix(".refused"))
+        log.error("the collector refused a report (%s); it is kept as %s", refusal, kept)
+        others = set(self._directory.glob("*.refused")) - {kept}
+        size = kept.stat().st_size
+        for count, old in enumerate(sorted(others, key=lambda p: -p.stat().st_mtime), 2):
+            size += old.stat().st_size
+            if count > _REFUSED_KEPT or size > MAX_BYTES:
+                old.unlink()
 
 
 @dataclass(frozen=True)

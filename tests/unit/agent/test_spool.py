@@ -1,4 +1,6 @@
 import asyncio
+import errno
+from pathlib import Path
 
 import pytest
 
@@ -122,3 +124,22 @@ def test_a_finished_report_that_has_lost_a_case_is_a_loss(tmp_path):
     for _ in range(2):
         report = Spool(tmp_path, "boot-1").journals[NAME].report
         assert (report.attempt.outcome, len(report.cases)) == (job_pb2.ATTEMPT_OUTCOME_LOST, 0)
+
+
+@pytest.mark.parametrize(("refusal", "left"), [("", []), ("unknown", ["a-1.refused"])])
+def test_what_a_read_only_disk_kept_is_cleared_later(tmp_path, monkeypatch, refusal, left):
+    def read_only(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    spool, key = Spool(tmp_path, ""), AttemptKey(job_id="a", number=1)
+    journal = spool.begin(key)
+    with monkeypatch.context() as patch:
+        for name in ("open", "rename", "unlink"):
+            patch.setattr(Path, name, read_only)
+        journal.add(
+            AttemptReport(attempt={"outcome": "ATTEMPT_OUTCOME_COMPLETED", "reason": "end"})
+        )
+        spool.forget(key, refusal)
+    assert spool.is_writable()
+    assert [path.name for path in tmp_path.iterdir()] == left
+    assert all('"end"' in path.read_text() for path in tmp_path.iterdir())
