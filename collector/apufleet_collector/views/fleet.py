@@ -24,6 +24,7 @@ from apufleet_collector.db.schema import (
     runtimes,
     series,
     stack_history,
+    standings,
     workloads,
 )
 from apufleet_collector.findings import context, standing_rows, synopses
@@ -183,12 +184,14 @@ def failures(db: Connection, now: datetime) -> list[Failure]:
         for digest, cases in synopses.of(db, row).failing.items():
             known[row.host_id, digest].append(cases)
     evidence, found = FailureEvidence.of(db, now), []
-    for row in health_facts.counting(db, None, verdict="fail"):
+    for row in (each for each in health_facts.counting(db, None) if each.verdict == "fail"):
         _, card = evidence.scorecards(row.digest)[row.host_id]
         builds = list(card.broken)
         if len(builds) != 1:
             # Only the standing, which takes far longer to read, says which is the latest.
-            failed = rules.groups(standing_rows.unpack(row), CASE_STATE_FAILED)
+            own = (standings.c.host_id == row.host_id, standings.c.digest == row.digest)
+            stored = db.execute(select(standings).where(*own)).one()
+            failed = rules.groups(standing_rows.unpack(stored), CASE_STATE_FAILED)
             builds = [failed[-1].run.build]
         found.append(
             Failure(

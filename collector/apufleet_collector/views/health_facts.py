@@ -16,7 +16,7 @@ from apufleet.policy.health import Facts, RuntimeFacts
 from apufleet.stacks import build_of
 from apufleet.v1.health_pb2 import HEALTH_DEGRADED, HEALTH_HEALTHY, HealthReason
 from apufleet.v1.standing_pb2 import Standing
-from apufleet_collector.db import columns
+from apufleet_collector.db import cache, columns
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import AnyRow, hosts, kernel_events, labels, runtimes, standings
 from apufleet_collector.findings import context, standing_rows, triage
@@ -123,10 +123,18 @@ def counting(db: Connection, host_ids: Sequence[int] | None, *, verdict: str = "
     With a `verdict`: only those that have it, and with the columns `standing` and `present`, which
     is the id of the fingerprint that the runtime has now.
     """
+    if host_ids is None and not verdict:
+        return cache.for_snapshot(db, "counting", lambda: _counting(db, _COUNTING, None))
     query = _COUNTING
     if verdict:
         query = query.add_columns(standings.c.standing, runtimes.c.fingerprint_id.label("present"))
         query = query.where(standings.c.verdict == verdict)
+    return _counting(db, query, host_ids)
+
+
+def _counting(
+    db: Connection, query: Select[*tuple[Any, ...]], host_ids: Sequence[int] | None
+) -> list[AnyRow]:
     rows = _rows(db, query, standings.c.host_id, host_ids)
     checks = functools.cache(functools.partial(_runnable, db))
     varied = _hosts(db, list({row.host_id for row in rows if row.variant}))
