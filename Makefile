@@ -9,6 +9,7 @@
 #   make system-test          under real systemd, Docker, Podman, Slurm and Kubernetes; needs root
 #   make llm                  `llm` on three llama.cpp builds, Vulkan and Ollama; needs micromamba
 #   make servers              server polls against llama-server and Ollama; needs micromamba
+#   make models               `verify` on three models from Hugging Face's hub
 #   make grafana              the dashboards' tables through Grafana's own library; needs npm
 #   make generate             the code from the .proto files, the docs' tables, the llm references
 #   make screenshot           the README's picture of the fleet page
@@ -73,8 +74,8 @@ torches: bytecode
 system-test: .venv/.dev
 	$(BIN)/pytest --timeout 3600 tests/system $(ARGS)
 
-.PHONY: llm servers grafana
-llm servers grafana: bytecode
+.PHONY: llm servers models grafana
+llm servers models grafana: bytecode
 	scripts/install_real_programs.sh $@
 	TESTS_REQUIRE_PROGRAMS=1 $(BIN)/pytest tests/$@ $(ARGS)
 

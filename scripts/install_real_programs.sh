@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs into .tools what the tests, `make llm`, `make servers` or `make grafana` run against.
+# Installs into .tools what the tests, `make llm`, `servers`, `models` or `grafana` run against.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -33,12 +33,18 @@ llm)
     for build in 7327 8224; do conda "llama.cpp-$build" "llama.cpp=$build=cpu*"; done
     for version in 26.1.6 26.2.3; do conda "mesa-$version" "mesa-lavapipe=$version"; done
     ;;
+models)
+    # Beside .venv's torch, which it must not replace.
+    [[ -e .tools/hub/.installed ]] ||
+        .venv/bin/python -m pip install --quiet --target .tools/hub/site-packages 'transformers>=5,<6'
+    touch .tools/hub/.installed
+    ;;
 grafana)
     install grafana npm install --no-audit --no-fund --ignore-scripts \
         @grafana/data@12.1.0 react@18 react-dom@18 jsdom@24
     ;;
 *)
-    echo "usage: $0 llama.cpp|servers|llm|grafana" >&2
+    echo "usage: $0 llama.cpp|servers|llm|models|grafana" >&2
     exit 2
     ;;
 esac

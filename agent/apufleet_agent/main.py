@@ -3,7 +3,17 @@
 import click
 
 from apufleet.options import Program
-from apufleet_agent.commands import capture, doctor, health, hold, run, serve, status, survey
+from apufleet_agent.commands import (
+    capture,
+    doctor,
+    health,
+    hold,
+    run,
+    serve,
+    status,
+    survey,
+    verify,
+)
 
 
 @click.group(
@@ -19,6 +29,7 @@ def main() -> None:
 
 main.add_command(serve.serve)
 main.add_command(run.run)
+main.add_command(verify.verify)
 main.add_command(doctor.doctor)
 main.add_command(status.status)
 main.add_command(health.health)

@@ -118,6 +118,8 @@ class Trial:
         self.timed: tuple[float, float] | None = None
         # Whether running out of memory is no surprise.
         self.is_large = False
+        # Whether it may leave the process unfit for another check.
+        self.taints = False
         self._device = device
 
     @property

@@ -177,7 +177,7 @@ class _Step:
         if compiling and verdict in ("PASS", "WARN"):
             self._compiled.add(self._id(case.name))
         raised = "traceback" in trial.details
-        self.tainted |= raised
+        self.tainted |= raised or trial.taints
         broken = raised and device is not None and not device.still_works()
         self._report(
             verdict,

@@ -5,25 +5,20 @@ import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
 
 import click
 
-from apufleet.errors import InvalidInput
 from apufleet.format_options import format_options
 from apufleet.job_options import job_options
 from apufleet.options import (
     Command,
-    UserPath,
     config_file,
 )
 from apufleet.printing.terminal import Styled, print_line
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.verdicts import exit_status
-from apufleet_agent.commands import options
+from apufleet_agent.commands import options, results
 from apufleet_agent.config.runtimes import Flags, RuntimeConfig, is_named, load_runtimes
-
-_FORMATS = {".md": "markdown", ".xml": "junit"}
 
 
 @click.command(cls=Command)
@@ -34,13 +29,8 @@ _FORMATS = {".md": "markdown", ".xml": "junit"}
 @options.server
 @job_options
 @format_options
-@click.option(
-    "--output",
-    type=UserPath(dir_okay=False),
-    metavar="FILE",
-    help="Also write the results here: in --format, or else .md, .xml (JUnit) or JSON.",
-)
-@click.option("--verbose", "-v", is_flag=True, help="Show every case and all details.")
+@results.output
+@results.verbose
 @options.name
 @options.state_dir
 @options.root
@@ -65,7 +55,6 @@ def run(
     With --runtime all, the runtimes take turns, and the worst verdict counts.
     """
     from apufleet.printing.progress import ProgressView
-    from apufleet.printing.reports import print_report, render
     from apufleet_agent.doctor.servers import runtime_advice
     from apufleet_agent.jobs.local import jobs_for, run_in_turn
 
@@ -79,24 +68,15 @@ def run(
         _say_choice(runtimes, chosen, suggest=not spec.runtime)
         for line in runtime_advice(root):
             print_line(line, err=True)
-    # Found out now, not after the run; an earlier result there stays until the new one is ready.
-    if output:
-        _open(output, "a").close()
+    results.check_writable(output)
     problems: list[str] = []
     with ProgressView(planned, in_turn=True) as view:
         jobs = asyncio.run(run_in_turn(local, view.update, problems.append))
     # The form follows what was asked for, and not how many runtimes this host happens to have.
-    results = jobs[0] if spec.runtime in ("", *chosen) else jobs
+    shown = jobs[0] if spec.runtime in ("", *chosen) else jobs
     try:
-        if output:
-            written = form or _FORMATS.get(output.suffix.lower(), "json")
-            text = render(results, written, verbose=verbose)
-            with _open(output, "w") as file:
-                file.write(text)
-    except OSError as error:
-        raise InvalidInput(f"cannot write {output}: {error.strerror}") from None
+        results.show(shown, form, output, verbose=verbose)
     finally:
-        print_report(results, form, verbose=verbose)
         for problem in dict.fromkeys(problems):
             print_line(Styled(problem, "yellow"), err=True)
     sys.exit(exit_status(job.verdict for job in jobs))
@@ -111,10 +91,3 @@ def _say_choice(found: Mapping[str, RuntimeConfig], chosen: Sequence[str], sugge
     if described and suggest:
         others = " and ".join(described.values())
         print_line(f"There is also {others}: --runtime all tests both.", err=True)
-
-
-def _open(path: Path, mode: str) -> TextIO:
-    try:
-        return open(path, mode, encoding="utf-8")  # type: ignore[return-value]
-    except OSError as error:
-        raise InvalidInput(f"cannot write {path}: {error.strerror}") from None

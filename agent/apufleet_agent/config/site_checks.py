@@ -35,8 +35,11 @@ class SiteCheck:
 
 
 class _CheckTable(msgspec.Struct):
-    file: str
     summary: str
+    file: str | None = None
+    # In its place: a program of the site's, whose calls are checked as by `verify`.
+    script: str | None = None
+    arguments: tuple[str, ...] = ()
     kind: str = "correctness"
     suites: tuple[str, ...] = ()
     parameters: dict[str, dict[str, Any]] = {}
@@ -84,8 +87,8 @@ def _load(path: Path, name: str, raw: dict[str, Any]) -> SiteCheck:
         place = f"{key}.parameters"
         for device in ("gpu", "cpu"):
             values_for(describe_check(check), {}, device)
-        place = f"{key}.file"
-        return SiteCheck(check, (*suites, "deep"), _read_source(table.file, path))
+        place = f"{key}.{'file' if table.script is None else 'script'}"
+        return SiteCheck(check, (*suites, "deep"), _source_of(table, path))
     except InvalidInput as error:
         raise InvalidInput(f"{path}: {place}: {error}") from None
 
@@ -145,6 +148,20 @@ def _bound(value: int | str | None, kind: str) -> float | None:
 
 def _text(default: str | int | list[str | int]) -> str:
     return ",".join(map(str, default)) if isinstance(default, list) else str(default)
+
+
+def _source_of(table: _CheckTable, config: Path) -> str:
+    if table.script is None:
+        if table.arguments:
+            raise InvalidInput("arguments are for a script")
+        return _read_source(table.file or "", config)
+    if table.file is not None or table.parameters or table.kind != "correctness":
+        raise InvalidInput("a script takes arguments, and no file, parameters or kind")
+    if not table.script or "\0" in "".join([table.script, *table.arguments]):
+        raise InvalidInput("give the path of a Python file")
+    # It is not looked for here, since it may exist only in a container.
+    command = [str(anchored(table.script, config.absolute())), *table.arguments]
+    return f"from apufleet_checks.calls import site\ncases = site.cases_of({command!r})\n"
 
 
 def _read_source(text: str, config: Path) -> str:

@@ -33,6 +33,10 @@ def is_out_of_memory(error: Exception) -> bool:
     return by_name or "DefaultCPUAllocator: can't allocate" in str(error)
 
 
+def is_unimplemented(error: Exception) -> bool:
+    return bool(_UNIMPLEMENTED.search(str(error)))
+
+
 def is_ours(error: Exception) -> bool:
     """Whether it is a slip in apufleet's code, such as a name that this Python lacks.
 

@@ -21,12 +21,12 @@ from apufleet_checks.upstream.workarounds import run_or_work_around
 Problems = Callable[[random.Random], Iterable[Problem]]
 
 # For each element of a problem: the reference, a nudged copy, their gradients and the spreads.
-_HOST_BYTES = 64
+HOST_BYTES = 64
 _DEVICE_COPIES = 4
 # A result that needs at most this share of an estimated tolerance is spared a better estimate.
 _CLEARLY_RIGHT = 0.5
 # No mistake in a problem could raise these, and nor could a reference on the CPU.
-_GPU_ERROR = re.compile("(HIP|CUDA) error|hipError")
+GPU_ERROR = re.compile("(HIP|CUDA) error|hipError")
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def judge(
             trial.details["op"] = f"{problem} in {dtype}"
             on_device = problem.elements * _DEVICE_COPIES + problem.device_scratch
             try:
-                trial.require_memory(on_device * kind.itemsize, problem.elements * _HOST_BYTES)
+                trial.require_memory(on_device * kind.itemsize, problem.elements * HOST_BYTES)
             except Skip as skip:
                 # First, since the message then shows that more memory would test more.
                 skips.insert(0, str(skip))
@@ -119,7 +119,7 @@ def _solve(trial: Trial, run: Run, dtype: str) -> tuple[float, float, float | No
     """For the result nearest its tolerance: the share used, its error, and the CPU's."""
     # The device goes first, so that a back end which declines costs no reference.
     got = _results(trial, run)
-    expected, found = _compare_all(got, run)
+    expected, found = compare_all(got, run)
     # A wrong output usually explains wrong gradients, and comes before them.
     wrong = [name for name in found if found[name].complaint]
     name = wrong[0] if wrong else max(found, key=lambda name: found[name].used)
@@ -151,13 +151,13 @@ def _results(trial: Trial, run: Run) -> Outputs:
         with blame.skipping_unimplemented(run.problem.refusals):
             return run.fetched_from(trial.device)
     except (RuntimeError, ValueError, TypeError, IndexError) as error:
-        if not blame.is_out_of_memory(error) and not _GPU_ERROR.search(str(error)):
+        if not blame.is_out_of_memory(error) and not GPU_ERROR.search(str(error)):
             # If float64 cannot compute it either, the problem is at fault and this raises.
             run.right_values()
         raise
 
 
-def _compare_all(got: Outputs, run: Run) -> tuple[Expectations, dict[str, Comparison]]:
+def compare_all(got: Outputs, run: Run) -> tuple[Expectations, dict[str, Comparison]]:
     """Most results are clearly right before any nudged run. None is wrong before all of them."""
     found: dict[str, Comparison] = {}
     for expected in run.estimates():

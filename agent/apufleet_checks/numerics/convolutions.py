@@ -19,7 +19,7 @@ from apufleet_checks.numerics.shapes import Sizes, between, draw_sizes, smallest
 # Winograd's and FFT's transforms cost up to a hundred times the error of a direct sum in fp32. In
 # the half types libraries use only the smallest Winograd tile, and round its transforms.
 FP32_ROUNDINGS = 512
-_HALF_ROUNDINGS = 2
+HALF_ROUNDINGS = 2
 _AXES: Axes = {
     "rank": (1, 2, 3),
     "batch": between(1, 2, 30, 1000, 4200),
@@ -96,7 +96,7 @@ def convolution(
             "grad weight": places,
             "grad bias": outputs,
         },
-        half_roundings=_HALF_ROUNDINGS,
+        half_roundings=HALF_ROUNDINGS,
         fp32_roundings=FP32_ROUNDINGS,
         matrix_units=True,
         # MIOpen's GEMM solvers add each image's share to the weight's gradient, in its own type.

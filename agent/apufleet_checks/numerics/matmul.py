@@ -31,7 +31,7 @@ _LAYOUTS: tuple[tuple[Layout, Layout], ...] = (
 # makes the three nudges together as large as one.
 _HALF_ROUNDINGS = 1 / math.sqrt(3)
 # TF32 keeps 10 bits of the fraction, and may truncate.
-_TF32_ROUNDINGS = 2.0**14
+TF32_ROUNDINGS = 2.0**14
 # A prime beyond any tile, so that a row which is written to the wrong tile is wrong there.
 _DISTINCT_ROWS = 521
 
@@ -187,7 +187,7 @@ def _tf32(trial: Trial) -> None:
     if not trial.device.has_tf32:
         raise Skip("this device has no TF32")
     problems = [form(size) for form in (plain, with_bias) for size in ((512,) * 3, (129, 1025, 67))]
-    allowed = [dataclasses.replace(each, fp32_roundings=_TF32_ROUNDINGS) for each in problems]
+    allowed = [dataclasses.replace(each, fp32_roundings=TF32_ROUNDINGS) for each in problems]
     judge(trial, allowed, "fp32", tf32=True)
 
 

@@ -1,0 +1,105 @@
+"""`apufleet-agent verify`: a user's own program, run under watch, as a job's result."""
+
+import json
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import apufleet_checks
+from apufleet import verdicts
+from apufleet.errors import InvalidInput
+from apufleet.v1 import job_pb2
+from apufleet.v1.job_pb2 import Job
+from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult, Verdict
+from apufleet_agent.runtimes.fingerprints import fingerprint, host_components
+from apufleet_checks import lifeline
+from apufleet_checks.calls import outcomes
+from apufleet_checks.calls.outcomes import Entry
+
+CHECK = "verify"
+# Only the checks' own package is put on the path, and only until it is imported.
+_START = """\
+import json, sys
+if sys.version_info < (3, 10): sys.exit("apufleet needs Python 3.10 or later")
+settings = json.loads(sys.argv[1])
+sys.path[:] = [entry for entry in sys.path if entry] + [settings["code"]]
+from apufleet_checks.calls import program
+sys.path.remove(settings["code"])
+program.main(settings)
+"""
+
+
+def verify(
+    python: str, command: Sequence[str], device: str, budget: int | None, root: Path, quiet: bool
+) -> Job:
+    """Run the program with this process's variables. `quiet` sends its stdout to stderr."""
+    job = Job(id=secrets.token_hex(8), state=job_pb2.JOB_STATE_FINISHED, now=True)
+    job.spec.MergeFrom(job_pb2.JobSpec(checks=[CHECK], runtime=python, devices=[device]))
+    job.created_at.GetCurrentTime()
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory(prefix="apufleet-verify-") as directory:
+        package = Path(apufleet_checks.__file__).parent
+        shutil.copytree(
+            package, Path(directory, package.name), ignore=shutil.ignore_patterns("llm")
+        )
+        (log := Path(directory, "log")).touch()
+        settings = {"code": directory, "log": str(log), "command": command, "budget": budget}
+        settings["device_type"] = "cuda" if device == "gpu" else "cpu"
+        status = _run([python, "-c", _START, json.dumps(settings)], quiet)
+        noted = [json.loads(line) for line in log.read_text().split("\n")[:-1]]
+    stack = next((each for each in noted if isinstance(each, dict)), None)
+    entries = [Entry(*each) for each in noted if isinstance(each, list)]
+    job.cases.extend(_cases(entries, status, device, imported=stack is not None))
+    for case in job.cases:
+        case.check, case.device, case.attempt = CHECK, device, 1
+    job.attempts.add(
+        number=1,
+        outcome=job_pb2.ATTEMPT_OUTCOME_COMPLETED,
+        seconds=time.monotonic() - began,
+        fingerprint=fingerprint(host_components(root) | (stack or {})),
+    )
+    job.ended_at.GetCurrentTime()
+    job.tally.CopyFrom(verdicts.tally(case.verdict for case in job.cases))
+    job.verdict, job.reason = verdicts.judge(job.cases)
+    return job
+
+
+def _run(command: Sequence[str], quiet: bool) -> int:
+    try:
+        process = subprocess.Popen(command, stdout=sys.stderr if quiet else None)
+    except OSError as error:
+        raise InvalidInput(f"cannot run {command[0]}: {error.strerror}") from None
+    # A terminal sends Ctrl-C to the program too, and that is how a server's run is ended.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    return process.wait()
+
+
+def _cases(entries: list[Entry], status: int, device: str, imported: bool) -> Iterator[CaseResult]:
+    ending = signal.Signals(-status) if -status in set(signal.Signals) else None
+    fate = f"died of {ending.name}" if ending else f"exited with {status}"
+    crashed = ending is not None and ending not in lifeline.FROM_OUTSIDE
+    if crashed and entries and entries[-1].verdict == "running":
+        entries.append(entries[-1]._replace(verdict="fail", message=f"the program {fate} in it"))
+    found = outcomes.summarise(entries)
+    for each in found:
+        verdict = Verdict.Value(f"VERDICT_{each.verdict.upper()}")
+        yield CaseResult(
+            id=f"{CHECK}/{each.name}", verdict=verdict, message=each.message, details=each.details
+        )
+    problem = ""
+    if status and ending != signal.SIGINT:
+        problem = f"the program {fate}, so the rest of it was not tested"
+    elif not imported:
+        problem = "nothing was judged: the program did not import torch"
+    elif not found:
+        advice = "; for one that runs on the CPU, give --device cpu" * (device == "gpu")
+        problem = f"nothing was judged: the program ran no operator on the {device.upper()}{advice}"
+    if problem:
+        yield CaseResult(id=f"{CHECK}/program", verdict=VERDICT_ERROR, message=problem)

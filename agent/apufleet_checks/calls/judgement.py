@@ -1,0 +1,148 @@
+"""Judges what one call returned, by the rules that the checks use."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from apufleet_checks.calls import references, traits
+from apufleet_checks.calls.call import Call, type_name
+from apufleet_checks.cases import Plan, Trial, Untestable
+from apufleet_checks.judging.comparisons import Expectation, compare
+from apufleet_checks.judging.inputs import Input
+from apufleet_checks.judging.problems import Outputs, Problem
+from apufleet_checks.judging.runs import Run
+from apufleet_checks.judging.verdicts import HOST_BYTES, compare_all
+
+# They do not read their first argument.
+OVERWRITES = ("copy_", "fill_", "zero_")
+# A value this near to the largest of its type may be rounded past it.
+_NEARLY = 0.99
+# The square of a larger input overflows the fp32 in which kernels work.
+_HUGE = math.sqrt(torch.finfo(torch.float32).max) / 1000
+
+
+class Judgement(NamedTuple):
+    # "pass", "fail", "skip", or "warn" for an honest overflow.
+    verdict: str
+    message: str = ""
+    where: str = ""
+    # The share of the tolerance.
+    used: float = 0
+
+
+def fits(elements: int, budget: int | None) -> bool:
+    return budget is None or elements * HOST_BYTES <= budget
+
+
+def lowest_type(floats: list[Tensor]) -> torch.dtype | None:
+    return max((each.dtype for each in floats), key=lambda it: torch.finfo(it).eps, default=None)
+
+
+def judge(
+    call: Call, results: list[Tensor | None], budget: int | None, beat: Callable[[], None]
+) -> Judgement:
+    """`call` has its inputs as they were before it ran."""
+    if any(each.isnan().any() or each.isposinf().any() for each in _read_floats(call)):
+        return Judgement("skip", "its inputs are not finite")
+    present = {str(at): r for at, r in enumerate(results) if r is not None and r.numel()}
+    # Indices beside values are left out, since a tie may go either way.
+    floats = {name: each for name, each in present.items() if each.is_floating_point()}
+    if not (chosen := floats or present):
+        return Judgement("skip", "it returns no tensor")
+    if any(each.is_complex() for each in present.values()):
+        return Judgement("skip", "it returns complex numbers")
+    if any(each.element_size() == 1 for each in floats.values()):
+        return Judgement("skip", "it returns floats of fewer than 16 bits")
+    problem = _problem(call, chosen, exact=not floats)
+    if not fits(problem.elements + sum(each.numel() for each in chosen.values()), budget):
+        return Judgement("skip", "it is past the memory budget")
+    got = {name: each.detach().to("cpu", copy=True) for name, each in chosen.items()}
+    if call.name in ("argmax", "argmin"):
+        return _of_position(call, got["0"])
+    trial = Trial(Plan({}, call.on_gpu, seed=0), call.name, None, beat)
+    run = Run(trial, problem, lowest_type([*call.floats, *floats.values()]) or torch.float32)
+    try:
+        right = run.right_values()
+    except Untestable as error:
+        cause = str(error.__cause__).partition("\n")[0][:120]
+        return Judgement("skip", f"the CPU cannot compute it in float64: {cause}")
+    overflows = [_excuse_overflow(call, got, name, right[name]) for name in right]
+    _, found = compare_all(got, run)
+    for name, each in found.items():
+        if each.complaint:
+            which = f"result {name}" if len(results) > 1 else "its result"
+            return Judgement("fail", f"{which} {each.complaint}", each.where)
+    if overflow := next(filter(None, overflows), ""):
+        return Judgement("warn", overflow)
+    return Judgement("pass", used=max((each.used for each in found.values()), default=0))
+
+
+def _read_floats(call: Call) -> list[Tensor]:
+    """Leave out what is only overwritten, which may hold anything."""
+    unread = (
+        ("out", "self") if call.name in OVERWRITES or call.arguments.get("beta") == 0 else ("out",)
+    )
+    if references.ATTENTION.fullmatch(call.name):
+        unread = ("logsumexp",)
+    kept = {name: value for name, value in call.arguments.items() if name not in unread}
+    return Call(call.op, kept, call.on_gpu).floats
+
+
+def _problem(call: Call, results: Outputs, exact: bool) -> Problem:
+    def compute(**wide: Tensor) -> Outputs:
+        found = references.in_float64(call, list(wide.values()))
+        # A result that only some kernels keep for their backward pass has no one shape.
+        return {
+            name: each
+            for at, each in enumerate(found)
+            if each is not None and (name := str(at)) in results
+            if at == 0 or each.shape == results[name].shape
+        }
+
+    def given(tensor: Tensor) -> Input:
+        return Input(tuple(tensor.shape), lambda *_: tensor, dtype=tensor.dtype)
+
+    inputs = {f"tensor{at}": given(each) for at, each in enumerate(call.tensors)}
+    fields: dict[str, Any] = {"exact": True} if exact else traits.of(call, results)
+    return Problem(call.name, inputs, compute, backward=False, **fields)
+
+
+def _of_position(call: Call, got: Tensor) -> Judgement:
+    """Judge argmax by the value at the position, since a tie may go either way."""
+    values, dim = call.arguments["self"].double(), call.arguments.get("dim")
+    if dim is None or not values.dim():
+        values, dim = values.flatten(), 0
+    best = values.amax(dim, True) if call.name == "argmax" else values.amin(dim, True)
+    if got.min() < 0 or got.max() >= values.shape[dim]:
+        return Judgement("fail", "its result is a position outside the tensor")
+    found = compare(values.gather(dim, got.reshape(best.shape)), Expectation(best))
+    if found.complaint:
+        return Judgement("fail", f"the value at its result {found.complaint}", found.where)
+    return Judgement("pass")
+
+
+def _excuse_overflow(call: Call, got: Outputs, name: str, right: Tensor) -> str:
+    """Put right what overflowed as any honest kernel would have, and say so."""
+    own = got[name]
+    if own.shape != right.shape or not own.is_floating_point() or own.isfinite().all():
+        return ""
+    largest = torch.finfo(own.dtype).max
+    excused = own.isinf() & (own.sign() * right > _NEARLY * largest) & right.isfinite()
+    inputs = [each[each.isfinite()] for each in _read_floats(call)]
+    # Masks are made of a type's lowest number, and are meant to end at minus infinity.
+    is_mask = any((each == torch.finfo(each.dtype).min).any() for each in inputs)
+    if not is_mask and any((each.double().abs() > _HUGE).any() for each in inputs):
+        excused = ~own.isfinite() & right.isfinite()
+    if not excused.any():
+        return ""
+    got[name] = torch.where(excused, right, own.double())
+    if is_mask and (right[excused] < 0).all():
+        return ""
+    return (
+        f"{int(excused.sum()):,} of {own.numel():,} elements overflow {type_name(own.dtype)}: "
+        f"float64 reaches {right[excused].abs().max():.3g}, and the type ends at {largest:.3g}. "
+        "The kernel is right, so use a wider type here or scale the values down"
+    )

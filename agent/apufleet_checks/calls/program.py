@@ -1,0 +1,86 @@
+"""Runs a user's program as Python would, under a Watcher. Importing this imports no torch."""
+
+import atexit
+import faulthandler
+import importlib.util
+import json
+import os
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from apufleet_checks import inventory
+from apufleet_checks.calls.outcomes import Entry
+
+
+def run(command: Sequence[str], note: Callable[[Entry], None]) -> None:
+    """Run a script and its arguments, or "-m", a module and its arguments."""
+    try:
+        if command[0] == "-m":
+            sys.argv = list(command[1:])
+            sys.path.insert(0, os.getcwd())
+            runpy.run_module(command[1], run_name="__main__", alter_sys=True)
+        else:
+            sys.argv = list(command)
+            sys.path.insert(0, os.path.dirname(os.path.realpath(command[0])))
+            runpy.run_path(command[0], run_name="__main__")
+    except Exception as error:
+        if entry := vars(error).get("apufleet_entry"):
+            note(entry)
+        raise
+
+
+def note_unseen(note: Callable[[Entry], None]) -> None:
+    """Say what ran where no operator could be seen. Call it when the program has ended."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    if dynamo and dynamo.counters["stats"]["unique_graphs"]:
+        note(Entry("compiled", verdict="skip", message="torch.compile's kernels are its own"))
+
+
+def main(settings: dict[str, Any]) -> None:
+    """The process of `apufleet-agent verify`. It leaves a JSON line for each entry in a file."""
+    log = os.open(settings["log"], os.O_WRONLY | os.O_APPEND)
+
+    def note(entry: Entry | dict[str, str]) -> None:
+        os.write(log, json.dumps(entry).encode() + b"\n")
+
+    def watch() -> None:
+        from apufleet_checks.calls.watching import Watcher
+
+        # Only now, since the program may have set variables that matter.
+        note(inventory.components())
+        Watcher(settings["device_type"], settings["budget"], note).start()
+
+    faulthandler.enable(all_threads=False)
+    atexit.register(note_unseen, note)
+    _after_import("torch", watch)
+    run(settings["command"], note)
+
+
+def _after_import(name: str, action: Callable[[], None]) -> None:
+    """Wait for the program's own import, before which it may set variables that torch reads."""
+    if name in sys.modules:
+        return action()
+
+    class Finder:
+        def find_spec(self, wanted: str, *_: object) -> Any:
+            if wanted != name:
+                return None
+            sys.meta_path.remove(self)
+            try:
+                spec: Any = importlib.util.find_spec(name)
+            finally:
+                # The program may only be asking whether it is there.
+                sys.meta_path.insert(0, self)
+            if spec:
+                load = spec.loader.exec_module
+
+                def load_and_act(module: object) -> None:
+                    load(module)
+                    action()
+
+                spec.loader.exec_module = load_and_act
+            return spec
+
+    return sys.meta_path.insert(0, Finder())

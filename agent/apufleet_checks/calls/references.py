@@ -1,0 +1,108 @@
+"""What a call gives in float64 on the CPU, even if its operator exists only for a GPU."""
+
+import math
+import re
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from apufleet_checks.calls.call import Call, mapped
+
+ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn)_attention.*")
+_BATCH_NORMS = ("miopen_batch_norm", "cudnn_batch_norm")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_NO_ONE_ANSWER = re.compile(r".*(svd|eig|_qr|geqrf|_lu|lstsq|ldl|as_strided|argsort|mode).*")
+_JUDGED_TYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+
+
+def why_none(call: Call) -> str:
+    """Say why a call has no reference, if that can be told without trying."""
+    if call.op.namespace != "aten":
+        return "it is a custom kernel"
+    if ATTENTION.fullmatch(call.name):
+        return "it is random" if call.arguments.get("dropout_p") else _why_no_attention(call)
+    if torch.Tag.nondeterministic_seeded in call.op.tags:
+        return "it is random"
+    if _NO_ONE_ANSWER.fullmatch(call.name):
+        return "it has more than one right answer"
+    if any(each.dtype not in _JUDGED_TYPES for each in call.floats):
+        return "it takes floats of fewer than 16 bits"
+    if any(each.is_complex() for each in call.tensors):
+        return "it takes complex numbers"
+    if call.name in _COMPARISONS and len({each.dtype for each in call.tensors}) > 1:
+        return "it compares different types"
+    return ""
+
+
+def in_float64(call: Call, wide: list[Tensor]) -> list[Tensor | None]:
+    """Return the call's results. `wide` takes the place of its tensors, in order."""
+    given = iter(wide)
+
+    def widened(item: Any) -> Any:
+        if isinstance(item, Tensor):
+            return next(given)
+        if isinstance(item, torch.dtype) and item.is_floating_point:
+            return torch.float64
+        if isinstance(item, float) and call.name in _COMPARISONS and call.floats:
+            # As torch rounds the number to the tensor's type.
+            return torch.tensor(item, dtype=torch.float64).to(call.floats[0].dtype).item()
+        return torch.device("cpu") if isinstance(item, torch.device) else item
+
+    arguments = mapped(call.arguments, widened)
+    arguments |= dict.fromkeys(arguments.keys() & {"half_to_float", "pin_memory"}, False)
+    own = Call(call.op, arguments, on_gpu=False)
+    if ATTENTION.fullmatch(call.name):
+        return [*_attention(arguments)]
+    if call.name.removesuffix("_backward") in _BATCH_NORMS:
+        return _batch_norm(own)
+    return own.results(own.run())
+
+
+def _why_no_attention(call: Call) -> str:
+    given = call.arguments
+    if given.get("is_causal") and given["query"].shape[-2] != given["key"].shape[-2]:
+        return "back ends differ on where a causal mask that is not square lies"
+    mask = _mask(given)
+    if mask is not None and bool(mask.isneginf().all(-1).any()):
+        return "back ends differ on a row that is wholly masked"
+    return ""
+
+
+def _mask(given: dict[str, Any]) -> Tensor | None:
+    mask: Tensor | None = given.get("attn_mask", given.get("attn_bias"))
+    return mask
+
+
+def _attention(given: dict[str, Any]) -> list[Tensor]:
+    """Return the output or, for a backward call, the gradients of query, key and value."""
+    query = given["query"]
+    group = query.shape[1] // given["key"].shape[1]
+    key, value = (given[name].repeat_interleave(group, 1) for name in ("key", "value"))
+    scale = query.shape[-1] ** -0.5 if given.get("scale") is None else given["scale"]
+    scores = query @ key.mT * scale
+    if (mask := _mask(given)) is not None:
+        scores = scores + mask
+    if given.get("is_causal"):
+        later = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
+        scores = scores.masked_fill(later, -math.inf)
+    # As the kernels do, which makes the size of the scores count towards the tolerance.
+    weights = (scores - scores.logsumexp(-1, keepdim=True)).exp()
+    if (upstream := given.get("grad_out", given.get("grad_out_"))) is None:
+        return [weights @ value]
+    # From the output that the kernel is given, whose rounding it cannot undo.
+    into_scores = weights * (upstream @ value.mT - (upstream * given["out"]).sum(-1, keepdim=True))
+    shared = (into_scores.mT @ query * scale, weights.mT @ upstream)
+    return [into_scores @ key * scale, *(each.unflatten(1, (-1, group)).sum(2) for each in shared)]
+
+
+def _batch_norm(call: Call) -> list[Tensor | None]:
+    """The libraries' own operators are torch's, with other names for the arguments."""
+    given, aten = call.arguments, torch.ops.aten
+    given["eps"] = given["epsilon"]
+    if not call.name.endswith("_backward"):
+        given["momentum"] = given["exponential_average_factor"]
+        return [call.run(aten.native_batch_norm.default)[0]]
+    given |= {"grad_out": given["grad_output"], "save_invstd": given["save_var"]}
+    given |= {"train": True, "output_mask": [True] * 3}
+    return list(call.run(aten.native_batch_norm_backward.default))

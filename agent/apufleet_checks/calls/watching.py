@@ -1,0 +1,257 @@
+"""Sees every operator that a program calls, and has each distinct call judged once."""
+
+import functools
+import linecache
+import math
+import os
+import sys
+import sysconfig
+import threading
+import traceback
+from collections.abc import Callable, Hashable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from apufleet_checks.calls import judgement, references
+from apufleet_checks.calls.call import Call, mapped, tensors_in, type_name
+from apufleet_checks.calls.judgement import Judgement
+from apufleet_checks.calls.outcomes import Entry
+from apufleet_checks.judging import blame
+from apufleet_checks.judging.verdicts import GPU_ERROR
+
+# Times that one call is judged again for a result that is not finite, while none is to blame.
+_SECOND_LOOKS = 3
+_NO_VALUES = ("empty", "new_", "resize", "set_", "_local_scalar", "_unsafe_view", "record_")
+# They set or move values, so a repeat is not worth copying what it overwrites.
+_ONLY_WRITES = (*judgement.OVERWRITES, "index_copy_", "masked_fill_")
+_PLAIN = (Tensor, torch.nn.Parameter)
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_LIBRARIES = (
+    *(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib")),
+    os.path.dirname(torch.__file__),
+)
+
+
+class Watcher:
+    """What the threads of one program share."""
+
+    def __init__(
+        self,
+        device_type: str,
+        budget: int | None,
+        note: Callable[[Entry], None],
+        beat: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._active = True
+        self._device_type, self._budget, self._note, self._beat = device_type, budget, note, beat
+        # By distinct call: how often it has been judged.
+        self._looks: dict[Hashable, int] = {}
+
+    def start(self) -> ExitStack:
+        """Watch this thread, until the result is closed, and those that are started meanwhile."""
+
+        def enter(*_: object) -> None:
+            sys.setprofile(None)
+            ExitStack().enter_context(_Mode(self))
+
+        def stop() -> None:
+            self._active = False
+
+        stack = ExitStack()
+        stack.enter_context(_Mode(self))
+        threading.setprofile(enter)
+        stack.callback(threading.setprofile, None)
+        stack.callback(stop)
+        os.register_at_fork(after_in_child=stop)
+        return stack
+
+    def run(self, op: Any, args: Any, kwargs: Any) -> Any:
+        self._beat()
+        tensors = [*tensors_in(args), *tensors_in(kwargs)]
+        on_device = (each.device.type == self._device_type and each.numel() for each in tensors)
+        if not (self._active and any(on_device)):
+            return op(*args, **kwargs)
+        if any(type(t) not in _PLAIN or t.layout != torch.strided or t.is_nested for t in tensors):
+            self._pass_over(op, "it takes sparse, nested or subclassed tensors")
+            return op(*args, **kwargs)
+        if self._device_type == "cuda" and torch.cuda.is_current_stream_capturing():
+            self._pass_over(op, "it is part of a captured graph")
+            return op(*args, **kwargs)
+        looks = self._looks.get(key := (op, _key(args), _key(kwargs)), 0)
+        if not looks:
+            self._looks[key] = 1
+            return self._first(Call.of(op, args, kwargs, self._device_type == "cuda"), args, kwargs)
+        if looks > _SECOND_LOOKS or op.overloadpacket.__name__ in _ONLY_WRITES:
+            return op(*args, **kwargs)
+        return self._again(key, op, args, kwargs)
+
+    def _first(self, call: Call, args: Any, kwargs: Any) -> Any:
+        entry = _entry(call)
+        self._note(entry._replace(verdict="running"))
+        why_not = self._why_not(call)
+        before = call if why_not else call.copied()
+        try:
+            returned = call.op(*args, **kwargs)
+        except Exception as error:
+            # Only if it ends the program, which may be trying what works.
+            vars(error).setdefault("apufleet_entry", _of_error(entry, before, error, not why_not))
+            self._note(entry._replace(verdict="raised"))
+            raise
+        found = (
+            Judgement("skip", why_not) if why_not else self._judge(before, call.results(returned))
+        )
+        self._note(entry._replace(**found._asdict()))
+        return returned
+
+    def _again(self, key: Hashable, op: Any, args: Any, kwargs: Any) -> Any:
+        """Run a call that has been judged, and judge it again only if its result is not finite."""
+        call = Call.of(op, args, kwargs, self._device_type == "cuda")
+        before = call
+        if op._schema.is_mutable:
+            kept = {id(each): each.clone() for each in call.written()}
+            before = Call(op, mapped(call.arguments, lambda it: kept.get(id(it), it)), call.on_gpu)
+        returned = op(*args, **kwargs)
+        results = call.results(returned)
+        if all(map(_is_finite, results)) or self._why_not(call):
+            return returned
+        # Minus infinity is at home in masks.
+        if all(map(_is_finite, before.floats)) or any(map(_has_nan, results)):
+            self._looks[key] += 1
+            if (found := self._judge(before.copied(), results)).verdict in ("fail", "warn"):
+                self._looks[key] += _SECOND_LOOKS
+                self._note(_entry(call)._replace(**found._asdict()))
+        return returned
+
+    def _why_not(self, call: Call) -> str:
+        if not judgement.fits(sum(each.numel() for each in call.tensors), self._budget):
+            return "it is past the memory budget"
+        return references.why_none(call)
+
+    def _judge(self, call: Call, results: list[Tensor | None]) -> Judgement:
+        # A fault of the device must surface as the program's own exception.
+        if call.on_gpu:
+            torch.cuda.synchronize()
+        try:
+            # Or a default device that the program has set would apply to the reference.
+            with torch._C.DisableTorchFunction():
+                return judgement.judge(call, results, self._budget, self._beat)
+        except Exception as error:
+            return Judgement("skip", f"judging it raised {blame.summary(error)[:200]}")
+
+    def _pass_over(self, op: Any, why: str) -> None:
+        if (op, why) not in self._looks:
+            self._looks[op, why] = 1
+            self._note(Entry(op.overloadpacket.__name__, verdict="skip", message=why))
+
+
+class _Mode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._watcher = watcher
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # Otherwise the first use imports the whole compiler.
+        return False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Let torch.compile compile as it would without the mode."""
+        return True
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if (kind := _kind_of(func)) == "composite":
+            # Under inference_mode, an operator comes before it has chosen its kernels.
+            with self:
+                return func._op_dk(_COMPOSITE, *args, **kwargs)
+        return self._watcher.run(func, args, kwargs) if kind == "kernel" else func(*args, **kwargs)
+
+
+@functools.cache
+def _kind_of(op: Any) -> str:
+    """Return "kernel" for an operator that computes values, "composite", or nothing."""
+    if not isinstance(op, torch._ops.OpOverload) or op.namespace in ("prim", "profiler"):
+        return ""
+    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    explicit = (
+        "CPU",
+        "CUDA",
+        "CompositeExplicitAutograd",
+        "CompositeExplicitAutogradNonFunctional",
+    )
+    if torch._C._dispatch_has_kernel(op.name()) and has(_COMPOSITE) and not any(map(has, explicit)):
+        return "composite"
+    name = op.overloadpacket.__name__
+    is_view = op.is_view or torch.Tag.inplace_view in op.tags or name.startswith("unsafe_")
+    return "" if is_view or name.startswith(_NO_VALUES) or name.endswith("_like") else "kernel"
+
+
+def _key(value: Any) -> Hashable:
+    """Shapes, types, layouts and options, but no floats, which differ from step to step."""
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype, value.get_device()
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    if isinstance(value, dict):
+        return tuple((name, _key(item)) for name, item in value.items())
+    return value if isinstance(value, int | str | torch.dtype) else None
+
+
+def _is_finite(tensor: Tensor | None) -> bool:
+    if tensor is None or not tensor.is_floating_point() or tensor.element_size() == 1:
+        return True
+    # One pass, with no result but a number. Only a sum that overflows takes a second.
+    return math.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
+
+
+def _has_nan(tensor: Tensor | None) -> bool:
+    return tensor is not None and bool(tensor.isnan().any())
+
+
+def _entry(call: Call) -> Entry:
+    dtype = type_name(judgement.lowest_type(call.floats) or call.tensors[0].dtype)
+    return Entry(call.name, dtype, call=str(call)[:1000], line=_place())
+
+
+def _of_error(entry: Entry, call: Call, error: Exception, has_inputs: bool) -> Entry | None:
+    """Blame a kernel for an exception, unless the call may be the program's own mistake."""
+    if blame.is_out_of_memory(error) or "device-side assert" in str(error):
+        return None
+    if not GPU_ERROR.search(str(error)):
+        # Widening would hide a mix of types or of devices.
+        if (
+            not has_inputs
+            or len({each.dtype for each in call.tensors}) > 1
+            or "device" in str(error)
+        ):
+            return None
+        if blame.is_unimplemented(error):
+            return None
+        try:
+            references.in_float64(call, [each.double() for each in call.tensors])
+        except Exception:
+            return None
+    return entry._replace(verdict="fail", message=f"it raised {blame.summary(error)}")
+
+
+def _place() -> str:
+    """Name the innermost line of the program's own files. A backward pass has its caller's."""
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    node = torch._C._current_autograd_node()
+    during = f" (in {node.name()})" if node else ""
+    for start in (sys._getframe(), main):
+        for frame, number in traceback.walk_stack(start):
+            file, package = frame.f_code.co_filename, frame.f_globals.get("__name__", "")
+            is_library = file.startswith(_LIBRARIES) or "-packages/" in file
+            if not (is_library or package.startswith("apufleet_checks") or file.startswith("<")):
+                return f"{file}:{number}: {linecache.getline(file, number).strip()[:200]}{during}"
+    return during.strip()
