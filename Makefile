@@ -60,6 +60,7 @@ release-samples: .venv/.dev
 bench: torch bytecode
 	@scripts/fetch_peers.sh
 	@scripts/install_real_programs.sh llama.cpp
+	@scripts/install_real_programs.sh models
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 chaos: bytecode

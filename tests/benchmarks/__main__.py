@@ -15,6 +15,7 @@ BENCHMARKS = (
     "exporter",
     "suites",
     "timing",
+    "verify",
     "llm_suites",
     "llm_speed",
     "giving_way",

@@ -1,11 +1,13 @@
-"""Programs as users write them: `programs.py NAME TYPE`. Each prints what it has computed."""
+"""Programs as users write them: `programs.py NAME TYPE [FAULT]`. Each prints its result."""
 
 import hashlib
 import sys
 import time
+from pathlib import Path
 
 import torch
 import transformers
+from torch.utils import _python_dispatch
 
 
 def generate(dtype, tokens=40):
@@ -48,8 +50,20 @@ def transcribe(dtype):
         return [found, model.get_encoder()(features.to(dtype)).last_hidden_state]
 
 
+def plant(fault=None):
+    """Beneath any mode that is watching, where a bad kernel would be."""
+    if fault:
+        sys.path.append(str(Path(__file__).parents[2]))
+        from tests.support.fault_table import FAULTS
+
+        watching = _python_dispatch._pop_mode()
+        _python_dispatch._push_mode(FAULTS[fault][1]())
+        _python_dispatch._push_mode(watching)
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
+    plant(*sys.argv[3:])
     results = globals()[sys.argv[1]](getattr(torch, sys.argv[2]))
     digest = hashlib.sha256()
     for tensor in [*results, torch.get_rng_state()]:

@@ -28,7 +28,7 @@ _START = """\
 import json, sys
 if sys.version_info < (3, 10): sys.exit("apufleet needs Python 3.10 or later")
 settings = json.loads(sys.argv[1])
-sys.path[:] = [entry for entry in sys.path if entry] + [settings["code"]]
+sys.path[:] = [settings["code"], *filter(None, sys.path)]
 from apufleet_checks.calls import program
 sys.path.remove(settings["code"])
 program.main(settings)

@@ -84,12 +84,14 @@ class Watcher:
         looks = self._looks.get(key := (op, _key(args), _key(kwargs)), 0)
         if not looks:
             self._looks[key] = 1
-            return self._first(Call.of(op, args, kwargs, self._device_type == "cuda"), args, kwargs)
+            return self._first(
+                key, Call.of(op, args, kwargs, self._device_type == "cuda"), args, kwargs
+            )
         if looks > _SECOND_LOOKS or op.overloadpacket.__name__ in _ONLY_WRITES:
             return op(*args, **kwargs)
         return self._again(key, op, args, kwargs)
 
-    def _first(self, call: Call, args: Any, kwargs: Any) -> Any:
+    def _first(self, key: Hashable, call: Call, args: Any, kwargs: Any) -> Any:
         entry = _entry(call)
         self._note(entry._replace(verdict="running"))
         why_not = self._why_not(call)
@@ -104,7 +106,7 @@ class Watcher:
         found = (
             Judgement("skip", why_not) if why_not else self._judge(before, call.results(returned))
         )
-        self._note(entry._replace(**found._asdict()))
+        self._conclude(key, entry, found)
         return returned
 
     def _again(self, key: Hashable, op: Any, args: Any, kwargs: Any) -> Any:
@@ -122,9 +124,13 @@ class Watcher:
         if all(map(_is_finite, before.floats)) or any(map(_has_nan, results)):
             self._looks[key] += 1
             if (found := self._judge(before.copied(), results)).verdict in ("fail", "warn"):
-                self._looks[key] += _SECOND_LOOKS
-                self._note(_entry(call)._replace(**found._asdict()))
+                self._conclude(key, _entry(call), found)
         return returned
+
+    def _conclude(self, key: Hashable, entry: Entry, found: Judgement) -> None:
+        self._note(entry._replace(**found._asdict()))
+        if found.verdict in ("fail", "warn"):
+            self._looks[key] += _SECOND_LOOKS
 
     def _why_not(self, call: Call) -> str:
         if not judgement.fits(sum(each.numel() for each in call.tensors), self._budget):

@@ -1,0 +1,101 @@
+"""`apufleet-agent verify`, and a site's script as a check, with real torch."""
+
+import json
+import re
+import sys
+
+import pytest
+
+from tests.support.fleet import run
+from tests.support.local_runs import cases_of, run_locally
+from tests.support.planted import PlantedPython
+from tests.support.programs import ROOT
+
+PROGRAM = """
+import os, sys
+assert "torch" not in sys.modules and __name__ == "__main__"
+import torch, sibling
+print("got", sys.argv[1:], os.environ["APUFLEET_OWN"])
+x = torch.randn(16, 32)
+torch.nn.functional.linear(x, x).softmax(-1)
+"""
+PLANT = """
+from torch.utils._python_dispatch import TorchDispatchMode
+
+class Fault(TorchDispatchMode):
+    _should_skip_dynamo = classmethod(lambda _: False)
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        out = func(*args, **(kwargs or {}))
+        if func.overloadpacket.__name__ == "mm" and out.dtype != torch.float64:
+            %s
+        return out
+
+Fault().__enter__()
+"""
+
+
+def verify(tmp_path, program, *options, python=sys.executable):
+    (script := tmp_path / "my program.py").write_text(program)
+    (tmp_path / "sibling.py").touch()
+    options = ["--python", python, "--device", "cpu", *options]
+    return run(
+        "apufleet-agent", "verify", *options, "--", script, "--json", env={"APUFLEET_OWN": "7"}
+    )
+
+
+def test_a_program_runs_as_it_is_and_passes(tmp_path):
+    done = verify(tmp_path, PROGRAM, "--output", tmp_path / "report.md")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.startswith("got ['--json'] 7\n")
+    assert "PASS: 2 passed" in done.stdout
+    assert "torch" in (tmp_path / "report.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("harm", "said"),
+    [
+        ("out[5] = 0", "16 of 256 elements wrong"),
+        ("segfault()", "died of SIGSEGV"),
+        ("raise RuntimeError('HIP error: invalid device function')", "it raised RuntimeError"),
+    ],
+)
+def test_a_bad_kernel_fails_with_the_users_line(tmp_path, harm, said):
+    done = verify(tmp_path, PROGRAM, "--json", python=PlantedPython(tmp_path / "bad", PLANT % harm))
+    first = json.loads(done.stdout)["cases"][0]
+    assert (done.returncode, first["id"]) == (1, "verify/mm/fp32"), done.stderr
+    assert said in first["message"]
+    assert "my program.py:7: torch.nn.functional.linear(x, x)" in first["details"]["line"]
+
+
+@pytest.mark.parametrize(
+    ("program", "said"),
+    [
+        ("print(1)", "did not import torch"),
+        ("import torch; torch.ones(3).bernoulli()", "nothing was tested"),
+        ("import torch; x = torch.ones(2, 3).exp(); x @ x", "exited with 1"),
+    ],
+)
+def test_what_judges_nothing_or_fails_by_itself_is_an_error(tmp_path, program, said):
+    done = verify(tmp_path, program, "--json")
+    assert (done.returncode, said in json.loads(done.stdout)["reason"]) == (3, True)
+
+
+def test_a_missing_script_is_wrong_usage():
+    done = run("apufleet-agent", "verify", "--python", sys.executable, "--", "none.py")
+    assert (done.returncode, "there is no script 'none.py'" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("harm", "status"), [("pass", 0), ("out[5] = 0", 1)])
+def test_the_manuals_script_is_a_check(tmp_path, harm, status):
+    manual = (ROOT / "docs/guides/your-program.md").read_text()
+    (config := tmp_path / "agent.toml").write_text(re.search("```toml\n(.*?)```", manual, re.S)[1])
+    program = "import sys, torch\nassert sys.argv[1] == '--steps'\nx = torch.randn(9, 9)\nx @ x\n"
+    (tmp_path / "generate.py").write_text(program)
+    python = PlantedPython(tmp_path / "stack", PLANT % harm)
+    found, job = run_locally(tmp_path, "images", "--config", config, python=python)
+    case = cases_of(job)["images/calls"]
+    assert found == status, case
+    assert (
+        "generate.py:4: x @ x" in case["details"]["line"] if status else "1 distinct" in str(case)
+    )
