@@ -55,7 +55,7 @@ def verify(
     from apufleet_agent.telemetry.gpus import has_gpu
     from apufleet_agent.telemetry.sampler import Sampler
 
-    if not (os.path.exists(command[0]) or (command[0] == "-m" and command[1:])):
+    if not (os.path.isfile(command[0]) or (command[0] == "-m" and command[1:])):
         raise InvalidInput(f"there is no script {command[0]!r}; give a file, or -m and a module")
     [runtime] = load_runtimes(None, Flags(python)).values()
     free = host_info.memory_budget(Sampler(root))["host_budget"]

@@ -98,8 +98,8 @@ def _cases(entries: list[Entry], status: int, device: str, imported: bool) -> It
         problem = f"the program {fate}, so the rest of it was not tested"
     elif not imported:
         problem = "nothing was judged: the program did not import torch"
-    elif not found:
+    elif not outcomes.count_computed(entries):
         advice = "; for one that runs on the CPU, give --device cpu" * (device == "gpu")
-        problem = f"nothing was judged: the program ran no operator on the {device.upper()}{advice}"
+        problem = f"nothing was judged on the {device.upper()}, other than any copies{advice}"
     if problem:
         yield CaseResult(id=f"{CHECK}/program", verdict=VERDICT_ERROR, message=problem)

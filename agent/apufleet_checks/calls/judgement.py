@@ -1,6 +1,7 @@
 """Judges what one call returned, by the rules that the checks use."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,14 +11,18 @@ from torch import Tensor
 from apufleet_checks.calls import references, traits
 from apufleet_checks.calls.call import Call, type_name
 from apufleet_checks.cases import Plan, Trial, Untestable
-from apufleet_checks.judging.comparisons import Expectation, compare
+from apufleet_checks.judging.comparisons import Expectation, compare, relative_error
 from apufleet_checks.judging.inputs import Input
 from apufleet_checks.judging.problems import Outputs, Problem
 from apufleet_checks.judging.runs import Run
 from apufleet_checks.judging.verdicts import HOST_BYTES, compare_all
 
+NOT_FINITE = "its inputs are not finite"
+_WITH_INDICES = re.compile("sort|topk|kthvalue|(nan)?median|(cum)?(max|min)")
 # They do not read their first argument.
 OVERWRITES = ("copy_", "fill_", "zero_")
+# Times the error of the CPU.
+_AS_FAR = 2
 # A value this near to the largest of its type may be rounded past it.
 _NEARLY = 0.99
 # The square of a larger input overflows the fp32 in which kernels work.
@@ -37,6 +42,11 @@ def fits(elements: int, budget: int | None) -> bool:
     return budget is None or elements * HOST_BYTES <= budget
 
 
+def is_spoilt(tensor: Tensor) -> bool:
+    """Whether kernels may differ on what follows from it. Minus infinity is at home in masks."""
+    return bool(tensor.isnan().any() or tensor.isposinf().any())
+
+
 def lowest_type(floats: list[Tensor]) -> torch.dtype | None:
     return max((each.dtype for each in floats), key=lambda it: torch.finfo(it).eps, default=None)
 
@@ -45,10 +55,12 @@ def judge(
     call: Call, results: list[Tensor | None], budget: int | None, beat: Callable[[], None]
 ) -> Judgement:
     """`call` has its inputs as they were before it ran."""
-    if any(each.isnan().any() or each.isposinf().any() for each in _read_floats(call)):
-        return Judgement("skip", "its inputs are not finite")
+    if any(map(is_spoilt, _read_floats(call))):
+        return Judgement("skip", NOT_FINITE)
     present = {str(at): r for at, r in enumerate(results) if r is not None and r.numel()}
     # Indices beside values are left out, since a tie may go either way.
+    if _WITH_INDICES.fullmatch(call.name):
+        present.pop("1", None)
     floats = {name: each for name, each in present.items() if each.is_floating_point()}
     if not (chosen := floats or present):
         return Judgement("skip", "it returns no tensor")
@@ -56,12 +68,17 @@ def judge(
         return Judgement("skip", "it returns complex numbers")
     if any(each.element_size() == 1 for each in floats.values()):
         return Judgement("skip", "it returns floats of fewer than 16 bits")
+    if is_unsorted := call.name == "topk" and call.arguments.get("sorted") is False:
+        call = Call(call.op, call.arguments | {"sorted": True}, call.on_gpu)
     problem = _problem(call, chosen, exact=not floats)
     if not fits(problem.elements + sum(each.numel() for each in chosen.values()), budget):
         return Judgement("skip", "it is past the memory budget")
     got = {name: each.detach().to("cpu", copy=True) for name, each in chosen.items()}
     if call.name in ("argmax", "argmin"):
         return _of_position(call, got["0"])
+    if is_unsorted:
+        largest = call.arguments.get("largest", True)
+        got["0"] = got["0"].sort(dim=call.arguments.get("dim", -1), descending=largest).values
     trial = Trial(Plan({}, call.on_gpu, seed=0), call.name, None, beat)
     run = Run(trial, problem, lowest_type([*call.floats, *floats.values()]) or torch.float32)
     try:
@@ -72,12 +89,34 @@ def judge(
     overflows = [_excuse_overflow(call, got, name, right[name]) for name in right]
     _, found = compare_all(got, run)
     for name, each in found.items():
+        if (
+            each.complaint
+            and call.on_gpu
+            and _cpu_is_as_far(call, int(name), got[name], right[name])
+        ):
+            return Judgement("skip", "the CPU's own kernel is as far from float64 for these inputs")
         if each.complaint:
             which = f"result {name}" if len(results) > 1 else "its result"
             return Judgement("fail", f"{which} {each.complaint}", each.where)
     if overflow := next(filter(None, overflows), ""):
         return Judgement("warn", overflow)
     return Judgement("pass", used=max((each.used for each in found.values()), default=0))
+
+
+def _cpu_is_as_far(call: Call, position: int, got: Tensor, right: Tensor) -> bool:
+    """Whether torch's formula loses that much on these inputs. The CPU can excuse, never accuse."""
+    own = call.copied()
+    try:
+        result = own.results(own.run())[position]
+    except Exception:
+        return False
+    if result is None or not result.shape == got.shape == right.shape:
+        return False
+    finite = got.isfinite()
+    if not torch.equal(finite, result.isfinite()):
+        return False
+    errors = [relative_error(each[finite], right[finite]) for each in (got, result)]
+    return errors[0] <= _AS_FAR * errors[1]
 
 
 def _read_floats(call: Call) -> list[Tensor]:
@@ -134,7 +173,9 @@ def _excuse_overflow(call: Call, got: Outputs, name: str, right: Tensor) -> str:
     inputs = [each[each.isfinite()] for each in _read_floats(call)]
     # Masks are made of a type's lowest number, and are meant to end at minus infinity.
     is_mask = any((each == torch.finfo(each.dtype).min).any() for each in inputs)
-    if not is_mask and any((each.double().abs() > _HUGE).any() for each in inputs):
+    # Losses work out each element's term in its own type.
+    is_loss = own.element_size() == 2 and ("loss" in call.name or "entropy" in call.name)
+    if is_loss or (not is_mask and any((each.double().abs() > _HUGE).any() for each in inputs)):
         excused = ~own.isfinite() & right.isfinite()
     if not excused.any():
         return ""
@@ -144,5 +185,5 @@ def _excuse_overflow(call: Call, got: Outputs, name: str, right: Tensor) -> str:
     return (
         f"{int(excused.sum()):,} of {own.numel():,} elements overflow {type_name(own.dtype)}: "
         f"float64 reaches {right[excused].abs().max():.3g}, and the type ends at {largest:.3g}. "
-        "The kernel is right, so use a wider type here or scale the values down"
+        "The kernel is not to blame, so use a wider type here or scale the values down"
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 _WORST_FIRST = ("fail", "warn", "pass", "skip")
+_MOVES = ("_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "lift_fresh_copy")
 
 
 class Entry(NamedTuple):
@@ -44,6 +45,12 @@ def summarise(entries: Iterable[Entry]) -> list[Outcome]:
         told = (f"{_calls(count)}, since {why}" for why, count in Counter(reasons).items())
         found.append(Outcome(f"{op}/not-judged", "skip", f"not judged: {'; '.join(told)}", {}))
     return found
+
+
+def count_computed(entries: Iterable[Entry]) -> int:
+    """Count the judged calls, without those that only move data, as loading any model does."""
+    judged = (each for each in entries if each.verdict in ("pass", "warn", "fail"))
+    return sum(each.op not in _MOVES for each in judged)
 
 
 def _of_judged(name: str, entries: list[Entry]) -> Outcome:

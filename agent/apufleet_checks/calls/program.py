@@ -3,28 +3,41 @@
 import atexit
 import faulthandler
 import importlib.util
+import io
 import json
 import os
 import runpy
 import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from apufleet_checks import inventory
 from apufleet_checks.calls.outcomes import Entry
 
+_REPLACED: list[types.ModuleType] = []
+
 
 def run(command: Sequence[str], note: Callable[[Entry], None]) -> None:
     """Run a script and its arguments, or "-m", a module and its arguments."""
+    # The worker's importer lives in its globals.
+    _REPLACED.append(sys.modules["__main__"])
     try:
         if command[0] == "-m":
             sys.argv = list(command[1:])
             sys.path.insert(0, os.getcwd())
-            runpy.run_module(command[1], run_name="__main__", alter_sys=True)
+            sys.modules["__main__"] = types.ModuleType("__main__")
+            # As `python -m` itself does it.
+            runpy._run_module_as_main(command[1])  # type: ignore[attr-defined]
         else:
             sys.argv = list(command)
             sys.path.insert(0, os.path.dirname(os.path.realpath(command[0])))
-            runpy.run_path(command[0], run_name="__main__")
+            # Not runpy.run_path, which takes the module away while threads may still need it.
+            module = sys.modules["__main__"] = types.ModuleType("__main__")
+            module.__file__ = path = os.path.abspath(command[0])
+            with io.open_code(path) as file:
+                code = compile(file.read(), path, "exec", dont_inherit=True)
+            exec(code, vars(module))
     except Exception as error:
         if entry := vars(error).get("apufleet_entry"):
             note(entry)

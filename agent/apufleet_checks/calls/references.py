@@ -7,12 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from apufleet_checks.calls.call import Call, mapped
+from apufleet_checks.calls.call import Call, mapped, tensors_in
 
 ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn)_attention.*")
 _BATCH_NORMS = ("miopen_batch_norm", "cudnn_batch_norm")
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_NO_ONE_ANSWER = re.compile(r".*(svd|eig|_qr|geqrf|_lu|lstsq|ldl|as_strided|argsort|mode).*")
+_NO_ONE_ANSWER = re.compile(r".*(svd|_eig|_qr|geqrf|_lu|lstsq|ldl|as_strided|argsort|mode|ctc).*")
+# Their defaults, bounds or formulas follow from the type, so float64 answers another question.
+_BY_TYPE = re.compile(
+    r"nan_to_num.*|logit.*|histc|isin|bucketize|searchsorted|.*matrix_exp|_euclidean_dist|_cdist.*"
+)
+_OVERWRITING = re.compile(r"scatter_?|_?index_put.*|index_copy_?|put_?")
+# A mask's value at or below this hides its key.
+_MASKED = -1e4
 _JUDGED_TYPES = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 
 
@@ -26,6 +33,11 @@ def why_none(call: Call) -> str:
         return "it is random"
     if _NO_ONE_ANSWER.fullmatch(call.name):
         return "it has more than one right answer"
+    if _OVERWRITING.fullmatch(call.name) and _may_write_twice(call):
+        return "it has more than one right answer"
+    is_nearest = call.name.startswith("grid_sampler") and call.arguments["interpolation_mode"] == 1
+    if is_nearest or (_BY_TYPE.fullmatch(call.name) and call.floats):
+        return "its answer depends on its type"
     if any(each.dtype not in _JUDGED_TYPES for each in call.floats):
         return "it takes floats of fewer than 16 bits"
     if any(each.is_complex() for each in call.tensors):
@@ -38,13 +50,15 @@ def why_none(call: Call) -> str:
 def in_float64(call: Call, wide: list[Tensor]) -> list[Tensor | None]:
     """Return the call's results. `wide` takes the place of its tensors, in order."""
     given = iter(wide)
+    is_base = call.name == "pow" and not isinstance(call.arguments["self"], Tensor)
+    rounds_numbers = call.name in _COMPARISONS or is_base
 
     def widened(item: Any) -> Any:
         if isinstance(item, Tensor):
             return next(given)
         if isinstance(item, torch.dtype) and item.is_floating_point:
             return torch.float64
-        if isinstance(item, float) and call.name in _COMPARISONS and call.floats:
+        if type(item) in (int, float) and rounds_numbers and call.floats:
             # As torch rounds the number to the tensor's type.
             return torch.tensor(item, dtype=torch.float64).to(call.floats[0].dtype).item()
         return torch.device("cpu") if isinstance(item, torch.device) else item
@@ -56,7 +70,48 @@ def in_float64(call: Call, wide: list[Tensor]) -> list[Tensor | None]:
         return [*_attention(arguments)]
     if call.name.removesuffix("_backward") in _BATCH_NORMS:
         return _batch_norm(own)
+    if call.name == "_fused_rms_norm" and arguments.get("eps") is None:
+        arguments["eps"] = torch.finfo(torch.float32).eps
+    if call.name == "log_sigmoid_backward":
+        # A GPU keeps no buffer.
+        return [arguments["grad_output"] * (-arguments["self"]).sigmoid()]
+    if call.name.startswith("gelu"):
+        return [_gelu(arguments)]
+    if "upsample_nearest" in call.name and not call.name.endswith("backward"):
+        # Which pixel is nearest is worked out in fp32. The values are only moved.
+        arguments["self"] = arguments["self"].float()
+        return [own.run().double()]
     return own.results(own.run())
+
+
+def _may_write_twice(call: Call) -> bool:
+    """Whether two updates overwrite one element, of which a GPU may keep either."""
+    given = call.arguments
+    updates = given.get("src", given.get("values", given.get("source")))
+    if given.get("accumulate") or "reduce" in given or updates is None or updates.numel() <= 1:
+        return False
+    if call.name.startswith("scatter"):
+        return bool((given["index"].sort(given["dim"]).values.diff(dim=given["dim"]) == 0).any())
+    found = tensors_in(given.get("indices", given.get("index")))
+    if not (indices := [each for each in found if each.dtype in (torch.int64, torch.int32)]):
+        return False
+    places = torch.stack([each.cpu().flatten() for each in torch.broadcast_tensors(*indices)], 1)
+    return len(places.unique(dim=0)) < len(places)
+
+
+def _gelu(given: dict[str, Any]) -> Tensor:
+    """Step by step, since far below zero every kernel loses its digits in the sum with 1."""
+    x: Tensor = given["self"]
+    if given.get("approximate") == "tanh":
+        inner = (math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)).tanh()
+        density = (1 - inner**2) * (1 + 0.134145 * x**2) / math.sqrt(2 * math.pi)
+    else:
+        inner, density = (x / math.sqrt(2)).erf(), (-(x**2) / 2).exp() / math.sqrt(2 * math.pi)
+    share = (1 + inner) / 2
+    result: Tensor = (
+        given["grad_output"] * (share + x * density) if "grad_output" in given else x * share
+    )
+    return result
 
 
 def _why_no_attention(call: Call) -> str:
@@ -64,7 +119,10 @@ def _why_no_attention(call: Call) -> str:
     if given.get("is_causal") and given["query"].shape[-2] != given["key"].shape[-2]:
         return "back ends differ on where a causal mask that is not square lies"
     mask = _mask(given)
-    if mask is not None and bool(mask.isneginf().all(-1).any()):
+    if mask is not None and given.get("is_causal"):
+        later = torch.ones(given["query"].shape[-2], mask.shape[-1], device=mask.device).triu(1)
+        mask = torch.where(later > 0, -math.inf, mask)
+    if mask is not None and bool((mask <= _MASKED).all(-1).any()):
         return "back ends differ on a row that is wholly masked"
     return ""
 

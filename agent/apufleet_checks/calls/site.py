@@ -36,10 +36,8 @@ def _verify(trial: Trial, command: Sequence[str]) -> None:
         if lead.verdict == "fail":
             raise Failure(f"{lead.name}: {lead.message}")
         trial.warnings.append(f"{lead.name}: {lead.message}")
-    if not (judged := sum(entry.verdict in ("pass", "warn") for entry in entries)):
-        problem = (
-            problem or f"nothing was judged: the program ran no operator on {trial.device.name}"
-        )
+    if not (judged := outcomes.count_computed(entries)):
+        problem = problem or f"nothing was judged on {trial.device.name}, other than any copies"
     if problem:
         raise Untestable(problem)
     trial.message = f"{judged:,} distinct calls agree with float64"

@@ -26,7 +26,8 @@ def of(call: Call, results: Mapping[str, Tensor]) -> dict[str, Any]:
     if _PRODUCT.fullmatch(call.name):
         depth = call.floats[-2].shape[-1] if len(call.floats) > 1 else 1
         tf32 = call.on_gpu and _allows_tf32(torch.backends.cuda.matmul)
-        roundings = matmul.TF32_ROUNDINGS if tf32 else 8
+        # Real terms may be all alike, and then their errors all lean one way.
+        roundings = matmul.TF32_ROUNDINGS if tf32 else 8 + depth / 8
         return {"length": depth, "matrix_units": True, "fp32_roundings": roundings}
     if call.name.startswith("convolution"):
         return _of_convolution(call)
@@ -49,7 +50,12 @@ def of(call: Call, results: Mapping[str, Tensor]) -> dict[str, Any]:
         repeats = max(
             (int(each.unique(return_counts=True)[1].max()) for each in indices), default=1
         )
-        return _USUAL | {"length": repeats, "summed_in_half": tuple(results)}
+        # As for any sum of terms of one sign in a half type.
+        return _USUAL | {"length": repeats, "half_roundings": 1.5 + repeats / 4}
+    if "upsample" in call.name or "grid_sampler" in call.name:
+        # Coordinates are worked out in fp32, so their error grows with the image.
+        side = max(max(each.shape[2:], default=1) for each in (*call.tensors, *results.values()))
+        return _of_any(call, results) | {"fp32_roundings": 32 + 4 * side}
     return _of_any(call, results)
 
 

@@ -4,10 +4,12 @@ import functools
 import linecache
 import math
 import os
+import re
 import sys
 import sysconfig
 import threading
 import traceback
+from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from typing import Any
@@ -28,7 +30,14 @@ _SECOND_LOOKS = 3
 _NO_VALUES = ("empty", "new_", "resize", "set_", "_local_scalar", "_unsafe_view", "record_")
 # They set or move values, so a repeat is not worth copying what it overwrites.
 _ONLY_WRITES = (*judgement.OVERWRITES, "index_copy_", "masked_fill_")
+# Bytes. A repeat that overwrites more is not looked at, since a copy might not fit on the GPU.
+_LARGEST_COPY = 64 << 20
+# Times that a call is put off for inputs that are not finite, as in a GradScaler's first steps.
+_PUT_OFF = 20
+_THREAD_START = "_bootstrap_inner"
 _PLAIN = (Tensor, torch.nn.Parameter)
+# A bad index, and tensors that overlap, which their copies do not.
+_OWN_MISTAKE = re.compile("device-side assert|single memory location")
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _LIBRARIES = (
     *(sysconfig.get_path(each) for each in ("stdlib", "purelib", "platlib")),
@@ -50,21 +59,25 @@ class Watcher:
         self._device_type, self._budget, self._note, self._beat = device_type, budget, note, beat
         # By distinct call: how often it has been judged.
         self._looks: dict[Hashable, int] = {}
+        self._put_off = Counter[Hashable]()
 
     def start(self) -> ExitStack:
         """Watch this thread, until the result is closed, and those that are started meanwhile."""
 
-        def enter(*_: object) -> None:
-            sys.setprofile(None)
-            ExitStack().enter_context(_Mode(self))
+        def watched(thread: threading.Thread) -> None:
+            # A mode that is left on a thread's stack can abort the process at its exit.
+            with _Mode(self):
+                begin(thread)
 
         def stop() -> None:
             self._active = False
 
         stack = ExitStack()
         stack.enter_context(_Mode(self))
-        threading.setprofile(enter)
-        stack.callback(threading.setprofile, None)
+        # Not `run`, which subclasses replace.
+        begin = vars(threading.Thread)[_THREAD_START]
+        setattr(threading.Thread, _THREAD_START, watched)
+        stack.callback(setattr, threading.Thread, _THREAD_START, begin)
         stack.callback(stop)
         os.register_at_fork(after_in_child=stop)
         return stack
@@ -75,7 +88,7 @@ class Watcher:
         on_device = (each.device.type == self._device_type and each.numel() for each in tensors)
         if not (self._active and any(on_device)):
             return op(*args, **kwargs)
-        if any(type(t) not in _PLAIN or t.layout != torch.strided or t.is_nested for t in tensors):
+        if not all(map(_is_plain, tensors)):
             self._pass_over(op, "it takes sparse, nested or subclassed tensors")
             return op(*args, **kwargs)
         if self._device_type == "cuda" and torch.cuda.is_current_stream_capturing():
@@ -114,6 +127,8 @@ class Watcher:
         call = Call.of(op, args, kwargs, self._device_type == "cuda")
         before = call
         if op._schema.is_mutable:
+            if sum(each.nbytes for each in call.written()) > _LARGEST_COPY:
+                return op(*args, **kwargs)
             kept = {id(each): each.clone() for each in call.written()}
             before = Call(op, mapped(call.arguments, lambda it: kept.get(id(it), it)), call.on_gpu)
         returned = op(*args, **kwargs)
@@ -121,13 +136,19 @@ class Watcher:
         if all(map(_is_finite, results)) or self._why_not(call):
             return returned
         # Minus infinity is at home in masks.
-        if all(map(_is_finite, before.floats)) or any(map(_has_nan, results)):
+        is_new_nan = any(map(_has_nan, results)) and not any(map(_is_spoilt, before.floats))
+        if is_new_nan or all(map(_is_finite, before.floats)):
             self._looks[key] += 1
             if (found := self._judge(before.copied(), results)).verdict in ("fail", "warn"):
                 self._conclude(key, _entry(call), found)
         return returned
 
     def _conclude(self, key: Hashable, entry: Entry, found: Judgement) -> None:
+        if found.message == judgement.NOT_FINITE:
+            self._put_off[key] += 1
+            self._looks[key] = int(self._put_off[key] > _PUT_OFF)
+            if self._put_off[key] > 1:
+                found = Judgement("put off")
         self._note(entry._replace(**found._asdict()))
         if found.verdict in ("fail", "warn"):
             self._looks[key] += _SECOND_LOOKS
@@ -135,12 +156,18 @@ class Watcher:
     def _why_not(self, call: Call) -> str:
         if not judgement.fits(sum(each.numel() for each in call.tensors), self._budget):
             return "it is past the memory budget"
-        return references.why_none(call)
+        try:
+            return references.why_none(call)
+        except Exception:
+            # The operator is about to say what is wrong with its arguments.
+            return "its arguments could not be read"
 
     def _judge(self, call: Call, results: list[Tensor | None]) -> Judgement:
         # A fault of the device must surface as the program's own exception.
         if call.on_gpu:
             torch.cuda.synchronize()
+        if not all(each is None or _is_plain(each) for each in results):
+            return Judgement("skip", "it returns sparse, nested or subclassed tensors")
         try:
             # Or a default device that the program has set would apply to the reference.
             with torch._C.DisableTorchFunction():
@@ -209,18 +236,37 @@ def _key(value: Any) -> Hashable:
         return tuple(map(_key, value))
     if isinstance(value, dict):
         return tuple((name, _key(item)) for name, item in value.items())
+    if isinstance(value, float):
+        # Such as a dropout that is switched off.
+        return value == 0
     return value if isinstance(value, int | str | torch.dtype) else None
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether it holds its own values in the usual way."""
+    odd = (
+        tensor.is_nested
+        or tensor.is_meta
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
+    return type(tensor) in _PLAIN and tensor.layout == torch.strided and not odd
 
 
 def _is_finite(tensor: Tensor | None) -> bool:
     if tensor is None or not tensor.is_floating_point() or tensor.element_size() == 1:
+        return True
+    if not _is_plain(tensor) or tensor._is_zerotensor():
         return True
     # One pass, with no result but a number. Only a sum that overflows takes a second.
     return math.isfinite(tensor.sum().item()) or bool(tensor.isfinite().all())
 
 
 def _has_nan(tensor: Tensor | None) -> bool:
-    return tensor is not None and bool(tensor.isnan().any())
+    return tensor is not None and not _is_finite(tensor) and bool(tensor.isnan().any())
+
+
+def _is_spoilt(tensor: Tensor) -> bool:
+    return not _is_finite(tensor) and judgement.is_spoilt(tensor)
 
 
 def _entry(call: Call) -> Entry:
@@ -230,7 +276,7 @@ def _entry(call: Call) -> Entry:
 
 def _of_error(entry: Entry, call: Call, error: Exception, has_inputs: bool) -> Entry | None:
     """Blame a kernel for an exception, unless the call may be the program's own mistake."""
-    if blame.is_out_of_memory(error) or "device-side assert" in str(error):
+    if blame.is_out_of_memory(error) or _OWN_MISTAKE.search(str(error)):
         return None
     if not GPU_ERROR.search(str(error)):
         # Widening would hide a mix of types or of devices.

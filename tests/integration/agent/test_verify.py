@@ -15,7 +15,7 @@ PROGRAM = """
 import os, sys
 assert "torch" not in sys.modules and __name__ == "__main__"
 import torch, sibling
-print("got", sys.argv[1:], os.environ["APUFLEET_OWN"])
+assert os.path.isabs(__file__); print("got", sys.argv[1:], os.environ["APUFLEET_OWN"])
 x = torch.randn(16, 32)
 torch.nn.functional.linear(x, x).softmax(-1)
 """
@@ -72,7 +72,9 @@ def test_a_bad_kernel_fails_with_the_users_line(tmp_path, harm, said):
     ("program", "said"),
     [
         ("print(1)", "did not import torch"),
-        ("import torch; torch.ones(3).bernoulli()", "nothing was tested"),
+        ("import torch; torch.ones(3).bernoulli()", "nothing was judged"),
+        ("import torch; torch.ones(3).half().clone()", "nothing was judged"),
+        ("import torch; x = torch.ones(2, 2).exp(); x.add_(x.T)", "exited with 1"),
         ("import torch; x = torch.ones(2, 3).exp(); x @ x", "exited with 1"),
     ],
 )

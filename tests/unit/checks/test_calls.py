@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from apufleet_checks.calls import outcomes, references
+from apufleet_checks.calls import judgement, outcomes, references
 from apufleet_checks.calls.call import Call
 from apufleet_checks.calls.watching import Watcher
 from apufleet_checks.judging import runs
@@ -158,6 +158,50 @@ def test_results_and_random_state_are_unchanged():
     program()
     assert not having("fail", watched(program))
     assert all(map(torch.equal, *found))
+
+
+def left_padded():
+    x, mask = torch.randn(1, 2, 8, 16), torch.full((8, 8), torch.finfo(torch.float32).min).triu(1)
+    mask[:, :3] = mask.min()
+    return functional.scaled_dot_product_attention(x, x, x, mask)
+
+
+AWKWARD = {
+    "a left-padded batch": left_padded,
+    "bilinear": lambda: functional.interpolate(torch.randn(1, 1, 480, 640), 300, mode="bilinear"),
+    "nearest": lambda: functional.interpolate(torch.randn(1, 1, 2), 82),
+    "positions in bf16": lambda: torch.arange(2048).bfloat16() < 1001,
+    "a base near one": lambda: 0.999 ** torch.arange(5000.0),
+    "a loss that overflows": lambda: functional.mse_loss(
+        *torch.tensor([[300.0, 0], [0, 0]]).half()
+    ),
+    "ones added in fp16": lambda: (
+        torch.zeros(1).half().index_add_(0, torch.zeros(9000).long(), torch.ones(9000).half())
+    ),
+    "gelu's tail": lambda: functional.gelu(-5 - torch.rand(99)),
+    "a product of constants": lambda: torch.full((4, 20000), 0.1) @ torch.full((20000, 4), 0.1),
+    "an unsorted top-k": lambda: torch.randn(4, 64).topk(8, sorted=False),
+    "offloading": lambda: [torch.ones(3).to("meta") for _ in range(2)],
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_awkward_data_raises_no_alarm(name):
+    assert not having("fail", watched(AWKWARD[name]))
+
+
+def test_calls_with_nan_inputs_do_not_use_up_a_calls_turn():
+    inputs = [torch.full((9,), math.nan)] * 5 + [torch.ones(9)]
+    with faults.damage("tanh", lambda out: out.mul_(2)):
+        entries = watched(lambda: [x.tanh() for x in inputs])
+    assert (len(having("skip", entries)), len(having("fail", entries))) == (1, 1)
+
+
+def test_the_cpu_excuses_a_gpus_result_only_if_it_is_as_far_off():
+    x = torch.full((99,), 1e-25)
+    call = Call(torch.ops.aten.linalg_vector_norm.default, {"self": x}, on_gpu=True)
+    verdicts = [judgement.judge(call, [r], None, bool).verdict for r in (x.norm(), x.sum())]
+    assert verdicts == ["skip", "fail"]
 
 
 def by_schema(name, **arguments):
