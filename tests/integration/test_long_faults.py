@@ -49,6 +49,21 @@ def test_time_in_which_a_process_was_stopped_is_no_hang(fleet, tmp_path, who):
         assert (len(job.attempts), job.cases[0].conditions) == (1, CONDITIONS_DISTURBED)
 
 
+def test_nor_is_it_a_hang_at_exit(fleet, tmp_path):
+    python = LightPython(tmp_path / "stack", "import atexit; atexit.register(wait_for_gate)")
+    collector = fleet.collector()
+    agent = fleet.agent("a", collector, python=python)
+    with collector.client() as client:
+        [job] = client.submit("matmul", timeout=6, **ONE_CASE)
+        worker = wait_for(python.reached, "its exit")
+        with stopped(agent.process.pid, worker):
+            # It has 5 s to exit.
+            time.sleep(5.5)
+        time.sleep(0.5)
+        python.open_gate()
+        assert client.wait(job, timeout=60).verdict == VERDICT_PASS
+
+
 def test_a_real_hang_is_found_however_often_the_agent_is_paused(fleet, tmp_path):
     python, collector = LightPython(tmp_path / "stack", "before('mm', hang)"), fleet.collector()
     agent = fleet.agent("a", collector, python=python)

@@ -251,7 +251,7 @@ class WorkerSession:
         left = await self.worker.leave(seconds)
         if (last := self._last_tested) is None or self.worker.status == 0 or self.worker.killed:
             return
-        if self.worker.is_stopped:
+        if self.worker.was_stopped:
             return
         fate = self.worker.fate if left else f"hung for {format_duration(seconds)} and was killed"
         await self._recorder.finish(

@@ -121,6 +121,8 @@ class Worker(asyncio.SubprocessProtocol):
         self._last_heard = self.clock.now()
         # Its interpreter's processes, without the programs that it starts.
         self._own_pids: list[int] = []
+        # Whether someone held it up while it was to exit.
+        self.was_stopped = False
         self._changed = asyncio.Event()
         self._drained = asyncio.Event()
         self.exited = asyncio.Event()
@@ -229,7 +231,7 @@ class Worker(asyncio.SubprocessProtocol):
                 raise Stalled
             if await set_within(self._changed, min(left, pauses.TICK)):
                 stopped = 0
-            elif self.is_stopped:
+            elif pauses.any_stopped(self._own_pids):
                 stopped += pauses.TICK
         return self._events.popleft()
 
@@ -263,10 +265,13 @@ class Worker(asyncio.SubprocessProtocol):
         """Ask the worker to exit as a user's program would, and return whether it did in time."""
         self._hurry()
         self.send(command="exit")
-        left = await set_within(self.exited, seconds)
-        if left:
-            await set_within(self._drained, _DRAIN_SECONDS)
-        return left
+        deadline = self.clock.now() + seconds
+        while not await set_within(self.exited, pauses.TICK):
+            self.was_stopped |= pauses.any_stopped(self._own_pids)
+            if self.clock.now() >= deadline:
+                return False
+        await set_within(self._drained, _DRAIN_SECONDS)
+        return True
 
     async def kill(self) -> bool:
         """End the worker and all that it started. False means that it is stuck in the kernel."""
@@ -342,10 +347,6 @@ class Worker(asyncio.SubprocessProtocol):
         status = self.status or 0
         number = -status if status < 0 else status - 128
         return signal.Signals(number) if number in set(signal.Signals) else None
-
-    @property
-    def is_stopped(self) -> bool:
-        return pauses.any_stopped(self._own_pids)
 
     @property
     def killed(self) -> bool:
