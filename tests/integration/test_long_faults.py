@@ -1,6 +1,7 @@
 """Faults that outlast the timeouts, against real daemons whose timeouts are short."""
 
 import contextlib
+import functools
 import os
 import resource
 import shutil
@@ -150,6 +151,17 @@ def test_a_start_with_the_clock_a_year_ahead_leaves_nothing_stuck(fleet, light, 
     # Its certificate has been issued anew.
     assert collector.get("/healthz")[0] == 200
     assert "a clock has gone back" in collector.log
+
+
+def test_the_page_outlives_a_new_certificate_that_cannot_be_loaded_at_first(fleet, tmp_path):
+    collector = fleet.collector(secure=True, hurry=True)
+    limit = functools.partial(resource.prlimit, collector.process.pid, resource.RLIMIT_FSIZE)
+    limit((0, resource.RLIM_INFINITY))
+    hurried.set_clock(tmp_path / "collector", -YEAR)
+    wait_for(lambda: collector.get("/healthz")[0] == 503, "it to find that it cannot write")
+    time.sleep(0.5)
+    limit((resource.RLIM_INFINITY,) * 2)
+    wait_for(lambda: collector.get("/healthz")[0] == 200, "it to recover")
 
 
 def signs_of_life(collector, operator):

@@ -1,6 +1,7 @@
 """Reports on disk until the collector has committed them, and when each is sent again."""
 
 import contextlib
+import itertools
 import logging
 import re
 import tempfile
@@ -144,7 +145,9 @@ class Spool:
             del self._leftovers[0]
 
     def _keep_refused(self, path: Path, refusal: str) -> None:
-        kept = path.rename(path.with_suffix(".refused"))
+        # After two restores, one attempt's number may be refused twice.
+        names = (path.with_suffix(f"{f'.{n}' * (n > 1)}.refused") for n in itertools.count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
         log.error("the collector refused a report (%s); it is kept as %s", refusal, kept)
         others = set(self._directory.glob("*.refused")) - {kept}
         size = kept.stat().st_size

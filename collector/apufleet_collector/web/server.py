@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -40,9 +40,10 @@ class _Server(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if self._tls and self.config.ssl and (pair := self._tls()) is not self._pair:
-            self._pair = pair
-            with _as_file(pair) as path:
+            # An error here would end the server. The next tick tries again.
+            with suppress(OSError), _as_file(pair) as path:
                 self.config.ssl.load_cert_chain(path)
+                self._pair = pair
         return await super().on_tick(counter)
 
 

@@ -143,3 +143,11 @@ def test_what_a_read_only_disk_kept_is_cleared_later(tmp_path, monkeypatch, refu
     assert spool.is_writable()
     assert [path.name for path in tmp_path.iterdir()] == left
     assert all('"end"' in path.read_text() for path in tmp_path.iterdir())
+
+
+def test_a_second_refusal_of_one_attempt_keeps_both_reports(tmp_path):
+    spool, key = Spool(tmp_path, ""), AttemptKey(job_id="a", number=1)
+    for _ in range(2):
+        spool.begin(key).add(AttemptReport(attempt={"outcome": "ATTEMPT_OUTCOME_COMPLETED"}))
+        spool.forget(key, "unknown")
+    assert {path.name for path in tmp_path.iterdir()} == {"a-1.refused", "a-1.2.refused"}
