@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 
-from tests.support.databases import Postgres
+from tests.support.databases import running_postgres
 
 ENGINES = ("sqlite", "postgresql")
 
@@ -22,10 +22,5 @@ def empty_database(engine, directory):
     if engine == "sqlite":
         yield f"sqlite:///{directory}/bench.db"
         return
-    server = Postgres(fsync=True)
-    try:
-        server.create()
-        server.start()
+    with running_postgres(fsync=True) as server:
         yield server.new_database()
-    finally:
-        server.remove()

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import json
 import os
 import resource
 import shutil
 import sqlite3
 import time
 
+import msgspec
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -15,11 +17,12 @@ from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptProgress, OfferReply
 from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED, VERDICT_FAIL, VERDICT_PASS
 from apufleet_agent.health import state
+from apufleet_agent.reports import harm
 from apufleet_collector.db import urls
 from apufleet_collector.maintenance import backups
 from tests.chaos.proxy import Proxy
 from tests.support import hurried
-from tests.support.databases import Postgres
+from tests.support.databases import running_postgres
 from tests.support.light_runtime import LightPython, write_config
 from tests.support.processes import stat, stopped
 from tests.support.scripted_agent import case, report, schedule
@@ -101,6 +104,27 @@ def test_a_job_that_ran_after_a_backup_runs_again_after_the_restore(fleet, light
     collector.start()
     with collector.client() as client:
         assert client.wait(job.id, timeout=60).verdict == VERDICT_PASS
+
+
+def test_a_file_that_a_read_only_disk_cut_short_is_no_crash_after_a_reboot(fleet, tmp_path):
+    python, collector = LightPython(tmp_path / "stack", GATED), fleet.collector()
+    agent = fleet.agent("a", collector, python=python)
+    with collector.client() as client:
+        [job] = client.submit("matmul", **ONE_CASE)
+        wait_for(python.reached, "the gate")
+        [file] = (agent.state_dir / "spool").iterdir()
+        first, *rest = map(json.loads, file.read_text().split("\n")[1:])
+        python.open_gate()
+        assert client.wait(job, timeout=60).verdict == VERDICT_PASS
+    agent.stop()
+    file.write_text("\n".join(map(json.dumps, [first | {"boot_id": "an earlier one"}, *rest])))
+    saved = state.load(agent.state_dir)
+    state.save(agent.state_dir, msgspec.structs.replace(saved, counted=()))
+    agent.start()
+    wait_for(lambda: not file.exists(), "the acknowledgement")
+    agent.stop()
+    saved = state.load(agent.state_dir)
+    assert harm.POWER_LOSS.encode() not in saved.record + saved.unrecorded
 
 
 def test_an_agent_that_accepts_from_memory_and_runs_nothing_gets_a_new_attempt(fleet, script):
@@ -222,13 +246,8 @@ def test_a_collector_that_lags_another_changes_no_times(postgres, fleet, light, 
 
 @pytest.fixture
 def own_postgres():
-    server = Postgres()
-    try:
-        server.create()
-        server.start()
+    with running_postgres() as server:
         yield server
-    finally:
-        server.remove()
 
 
 def test_a_frozen_postgresql_is_down_and_does_not_hold_up_sigterm(own_postgres, fleet, script):

@@ -139,15 +139,21 @@ def _unprivileged_user():
         return pwd.getpwnam("nobody")
 
 
-@pytest.fixture(scope="session")
-def postgres():
-    server = Postgres()
+@contextlib.contextmanager
+def running_postgres(**options):
+    server = Postgres(**options)
     try:
         server.create()
         server.start()
         yield server
     finally:
         server.remove()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

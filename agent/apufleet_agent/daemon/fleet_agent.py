@@ -18,7 +18,7 @@ from apufleet.printing.words import outcome_name, state_name
 from apufleet.stacks import build_of
 from apufleet.state_dirs import write_atomically
 from apufleet.v1 import host_pb2, job_pb2
-from apufleet.v1.agent_pb2 import AttemptReport, Offer
+from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.health_pb2 import HealthReason
 from apufleet.v1.standing_pb2 import HealthRecord
 from apufleet_agent.config.runtimes import RuntimeConfig
@@ -98,6 +98,7 @@ class FleetAgent:
             self._events,
             self._record_came,
             _instance(state_dir, boot_id),
+            self._harm_disproved,
         )
         self._poll_health()
 
@@ -182,6 +183,11 @@ class FleetAgent:
             self._record.replace(record)
             self._poll_health()
             self._save(self.saved_state)
+
+    def _harm_disproved(self, key: AttemptKey) -> None:
+        self._record.withdraw_power_loss(key.job_id)
+        self._poll_health()
+        self._save(self.saved_state)
 
     def _save(self, current: SavedState) -> None:
         if current != self._on_disk and state.save(self._settings.state_dir, current):

@@ -15,6 +15,7 @@ from apufleet.errors import ApufleetError
 from apufleet.names import Address
 from apufleet.v1.agent_pb2 import (
     AgentStatus,
+    AttemptKey,
     AttemptProgress,
     ConnectRequest,
     ConnectResponse,
@@ -83,9 +84,11 @@ class CollectorStream:
         events: EventQueue,
         on_record: Callable[[HealthRecord], None] = lambda _: None,
         instance: str = "",
+        on_harm_disproved: Callable[[AttemptKey], None] = lambda _: None,
     ) -> None:
         self.connected = False
         self._on_record = on_record
+        self._on_harm_disproved = on_harm_disproved
         # In an order of its own, which spreads a fleet over its collectors.
         self._addresses = random.sample(addresses, len(addresses))
         self.address = self._addresses[0]
@@ -210,6 +213,8 @@ class CollectorStream:
                 case "health_record":
                     self._on_record(message.health_record)
                 case "report_ack":
+                    if message.report_ack.harm_disproved:
+                        self._on_harm_disproved(message.report_ack.key)
                     self._runner.acknowledge(message.report_ack)
                     outbox.delivered = True
                 case "event_ack":

@@ -93,13 +93,19 @@ class OwnRecord:
             # A collector leaves out a variant that no schedule runs any more.
             if own.runs > counted and (place in theirs or not place.variant):
                 kept = unrecorded.setdefault(place, Standing(**place._asdict(), latest=own.latest))
-                # A journal that a read-only disk cut short looks like a power loss after a reboot.
-                # Only the collector knows whether it has had the whole report.
-                sure = (each for each in own.troubles if harm.POWER_LOSS not in each.message)
-                kept.troubles.extend(sure)
+                kept.troubles.extend(own.troubles)
         self._booted = record.time - _since_boot()
         self.follow_clock()
         self._keep(record, theirs, unrecorded.values())
+
+    def withdraw_power_loss(self, job_id: str) -> None:
+        """Forget that the host went down during a job, which the collector knows to have ended."""
+        record, unrecorded = HealthRecord.FromString(self.saved.record), self._unrecorded
+        for standing in (*record.standings, *unrecorded.standings):
+            for group in standings.groups(standing, CASE_STATE_FAILED):
+                if group.run.job_id == job_id and group.message.startswith(harm.POWER_LOSS):
+                    standing.troubles.remove(group)
+        self._keep(record, _by_place(record), unrecorded.standings)
 
     @property
     def _unrecorded(self) -> HealthRecord:

@@ -249,9 +249,8 @@ class WorkerSession:
         """Ask the worker to exit. A hang or crash then earns a warning, as users meet it too."""
         seconds = min(max(self._stall_limit, _MIN_EXIT), _MAX_EXIT)
         left = await self.worker.leave(seconds)
-        if (last := self._last_tested) is None or self.worker.status == 0 or self.worker.killed:
-            return
-        if self.worker.was_stopped:
+        not_its_fault = self.worker.killed or self.worker.was_stopped
+        if (last := self._last_tested) is None or self.worker.status == 0 or not_its_fault:
             return
         fate = self.worker.fate if left else f"hung for {format_duration(seconds)} and was killed"
         await self._recorder.finish(

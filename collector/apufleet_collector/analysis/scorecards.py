@@ -40,6 +40,8 @@ class Scorecard(msgspec.Struct, omit_defaults=True):
     broken: dict[str, bytes] = {}
     # Which of those are stages.
     stages: bytes = b""
+    # Which of the stages find the stack unusable, and so have not failed.
+    unusable: bytes = b""
     # By "DEVICE NAME": the last attempt in which a fused attention back end worked.
     backends: dict[str, int] = {}
     # The back ends that have stopped working.
@@ -56,6 +58,14 @@ class Scorecard(msgspec.Struct, omit_defaults=True):
 
     def last_pass(self, case_id: int) -> Passes | None:
         return next((each for each in self.passes if has(each.cases, case_id)), None)
+
+    def fails_only(self, among: Iterable[bytes]) -> bool:
+        """Whether each case that stands failed is in one of these sets, and there are any."""
+        broken, known = (
+            functools.reduce(operator.or_, map(bits, each), 0)
+            for each in (self.broken.values(), among)
+        )
+        return bool(known) and not broken & ~bits(self.unusable) & ~known
 
     def note_passes(
         self, attempt_id: int, fingerprint_id: int | None, passed: bytes, failed: bytes
@@ -94,12 +104,6 @@ def has(cases: bytes, case_id: int) -> bool:
 
 def both(some: bytes, others: bytes) -> bytes:
     return _bytes(bits(some) & bits(others))
-
-
-def within(some: Iterable[bytes], others: Iterable[bytes]) -> bool:
-    """Whether each case in these sets is in one of the others, and there are any."""
-    wanted, had = (functools.reduce(operator.or_, map(bits, each), 0) for each in (some, others))
-    return bool(had) and not wanted & ~had
 
 
 def bits(cases: bytes) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, select
 
 from apufleet.errors import quoted
-from apufleet.v1.agent_pb2 import AttemptReport
+from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
 from apufleet.v1.job_pb2 import Attempt, JobSpec
 from apufleet_collector.db import bulk, columns, interning, quotas
 from apufleet_collector.db.columns import HOST_STATES, OUTCOMES
@@ -91,6 +91,14 @@ def store_reports(
         judged = {run.host_id: (run, own) for (run, _), own in zip(with_cases, timed, strict=True)}
         _analyse(db, fresh, judged, now)
     return refusals
+
+
+def was_harmless(db: Connection, host_id: int, key: AttemptKey) -> bool:
+    """Whether an attempt's stored report tells of no harm."""
+    query = select(attempts.c.harm).join_from(attempts, jobs).where(attempts.c.reported)
+    query = query.where(jobs.c.public_id == key.job_id, attempts.c.number == key.number)
+    found = db.execute(query.where(attempts.c.host_id == host_id)).first()
+    return found is not None and not found.harm
 
 
 def _closing_columns(

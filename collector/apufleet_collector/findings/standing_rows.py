@@ -121,6 +121,7 @@ class StandingRow:
         }
         card.broken = {build: cases for build, cases in card.broken.items() if cases}
         card.stages = case_set(keys[key] for key in now if case_ids.is_stage(key[1]))
+        card.unusable = case_set(keys[key] for key in now if now[key].state not in rules.WRONG)
         return {
             "host_id": self.host_id,
             "digest": digest_of(self.place),

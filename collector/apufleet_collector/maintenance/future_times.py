@@ -43,6 +43,7 @@ class _Stamp(NamedTuple):
 _QUEUED = jobs.c.state == "queued"
 _STAMPS = (
     _Stamp(schedules.c.last_tick),
+    _Stamp(schedules.c.since),
     _Stamp(hosts.c.last_seen_at, among=hosts.c.connected),
     _Stamp(attempts.c.started_at, [attempts.c.due_at], attempts.c.outcome.is_(None)),
     _Stamp(jobs.c.served_at, among=_QUEUED),

@@ -13,7 +13,7 @@ from apufleet.policy import standings as rules
 from apufleet.stacks import build_of
 from apufleet.v1.standing_pb2 import CASE_STATE_FAILED
 from apufleet.verdicts import WORST_FIRST
-from apufleet_collector.analysis import baselines, scorecards
+from apufleet_collector.analysis import baselines
 from apufleet_collector.db.columns import VERDICTS
 from apufleet_collector.db.database import batches
 from apufleet_collector.db.schema import (
@@ -164,13 +164,13 @@ def verdicts(db: Connection, host_ids: Sequence[int] | None = None) -> list[Chec
 
 def on_other_builds(db: Connection, host_ids: Sequence[int]) -> OtherBuilds:
     """Find the passes that ran on another build than their runtime has now."""
-    rows = health_facts.counting(db, host_ids, verdict="pass")
+    rows = health_facts.passing(db, host_ids)
     stacks = context.stacks(db, (row.present for row in rows))
     builds = {key: build_of(stack) for key, stack in stacks.items()}
     found = {}
     for row in rows:
         # Not the row's own fingerprint, which a run that tests nothing renews.
-        tested, present = standing_rows.unpack(row).tested.build, builds[row.present]
+        tested, present = rules.build_tested(standing_rows.unpack(row)), builds[row.present]
         if present and tested != present:
             found[row.name, row.runtime, row.check_name, row.device] = tested, present
     return found
@@ -198,7 +198,7 @@ def failures(db: Connection, now: datetime) -> list[Failure]:
                 (row.name, row.runtime, row.check_name, row.device),
                 builds[0],
                 evidence.is_shared(row.host_id, row.digest),
-                scorecards.within(card.broken.values(), known[row.host_id, row.digest]),
+                card.fails_only(known[row.host_id, row.digest]),
             )
         )
     return found

@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import Column, Connection, Select, select
@@ -12,7 +12,7 @@ from apufleet import specs
 from apufleet.policy import health_reasons
 from apufleet.policy import standings as rules
 from apufleet.policy.check_runs import BRIEF, WHOLE, Place, basic_checks, kind_of
-from apufleet.policy.health import Facts, RuntimeFacts
+from apufleet.policy.health import AHEAD, Facts, RuntimeFacts
 from apufleet.stacks import build_of
 from apufleet.v1.health_pb2 import HEALTH_DEGRADED, HEALTH_HEALTHY, HealthReason
 from apufleet.v1.standing_pb2 import Standing
@@ -27,7 +27,7 @@ from apufleet_collector.views.requirements import Asked, Requirements
 
 _HOSTS = select(
     *hosts.c["id", "name", "catalogue_id", "first_seen_at", "attention", "reasons", "had_gpu"],
-    *hosts.c["address", "rivalry"],
+    *hosts.c["last_seen_at", "address", "rivalry"],
 )
 _RUNTIMES = select(
     *runtimes.c[
@@ -117,19 +117,17 @@ def read(
         yield host_id, HostFacts(facts, findings[host_id])
 
 
-def counting(db: Connection, host_ids: Sequence[int] | None, *, verdict: str = "") -> list[AnyRow]:
-    """List the rows of `standings` that count towards health, each with its host's `name`.
-
-    With a `verdict`: only those that have it, and with the columns `standing` and `present`, which
-    is the id of the fingerprint that the runtime has now.
-    """
-    if host_ids is None and not verdict:
+def counting(db: Connection, host_ids: Sequence[int] | None) -> list[AnyRow]:
+    """List the rows of `standings` that count towards health, each with its host's `name`."""
+    if host_ids is None:
         return cache.for_snapshot(db, "counting", lambda: _counting(db, _COUNTING, None))
-    query = _COUNTING
-    if verdict:
-        query = query.add_columns(standings.c.standing, runtimes.c.fingerprint_id.label("present"))
-        query = query.where(standings.c.verdict == verdict)
-    return _counting(db, query, host_ids)
+    return _counting(db, _COUNTING, host_ids)
+
+
+def passing(db: Connection, host_ids: Sequence[int]) -> list[AnyRow]:
+    """List those that pass, with `standing` and with `present`, their runtime's fingerprint."""
+    query = _COUNTING.add_columns(standings.c.standing, runtimes.c.fingerprint_id.label("present"))
+    return _counting(db, query.where(standings.c.verdict == "pass"), host_ids)
 
 
 def _counting(
@@ -205,7 +203,10 @@ def _hosts(db: Connection, host_ids: Sequence[int] | None) -> dict[int, _Host]:
     requirements, found = Requirements(db), {}
     for row in rows:
         kind = tuple(kinds[row.id])
-        asked = requirements.of(labelled[row.id], row.catalogue_id, kind, row.first_seen_at)
+        # A time from a clock that was ahead must not put off what is due.
+        is_ahead = (row.first_seen_at - row.last_seen_at).total_seconds() > AHEAD
+        joined = datetime.min.replace(tzinfo=UTC) if is_ahead else row.first_seen_at
+        asked = requirements.of(labelled[row.id], row.catalogue_id, kind, joined)
         found[row.id] = _Host(row, own[row.id], *checks[row.catalogue_id], asked)
     return found
 

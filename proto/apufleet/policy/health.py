@@ -25,7 +25,7 @@ from apufleet.v1.standing_pb2 import Cases, Completion, Requirement, Run, Standi
 _GRACE = 86400
 MAX_AGE = 7 * 86400 + _GRACE
 # A time further ahead than this came from a wrong clock, and shows nothing to be recent.
-_AHEAD = 3600
+AHEAD = 3600
 _BLOCKING = (states.CASE_STATE_ERROR, states.CASE_STATE_QUARANTINED, states.CASE_STATE_KNOWN_ISSUE)
 # By the state of its cases: a warning's kind, and what follows the check's name.
 _WARNINGS = (
@@ -162,7 +162,7 @@ class _Clock(NamedTuple):
         limit = limit if self.max_age is None else self.max_age or math.inf
         if limit == math.inf:
             return ""
-        if time > self.now + _AHEAD:
+        if time > self.now + AHEAD:
             return "last ran at a time that is still to come"
         return f"last ran over {format_duration(limit)} ago" if self.now - time > limit else ""
 
@@ -281,7 +281,7 @@ def _of_requirement(
         return None
     limit = asked.max_age or max(MAX_AGE, asked.period + _GRACE)
     if not ended:
-        late = clock.complaint(asked.since, limit)
+        late = clock.complaint(min(asked.since, clock.now), limit)
         return gap(HEALTH_STALE, "are overdue, and have tested nothing", detail) if late else None
     run = _latest(each.run for each in ended)
     complaint = clock.complaint(run.time, limit)

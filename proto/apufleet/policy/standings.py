@@ -113,6 +113,14 @@ def last_tested(standing: Standing) -> float:
     return (standing.tested if standing.HasField("tested") else standing.latest).time
 
 
+def build_tested(standing: Standing) -> str:
+    """Return the build that a check last tested. A part of it counts only if nothing more ran."""
+    ended = (each for each in standing.completions if not each.narrowed)
+    # A brief run of a check that has no brief case tests nothing.
+    runs = (each.run for each in ended if each.selection != BRIEF or standing.brief)
+    return max(runs, key=lambda run: run.time, default=standing.tested).build
+
+
 def has_results(standing: Standing) -> bool:
     """Whether there is more to it than that the check has no brief case."""
     return standing.HasField("latest") or standing.HasField("tested")
@@ -326,6 +334,7 @@ def _complete(standing: Standing, run: CheckRun, results: _Results) -> None:
     device, selection = choice = run.task.step.device, run.task.selection
     by_choice[choice] = new = by_choice.pop(choice, Completion(device=device, selection=selection))
     new.run.CopyFrom(run.run)
+    new.narrowed = bool(run.spec.cases)
     # An agent leaves a hazardous case out of every unattended run on a host that is in use.
     lacking = (case for case, state in results if state in _NOT_RUN)
     if all(case_fields.of(case).withheld == result_pb2.WITHHELD_HAZARDOUS for case in lacking):

@@ -782,8 +782,13 @@ class ReportAck(_message.Message):
 
     KEY_FIELD_NUMBER: _builtins.int
     REFUSAL_FIELD_NUMBER: _builtins.int
+    HARM_DISPROVED_FIELD_NUMBER: _builtins.int
     refusal: _builtins.str
     """Why the report was not stored. Empty if it was."""
+    harm_disproved: _builtins.bool
+    """The report tells of harm, but the collector has an earlier one of this attempt
+    that does not. A file that a read-only disk cut short reads so after a reboot.
+    """
     @_builtins.property
     def key(self) -> Global___AttemptKey:
         """Which attempt this is."""
@@ -793,10 +798,11 @@ class ReportAck(_message.Message):
         *,
         key: Global___AttemptKey | None = ...,
         refusal: _builtins.str = ...,
+        harm_disproved: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["key", b"key"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "refusal", b"refusal"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["harm_disproved", b"harm_disproved", "key", b"key", "refusal", b"refusal"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -356,12 +356,15 @@ class Completion(_message.Message):
     SELECTION_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     FULL_FIELD_NUMBER: _builtins.int
+    NARROWED_FIELD_NUMBER: _builtins.int
     device: _builtins.str
     """As in JobSpec.devices."""
     selection: _builtins.str
     """Empty for the whole check, "brief" for the cases that `quick` runs, or else
     a digest of the job's case patterns and parameters.
     """
+    narrowed: _builtins.bool
+    """Whether case patterns chose among the check's cases."""
     @_builtins.property
     def run(self) -> Global___Run:
         """The run."""
@@ -379,10 +382,11 @@ class Completion(_message.Message):
         selection: _builtins.str = ...,
         run: Global___Run | None = ...,
         full: Global___Run | None = ...,
+        narrowed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["full", b"full", "run", b"run"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "full", b"full", "run", b"run", "selection", b"selection"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "full", b"full", "narrowed", b"narrowed", "run", b"run", "selection", b"selection"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -152,6 +152,13 @@ def test_an_attempt_that_took_the_host_down_counts_without_a_collector_and_once(
     assert judged(saved) == OWN
     assert own(saved, journals=journals).saved == saved
     assert judged(own(PASSED, "clone", journals).saved) == UNTESTED
+    # As from a collector that has lost the report to a restore.
+    record = own(saved)
+    record.replace(HealthRecord.FromString(PASSED.record))
+    record.withdraw_power_loss("another job")
+    assert judged(record.saved, now=record.now())[:2] == OWN
+    record.withdraw_power_loss(offer.key.job_id)
+    assert judged(record.saved, max_age=0) == ("OK",)
 
 
 def test_the_agent_goes_by_its_collectors_clock():

@@ -8,6 +8,7 @@ from apufleet.v1 import job_pb2
 from apufleet_collector.access import certificates
 from apufleet_collector.hosts import inventory
 from apufleet_collector.maintenance import future_times
+from tests.support.health_model import Host
 from tests.support.scripted_agent import case, schedule
 
 HOUR, DAY = 3600, 86400
@@ -34,6 +35,22 @@ def test_a_schedule_goes_on_and_passes_the_tick_that_it_had_early(store, timing,
         if store.jobs(states=[job_pb2.JOB_STATE_QUEUED]):
             ran += bool(store.run(host, case("probe/a")))
     assert ran == (4 if ahead < 5 * DAY else 5)
+
+
+def test_a_schedule_and_a_host_from_then_are_not_overdue_at_once_but_in_the_usual_time(store):
+    store.wait(365 * DAY)
+    host = Host(store)
+    store.apply(schedule(spec={"checks": ["matmul"]}, cron="@daily"))
+    store.wait(-365 * DAY)
+    host.run("correctness")
+    assert host.health() == "healthy"
+    mend(store)
+    store.wait(7 * DAY)
+    host.run("correctness")
+    assert host.health() == "healthy"
+    store.wait(2 * DAY)
+    host.run("correctness")
+    assert ["overdue" in each.cause for each in host.reasons()] == [True]
 
 
 def test_a_silent_attempt_is_lost_and_its_host_goes_offline_in_the_usual_time(store):

@@ -30,6 +30,18 @@ def test_a_pass_on_an_older_build_is_outdated_until_its_check_tests_something(st
     assert outdated(store, host) == {}
 
 
+def test_nor_does_a_part_of_the_check_renew_it(store):
+    host = Host(store)
+    host.run("matmul")
+    host.connect("b")
+    host.run("matmul", cases=["matmul/square"])
+    assert "the build is now" in outdated(store, host)["matmul"]
+    host.end(host.start("matmul"), result("matmul/square"), outcome="cancelled")
+    assert "the build is now" in outdated(store, host)["matmul"]
+    host.run("matmul", params={"sizes": "8"})
+    assert outdated(store, host) == {}
+
+
 def test_a_stale_pass_gives_the_hosts_reason(store):
     host = Host(store)
     host.run()

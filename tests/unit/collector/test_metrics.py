@@ -81,6 +81,14 @@ def test_an_acknowledgement_covers_only_its_own_cases(store):
     assert failures(store, "state") == {"halo": "open"}
 
 
+def test_an_error_beside_an_acknowledged_failure_does_not_open_it(store):
+    run(store, "halo", case("probe/a", "fail"))
+    run(store, "halo", case("probe/import-torch", "error"))
+    [finding] = store.read(triage.unended)
+    store.write(triage.acknowledge, AcknowledgeFindingRequest(id=finding.id))
+    assert failures(store, "state") == {"halo": "acknowledged"}
+
+
 def test_a_finding_names_the_build_on_which_it_began(store):
     run(store, "halo", timing("matmul/bf16/4096", 30e12), times=5)
     run(store, "halo", timing("matmul/bf16/4096", 20e12), stack=NEW, times=3)

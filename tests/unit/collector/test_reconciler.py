@@ -45,9 +45,12 @@ def test_a_check_of_heartbeats_refreshes_the_live_and_ends_the_silent_and_the_re
         # The others' streams are not being read, as while their reports wait to be stored.
         silent = asyncio.create_task(streams["silent"].run([]))
         await asyncio.sleep(0.1)
+        heard_at = streams["silent"].heartbeat()
         for number in range(1, 6):
             assert not silent.done()
             reconciler.check_heartbeats(time.monotonic() + 11 * number)
+            # Or a crashed host would seem to live on beside its next connection, as a clone does.
+            assert streams["silent"].heartbeat() == heard_at
             await asyncio.sleep(0.01)
         del signals.heartbeats[host_epochs["silent"]]
         await reconciler.flush()

@@ -27,7 +27,7 @@ from apufleet.v1.agent_pb2 import (
 from apufleet_collector.db import columns
 from apufleet_collector.db.columns import HOST_STATES
 from apufleet_collector.db.database import Database
-from apufleet_collector.dispatch import offers
+from apufleet_collector.dispatch import offers, reports
 from apufleet_collector.hosts import connections
 from apufleet_collector.hosts.connections import Heartbeat, HostEpoch
 from apufleet_collector.policy.eligibility import AgentState
@@ -288,6 +288,9 @@ class AgentStream:
         )
         if ack.refusal:
             log.warning("refused a report from %s: %s", self.name, ack.refusal)
+        elif report.attempt.HasField("harm"):
+            host_id = self.host_epoch.host_id
+            ack.harm_disproved = await self._database.read(reports.was_harmless, host_id, ack.key)
         self.news += 1
         self._unreported.discard(_pair(report.key))
         if _pair(report.key) == self._offered:
