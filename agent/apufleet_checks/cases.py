@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 from apufleet_checks.untestable import Untestable as Untestable
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import torch
 
     from apufleet_checks.devices import Device
+    from apufleet_checks.switches import Switch
 
 T = TypeVar("T")
 
@@ -41,6 +42,19 @@ class WrongResult(Failure):
 
 class Skip(Exception):
     """This case is not supported here, or does not fit."""
+
+
+class Repro(NamedTuple):
+    """A request for a script that shows one case's failure."""
+
+    # The case's name, its check's module, and the device that it failed on.
+    case: str
+    module: str
+    device: str
+    # For any files that the script needs.
+    directory: str
+    # The time for shrinking it.
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -66,6 +80,9 @@ class Plan:
     strict: bool = False
     # What is under test: see apufleet_checks.targets.
     target: Any = None
+    # For a job that follows up a failure.
+    switch: Switch | None = None
+    repro: Repro | None = None
 
     @property
     def time_share(self) -> float:

@@ -10,7 +10,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-from apufleet_checks.cases import Case, Failure, Plan, Skip, Trial, Untestable
+from apufleet_checks import switches
+from apufleet_checks.cases import Case, Failure, Plan, Repro, Skip, Trial, Untestable
 from apufleet_checks.channel import Channel
 from apufleet_checks.judging import blame
 from apufleet_checks.kernel_cache import CompiledCases
@@ -60,6 +61,8 @@ class _Step:
             variables=step["variables"],
             strict=step.get("strict", False),
             target=target,
+            switch=switches.BY_NAME.get(step.get("switch", "")),
+            repro=Repro(**step["repro"]) if "repro" in step else None,
         )
         self._finished = {(case_id, device) for case_id, device in step["finished"]}
         self._done = self._total = 0
@@ -102,8 +105,9 @@ class _Step:
         return f"{self._step['check']}/{name}"
 
     def _list_cases(self) -> list[Case]:
+        module = self._target.repro_module if self._plan.repro else self._step["module"]
         try:
-            listed = list(importlib.import_module(self._step["module"]).cases(self._plan))
+            listed = list(importlib.import_module(module).cases(self._plan))
             if not all(isinstance(case, Case) for case in listed):
                 raise TypeError("cases(plan) must give apufleet_checks.cases.Case objects")
         except Exception as error:

@@ -50,6 +50,8 @@ class Opened(Protocol):
 class Target(ABC):
     # The name of the stage that calls `load`, if there is anything to load.
     loading_stage = ""
+    # What takes the place of a check's module in a job that makes a script for a failure.
+    repro_module = ""
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         """`settings` come from the runtime's launcher in the agent."""

@@ -19,6 +19,7 @@ _OLDEST_TORCH = (2, 4)
 
 class Torch(Target):
     loading_stage = "import-torch"
+    repro_module = "apufleet_checks.repro.of_case"
 
     def variables(self) -> dict[str, str]:
         return variables.to_echo(os.environ)
@@ -42,6 +43,9 @@ class Torch(Target):
     def during(self, plan: Plan) -> AbstractContextManager[None]:
         from apufleet_checks import devices
 
+        if plan.switch:
+            # The very line that its user is told to add.
+            exec(plan.switch.python, {"torch": sys.modules["torch"]})
         return devices.cpu_threads(plan.params.get("threads"))
 
     def open_devices(self, name: str, plan: Plan, beat: Callable[[], None]) -> Sequence[Opened]:

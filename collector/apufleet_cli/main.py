@@ -20,6 +20,7 @@ _MODULES = {
     "show": "jobs",
     "watch": "jobs",
     "cancel": "jobs",
+    "repro": "repro",
     "findings": "findings",
     "history": "history",
     "compare": "compare",

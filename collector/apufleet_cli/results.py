@@ -32,6 +32,18 @@ def wait_and_exit(
     client: "Client", awaited: Sequence[str | Job], *, form: str | None, verbose: bool
 ) -> NoReturn:
     """Show progress until the jobs end, print their results, and exit by their verdicts."""
+    jobs = wait(client, awaited)
+    if form in (None, "table"):
+        print_results(jobs, verbose=verbose)
+    else:
+        print_report(jobs, form, verbose=verbose)
+        for line in never_ran(jobs):
+            print_line(line, err=True)
+    sys.exit(exit_status(job.verdict for job in jobs))
+
+
+def wait(client: "Client", awaited: Sequence[str | Job]) -> list[Job]:
+    """Show progress until the jobs end, and return them."""
     ids = [each if isinstance(each, str) else each.id for each in awaited]
     view, advised = ProgressView(each for each in awaited if isinstance(each, Job)), False
 
@@ -49,14 +61,7 @@ def wait_and_exit(
     except (KeyboardInterrupt, Unavailable):
         _say_jobs_go_on(ids)
         raise
-    jobs = list({job.id: job for job in jobs}.values())
-    if form in (None, "table"):
-        print_results(jobs, verbose=verbose)
-    else:
-        print_report(jobs, form, verbose=verbose)
-        for line in never_ran(jobs):
-            print_line(line, err=True)
-    sys.exit(exit_status(job.verdict for job in jobs))
+    return list({job.id: job for job in jobs}.values())
 
 
 def print_queued(jobs: Sequence[Job], form: str | None) -> None:

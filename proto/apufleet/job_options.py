@@ -22,6 +22,12 @@ def parse_variant(text: str) -> Variant:
 
 DEVICES = Parsed("gpu[:N],cpu", parse_devices)
 
+allow_reset = click.option(
+    "--allow-reset",
+    is_flag=True,
+    help="Follow up even a case that has reset the GPU, which may then happen many times.",
+)
+
 _OPTIONS = (
     click.option(
         "--runtime",

@@ -14,13 +14,15 @@ from apufleet.parameters import Value, check_params, keys_of, values_for
 from apufleet.quantities import format_duration
 from apufleet.v1.check_pb2 import Catalogue, Check
 from apufleet.v1.host_pb2 import Runtime
-from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.job_pb2 import FollowUp, JobSpec
 
 DEFAULT_TIMEOUT = 600
 MIN_TIMEOUT = 1
 MAX_TIMEOUT = 7 * 86400
 # For starting a worker and importing torch, which can take minutes from a cold disk.
 START_ALLOWANCE = 300
+# A follow-up has the time of this many steps, about one for each switch.
+_FOLLOW_UP_STEPS = 16
 MAX_VARIANTS = 16
 MAX_DEVICES = 16
 MAX_PATTERNS = 256
@@ -54,6 +56,8 @@ def resolve(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) ->
     resolved.CopyFrom(spec)
     resolved.runtime, resolved.provides = runtime.name, runtime.provides
     resolved.devices[:] = parse_devices(",".join(spec.devices) or runtime.device)
+    if spec.HasField("follow_up"):
+        _check_follow_up(resolved, catalogue)
     if not spec.HasField("seed"):
         resolved.seed = secrets.randbits(31)
     if not spec.HasField("timeout"):
@@ -129,7 +133,8 @@ def timeout_seconds(spec: JobSpec) -> float:
 def time_limit(spec: JobSpec, catalogue: Catalogue) -> float:
     """Seconds within which an attempt ends, even if each step needs a new worker and times out."""
     # The second allowance is for telling, at a step's deadline, whether it is slow or hung.
-    return (len(steps(spec, catalogue)) + 1) * (timeout_seconds(spec) + 2 * START_ALLOWANCE)
+    count = _FOLLOW_UP_STEPS if spec.HasField("follow_up") else len(steps(spec, catalogue))
+    return (count + 1) * (timeout_seconds(spec) + 2 * START_ALLOWANCE)
 
 
 def variant_name(env: Mapping[str, str]) -> str:
@@ -230,6 +235,18 @@ def _check_variants(spec: JobSpec, catalogue: Catalogue) -> None:
     names = [variant_name(variant.env) for variant in spec.variants]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InvalidInput(f"variant {repeated[0]} is given twice")
+
+
+def _check_follow_up(spec: JobSpec, catalogue: Catalogue) -> None:
+    asked = spec.follow_up
+    if not catalogue.follows_up:
+        raise InvalidInput("the host's agent is too old to follow up a failure; upgrade it")
+    if asked.kind not in (FollowUp.KIND_REPRO, FollowUp.KIND_WORKAROUNDS):
+        raise InvalidInput("a follow-up needs a kind")
+    check_patterns([asked.case_id])
+    check, _, name = asked.case_id.partition("/")
+    if not name or [step.check for step in steps(spec, catalogue)].count(check) != 1:
+        raise InvalidInput("a follow-up needs one device, no variants, and a case of its checks")
 
 
 def check_patterns(patterns: Sequence[str]) -> None:

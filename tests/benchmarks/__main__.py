@@ -37,6 +37,7 @@ BENCHMARKS = (
 LONG = (
     "seeds",
     "llm_runs",
+    "repros",
     "gpu_sizes",
     "ten_million",
     "thousand_jobs",

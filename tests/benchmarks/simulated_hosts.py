@@ -89,7 +89,8 @@ class Timings:
     """Reports of 50 measurements, shared out among so many timed cases."""
 
     def __init__(self, cases):
-        names = [pattern.replace("*", "1GiB") for pattern in DEFAULT_HEADLINES][:cases]
+        in_torch = (each for each in DEFAULT_HEADLINES if not each.startswith("llm"))
+        names = [pattern.replace("*", "1GiB") for pattern in in_torch][:cases]
         names += [f"matmul/fp16/{64 * size}" for size in range(1, cases - len(names) + 1)]
         self._random = random.Random(cases)
         self._template = AttemptReport(

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import click
 
+from apufleet import follow_ups
 from apufleet.errors import InvalidInput
 from apufleet.options import UserPath
 from apufleet.v1.job_pb2 import Job
+from apufleet.v1.result_pb2 import VERDICT_FAIL
 
 _FORMATS = {".md": "markdown", ".xml": "junit"}
 
@@ -20,18 +22,29 @@ output = click.option(
 verbose = click.option("--verbose", "-v", is_flag=True, help="Show every case and all details.")
 
 
-def check_writable(path: Path | None) -> None:
+def check_writable(path: Path | None, repro: Path | None) -> None:
     """Find it out before the run. An earlier result there stays until the new one is ready."""
+    if repro:
+        follow_ups.prepare(repro)
     if path:
         _write(path, "a", "")
 
 
 def show(
-    results: Job | Sequence[Job], form: str | None, path: Path | None, *, verbose: bool
+    results: Job | Sequence[Job],
+    form: str | None,
+    path: Path | None,
+    repro: Path | None,
+    *,
+    verbose: bool,
 ) -> None:
+    """`repro` is the folder of --repro, which gets report.md if anything has failed."""
     from apufleet.printing.reports import print_report, render
 
     try:
+        jobs = [results] if isinstance(results, Job) else results
+        if repro and any(job.verdict == VERDICT_FAIL for job in jobs):
+            _write(repro / "report.md", "w", render(results, "markdown"))
         if path:
             written = form or _FORMATS.get(path.suffix.lower(), "json")
             _write(path, "w", render(results, written, verbose=verbose))

@@ -9,15 +9,15 @@ from pathlib import Path
 import click
 
 from apufleet.format_options import format_options
-from apufleet.job_options import job_options
+from apufleet.job_options import allow_reset, job_options
 from apufleet.options import (
     Command,
     config_file,
 )
 from apufleet.printing.terminal import Styled, print_line
-from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.job_pb2 import FollowUp, Job, JobSpec
 from apufleet.verdicts import exit_status
-from apufleet_agent.commands import options, results
+from apufleet_agent.commands import following, options, results
 from apufleet_agent.config.runtimes import Flags, RuntimeConfig, is_named, load_runtimes
 
 
@@ -28,6 +28,9 @@ from apufleet_agent.config.runtimes import Flags, RuntimeConfig, is_named, load_
 @options.ollama
 @options.server
 @job_options
+@following.workarounds
+@following.repro
+@allow_reset
 @format_options
 @results.output
 @results.verbose
@@ -40,6 +43,9 @@ def run(
     llama_cpp: Path | None,
     ollama: str | None,
     server: str | None,
+    workarounds: bool,
+    repro: Path | None,
+    allow_reset: bool,
     form: str | None,
     output: Path | None,
     verbose: bool,
@@ -68,15 +74,22 @@ def run(
         _say_choice(runtimes, chosen, suggest=not spec.runtime)
         for line in runtime_advice(root):
             print_line(line, err=True)
-    results.check_writable(output)
+    results.check_writable(output, repro)
     problems: list[str] = []
     with ProgressView(planned, in_turn=True) as view:
         jobs = asyncio.run(run_in_turn(local, view.update, problems.append))
     # The form follows what was asked for, and not how many runtimes this host happens to have.
     shown = jobs[0] if spec.runtime in ("", *chosen) else jobs
+    kinds = [FollowUp.KIND_WORKAROUNDS] * workarounds + [FollowUp.KIND_REPRO] * bool(repro)
+
+    def run_alone(spec: JobSpec) -> Job:
+        alone = jobs_for(spec, name, runtimes, root, state_dir, config)
+        return asyncio.run(run_in_turn(alone, lambda _: None, problems.append))[0]
+
     try:
-        results.show(shown, form, output, verbose=verbose)
+        following.follow(jobs, kinds, run_alone, repro, allow_reset)
     finally:
+        results.show(shown, form, output, repro, verbose=verbose)
         for problem in dict.fromkeys(problems):
             print_line(Styled(problem, "yellow"), err=True)
     sys.exit(exit_status(job.verdict for job in jobs))

@@ -12,7 +12,7 @@ from apufleet.format_options import format_options
 from apufleet.options import Command, Parsed
 from apufleet.quantities import parse_size
 from apufleet.verdicts import exit_status
-from apufleet_agent.commands import options, results
+from apufleet_agent.commands import following, options, results
 from apufleet_agent.config.runtimes import Flags, load_runtimes
 
 
@@ -29,6 +29,7 @@ from apufleet_agent.config.runtimes import Flags, load_runtimes
     type=Parsed("SIZE", parse_size),
     help="The most that judging one call may take: by default, a quarter of what is free.",
 )
+@following.repro
 @format_options
 @results.output
 @results.verbose
@@ -39,6 +40,7 @@ def verify(
     python: Path | None,
     device: str | None,
     memory: int | None,
+    repro: Path | None,
     form: str | None,
     output: Path | None,
     verbose: bool,
@@ -59,7 +61,7 @@ def verify(
         raise InvalidInput(f"there is no script {command[0]!r}; give a file, or -m and a module")
     [runtime] = load_runtimes(None, Flags(python)).values()
     free = host_info.memory_budget(Sampler(root))["host_budget"]
-    results.check_writable(output)
+    results.check_writable(output, repro)
     job = verification.verify(
         runtime.python,
         command,
@@ -68,7 +70,8 @@ def verify(
         memory or (free and free // 4),
         root,
         quiet=form not in (None, "table"),
+        repro=repro,
     )
     job.host = name
-    results.show(job, form, output, verbose=verbose)
+    results.show(job, form, output, repro, verbose=verbose)
     sys.exit(exit_status([job.verdict]))

@@ -11,6 +11,7 @@ def describe() -> Catalogue:
         checks=map(describe_check, catalogue.CHECKS),
         suites=[Suite(**asdict(suite)) for suite in catalogue.SUITES],
         variables=[Variable(**variable._asdict()) for variable in variables.SETTABLE],
+        follows_up=True,
     )
 
 

@@ -233,7 +233,7 @@ class AttemptRun:
 
     def _note_harm(self) -> bool:
         """Return whether the log shows harm, which outranks other endings and is never resumed."""
-        if self._ending.HasField("harm") or self._case is None:
+        if self._ending.HasField("harm") or self._case is None or self.preemption.allows_reset:
             return self._ending.HasField("harm")
         if what := harm.logged(self._log_at_first_case, self._monitor.sampler.kernel_log.read()):
             ending = harm.ending(what, self._case, self._has_result)

@@ -2,14 +2,14 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from apufleet import specs
 from apufleet.errors import InvalidInput
 from apufleet.policy.check_runs import covers
 from apufleet.specs import Step
 from apufleet.v1 import job_pb2
-from apufleet.v1.agent_pb2 import AttemptReport, Offer
+from apufleet.v1.agent_pb2 import AttemptReport
 from apufleet.v1.job_pb2 import Attempt, WorkerEnvironment
 from apufleet.v1.result_pb2 import VERDICT_FAIL, CaseResult
 from apufleet_agent.config.installation import Installation
@@ -17,31 +17,13 @@ from apufleet_agent.doctor import as_cases
 from apufleet_agent.doctor.facts import Host, Stack
 from apufleet_agent.doctor.host_facts import read_host
 from apufleet_agent.jobs import gtt_leaks, host_info
-from apufleet_agent.jobs.preemption import Preemption
-from apufleet_agent.jobs.session import CaseRecorder, WorkerSession, start_limit
+from apufleet_agent.jobs.follow_up import FollowingUp
+from apufleet_agent.jobs.session import Recorder, WorkerSession, start_limit
 from apufleet_agent.jobs.worker_failures import rerun_command, shows_device_unusable, untested
-from apufleet_agent.reports.journal import Journal
+from apufleet_agent.runtimes import host_packages
 from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
-
-
-class Recorder(CaseRecorder, Protocol):
-    """All that the executor needs of an attempt."""
-
-    offer: Offer
-    journal: Journal
-    progress: job_pb2.Progress
-    preemption: Preemption
-
-    @property
-    def is_stopped(self) -> bool: ...
-
-    def count_earlier(self, cases: list[CaseResult]) -> None: ...
-
-    def record(self, case: CaseResult) -> None: ...
-
-    def give_up(self, part: str, message: str) -> None: ...
 
 
 class Executor:
@@ -59,6 +41,7 @@ class Executor:
         self._sampler = sampler
         self._installation = installation
         self._session: WorkerSession | None = None
+        self._following: FollowingUp | None = None
         # Read only if the job includes the doctor's cases.
         self._host_facts: Host | None = None
         # The checks that are given up if the present step finds its device unusable.
@@ -76,7 +59,7 @@ class Executor:
         stack = await runtime.refresh(max(specs.timeout_seconds(spec), start_limit(spec)))
         steps = specs.steps(spec, described)
         examining = [step for step in steps if self._examines_host(step)]
-        if examining and as_cases.is_wanted(spec.cases):
+        if examining and as_cases.is_wanted(spec.cases) and not spec.HasField("follow_up"):
             self._host_facts = await asyncio.to_thread(read_host, self._sampler)
         if stack.problem:
             self._attempt.give_up("runtime", stack.problem)
@@ -84,10 +67,17 @@ class Executor:
             for step in examining:
                 self._diagnose(spec, step, None, _of_step(self._attempt.offer.finished, step))
             return None
-        self._attempt.journal.add(AttemptReport(attempt=Attempt(fingerprint=stack.fingerprint)))
+        software = await asyncio.to_thread(host_packages.read, self._sampler.root)
+        about = Attempt(fingerprint=stack.fingerprint, software=software)
+        self._attempt.journal.add(AttemptReport(attempt=about))
         same_stack = stack.fingerprint.digest == self._attempt.offer.fingerprint_digest
         earlier = list(self._attempt.offer.finished) if same_stack else []
         self._attempt.count_earlier(earlier)
+        if spec.HasField("follow_up"):
+            self._following = FollowingUp(
+                self._attempt, spec, runtime, self._sampler, self._installation
+            )
+            return await self._following.run(earlier)
         host = await asyncio.to_thread(host_info.hardware, self._sampler)
         if examining:
             host |= await asyncio.to_thread(host_info.at_rest, self._sampler)
@@ -208,7 +198,7 @@ class Executor:
                 self._attempt.record(case)
 
     async def end_session(self, politely: bool = False) -> None:
-        if session := self._session:
+        if session := self._session or (self._following and self._following.session):
             if politely:
                 await session.leave()
             self._stuck |= not await session.worker.kill()

@@ -59,7 +59,7 @@ async def run_in_turn(
     ended = []
     for each in jobs:
         ended.append(await each.run(show))
-        for problem in each.keep():
+        for problem in () if each.job.spec.HasField("follow_up") else each.keep():
             warn(problem)
         if len(jobs) > 1:
             show(ended[-1])

@@ -34,6 +34,11 @@ class Preemption:
     def unattended(self) -> bool:
         return not self._offer.now
 
+    @property
+    def allows_reset(self) -> bool:
+        """Whether someone has asked to follow up a case that harms the GPU."""
+        return self._offer.spec.follow_up.allow_reset
+
     async def reason_not_to_start(self) -> str:
         """Look at a resting card, whose load would be taken for ours once the job has begun."""
         if not await self.monitor.poll_cards():
@@ -65,7 +70,7 @@ class Preemption:
 
     def withheld(self, case: CaseResult, digest: str) -> CaseResult | None:
         """Return the verdict and the reason for a case that must not run on this stack now."""
-        for each in self._offer.quarantined:
+        for each in () if self.allows_reset else self._offer.quarantined:
             if (each.case_id, each.fingerprint_digest) == (case.id, digest):
                 return CaseResult(
                     verdict=VERDICT_WARN,

@@ -8,7 +8,8 @@ from google.protobuf.json_format import ParseDict, ParseError
 
 from apufleet.quantities import format_duration
 from apufleet.specs import START_ALLOWANCE, Step, timeout_seconds
-from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.agent_pb2 import Offer
+from apufleet.v1.job_pb2 import JobSpec, Progress
 from apufleet.v1.result_pb2 import (
     VERDICT_ERROR,
     VERDICT_FAIL,
@@ -21,6 +22,7 @@ from apufleet_agent.config.installation import BARE, Installation
 from apufleet_agent.doctor.facts import PROBE_CASES, Access, Host, Stack
 from apufleet_agent.doctor.hints import hint_for
 from apufleet_agent.jobs import failing_seeds
+from apufleet_agent.jobs.preemption import Preemption
 from apufleet_agent.jobs.run_telemetry import UNTIMED, Timing
 from apufleet_agent.jobs.worker_failures import (
     WorkerFailure,
@@ -29,6 +31,7 @@ from apufleet_agent.jobs.worker_failures import (
     shows_device_unusable,
 )
 from apufleet_agent.reports import limits
+from apufleet_agent.reports.journal import Journal
 from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.runtimes.worker import Exited, Garbled, OutOfTime, Stalled
@@ -65,6 +68,24 @@ class CaseRecorder(Protocol):
     def record_failure(self, failure: WorkerFailure, case: CaseResult) -> None: ...
 
 
+class Recorder(CaseRecorder, Protocol):
+    """All that the work of an attempt needs of it."""
+
+    offer: Offer
+    journal: Journal
+    progress: Progress
+    preemption: Preemption
+
+    @property
+    def is_stopped(self) -> bool: ...
+
+    def count_earlier(self, cases: list[CaseResult]) -> None: ...
+
+    def record(self, case: CaseResult) -> None: ...
+
+    def give_up(self, part: str, message: str) -> None: ...
+
+
 def start_limit(spec: JobSpec) -> float:
     return min(max(timeout_seconds(spec), _MIN_START), START_ALLOWANCE)
 
@@ -77,7 +98,10 @@ class WorkerSession:
         env: Mapping[str, str],
         recorder: CaseRecorder,
         installation: Installation = BARE,
+        settings: Mapping[str, Any] = {},
     ) -> None:
+        """`settings` are added to each step's."""
+        self._settings = settings
         self.worker = runtime.new_worker(env)
         self.env = env
         self._spec = spec
@@ -177,6 +201,7 @@ class WorkerSession:
             kept_seeds=kept.seeds,
             **self._installation.code_of(step.check, self._runtime.description.provides),
             **self._budget,
+            **self._settings,
         )
         case = _named(step, f"{step.check}/start", step.device)
         clock = self.worker.clock

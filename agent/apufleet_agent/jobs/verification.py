@@ -8,21 +8,25 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import apufleet_checks
-from apufleet import verdicts
+from apufleet import follow_ups, verdicts
 from apufleet.errors import InvalidInput
+from apufleet.printing.terminal import print_line
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult, Verdict
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult, Verdict
+from apufleet_agent.runtimes import host_packages
 from apufleet_agent.runtimes.fingerprints import fingerprint, host_components
 from apufleet_checks import lifeline
 from apufleet_checks.calls import outcomes
 from apufleet_checks.calls.outcomes import Entry
 
 CHECK = "verify"
+_SHRINKING_SECONDS = 120
 # Only the checks' own package is put on the path, and only until it is imported.
 _START = """\
 import json, sys
@@ -31,14 +35,23 @@ settings = json.loads(sys.argv[1])
 sys.path[:] = [settings["code"], *filter(None, sys.path)]
 from apufleet_checks.calls import program
 sys.path.remove(settings["code"])
-program.main(settings)
+getattr(program, settings["function"])(settings)
 """
 
 
 def verify(
-    python: str, command: Sequence[str], device: str, budget: int | None, root: Path, quiet: bool
+    python: str,
+    command: Sequence[str],
+    device: str,
+    budget: int | None,
+    root: Path,
+    quiet: bool,
+    repro: Path | None = None,
 ) -> Job:
-    """Run the program with this process's variables. `quiet` sends its stdout to stderr."""
+    """Run the program with this process's variables. `quiet` sends its stdout to stderr.
+
+    With `repro`, a script for the first failure goes into that folder.
+    """
     job = Job(id=secrets.token_hex(8), state=job_pb2.JOB_STATE_FINISHED, now=True)
     job.spec.MergeFrom(job_pb2.JobSpec(checks=[CHECK], runtime=python, devices=[device]))
     job.created_at.GetCurrentTime()
@@ -51,17 +64,23 @@ def verify(
         (log := Path(directory, "log")).touch()
         settings = {"code": directory, "log": str(log), "command": command, "budget": budget}
         settings["device_type"] = "cuda" if device == "gpu" else "cpu"
-        status = _run([python, "-c", _START, json.dumps(settings)], quiet)
+        (caught := Path(directory, "caught")).mkdir()
+        settings["caught"] = str(caught) if repro else ""
+        status = _run(python, settings | {"function": "main"}, quiet)
         noted = [json.loads(line) for line in log.read_text().split("\n")[:-1]]
-    stack = next((each for each in noted if isinstance(each, dict)), None)
-    entries = [Entry(*each) for each in noted if isinstance(each, list)]
-    job.cases.extend(_cases(entries, status, device, imported=stack is not None))
+        stack = next((each for each in noted if isinstance(each, dict)), None)
+        entries = [Entry(*each) for each in noted if isinstance(each, list)]
+        job.cases.extend(_cases(entries, status, device, imported=stack is not None))
+        seconds = time.monotonic() - began
+        if repro and job.cases[0].verdict == VERDICT_FAIL:
+            job.cases[0].details.update(_make_script(python, settings, repro))
     for case in job.cases:
         case.check, case.device, case.attempt = CHECK, device, 1
     job.attempts.add(
         number=1,
         outcome=job_pb2.ATTEMPT_OUTCOME_COMPLETED,
-        seconds=time.monotonic() - began,
+        seconds=seconds,
+        software=host_packages.read(root),
         fingerprint=fingerprint(host_components(root) | (stack or {})),
     )
     job.ended_at.GetCurrentTime()
@@ -70,7 +89,23 @@ def verify(
     return job
 
 
-def _run(command: Sequence[str], quiet: bool) -> int:
+def _make_script(python: str, settings: Mapping[str, Any], directory: Path) -> dict[str, str]:
+    """Return the details for the failing case."""
+    print_line("Making a script for the first failure.", err=True)
+    (log := Path(settings["log"])).write_text("")
+    asked = {"function": "make_script", "directory": str(directory), "seconds": _SHRINKING_SECONDS}
+    _run(python, {**settings, **asked}, quiet=True)
+    if not (made := json.loads(log.read_text() or "{}")):
+        return {follow_ups.REPRO: "there is no script: the call does not fail by itself"}
+    follow_ups.write(path := directory / follow_ups.script_name(made["script"]), made["script"])
+    found = {follow_ups.REPRO: made["message"], follow_ups.SCRIPT: made["script"]}
+    if made["holds_tensors"]:
+        found[follow_ups.HOLDS] = "values of your program's tensors; look before you share it"
+    return found | {follow_ups.FILES: str(path)}
+
+
+def _run(python: str, settings: Mapping[str, Any], quiet: bool) -> int:
+    command = [python, "-c", _START, json.dumps(settings)]
     try:
         process = subprocess.Popen(command, stdout=sys.stderr if quiet else None)
     except OSError as error:

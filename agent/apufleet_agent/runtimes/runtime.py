@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -34,6 +36,11 @@ class Inventory(msgspec.Struct, frozen=True):
 
     def is_current(self) -> bool:
         return bool(self.watched) and all(_modified(p) == t for p, t in self.watched.items())
+
+
+class SharedFolder(NamedTuple):
+    on_host: Path
+    in_worker: str
 
 
 class Runtime:
@@ -78,15 +85,33 @@ class Runtime:
         return Inventory(self._components)
 
     def new_worker(self, env: Mapping[str, str]) -> Worker:
+        cache = self._made_cache()
+        build = build_of(self.description.fingerprint.components)
+        return Worker(self.launcher, env, cache, self._pid_files, build)
+
+    @contextlib.contextmanager
+    def shared_folder(self, name: str) -> Iterator[SharedFolder]:
+        """Make a folder in the cache for a worker to write to. It stays unless it is left empty."""
+        cache = self._made_cache()
+        try:
+            (path := self._cache / name).mkdir(exist_ok=True)
+            shutil.copymode(self._cache, path)
+        except OSError as error:
+            raise CannotStart(f"cannot make {path}: {error.strerror}") from None
+        try:
+            yield SharedFolder(path, f"{self.launcher.launch('', {}, cache).cache}/{name}")
+        finally:
+            with contextlib.suppress(OSError):
+                path.rmdir()
+
+    def _made_cache(self) -> Path | None:
         with contextlib.suppress(OSError):
             self._cache.mkdir(parents=True, exist_ok=True)
             if self.container:
                 # A container may run as any user. The folder above keeps the host's users out.
                 self._cache.parent.chmod(0o700)
                 self._cache.chmod(0o1777)
-        cache = self._cache if os.path.isdir(self._cache) else None
-        build = build_of(self.description.fingerprint.components)
-        return Worker(self.launcher, env, cache, self._pid_files, build)
+        return self._cache if os.path.isdir(self._cache) else None
 
     def explain(self, error: CannotStart) -> str:
         """Describe the error, and what is likely to be behind it."""

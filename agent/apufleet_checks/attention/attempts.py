@@ -63,7 +63,9 @@ class Attempt:
     def _run(self, trial: Trial) -> None:
         if self.priority and not backends.has_priority():
             raise Skip(f"torch {torch.__version__} cannot give back ends a priority")
-        dispatch = Dispatch(self.permitted, self.priority)
+        # A switch that turns a back end off leaves the choice to torch, as in a user's program.
+        is_off = trial.plan.switch and not all(map(backends.is_enabled, self.permitted))
+        dispatch = Dispatch(() if is_off else self.permitted, self.priority)
         skips: list[Skip] = []
         measured = []
         seed = derive_seed(trial.plan.seed, f"attention/{self.feature}")

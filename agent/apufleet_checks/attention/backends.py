@@ -49,6 +49,12 @@ def exists(backend: str, on_gpu: bool) -> bool:
     return backend != "cudnn" or not torch.version.hip
 
 
+def is_enabled(backend: str) -> bool:
+    """Whether torch's own choice may fall on it."""
+    name = "mem_efficient" if backend == "efficient" else backend
+    return bool(getattr(torch.backends.cuda, f"{name}_sdp_enabled")())
+
+
 def only(backend: str) -> contextlib.AbstractContextManager[object]:
     """Permits one back end, without watching what runs."""
     return attention.sdpa_kernel([_MEMBERS[backend]])

@@ -66,9 +66,9 @@ class Call:
 
         return Call(self.op, mapped(self.arguments, copy), self.on_gpu)
 
-    def run(self, op: Any = None) -> Any:
-        """Call this operator or another with those of the arguments that it takes."""
-        op, args, kwargs = op or self.op, [], {}
+    def run(self) -> Any:
+        """Call the operator with those of the arguments that it takes."""
+        op, args, kwargs = self.op, [], {}
         for each in op._schema.arguments:
             if each.name in self.arguments and each.kwarg_only:
                 kwargs[each.name] = self.arguments[each.name]

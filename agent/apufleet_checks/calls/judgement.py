@@ -27,6 +27,8 @@ _AS_FAR = 2
 _NEARLY = 0.99
 # The square of a larger input overflows the fp32 in which kernels work.
 _HUGE = math.sqrt(torch.finfo(torch.float32).max) / 1000
+_TINY = math.sqrt(torch.finfo(torch.float32).tiny) * 1000
+_SUM_OF_SQUARES = re.compile(r"(linalg_vector_|_foreach_)?norm|std(_mean)?|dist|hypot")
 
 
 class Judgement(NamedTuple):
@@ -36,6 +38,8 @@ class Judgement(NamedTuple):
     where: str = ""
     # The share of the tolerance.
     used: float = 0
+    # The position of the result that is wrong.
+    result: int = 0
 
 
 def fits(elements: int, budget: int | None) -> bool:
@@ -70,8 +74,11 @@ def judge(
         return Judgement("skip", "it returns floats of fewer than 16 bits")
     if is_unsorted := call.name == "topk" and call.arguments.get("sorted") is False:
         call = Call(call.op, call.arguments | {"sorted": True}, call.on_gpu)
-    problem = _problem(call, chosen, exact=not floats)
-    if not fits(problem.elements + sum(each.numel() for each in chosen.values()), budget):
+    if _squares_underflow(call):
+        return Judgement("skip", "its inputs are so small that their squares underflow")
+    if not fits(
+        _problem(call, chosen).elements + sum(each.numel() for each in chosen.values()), budget
+    ):
         return Judgement("skip", "it is past the memory budget")
     got = {name: each.detach().to("cpu", copy=True) for name, each in chosen.items()}
     if call.name in ("argmax", "argmin"):
@@ -79,8 +86,7 @@ def judge(
     if is_unsorted:
         largest = call.arguments.get("largest", True)
         got["0"] = got["0"].sort(dim=call.arguments.get("dim", -1), descending=largest).values
-    trial = Trial(Plan({}, call.on_gpu, seed=0), call.name, None, beat)
-    run = Run(trial, problem, lowest_type([*call.floats, *floats.values()]) or torch.float32)
+    run = run_of(call, chosen, beat)
     try:
         right = run.right_values()
     except Untestable as error:
@@ -97,10 +103,23 @@ def judge(
             return Judgement("skip", "the CPU's own kernel is as far from float64 for these inputs")
         if each.complaint:
             which = f"result {name}" if len(results) > 1 else "its result"
-            return Judgement("fail", f"{which} {each.complaint}", each.where)
+            return Judgement("fail", f"{which} {each.complaint}", each.where, result=int(name))
     if overflow := next(filter(None, overflows), ""):
         return Judgement("warn", overflow)
     return Judgement("pass", used=max((each.used for each in found.values()), default=0))
+
+
+def run_of(call: Call, results: Outputs, beat: Callable[[], None]) -> Run:
+    """Return what float64 expects of these results, which are named by their position."""
+    floats = [each for each in results.values() if each.is_floating_point()]
+    trial = Trial(Plan({}, call.on_gpu, seed=0), call.name, None, beat)
+    return Run(trial, _problem(call, results), lowest_type(call.floats + floats) or torch.float32)
+
+
+def _squares_underflow(call: Call) -> bool:
+    if not (_SUM_OF_SQUARES.fullmatch(call.name) and call.floats):
+        return False
+    return any(each.numel() and 0 < each.abs().max() < _TINY for each in call.floats)
 
 
 def _cpu_is_as_far(call: Call, position: int, got: Tensor, right: Tensor) -> bool:
@@ -130,7 +149,7 @@ def _read_floats(call: Call) -> list[Tensor]:
     return Call(call.op, kept, call.on_gpu).floats
 
 
-def _problem(call: Call, results: Outputs, exact: bool) -> Problem:
+def _problem(call: Call, results: Outputs) -> Problem:
     def compute(**wide: Tensor) -> Outputs:
         found = references.in_float64(call, list(wide.values()))
         # A result that only some kernels keep for their backward pass has no one shape.
@@ -145,6 +164,7 @@ def _problem(call: Call, results: Outputs, exact: bool) -> Problem:
         return Input(tuple(tensor.shape), lambda *_: tensor, dtype=tensor.dtype)
 
     inputs = {f"tensor{at}": given(each) for at, each in enumerate(call.tensors)}
+    exact = not any(each.is_floating_point() for each in results.values())
     fields: dict[str, Any] = {"exact": True} if exact else traits.of(call, results)
     return Problem(call.name, inputs, compute, backward=False, **fields)
 

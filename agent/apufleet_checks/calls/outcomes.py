@@ -20,6 +20,7 @@ class Entry(NamedTuple):
     # The operator with its arguments, and the line of the program that it came from.
     call: str = ""
     line: str = ""
+    result: int = 0
 
 
 class Outcome(NamedTuple):

@@ -10,6 +10,7 @@ import runpy
 import sys
 import types
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from apufleet_checks import inventory
@@ -59,16 +60,30 @@ def main(settings: dict[str, Any]) -> None:
         os.write(log, json.dumps(entry).encode() + b"\n")
 
     def watch() -> None:
+        import torch
+
         from apufleet_checks.calls.watching import Watcher
+        from apufleet_checks.repro.catching import Catcher
 
         # Only now, since the program may have set variables that matter.
         note(inventory.components())
-        Watcher(settings["device_type"], settings["budget"], note).start()
+        catcher = Catcher(Path(settings["caught"])) if settings["caught"] else None
+        device = torch.device(settings["device_type"])
+        Watcher(device, settings["budget"], note, catcher=catcher).start()
 
     faulthandler.enable(all_threads=False)
     atexit.register(note_unseen, note)
     _after_import("torch", watch)
     run(settings["command"], note)
+
+
+def make_script(settings: dict[str, Any]) -> None:
+    """The process that follows `main` for --repro. It leaves what it has made in the same file."""
+    from apufleet_checks.repro.making import LONGEST_PATIENCE, Maker
+
+    maker = Maker(Path(settings["caught"]), LONGEST_PATIENCE, lambda: None)
+    if made := maker.make(Path(settings["directory"]), settings["seconds"]):
+        Path(settings["log"]).write_text(json.dumps(made._asdict()))
 
 
 def _after_import(name: str, action: Callable[[], None]) -> None:

@@ -53,23 +53,21 @@ def in_float64(call: Call, wide: list[Tensor]) -> list[Tensor | None]:
     is_base = call.name == "pow" and not isinstance(call.arguments["self"], Tensor)
     rounds_numbers = call.name in _COMPARISONS or is_base
 
-    def widened(item: Any) -> Any:
+    def of_item(item: Any) -> Any:
         if isinstance(item, Tensor):
             return next(given)
-        if isinstance(item, torch.dtype) and item.is_floating_point:
-            return torch.float64
         if type(item) in (int, float) and rounds_numbers and call.floats:
             # As torch rounds the number to the tensor's type.
             return torch.tensor(item, dtype=torch.float64).to(call.floats[0].dtype).item()
-        return torch.device("cpu") if isinstance(item, torch.device) else item
+        return widened(item)
 
-    arguments = mapped(call.arguments, widened)
-    arguments |= dict.fromkeys(arguments.keys() & {"half_to_float", "pin_memory"}, False)
-    own = Call(call.op, arguments, on_gpu=False)
+    own = for_cpu(Call(call.op, mapped(call.arguments, of_item), on_gpu=False))
+    arguments = own.arguments
     if ATTENTION.fullmatch(call.name):
         return [*_attention(arguments)]
-    if call.name.removesuffix("_backward") in _BATCH_NORMS:
-        return _batch_norm(own)
+    if call.name in _BATCH_NORMS:
+        # The libraries' other results are their own.
+        return [own.run()[0]]
     if call.name == "_fused_rms_norm" and arguments.get("eps") is None:
         arguments["eps"] = torch.finfo(torch.float32).eps
     if call.name == "log_sigmoid_backward":
@@ -82,6 +80,29 @@ def in_float64(call: Call, wide: list[Tensor]) -> list[Tensor | None]:
         arguments["self"] = arguments["self"].float()
         return [own.run().double()]
     return own.results(own.run())
+
+
+def widened(option: Any) -> Any:
+    """Return what takes the place of an argument that names a type or a device."""
+    if isinstance(option, torch.dtype) and option.is_floating_point:
+        return torch.float64
+    return torch.device("cpu") if isinstance(option, torch.device) else option
+
+
+def for_cpu(call: Call) -> Call:
+    """Return the same call in a form that the CPU takes."""
+    given, aten = dict(call.arguments), torch.ops.aten
+    given |= dict.fromkeys(given.keys() & {"half_to_float", "pin_memory"}, False)
+    if call.name.removesuffix("_backward") not in _BATCH_NORMS:
+        return Call(call.op, given, on_gpu=False)
+    # The libraries' own operators are torch's, with other names for the arguments.
+    given["eps"] = given["epsilon"]
+    if call.name in _BATCH_NORMS:
+        given["momentum"] = given["exponential_average_factor"]
+        return Call(aten.native_batch_norm.default, given, on_gpu=False)
+    given |= {"grad_out": given["grad_output"], "save_invstd": given["save_var"]}
+    given |= {"train": True, "output_mask": [True] * 3}
+    return Call(aten.native_batch_norm_backward.default, given, on_gpu=False)
 
 
 def _may_write_twice(call: Call) -> bool:
@@ -152,15 +173,3 @@ def _attention(given: dict[str, Any]) -> list[Tensor]:
     into_scores = weights * (upstream @ value.mT - (upstream * given["out"]).sum(-1, keepdim=True))
     shared = (into_scores.mT @ query * scale, weights.mT @ upstream)
     return [into_scores @ key * scale, *(each.unflatten(1, (-1, group)).sum(2) for each in shared)]
-
-
-def _batch_norm(call: Call) -> list[Tensor | None]:
-    """The libraries' own operators are torch's, with other names for the arguments."""
-    given, aten = call.arguments, torch.ops.aten
-    given["eps"] = given["epsilon"]
-    if not call.name.endswith("_backward"):
-        given["momentum"] = given["exponential_average_factor"]
-        return [call.run(aten.native_batch_norm.default)[0]]
-    given |= {"grad_out": given["grad_output"], "save_invstd": given["save_var"]}
-    given |= {"train": True, "output_mask": [True] * 3}
-    return list(call.run(aten.native_batch_norm_backward.default))

@@ -18,7 +18,7 @@ def _verify(trial: Trial, command: Sequence[str]) -> None:
         raise Untestable(f"this runtime has no {command[0]}; a container needs it mounted")
     entries: list[outcomes.Entry] = []
     trial.taints, problem = True, ""
-    watcher = Watcher(trial.device.place.type, trial.plan.host_budget, entries.append, trial.beat)
+    watcher = Watcher(trial.device.place, trial.plan.host_budget, entries.append, trial.beat)
     os.chdir(os.path.dirname(command[0]))
     try:
         with watcher.start():

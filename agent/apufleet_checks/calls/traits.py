@@ -12,7 +12,7 @@ from apufleet_checks.calls.call import Call
 from apufleet_checks.calls.references import ATTENTION
 from apufleet_checks.numerics import convolutions, matmul
 
-_PRODUCT = re.compile(r"(add|badd)?b?mm_?|(add)?mv_?|v?dot|_addmm_activation")
+PRODUCT = re.compile(r"(add|badd)?b?mm_?|(add)?mv_?|v?dot|_addmm_activation")
 # A GPU adds their terms to the result one by one, in the result's own type.
 _BY_INDEX = re.compile(r"_?(index_add|index_put|scatter_add|scatter_reduce|embedding.*backward).*")
 _BY_WINDOW = re.compile(r".*(pool|upsample|pad|unfold|grid_sampler).*backward|col2im")
@@ -23,9 +23,9 @@ _USUAL = {"half_roundings": 1.5, "fp32_roundings": 32}
 def of(call: Call, results: Mapping[str, Tensor]) -> dict[str, Any]:
     """Return fields of Problem. `results` are named by their position."""
     given = call.arguments
-    if _PRODUCT.fullmatch(call.name):
+    if PRODUCT.fullmatch(call.name):
         depth = call.floats[-2].shape[-1] if len(call.floats) > 1 else 1
-        tf32 = call.on_gpu and _allows_tf32(torch.backends.cuda.matmul)
+        tf32 = call.on_gpu and allows_tf32(torch.backends.cuda.matmul)
         # Real terms may be all alike, and then their errors all lean one way.
         roundings = matmul.TF32_ROUNDINGS if tf32 else 8 + depth / 8
         return {"length": depth, "matrix_units": True, "fp32_roundings": roundings}
@@ -89,7 +89,7 @@ def _of_convolution(call: Call) -> dict[str, Any]:
         half_terms = {"0": window, "1": len(image), "2": len(image)}
     elif given["transposed"]:
         half_terms = {"0": window}
-    tf32 = call.on_gpu and _allows_tf32(torch.backends.cudnn)
+    tf32 = call.on_gpu and allows_tf32(torch.backends.cudnn)
     return {
         "length": lengths,
         "matrix_units": True,
@@ -99,7 +99,7 @@ def _of_convolution(call: Call) -> dict[str, Any]:
     }
 
 
-def _allows_tf32(library: Any) -> bool:
+def allows_tf32(library: Any) -> bool:
     try:
         allowed = library.allow_tf32
     except RuntimeError:

@@ -24,6 +24,7 @@ from apufleet_checks.calls.judgement import Judgement
 from apufleet_checks.calls.outcomes import Entry
 from apufleet_checks.judging import blame
 from apufleet_checks.judging.verdicts import GPU_ERROR
+from apufleet_checks.repro.catching import Catcher
 
 # Times that one call is judged again for a result that is not finite, while none is to blame.
 _SECOND_LOOKS = 3
@@ -50,13 +51,16 @@ class Watcher:
 
     def __init__(
         self,
-        device_type: str,
+        device: torch.device,
         budget: int | None,
         note: Callable[[Entry], None],
         beat: Callable[[], None] = lambda: None,
+        catcher: Catcher | None = None,
     ) -> None:
+        """A `device` with no index stands for each GPU."""
         self._active = True
-        self._device_type, self._budget, self._note, self._beat = device_type, budget, note, beat
+        self._device, self._budget, self._note, self._beat = device, budget, note, beat
+        self._on_gpu, self._catcher = device.type == "cuda", catcher
         # By distinct call: how often it has been judged.
         self._looks: dict[Hashable, int] = {}
         self._put_off = Counter[Hashable]()
@@ -85,46 +89,53 @@ class Watcher:
     def run(self, op: Any, args: Any, kwargs: Any) -> Any:
         self._beat()
         tensors = [*tensors_in(args), *tensors_in(kwargs)]
-        on_device = (each.device.type == self._device_type and each.numel() for each in tensors)
-        if not (self._active and any(on_device)):
+        wanted = self._active and any(map(self._is_on_device, tensors))
+        if not wanted or (self._catcher and not self._catcher.wants(tensors)):
             return op(*args, **kwargs)
         if not all(map(_is_plain, tensors)):
             self._pass_over(op, "it takes sparse, nested or subclassed tensors")
             return op(*args, **kwargs)
-        if self._device_type == "cuda" and torch.cuda.is_current_stream_capturing():
+        if self._on_gpu and torch.cuda.is_current_stream_capturing():
             self._pass_over(op, "it is part of a captured graph")
             return op(*args, **kwargs)
         looks = self._looks.get(key := (op, _key(args), _key(kwargs)), 0)
-        if not looks:
+        if not looks or (self._catcher and self._catcher.judges_repeats):
             self._looks[key] = 1
-            return self._first(
-                key, Call.of(op, args, kwargs, self._device_type == "cuda"), args, kwargs
-            )
+            return self._first(key, Call.of(op, args, kwargs, self._on_gpu), args, kwargs)
         if looks > _SECOND_LOOKS or op.overloadpacket.__name__ in _ONLY_WRITES:
             return op(*args, **kwargs)
         return self._again(key, op, args, kwargs)
+
+    def _is_on_device(self, tensor: Tensor) -> bool:
+        place, own = tensor.device, self._device
+        return place.type == own.type and own.index in (None, place.index) and tensor.numel() > 0
 
     def _first(self, key: Hashable, call: Call, args: Any, kwargs: Any) -> Any:
         entry = _entry(call)
         self._note(entry._replace(verdict="running"))
         why_not = self._why_not(call)
         before = call if why_not else call.copied()
+        if self._catcher:
+            self._catcher.begins(call, before)
         try:
             returned = call.op(*args, **kwargs)
         except Exception as error:
             # Only if it ends the program, which may be trying what works.
             vars(error).setdefault("apufleet_entry", _of_error(entry, before, error, not why_not))
             self._note(entry._replace(verdict="raised"))
+            if self._catcher:
+                self._catcher.raised()
             raise
         found = (
             Judgement("skip", why_not) if why_not else self._judge(before, call.results(returned))
         )
         self._conclude(key, entry, found)
+        self._catch(call, before, found)
         return returned
 
     def _again(self, key: Hashable, op: Any, args: Any, kwargs: Any) -> Any:
         """Run a call that has been judged, and judge it again only if its result is not finite."""
-        call = Call.of(op, args, kwargs, self._device_type == "cuda")
+        call = Call.of(op, args, kwargs, self._on_gpu)
         before = call
         if op._schema.is_mutable:
             if sum(each.nbytes for each in call.written()) > _LARGEST_COPY:
@@ -139,9 +150,17 @@ class Watcher:
         is_new_nan = any(map(_has_nan, results)) and not any(map(_is_spoilt, before.floats))
         if is_new_nan or all(map(_is_finite, before.floats)):
             self._looks[key] += 1
-            if (found := self._judge(before.copied(), results)).verdict in ("fail", "warn"):
+            if (found := self._judge(before := before.copied(), results)).verdict in (
+                "fail",
+                "warn",
+            ):
                 self._conclude(key, _entry(call), found)
+                self._catch(call, before, found)
         return returned
+
+    def _catch(self, call: Call, before: Call, found: Judgement) -> None:
+        if self._catcher and found.verdict == "fail":
+            self._catcher.wrong(call, before, found.result)
 
     def _conclude(self, key: Hashable, entry: Entry, found: Judgement) -> None:
         if found.message == judgement.NOT_FINITE:

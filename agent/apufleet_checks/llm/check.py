@@ -109,19 +109,35 @@ def _blame(model: Model, path: Path, setup: Setup, trial: Trial) -> str:
     return "it passes on the CPU, so the GPU, its driver or llama.cpp's back end is to blame"
 
 
+def task_of(model: Model, setup: Setup) -> tuple[list[Text], list[object], judge.Limits]:
+    """Return a case's texts, its server's flags, and the errors that are allowed."""
+    chosen = [texts.long_text(model)] if setup.long_prompt else texts.texts(model)
+    longest = max(len(text.prompt) + len(text.forced) for text in chosen)
+    flags = setup.flags(context=(longest // _SLOT_TOKENS + 1) * _SLOT_TOKENS)
+    return chosen, flags, judge.limits_for(model, coarse_cache=setup.cache != "f16")
+
+
+def _switched(flags: list[object], changes: Sequence[str]) -> list[object]:
+    changed = list(flags)
+    for flag, value in zip(changes[::2], changes[1::2], strict=True):
+        changed[flags.index(flag) + 1] = value
+    if changes and changed == flags:
+        raise Skip("the case has that already")
+    return changed
+
+
 def _compare(
     model: Model, path: Path, setup: Setup, device: Device, trial: Trial, details: dict[str, str]
 ) -> list[float]:
     """Return the error at each position, or raise Failure."""
-    chosen = [texts.long_text(model)] if setup.long_prompt else texts.texts(model)
-    longest = max(len(text.prompt) + len(text.forced) for text in chosen)
-    flags = setup.flags(context=(longest // _SLOT_TOKENS + 1) * _SLOT_TOKENS)
-    limits = judge.limits_for(model, coarse_cache=setup.cache != "f16")
+    chosen, flags, limits = task_of(model, setup)
+    if switch := trial.plan.switch:
+        flags = _switched(flags, switch.flags)
     details["flags"] = " ".join(map(str, flags))
     errors: list[float] = []
     with own_server.start(llama_cpp.of(trial), path, device, flags, trial.beat) as server:
         try:
-            for together in _requests(chosen, setup, trial):
+            for together in requests(chosen, setup, trial):
                 for text, answer in zip(together, _force(server, together), strict=True):
                     errors += _judge(text, answer, together, limits)
         except Failure as failure:
@@ -141,7 +157,7 @@ def _compare(
     return errors
 
 
-def _requests(chosen: Sequence[Text], setup: Setup, trial: Trial) -> Iterator[Sequence[Text]]:
+def requests(chosen: Sequence[Text], setup: Setup, trial: Trial) -> Iterator[Sequence[Text]]:
     """Yield the texts to send at once. They change places, so that stale data shows."""
     if setup.slots > 1:
         for number in range(trial.plan.params["rounds"]):

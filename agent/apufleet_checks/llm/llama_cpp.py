@@ -54,6 +54,8 @@ class Running(NamedTuple):
 class LlamaCpp(Target):
     """Its settings are those of apufleet_agent.runtimes.launchers.Programs."""
 
+    repro_module = "apufleet_checks.llm.repro"
+
     def __init__(self, settings: Mapping[str, Any]) -> None:
         super().__init__(settings)
         self.folder: str = settings["folder"]

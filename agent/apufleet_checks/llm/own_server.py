@@ -57,17 +57,7 @@ class OwnServer:
         A grammar forces the letters. The probabilities of all `tokens` are still reported as the
         model gave them, so one request tests the prompt's batches and then single steps.
         """
-        bodies = [
-            {
-                "prompt": list(prompt),
-                "n_predict": len(letters),
-                "temperature": 0,
-                "n_probs": tokens,
-                "cache_prompt": False,
-                "grammar": f'root ::= "{letters}"',
-            }
-            for prompt, letters in texts
-        ]
+        bodies = [request(prompt, letters, tokens) for prompt, letters in texts]
         try:
             answers = self._call("/completion", bodies)
         except (OSError, http.client.HTTPException) as error:
@@ -118,6 +108,22 @@ class OwnServer:
             raise endings.explain(self._program.name, status, log)
 
 
+def request(prompt: Sequence[int], letters: str, tokens: int) -> dict[str, object]:
+    return {
+        "prompt": list(prompt),
+        "n_predict": len(letters),
+        "temperature": 0,
+        "n_probs": tokens,
+        "cache_prompt": False,
+        "grammar": f'root ::= "{letters}"',
+    }
+
+
+def flags_for(device: Device) -> list[object]:
+    # More threads spin on a busy host.
+    return ["-t", 1, "--no-warmup", "--device", device.flag, "-ngl", 0 if device is CPU else 99]
+
+
 @contextlib.contextmanager
 def start(
     build: LlamaCpp,
@@ -131,9 +137,8 @@ def start(
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         command = [build.path("llama-server"), "-m", model, "--host", "127.0.0.1", "--port", port]
-        # More threads spin on a busy host. The sizes of buffers are logged from level 4.
-        command += ["-t", 1, "--no-warmup", "-lv", 4, "--device", device.flag]
-        command += ["-ngl", 0 if device is CPU else 99, *flags]
+        # The sizes of buffers are logged from level 4.
+        command += ["-lv", 4, *flags_for(device), *flags]
         # A GPU's shaders are compiled as they are first used, which shows in nothing but CPU time.
         with build.running(command, beat, counts_cpu=device is not CPU) as running:
             server = OwnServer(running, port, beat)

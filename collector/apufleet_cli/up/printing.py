@@ -96,7 +96,7 @@ class Follower:
         fresh = [job for job in reversed(ended) if job.id not in self._seen]
         self._seen = {job.id for job in ended}
         for job in fresh:
-            what = job.schedule or ("rerun" if job.rerun else " ".join(job.spec.checks))
+            what = words.origin(job).strip("()") or " ".join(job.spec.checks)
             start = f"{safe(what)} in {safe(job.spec.runtime)}: "
             _print_news(start, words.standing(job), f" (apufleet show {job.id[:8]})")
         self._awaited -= self._seen

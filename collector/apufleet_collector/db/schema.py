@@ -313,6 +313,7 @@ attempts = Table(
     Column("seconds", Double),
     Column("fingerprint_id", ForeignKey("fingerprints.id")),
     Column("environments", Json),
+    Column("software", Json),
     Column("kernel_events", Json),
     Column("host_state", Text),
     Column("harm", Json),
@@ -522,10 +523,33 @@ findings = Table(
     Column("messages", Json),
     # See findings/synopses.py.
     Column("synopsis", LargeBinary),
+    # The subject of its row in `workarounds`, and whether that was looked up since it last failed.
+    Column("workaround", Name),
+    Column("looked_up", Boolean),
     Index(None, "host_id", "id"),
     Index(None, "state", "id"),
     _index_where("unended_findings", "host_id", condition="ended_at IS NULL"),
+    _index_where(
+        "findings_to_look_up",
+        "kind",
+        "host_id",
+        condition="ended_at IS NULL AND looked_up IS NULL",
+    ),
     sqlite_autoincrement=True,
+)
+
+# What cures one failing case on one build, on whichever host.
+workarounds = Table(
+    "workarounds",
+    metadata,
+    # A digest of the case, its variant, its kind of device and the build.
+    Column("subject", Name, primary_key=True),
+    _required("build", Name),
+    # The public id of the job that looks for it.
+    _required("job", Name),
+    _required("answer", Text),
+    # NULL until that is known.
+    Column("cured", Boolean),
 )
 
 finding_cases = Table(

@@ -12,7 +12,7 @@ from apufleet.v1.job_pb2 import JobSpec
 from apufleet_collector.db import columns
 from apufleet_collector.db.columns import UNFINISHED
 from apufleet_collector.db.schema import AnyRow, attempts, fingerprints, jobs
-from apufleet_collector.findings import check_status, reruns
+from apufleet_collector.findings import check_status, reruns, workarounds
 from apufleet_collector.hosts import connections, cordons
 from apufleet_collector.hosts.connections import HostEpoch
 from apufleet_collector.jobs import known_issues, quarantines, queue, results, transitions
@@ -68,6 +68,7 @@ class Due:
     overdue: Sequence[int]
     cordons: Mapping[int, str]
     reruns: Sequence[int]
+    workarounds: Sequence[int]
 
 
 class Admission(NamedTuple):
@@ -204,6 +205,7 @@ def due(db: Connection, now: datetime) -> Due:
         overdue=db.scalars(_LATE, {"now": now}).all(),
         cordons=cordons.reasons(db),
         reruns=reruns.due(db),
+        workarounds=workarounds.due(db),
     )
 
 

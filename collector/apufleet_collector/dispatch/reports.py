@@ -7,12 +7,14 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, select
 
 from apufleet.errors import quoted
+from apufleet.policy.check_runs import CheckRun
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
 from apufleet.v1.job_pb2 import Attempt, JobSpec
+from apufleet.v1.result_pb2 import VERDICT_FAIL
 from apufleet_collector.db import bulk, columns, interning, quotas
 from apufleet_collector.db.columns import HOST_STATES, OUTCOMES
 from apufleet_collector.db.schema import AnyRow, attempts, jobs
-from apufleet_collector.findings import attempt_runs, check_status, speed, updates
+from apufleet_collector.findings import attempt_runs, check_status, speed, updates, workarounds
 from apufleet_collector.findings.context import ReportContext, RunRef
 from apufleet_collector.hosts import connections
 from apufleet_collector.jobs import quarantines, results, transitions
@@ -101,6 +103,10 @@ def was_harmless(db: Connection, host_id: int, key: AttemptKey) -> bool:
     return found is not None and not found.harm
 
 
+def _has_failure(run: CheckRun) -> bool:
+    return any(case.verdict == VERDICT_FAIL for case in run.cases)
+
+
 def _closing_columns(
     attempt: AnyRow, sent: Attempt, stacks: Mapping[str, int], now: datetime
 ) -> dict[str, Any]:
@@ -114,6 +120,7 @@ def _closing_columns(
         "seconds": sent.seconds,
         "fingerprint_id": stacks.get(sent.fingerprint.digest),
         "environments": [columns.dump(each) for each in sent.environments] or None,
+        "software": dict(sent.software) or None,
         "kernel_events": [columns.dump(each) for each in sent.kernel_events] or None,
         "host_state": HOST_STATES.word(sent.host_state) or attempt.host_state,
         "harm": columns.dump(sent.harm) if sent.HasField("harm") else None,
@@ -136,4 +143,9 @@ def _analyse(
     check_status.record(db, shown, by_host)
     for each in shown:
         by_host[each.host_id].close(each.runtime)
+    for _, report in reports:
+        workarounds.record(db, report)
+    failing = (each for each in shown if any(map(_has_failure, each.runs)))
+    if failed_on := [each.host_id for each in failing]:
+        workarounds.look_again(db, failed_on)
     quotas.check_analysis(db, host_ids)

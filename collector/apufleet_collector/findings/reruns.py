@@ -51,31 +51,38 @@ def queue(db: Connection, host_id: int, now: datetime) -> None:
     rows = [row for row in rows if row.job_id == rows[0].job_id]
     for batch in batches([row.id for row in rows]):
         db.execute(delete(reruns).where(reruns.c.series_id.in_(batch)))
-    if not (origin := db.execute(select(jobs).where(jobs.c.id == rows[0].job_id)).first()):
-        return
-    host = db.execute(select(*hosts.c["id", "catalogue_id"]).where(hosts.c.id == host_id)).one()
-    runnable, _ = submission.resolve_for_hosts(db, _narrowed(origin, rows), [host])
-    # Otherwise the runtime or the check has gone, and the suspicion with it.
-    if job := runnable.get(host_id, {}).get(origin.runtime):
-        schedule = select(schedules.c.id).where(
-            schedules.c.id == (origin.schedule_id or origin.rerun_schedule_id)
-        )
-        db.execute(
-            insert(jobs),
-            {
-                **job,
-                "public_id": new_job_id(),
-                "host_id": host_id,
-                "state": "queued",
-                "run_now": False,
-                "rerun": True,
-                "rerun_schedule_id": db.scalar(schedule),
-                "forced": origin.forced,
-                "served_at": now,
-                "created_at": now,
-                "deadline": now + _DEADLINE,
-            },
-        )
+    if origin := db.execute(select(jobs).where(jobs.c.id == rows[0].job_id)).first():
+        queue_after(db, origin, _narrowed(origin, rows), now)
+
+
+def queue_after(db: Connection, origin: AnyRow, spec: JobSpec, now: datetime) -> str:
+    """Queue a job that keeps to another's schedule, and return its id. The host must be locked."""
+    own = hosts.c.id == origin.host_id
+    host = db.execute(select(*hosts.c["id", "catalogue_id"]).where(own)).one()
+    runnable, _ = submission.resolve_for_hosts(db, spec, [host])
+    if not (job := runnable.get(host.id, {}).get(origin.runtime)):
+        # The runtime or the check has gone.
+        return ""
+    schedule = select(schedules.c.id).where(
+        schedules.c.id == (origin.schedule_id or origin.rerun_schedule_id)
+    )
+    db.execute(
+        insert(jobs),
+        {
+            **job,
+            "public_id": (job_id := new_job_id()),
+            "host_id": host.id,
+            "state": "queued",
+            "run_now": False,
+            "rerun": True,
+            "rerun_schedule_id": db.scalar(schedule),
+            "forced": origin.forced,
+            "served_at": now,
+            "created_at": now,
+            "deadline": now + _DEADLINE,
+        },
+    )
+    return job_id
 
 
 def _narrowed(origin: AnyRow, suspects: list[AnyRow]) -> JobSpec:

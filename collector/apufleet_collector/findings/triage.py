@@ -13,7 +13,7 @@ from apufleet_collector.analysis import baselines
 from apufleet_collector.db import columns, pagination
 from apufleet_collector.db.columns import FINDING_KINDS, FINDING_STATES
 from apufleet_collector.db.schema import AnyRow, findings, hosts, series
-from apufleet_collector.findings import speed, synopses, time_series
+from apufleet_collector.findings import speed, synopses, time_series, workarounds
 from apufleet_collector.findings.attribution import PeerEvidence
 from apufleet_collector.findings.synopses import Case, Synopsis
 from apufleet_collector.findings.updates import FindingUpdates
@@ -131,6 +131,7 @@ def _messages(
     db: Connection, rows: Sequence[AnyRow], now: datetime, listed: int | None
 ) -> list[Finding]:
     found, evidence = [], PeerEvidence(db, now)
+    answers = workarounds.answers(db, rows)
     for row in rows:
         synopsis = synopses.of(db, row)
         finding = Finding(
@@ -147,6 +148,7 @@ def _messages(
             opened_at=row.opened_at,
             ended_at=row.ended_at,
             note=row.note,
+            workaround=answers[row.workaround].text if row.workaround in answers else "",
         )
         columns.load(row.cause, finding.cause)
         if row.state in UNENDED:

@@ -17,7 +17,7 @@ from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import queue, results
 
 # Columns of attempts that lists leave out.
-_BULKY = ("environments", "kernel_events", "telemetry")
+_BULKY = ("environments", "software", "kernel_events", "telemetry")
 # Lists and watches give only the latest attempts, since a job may yield hundreds of times.
 ATTEMPTS_LISTED = 20
 
@@ -163,6 +163,7 @@ def _messages(
             continue
         if row.telemetry is not None:
             attempt.telemetry.MergeFromString(row.telemetry)
+        attempt.software.update(row.software or {})
         for environment in row.environments or ():
             columns.load(environment, attempt.environments.add())
         for event in row.kernel_events or ():

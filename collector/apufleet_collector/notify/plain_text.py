@@ -28,9 +28,12 @@ _LOOK_ALIKES = {
 }
 # An underscore between two letters or digits formats nothing.
 _LOOSE_UNDERSCORE = r"(?<![^\W_])_|_(?![^\W_])"
+# A workaround's line is to be copied, and these names end in no top-level domain.
+_SWITCH = r"\btorch\.backends\.(?:cudnn\.enabled = |cuda\.enable(?:_[a-z]+){1,2}_sdp\()"
 _ACTIVE = re.compile(
     "|".join(
         [
+            f"({_SWITCH})",
             r"[@<*~|#`\[\]]",
             _LOOSE_UNDERSCORE,
             # But not in the arrow between two versions.
@@ -62,4 +65,4 @@ def name(host: str) -> str:
 
 
 def _look_alike(match: re.Match[str]) -> str:
-    return _LOOK_ALIKES[match[0]]
+    return match[0] if match.lastindex else _LOOK_ALIKES[match[0]]

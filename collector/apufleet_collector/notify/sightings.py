@@ -1,5 +1,6 @@
 """Reads what is wrong with hosts now: their health, findings, resets and absences."""
 
+import itertools
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -20,8 +21,9 @@ from apufleet_collector.db.schema import (
     labels,
     stack_history,
 )
-from apufleet_collector.findings import synopses
+from apufleet_collector.findings import synopses, workarounds
 from apufleet_collector.findings.synopses import Check
+from apufleet_collector.findings.workarounds import Answer
 from apufleet_collector.hosts import inventory
 from apufleet_collector.hosts.kernel_events import RESETS
 from apufleet_collector.maintenance.future_times import SKEW
@@ -97,6 +99,7 @@ def read(
     by_host = defaultdict(list)
     for row in rows(select(findings).where(wanted).order_by(findings.c.id), findings.c.host_id):
         by_host[row.host_id].append(row)
+    answers = workarounds.answers(db, itertools.chain(*by_host.values()))
     resets = _resets(db, host_ids, max(now - MEMORY, watch.turned_on - watch.after), now)
     presence = select(*hosts.c["id", "last_seen_at", "cordon_reason"]).add_columns(
         inventory.online(now).label("online"), hosts.c.id.in_(_SLEEPS).label("sleeps")
@@ -117,6 +120,7 @@ def read(
                 elif counted := _counted(host, sighting, check, own, finding.id in opened):
                     own[counted.trouble.subject] = counted
         present += [*own.values(), *_absences(host, list(own.values()), watch, now)]
+        present += _cures(host, by_host[row.id], answers, watch, now)
         if reset := resets.get(row.id):
             culprit = f" (process {reset.process})" if reset.process else ""
             trouble = _trouble(host, kinds.RESET, reset.occurred_at, reset.message + culprit)
@@ -154,6 +158,17 @@ def _failures(host: _Host, watch: Watch, now: datetime) -> Iterator[Sighting]:
         else:
             place = reason.runtime, "".join(reason.checks[:1])
             yield Sighting(_trouble(host, kinds.FAILING, began, reason.detail, *place), watch.wait)
+
+
+def _cures(
+    host: _Host, own: Sequence[AnyRow], answers: Mapping[str, Answer], watch: Watch, now: datetime
+) -> Iterator[Sighting]:
+    """Yield the workarounds of a host's failures. One cure is one cause, whatever the build."""
+    for finding in (each for each in own if not each.ended_at):
+        if (answer := answers.get(finding.workaround)) and answer.is_cure:
+            cause = _digest(kinds.WORKAROUND, answer.text.partition("\n")[2])
+            trouble = _trouble(host, kinds.WORKAROUND, now, answer.text, finding.runtime)
+            yield Sighting(replace(trouble, subject=cause, cause=cause, certain=True), watch.wait)
 
 
 def _of_finding(host: _Host, finding: AnyRow, check: Check, first: Check, watch: Watch) -> Sighting:

@@ -108,9 +108,9 @@ class Tracker:
 
 
 def _ends_silently(db: Connection, trouble: Trouble) -> bool:
-    """Resets only cease, and a speed that has become the baseline has not changed."""
+    """Resets and workarounds only cease, and a speed that is now the baseline has not changed."""
     if trouble.kind not in (rules.SLOWER, rules.FASTER, rules.BACKEND_GONE, rules.BROKEN):
-        return trouble.kind == rules.RESET
+        return trouble.kind in (rules.RESET, rules.WORKAROUND)
     query = select(*findings.c["state", "note"]).where(findings.c.id == trouble.finding_id)
     row = db.execute(query).first()
     return not row or row.state != "resolved" or row.note == ENDINGS["adopted"]

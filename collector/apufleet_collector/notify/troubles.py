@@ -12,6 +12,7 @@ KINDS = (
     FAILING := "failing",
     BROKEN := "broken",
     RESET := "reset",
+    WORKAROUND := "workaround",
     OFFLINE := "offline",
     SHARED_NAME := "shared_name",
     SLOWER := "slower",

@@ -35,7 +35,7 @@ _LATE = timedelta(minutes=10)
 # An older change of stack is not named beside a trouble that has no finding.
 _RECENT_CHANGE = timedelta(days=7)
 _TONES = dict.fromkeys((kinds.FAULT, kinds.STUCK, kinds.FAILING, kinds.BROKEN), "failure")
-_TONES[kinds.FASTER] = "info"
+_TONES |= dict.fromkeys((kinds.FASTER, kinds.WORKAROUND), "info")
 _NOTHING_TO_UNDO = (finding_pb2.FINDING_KIND_IMPROVEMENT, finding_pb2.FINDING_KIND_OUTLIER)
 
 
@@ -66,6 +66,9 @@ _WORDS = {
     ),
     kinds.RESET: _Words(
         "had a GPU reset", "", "See what led to it, and restart what used the GPU: {events}"
+    ),
+    kinds.WORKAROUND: _Words(
+        "{has} a workaround for a failure", "", "Set it until the fault is mended: {status}"
     ),
     kinds.OFFLINE: _Words(
         "{is} offline", "{is} back online", "Check its power and network, and that its agent runs."
@@ -107,7 +110,7 @@ def message(db: Connection, groups: Sequence[Group], page: str, now: datetime) -
         lines.append(f"On {_name(host)}: {what}" if several else f"What: {what}")
     if finding:
         lines += _explanation(finding, group.ended)
-    elif not group.ended:
+    elif not group.ended and lead.kind != kinds.WORKAROUND:
         lines += _last_change(db, lead, now)
     lines += [f"Also: {_in_brief(db, each, names, now)}" for each in further]
     if rest:
@@ -151,6 +154,8 @@ def _in_brief(db: Connection, group: Group, names: Mapping[int, str], now: datet
     text, lead = _headline(group, names), group.troubles[0]
     if len(group.hosts) > 1:
         text += f" ({_names(group.hosts, names, _NAMES // 2)})"
+    if lead.kind == kinds.WORKAROUND:
+        return f"{text}: {_workaround(lead.detail)}"
     finding = None if group.ended else _finding(db, lead, now)
     if finding and finding.cases[0].change:
         text += f" ({changes.speed(finding.cases[0].change).text})"
@@ -170,6 +175,8 @@ def _what(trouble: Trouble, finding: Finding | None, now: datetime) -> str:
         return f"its agent was last heard from {_span(trouble.began_at, now)} ago"
     if trouble.kind == kinds.RESET and now - trouble.began_at > _LATE:
         return f"{_span(trouble.began_at, now)} ago, {plain(trouble.detail, _LINE)}"
+    if trouble.kind == kinds.WORKAROUND:
+        return _workaround(trouble.detail)
     if not finding:
         return plain(trouble.detail, _LINE)
     text = f"{plain(finding.summary, _LINE)}{_in_runtime(finding)}"
@@ -177,6 +184,11 @@ def _what(trouble: Trouble, finding: Finding | None, now: datetime) -> str:
         figures = (format_quantity(each, case.unit) for each in (case.expected, case.value))
         return f"{text}: {plain(' -> '.join(figures), _NAMES)}"
     return f"{text}: {plain(case.message, _LINE)}" if case.message else text
+
+
+def _workaround(answer: str) -> str:
+    what, *lines = answer.splitlines() or [""]
+    return plain(f"{what} {' OR '.join(lines)}", 2 * _LINE)
 
 
 def _in_runtime(finding: Finding) -> str:
@@ -194,6 +206,8 @@ def _explanation(finding: Finding, ended: bool) -> Iterator[str]:
         yield f"Changed: {cause}"
     if finding.attribution.suspect:
         yield f"Evidence {plain(finding.attribution.summary, _LINE)}"
+    if finding.workaround:
+        yield f"Workaround: {_workaround(finding.workaround)}"
 
 
 def _last_change(db: Connection, trouble: Trouble, now: datetime) -> Iterator[str]:

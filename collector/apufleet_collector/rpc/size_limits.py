@@ -39,7 +39,7 @@ def fit_report(report: AttemptReport) -> None:
             _drop_samples(case)
         rest = report.attempt.ByteSize()
         if rest > MAX_REPORT_BYTES // 2:
-            for field in ("kernel_events", "environments", "telemetry", "fingerprint"):
+            for field in ("kernel_events", "environments", "software", "telemetry", "fingerprint"):
                 report.attempt.ClearField(field)
         _keep_worst(report, room=MAX_REPORT_BYTES - 2 * _NOTE_BYTES - report.attempt.ByteSize())
     if left_out := count - len(report.cases):

@@ -160,6 +160,7 @@ def _repair_attempt(attempt: Attempt) -> None:
     for environment in attempt.environments:
         _keep_first(environment.variables)
     _keep_first(attempt.fingerprint.components)
+    _keep_first(attempt.software)
     attempt.fingerprint.digest = attempt.fingerprint.digest[:MAX_IDENTIFIER]
     _repair_telemetry(attempt.telemetry)
     repair(attempt)

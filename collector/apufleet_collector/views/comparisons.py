@@ -73,6 +73,7 @@ def _of_host(db: Connection, subject: Subject) -> Side:
         if job.cases
         and job.spec.get("runtime") == runtime
         and not (job.spec.get("env") or job.spec.get("variants"))
+        and "follow_up" not in job.spec
     ]
     # A runtime that has been removed can still be compared by its results.
     if not plain and runtime not in names:

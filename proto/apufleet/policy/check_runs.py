@@ -118,6 +118,8 @@ def split(
     `earlier` has the job's results on the same stack so far. `given_up` says why the job has
     ended unfinished, if too many of its attempts were lost.
     """
+    if spec.HasField("follow_up"):
+        return []
     attempt = report.attempt
     run = Run(
         job_id=report.key.job_id,

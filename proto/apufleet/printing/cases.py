@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from apufleet.follow_ups import FILES, HOLDS, REPRO, SCRIPT, WORKAROUND
 from apufleet.printing import words
 from apufleet.printing.families import complaint, family, troubles
 from apufleet.printing.sections import INDENT
@@ -19,14 +20,16 @@ from apufleet.printing.terminal import (
 from apufleet.v1.host_pb2 import Fingerprint
 from apufleet.v1.result_pb2 import VERDICT_FAIL, CaseResult
 
-# In the order in which a reader wants them. Other details follow by name, and the command last.
+# In the order in which a reader wants them. Other details follow by name, then what to do.
 _LEADING_DETAILS = ("op", "backend", "wrong", "right", "where", "repeats", "hint", "source")
+_LAST_DETAILS = (WORKAROUND, REPRO, HOLDS, FILES, SCRIPT, "rerun")
 _LONGEST_BRIEF_LINE = 200
 
 
 def details(case: CaseResult) -> list[tuple[str, str]]:
     leading = [key for key in _LEADING_DETAILS if key in case.details]
-    others = sorted(set(case.details) - set(leading), key=lambda key: (key == "rerun", key))
+    others = sorted(set(case.details) - {*leading, *_LAST_DETAILS})
+    others += (key for key in _LAST_DETAILS if key in case.details)
     return [(key, case.details[key]) for key in (*leading, *others)]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
-from apufleet import verdicts
+from apufleet import follow_ups, verdicts
 from apufleet.printing import words
 from apufleet.printing.sections import Section
 from apufleet.printing.terminal import Cell
@@ -48,7 +48,12 @@ def troubles(cases: Sequence[CaseResult], *, verbose: bool) -> list[Trouble]:
     bad = [case for verdict in words.TROUBLE for case in cases if case.verdict == verdict]
     shown = len(bad) if verbose or len(bad) <= _FEW_IN_ALL else _FEW_OF_A_FAMILY
     groups = grouped(bad, lambda case: (case.verdict, family(case), case.device, case.variant))
-    return [Trouble(group[:shown], group[shown:]) for group in groups.values()]
+    ordered = (sorted(group, key=_is_unanswered) for group in groups.values())
+    return [Trouble(group[:shown], group[shown:]) for group in ordered]
+
+
+def _is_unanswered(case: CaseResult) -> bool:
+    return not case.details.keys() & {follow_ups.REPRO, follow_ups.WORKAROUND}
 
 
 def complaint(case: CaseResult) -> str:

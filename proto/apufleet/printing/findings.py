@@ -99,6 +99,10 @@ def event_evidence(event: Sequence[Finding]) -> str:
     return next(filter(None, (each.attribution.summary for each in worst_first(event))), "")
 
 
+def event_workaround(event: Sequence[Finding]) -> str:
+    return next(filter(None, (each.workaround for each in worst_first(event))), "")
+
+
 def count_text(found: Sequence[Finding]) -> str:
     """Such as "3 findings on 2 hosts: 2 regression, 1 new-failure."."""
     kinds = ", ".join(f"{count:,} {name}" for name, count in Counter(map(kind, found)).items())
@@ -178,6 +182,7 @@ def _print_brief(finding: Finding) -> None:
     facts = {
         _cause_title(finding): finding.cause.summary,
         "evidence:": finding.attribution.summary,
+        "workaround:": finding.workaround,
         "finding:": f"{finding.id}, {kind(finding)}, {state(finding)}, runtime {place(finding)}",
         "note:": finding.note,
     }
@@ -189,6 +194,7 @@ def _print_event(event: Sequence[Finding], verbose: bool) -> None:
     title = f"{event_hosts(event)}: {kind(event[0])}, {event_summary(event)}"
     print_text(Styled(title, next(iter(colours), "")))
     facts = {_cause_title(event[0]): event_causes(event), "evidence:": event_evidence(event)}
+    facts["workaround:"] = event_workaround(event)
     print_table(_facts(facts), indent=2)
     places = len(set(map(place, event))) > 1
     ordered = worst_first(event)

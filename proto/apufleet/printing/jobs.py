@@ -72,12 +72,15 @@ def facts(job: Job) -> dict[str, str]:
     spec = job.spec
     seed = f", seed {spec.seed}" if spec.HasField("seed") else ""
     waiting = job.state == job_pb2.JOB_STATE_QUEUED
+    is_rerun = job.rerun and not spec.HasField("follow_up")
     return {
         "waiting" if waiting else "reason": words.reason_of(job),
         "harm": attempts.harm(job),
         "now": words.activity(job) if job.progress.check and not job.HasField("ended_at") else "",
         "schedule": job.schedule,
-        "rerun": "queued by the collector, to confirm or dismiss a change in speed" * job.rerun,
+        "rerun": "queued by the collector, to confirm or dismiss a change in speed" * is_rerun,
+        "follows up": spec.follow_up.case_id
+        and f"{spec.follow_up.case_id}, and counts for nothing",
         "by": job.created_by if job.created_by != "anonymous" else "",
         "checks": " ".join(spec.checks),
         "runtime": f"{spec.runtime}, device {','.join(spec.devices)}{seed}",

@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 
-from apufleet import verdicts
+from apufleet import follow_ups, verdicts
 from apufleet.printing import attempts, sensors, since_last_run, tables, words
 from apufleet.printing.cases import details
 from apufleet.printing.families import complaint, family, troubles
@@ -69,13 +69,21 @@ def _case(case: CaseResult) -> Iterator[str]:
     if case.message:
         yield _fence(case.message)
     long = {key: text for key, text in details(case) if key in _VERBATIM or "\n" in text.strip()}
-    short = [(key, text.strip()) for key, text in details(case) if key not in long]
+    short = [
+        (key, text.strip()) for key, text in details(case) if key not in {*long, follow_ups.FILES}
+    ]
     yield _list(
         [*short, ("measured", f"{words.measured(case.measurements)} {words.mark(case)}".strip())]
     )
     for key, text in long.items():
         yield f"**{_text(key)}:**"
-        yield _fence(text, "sh" if key == "rerun" else "text")
+        yield _fence(text, _language(key, text))
+
+
+def _language(detail: str, text: str) -> str:
+    if detail == follow_ups.SCRIPT:
+        return follow_ups.script_name(text).rpartition(".")[2]
+    return "sh" if detail == "rerun" else "text"
 
 
 def _context(job: Job, verbose: bool) -> Iterator[str]:
@@ -88,9 +96,11 @@ def _context(job: Job, verbose: bool) -> Iterator[str]:
     stack = words.fingerprint(job)
     if stack.digest:
         yield "## Stack"
-        yield _table(
-            ["component", "value"], [("digest", stack.digest), *sorted(stack.components.items())]
-        )
+        software = {key: value for each in job.attempts for key, value in each.software.items()}
+        # A container has a Mesa of its own.
+        rows = [(f"host's {key}", value) for key, value in sorted(software.items())]
+        rows += [("digest", stack.digest), *sorted(stack.components.items())]
+        yield _table(["component", "value"], rows)
     latest = job.attempts[-1].environments if job.attempts else ()
     yield _list(
         (f"worker's variables {each.variant}", words.pairs(each.variables)) for each in latest

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from apufleet import verdicts
+from apufleet import follow_ups, verdicts
 from apufleet.printing import case_names, host_names, words
 from apufleet.printing.cases import details
 from apufleet.printing.families import complaint, family
@@ -30,8 +30,14 @@ _DETAIL_LINES = 4
 _WRONG_RESULT = "wrong result"
 # A wrong result's message has the op, shapes and values of its case, so no two are the same.
 _WRONG = re.compile(r"^wrong \w+|elements wrong|is imprecise throughout|product is wrong")
+_ANSWERS = (follow_ups.WORKAROUND, follow_ups.REPRO, follow_ups.HOLDS, follow_ups.FILES)
+_ADVICE = (follow_ups.REPRO, follow_ups.WORKAROUND, "hint")
 # These repeat the message, or have a line of their own.
-_UNTOLD = ("op", "wrong", "right", "traceback", "rerun", "not_run", "signal", verdicts.KNOWN_FAULT)
+_UNTOLD = (
+    *("op", "wrong", "right", "traceback", "rerun", "not_run", "signal", verdicts.KNOWN_FAULT),
+    *(*_ANSWERS, follow_ups.SCRIPT),
+)
+FOLLOW_UP = "Add --workarounds to a rerun to find a cure, or --repro DIR for a bug report."
 # Where Python's own dump starts in the stderr of a crash. The stack's last words come before it.
 _DUMP = re.compile(r"^(Fatal Python error|Timeout \(|Thread 0x|Current thread 0x)", re.MULTILINE)
 
@@ -59,8 +65,9 @@ def alike(jobs: Sequence[Job]) -> list[list[Occurrence]]:
 def print_alike(jobs: Sequence[Job]) -> None:
     """The first few in full, some more in brief, and then the names of the rest."""
     groups = alike(jobs)
-    for number, group in enumerate(groups[: _IN_FULL + _IN_BRIEF]):
-        _print_group(group, len(jobs), in_full=number < _IN_FULL)
+    shown = enumerate(groups[: _IN_FULL + _IN_BRIEF])
+    if any([_print_group(group, len(jobs), in_full=at < _IN_FULL) for at, group in shown]):  # noqa: C419
+        print_text(Styled(FOLLOW_UP, "dim"), 2)
     for verdict in words.TROUBLE:
         rest = [each for each in groups[_IN_FULL + _IN_BRIEF :] if each[0].case.verdict == verdict]
         if found := [each for group in rest for each in group]:
@@ -111,9 +118,10 @@ def _places(found: Sequence[Occurrence]) -> list[str]:
     return list(dict.fromkeys(each.place for each in found))
 
 
-def _print_group(group: Sequence[Occurrence], jobs: int, *, in_full: bool) -> None:
+def _print_group(group: Sequence[Occurrence], jobs: int, *, in_full: bool) -> bool:
+    """Return whether it has a rerun that could be followed up."""
     # Advice says the most, so a case that has some speaks for the others.
-    place, case = next((each for each in group if "hint" in each.case.details), group[0])
+    place, case = max(group, key=lambda each: [key in each.case.details for key in _ADVICE])
     room = columns() - 2
     print_line()
     print_heading(words.shout(case.verdict), " ", Styled(case.id, "bold"), words.place(case))
@@ -129,9 +137,16 @@ def _print_group(group: Sequence[Occurrence], jobs: int, *, in_full: bool) -> No
     if in_full:
         facts += [(key, _gist_of(key, text)) for key, text in details(case) if key not in _UNTOLD]
     _print_facts(facts)
+    for key in (each for each in _ANSWERS if each in case.details):
+        first, *lines = safe_lines(case.details[key]) or [""]
+        _print_facts([(key, first)])
+        # A line that is to be copied is not wrapped.
+        for line in lines:
+            print_line(f"    {line}")
     if rerun := case.details.get("rerun"):
         label = f"  rerun on {place}:" if jobs > 1 and len(place) < room // 2 else "  rerun:"
         print_line(Styled(label, "dim"), " ", rerun)
+    return bool(rerun) and follow_ups.can_follow(case) and not case.details.keys() & _ANSWERS
 
 
 def _hosts(found: Sequence[Occurrence], jobs: int) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from apufleet import stacks, verdicts
+from apufleet import follow_ups, stacks, verdicts
 from apufleet.policy.health import name_of
 from apufleet.printing.terminal import Styled, safe
 from apufleet.quantities import format_duration, format_quantity
@@ -122,8 +122,9 @@ def outcome(attempt: Attempt) -> str:
 
 
 def origin(job: Job) -> str:
-    """The schedule that made it, or that it is a rerun. Nothing for a submitted job."""
-    return job.schedule or "(rerun)" * job.rerun
+    """The schedule that made it, or that it is a rerun or a follow-up. Otherwise nothing."""
+    purpose = follow_ups.CHECKS.get(job.spec.follow_up.kind, "rerun" * job.rerun)
+    return job.schedule or (purpose and f"({purpose})")
 
 
 def tally(counts: Tally) -> str:

@@ -25,25 +25,25 @@ _sym_db = _symbol_database.Default()
 from apufleet.v1 import event_pb2 as apufleet_dot_v1_dot_event__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/check.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/event.proto\"\xaa\x01\n\tCatalogue\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.apufleet.v1.Check\x12\"\n\x06suites\x18\x02 \x03(\x0b\x32\x12.apufleet.v1.Suite\x12(\n\tvariables\x18\x03 \x03(\x0b\x32\x15.apufleet.v1.Variable\x12+\n\x0b\x65vent_kinds\x18\x04 \x03(\x0b\x32\x16.apufleet.v1.EventKind\"\x87\x01\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x04kind\x18\x02 \x01(\x0e\x32\x16.apufleet.v1.CheckKind\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12*\n\nparameters\x18\x04 \x03(\x0b\x32\x16.apufleet.v1.Parameter\x12\r\n\x05needs\x18\x05 \x03(\t\"\xe1\x01\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x04type\x18\x02 \x01(\x0e\x32\x1a.apufleet.v1.ParameterType\x12\x0c\n\x04many\x18\x03 \x01(\x08\x12\x0f\n\x07summary\x18\x04 \x01(\t\x12\x13\n\x0bgpu_default\x18\x05 \x01(\t\x12\x13\n\x0b\x63pu_default\x18\x06 \x01(\t\x12\x14\n\x07minimum\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07maximum\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07\x63hoices\x18\t \x03(\tB\n\n\x08_minimumB\n\n\x08_maximum\"E\n\x05Suite\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0e\n\x06\x63hecks\x18\x03 \x03(\t\x12\r\n\x05\x62rief\x18\x04 \x01(\x08\":\n\x08Variable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07pattern\x18\x02 \x01(\t\x12\x0f\n\x07\x65xample\x18\x03 \x01(\t*]\n\tCheckKind\x12\x1a\n\x16\x43HECK_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x43HECK_KIND_CORRECTNESS\x10\x01\x12\x18\n\x14\x43HECK_KIND_BENCHMARK\x10\x02*\x9c\x01\n\rParameterType\x12\x1e\n\x1aPARAMETER_TYPE_UNSPECIFIED\x10\x00\x12\x1a\n\x16PARAMETER_TYPE_INTEGER\x10\x01\x12\x19\n\x15PARAMETER_TYPE_CHOICE\x10\x02\x12\x17\n\x13PARAMETER_TYPE_SIZE\x10\x03\x12\x1b\n\x17PARAMETER_TYPE_DURATION\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/check.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/event.proto\"\xbe\x01\n\tCatalogue\x12\"\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x12.apufleet.v1.Check\x12\"\n\x06suites\x18\x02 \x03(\x0b\x32\x12.apufleet.v1.Suite\x12(\n\tvariables\x18\x03 \x03(\x0b\x32\x15.apufleet.v1.Variable\x12+\n\x0b\x65vent_kinds\x18\x04 \x03(\x0b\x32\x16.apufleet.v1.EventKind\x12\x12\n\nfollows_up\x18\x05 \x01(\x08\"\x87\x01\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12$\n\x04kind\x18\x02 \x01(\x0e\x32\x16.apufleet.v1.CheckKind\x12\x0f\n\x07summary\x18\x03 \x01(\t\x12*\n\nparameters\x18\x04 \x03(\x0b\x32\x16.apufleet.v1.Parameter\x12\r\n\x05needs\x18\x05 \x03(\t\"\xe1\x01\n\tParameter\x12\x0c\n\x04name\x18\x01 \x01(\t\x12(\n\x04type\x18\x02 \x01(\x0e\x32\x1a.apufleet.v1.ParameterType\x12\x0c\n\x04many\x18\x03 \x01(\x08\x12\x0f\n\x07summary\x18\x04 \x01(\t\x12\x13\n\x0bgpu_default\x18\x05 \x01(\t\x12\x13\n\x0b\x63pu_default\x18\x06 \x01(\t\x12\x14\n\x07minimum\x18\x07 \x01(\x01H\x00\x88\x01\x01\x12\x14\n\x07maximum\x18\x08 \x01(\x01H\x01\x88\x01\x01\x12\x0f\n\x07\x63hoices\x18\t \x03(\tB\n\n\x08_minimumB\n\n\x08_maximum\"E\n\x05Suite\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x0e\n\x06\x63hecks\x18\x03 \x03(\t\x12\r\n\x05\x62rief\x18\x04 \x01(\x08\":\n\x08Variable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07pattern\x18\x02 \x01(\t\x12\x0f\n\x07\x65xample\x18\x03 \x01(\t*]\n\tCheckKind\x12\x1a\n\x16\x43HECK_KIND_UNSPECIFIED\x10\x00\x12\x1a\n\x16\x43HECK_KIND_CORRECTNESS\x10\x01\x12\x18\n\x14\x43HECK_KIND_BENCHMARK\x10\x02*\x9c\x01\n\rParameterType\x12\x1e\n\x1aPARAMETER_TYPE_UNSPECIFIED\x10\x00\x12\x1a\n\x16PARAMETER_TYPE_INTEGER\x10\x01\x12\x19\n\x15PARAMETER_TYPE_CHOICE\x10\x02\x12\x17\n\x13PARAMETER_TYPE_SIZE\x10\x03\x12\x1b\n\x17PARAMETER_TYPE_DURATION\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'apufleet.v1.check_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_CHECKKIND']._serialized_start=735
-  _globals['_CHECKKIND']._serialized_end=828
-  _globals['_PARAMETERTYPE']._serialized_start=831
-  _globals['_PARAMETERTYPE']._serialized_end=987
+  _globals['_CHECKKIND']._serialized_start=755
+  _globals['_CHECKKIND']._serialized_end=848
+  _globals['_PARAMETERTYPE']._serialized_start=851
+  _globals['_PARAMETERTYPE']._serialized_end=1007
   _globals['_CATALOGUE']._serialized_start=66
-  _globals['_CATALOGUE']._serialized_end=236
-  _globals['_CHECK']._serialized_start=239
-  _globals['_CHECK']._serialized_end=374
-  _globals['_PARAMETER']._serialized_start=377
-  _globals['_PARAMETER']._serialized_end=602
-  _globals['_SUITE']._serialized_start=604
-  _globals['_SUITE']._serialized_end=673
-  _globals['_VARIABLE']._serialized_start=675
-  _globals['_VARIABLE']._serialized_end=733
+  _globals['_CATALOGUE']._serialized_end=256
+  _globals['_CHECK']._serialized_start=259
+  _globals['_CHECK']._serialized_end=394
+  _globals['_PARAMETER']._serialized_start=397
+  _globals['_PARAMETER']._serialized_end=622
+  _globals['_SUITE']._serialized_start=624
+  _globals['_SUITE']._serialized_end=693
+  _globals['_VARIABLE']._serialized_start=695
+  _globals['_VARIABLE']._serialized_end=753
 # @@protoc_insertion_point(module_scope)

@@ -88,6 +88,9 @@ class Catalogue(_message.Message):
     SUITES_FIELD_NUMBER: _builtins.int
     VARIABLES_FIELD_NUMBER: _builtins.int
     EVENT_KINDS_FIELD_NUMBER: _builtins.int
+    FOLLOWS_UP_FIELD_NUMBER: _builtins.int
+    follows_up: _builtins.bool
+    """Whether the host takes jobs with JobSpec.follow_up."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Check]:
         """Correctness checks and benchmarks, in the order in which they run."""
@@ -111,10 +114,11 @@ class Catalogue(_message.Message):
         suites: _abc.Iterable[Global___Suite] | None = ...,
         variables: _abc.Iterable[Global___Variable] | None = ...,
         event_kinds: _abc.Iterable[_event_pb2.EventKind] | None = ...,
+        follows_up: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "event_kinds", b"event_kinds", "suites", b"suites", "variables", b"variables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "event_kinds", b"event_kinds", "follows_up", b"follows_up", "suites", b"suites", "variables", b"variables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

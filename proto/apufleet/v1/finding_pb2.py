@@ -26,7 +26,7 @@ from apufleet.v1 import history_pb2 as apufleet_dot_v1_dot_history__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61pufleet/v1/finding.proto\x12\x0b\x61pufleet.v1\x1a\x19\x61pufleet/v1/history.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcf\x03\n\x07\x46inding\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.apufleet.v1.FindingKind\x12(\n\x05state\x18\x03 \x01(\x0e\x32\x19.apufleet.v1.FindingState\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x0f\n\x07runtime\x18\x05 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\x0f\n\x07summary\x18\x07 \x01(\t\x12\'\n\x05\x63\x61ses\x18\x08 \x03(\x0b\x32\x18.apufleet.v1.FindingCase\x12\x12\n\ncase_count\x18\t \x01(\r\x12!\n\x05\x63\x61use\x18\n \x01(\x0b\x32\x12.apufleet.v1.Cause\x12-\n\x0b\x61ttribution\x18\x0b \x01(\x0b\x32\x18.apufleet.v1.Attribution\x12,\n\x08\x62\x65gan_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\topened_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04note\x18\x0f \x01(\t\"\x92\x01\n\x0b\x46indingCase\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\x0f\n\x07variant\x18\x02 \x01(\t\x12\x10\n\x08\x65xpected\x18\x03 \x01(\x01\x12\r\n\x05value\x18\x04 \x01(\x01\x12\x0c\n\x04unit\x18\x05 \x01(\t\x12\x0e\n\x06\x63hange\x18\x06 \x01(\x01\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x11\n\trecovered\x18\x08 \x01(\x08\"\xb5\x01\n\x05\x43\x61use\x12\x0f\n\x07summary\x18\x01 \x01(\t\x12)\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x18.apufleet.v1.StackChange\x12\x12\n\nthrottling\x18\x03 \x03(\t\x12\x18\n\x0b\x63lock_ratio\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x10last_good_job_id\x18\x05 \x01(\t\x12\x18\n\x10\x66irst_bad_job_id\x18\x06 \x01(\tB\x0e\n\x0c_clock_ratio\"\xab\x01\n\x0b\x41ttribution\x12%\n\x07suspect\x18\x01 \x01(\x0e\x32\x14.apufleet.v1.Suspect\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x12\n\nsame_build\x18\x03 \x01(\r\x12\x1b\n\x13same_build_affected\x18\x04 \x01(\r\x12\x14\n\x0cother_builds\x18\x05 \x01(\r\x12\x1d\n\x15other_builds_affected\x18\x06 \x01(\r\"\x8b\x02\n\x13ListFindingsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12)\n\x06states\x18\x02 \x03(\x0e\x32\x19.apufleet.v1.FindingState\x12\'\n\x05kinds\x18\x03 \x03(\x0e\x32\x18.apufleet.v1.FindingKind\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\x12<\n\x06labels\x18\x06 \x03(\x0b\x32,.apufleet.v1.ListFindingsRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x80\x01\n\x14ListFindingsResponse\x12&\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x14.apufleet.v1.Finding\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\'\n\x08\x63overage\x18\x03 \x01(\x0b\x32\x15.apufleet.v1.Coverage\"T\n\x08\x43overage\x12\x0e\n\x06judged\x18\x01 \x01(\r\x12\x10\n\x08learning\x18\x02 \x01(\r\x12\x11\n\tsuspected\x18\x03 \x01(\r\x12\x13\n\x0bruns_needed\x18\x04 \x01(\r\"\x1f\n\x11GetFindingRequest\x12\n\n\x02id\x18\x01 \x01(\t\";\n\x12GetFindingResponse\x12%\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Finding\"5\n\x19\x41\x63knowledgeFindingRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\"C\n\x1a\x41\x63knowledgeFindingResponse\x12%\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Finding\"0\n\x14\x41\x63\x63\x65ptFindingRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\">\n\x15\x41\x63\x63\x65ptFindingResponse\x12%\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Finding*\xd5\x01\n\x0b\x46indingKind\x12\x1c\n\x18\x46INDING_KIND_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x46INDING_KIND_REGRESSION\x10\x01\x12\x1c\n\x18\x46INDING_KIND_IMPROVEMENT\x10\x02\x12\x16\n\x12\x46INDING_KIND_DRIFT\x10\x03\x12\x18\n\x14\x46INDING_KIND_OUTLIER\x10\x04\x12\x1c\n\x18\x46INDING_KIND_NEW_FAILURE\x10\x05\x12\x1d\n\x19\x46INDING_KIND_BACKEND_GONE\x10\x06*\x9d\x01\n\x0c\x46indingState\x12\x1d\n\x19\x46INDING_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46INDING_STATE_OPEN\x10\x01\x12\x1e\n\x1a\x46INDING_STATE_ACKNOWLEDGED\x10\x02\x12\x1a\n\x16\x46INDING_STATE_RESOLVED\x10\x03\x12\x1a\n\x16\x46INDING_STATE_ACCEPTED\x10\x04*J\n\x07Suspect\x12\x17\n\x13SUSPECT_UNSPECIFIED\x10\x00\x12\x11\n\rSUSPECT_BUILD\x10\x01\x12\x13\n\x0fSUSPECT_MACHINE\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19\x61pufleet/v1/finding.proto\x12\x0b\x61pufleet.v1\x1a\x19\x61pufleet/v1/history.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe3\x03\n\x07\x46inding\x12\n\n\x02id\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.apufleet.v1.FindingKind\x12(\n\x05state\x18\x03 \x01(\x0e\x32\x19.apufleet.v1.FindingState\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x0f\n\x07runtime\x18\x05 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x06 \x01(\t\x12\x0f\n\x07summary\x18\x07 \x01(\t\x12\'\n\x05\x63\x61ses\x18\x08 \x03(\x0b\x32\x18.apufleet.v1.FindingCase\x12\x12\n\ncase_count\x18\t \x01(\r\x12!\n\x05\x63\x61use\x18\n \x01(\x0b\x32\x12.apufleet.v1.Cause\x12-\n\x0b\x61ttribution\x18\x0b \x01(\x0b\x32\x18.apufleet.v1.Attribution\x12,\n\x08\x62\x65gan_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12-\n\topened_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0c\n\x04note\x18\x0f \x01(\t\x12\x12\n\nworkaround\x18\x10 \x01(\t\"\x92\x01\n\x0b\x46indingCase\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\x0f\n\x07variant\x18\x02 \x01(\t\x12\x10\n\x08\x65xpected\x18\x03 \x01(\x01\x12\r\n\x05value\x18\x04 \x01(\x01\x12\x0c\n\x04unit\x18\x05 \x01(\t\x12\x0e\n\x06\x63hange\x18\x06 \x01(\x01\x12\x0f\n\x07message\x18\x07 \x01(\t\x12\x11\n\trecovered\x18\x08 \x01(\x08\"\xb5\x01\n\x05\x43\x61use\x12\x0f\n\x07summary\x18\x01 \x01(\t\x12)\n\x07\x63hanges\x18\x02 \x03(\x0b\x32\x18.apufleet.v1.StackChange\x12\x12\n\nthrottling\x18\x03 \x03(\t\x12\x18\n\x0b\x63lock_ratio\x18\x04 \x01(\x01H\x00\x88\x01\x01\x12\x18\n\x10last_good_job_id\x18\x05 \x01(\t\x12\x18\n\x10\x66irst_bad_job_id\x18\x06 \x01(\tB\x0e\n\x0c_clock_ratio\"\xab\x01\n\x0b\x41ttribution\x12%\n\x07suspect\x18\x01 \x01(\x0e\x32\x14.apufleet.v1.Suspect\x12\x0f\n\x07summary\x18\x02 \x01(\t\x12\x12\n\nsame_build\x18\x03 \x01(\r\x12\x1b\n\x13same_build_affected\x18\x04 \x01(\r\x12\x14\n\x0cother_builds\x18\x05 \x01(\r\x12\x1d\n\x15other_builds_affected\x18\x06 \x01(\r\"\x8b\x02\n\x13ListFindingsRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12)\n\x06states\x18\x02 \x03(\x0e\x32\x19.apufleet.v1.FindingState\x12\'\n\x05kinds\x18\x03 \x03(\x0e\x32\x18.apufleet.v1.FindingKind\x12\x11\n\tpage_size\x18\x04 \x01(\r\x12\x12\n\npage_token\x18\x05 \x01(\t\x12<\n\x06labels\x18\x06 \x03(\x0b\x32,.apufleet.v1.ListFindingsRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x80\x01\n\x14ListFindingsResponse\x12&\n\x08\x66indings\x18\x01 \x03(\x0b\x32\x14.apufleet.v1.Finding\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\'\n\x08\x63overage\x18\x03 \x01(\x0b\x32\x15.apufleet.v1.Coverage\"T\n\x08\x43overage\x12\x0e\n\x06judged\x18\x01 \x01(\r\x12\x10\n\x08learning\x18\x02 \x01(\r\x12\x11\n\tsuspected\x18\x03 \x01(\r\x12\x13\n\x0bruns_needed\x18\x04 \x01(\r\"\x1f\n\x11GetFindingRequest\x12\n\n\x02id\x18\x01 \x01(\t\";\n\x12GetFindingResponse\x12%\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Finding\"5\n\x19\x41\x63knowledgeFindingRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\"C\n\x1a\x41\x63knowledgeFindingResponse\x12%\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Finding\"0\n\x14\x41\x63\x63\x65ptFindingRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04note\x18\x02 \x01(\t\">\n\x15\x41\x63\x63\x65ptFindingResponse\x12%\n\x07\x66inding\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.Finding*\xd5\x01\n\x0b\x46indingKind\x12\x1c\n\x18\x46INDING_KIND_UNSPECIFIED\x10\x00\x12\x1b\n\x17\x46INDING_KIND_REGRESSION\x10\x01\x12\x1c\n\x18\x46INDING_KIND_IMPROVEMENT\x10\x02\x12\x16\n\x12\x46INDING_KIND_DRIFT\x10\x03\x12\x18\n\x14\x46INDING_KIND_OUTLIER\x10\x04\x12\x1c\n\x18\x46INDING_KIND_NEW_FAILURE\x10\x05\x12\x1d\n\x19\x46INDING_KIND_BACKEND_GONE\x10\x06*\x9d\x01\n\x0c\x46indingState\x12\x1d\n\x19\x46INDING_STATE_UNSPECIFIED\x10\x00\x12\x16\n\x12\x46INDING_STATE_OPEN\x10\x01\x12\x1e\n\x1a\x46INDING_STATE_ACKNOWLEDGED\x10\x02\x12\x1a\n\x16\x46INDING_STATE_RESOLVED\x10\x03\x12\x1a\n\x16\x46INDING_STATE_ACCEPTED\x10\x04*J\n\x07Suspect\x12\x17\n\x13SUSPECT_UNSPECIFIED\x10\x00\x12\x11\n\rSUSPECT_BUILD\x10\x01\x12\x13\n\x0fSUSPECT_MACHINE\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,38 +35,38 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_LISTFINDINGSREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_LISTFINDINGSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_FINDINGKIND']._serialized_start=1895
-  _globals['_FINDINGKIND']._serialized_end=2108
-  _globals['_FINDINGSTATE']._serialized_start=2111
-  _globals['_FINDINGSTATE']._serialized_end=2268
-  _globals['_SUSPECT']._serialized_start=2270
-  _globals['_SUSPECT']._serialized_end=2344
+  _globals['_FINDINGKIND']._serialized_start=1915
+  _globals['_FINDINGKIND']._serialized_end=2128
+  _globals['_FINDINGSTATE']._serialized_start=2131
+  _globals['_FINDINGSTATE']._serialized_end=2288
+  _globals['_SUSPECT']._serialized_start=2290
+  _globals['_SUSPECT']._serialized_end=2364
   _globals['_FINDING']._serialized_start=103
-  _globals['_FINDING']._serialized_end=566
-  _globals['_FINDINGCASE']._serialized_start=569
-  _globals['_FINDINGCASE']._serialized_end=715
-  _globals['_CAUSE']._serialized_start=718
-  _globals['_CAUSE']._serialized_end=899
-  _globals['_ATTRIBUTION']._serialized_start=902
-  _globals['_ATTRIBUTION']._serialized_end=1073
-  _globals['_LISTFINDINGSREQUEST']._serialized_start=1076
-  _globals['_LISTFINDINGSREQUEST']._serialized_end=1343
-  _globals['_LISTFINDINGSREQUEST_LABELSENTRY']._serialized_start=1298
-  _globals['_LISTFINDINGSREQUEST_LABELSENTRY']._serialized_end=1343
-  _globals['_LISTFINDINGSRESPONSE']._serialized_start=1346
-  _globals['_LISTFINDINGSRESPONSE']._serialized_end=1474
-  _globals['_COVERAGE']._serialized_start=1476
-  _globals['_COVERAGE']._serialized_end=1560
-  _globals['_GETFINDINGREQUEST']._serialized_start=1562
-  _globals['_GETFINDINGREQUEST']._serialized_end=1593
-  _globals['_GETFINDINGRESPONSE']._serialized_start=1595
-  _globals['_GETFINDINGRESPONSE']._serialized_end=1654
-  _globals['_ACKNOWLEDGEFINDINGREQUEST']._serialized_start=1656
-  _globals['_ACKNOWLEDGEFINDINGREQUEST']._serialized_end=1709
-  _globals['_ACKNOWLEDGEFINDINGRESPONSE']._serialized_start=1711
-  _globals['_ACKNOWLEDGEFINDINGRESPONSE']._serialized_end=1778
-  _globals['_ACCEPTFINDINGREQUEST']._serialized_start=1780
-  _globals['_ACCEPTFINDINGREQUEST']._serialized_end=1828
-  _globals['_ACCEPTFINDINGRESPONSE']._serialized_start=1830
-  _globals['_ACCEPTFINDINGRESPONSE']._serialized_end=1892
+  _globals['_FINDING']._serialized_end=586
+  _globals['_FINDINGCASE']._serialized_start=589
+  _globals['_FINDINGCASE']._serialized_end=735
+  _globals['_CAUSE']._serialized_start=738
+  _globals['_CAUSE']._serialized_end=919
+  _globals['_ATTRIBUTION']._serialized_start=922
+  _globals['_ATTRIBUTION']._serialized_end=1093
+  _globals['_LISTFINDINGSREQUEST']._serialized_start=1096
+  _globals['_LISTFINDINGSREQUEST']._serialized_end=1363
+  _globals['_LISTFINDINGSREQUEST_LABELSENTRY']._serialized_start=1318
+  _globals['_LISTFINDINGSREQUEST_LABELSENTRY']._serialized_end=1363
+  _globals['_LISTFINDINGSRESPONSE']._serialized_start=1366
+  _globals['_LISTFINDINGSRESPONSE']._serialized_end=1494
+  _globals['_COVERAGE']._serialized_start=1496
+  _globals['_COVERAGE']._serialized_end=1580
+  _globals['_GETFINDINGREQUEST']._serialized_start=1582
+  _globals['_GETFINDINGREQUEST']._serialized_end=1613
+  _globals['_GETFINDINGRESPONSE']._serialized_start=1615
+  _globals['_GETFINDINGRESPONSE']._serialized_end=1674
+  _globals['_ACKNOWLEDGEFINDINGREQUEST']._serialized_start=1676
+  _globals['_ACKNOWLEDGEFINDINGREQUEST']._serialized_end=1729
+  _globals['_ACKNOWLEDGEFINDINGRESPONSE']._serialized_start=1731
+  _globals['_ACKNOWLEDGEFINDINGRESPONSE']._serialized_end=1798
+  _globals['_ACCEPTFINDINGREQUEST']._serialized_start=1800
+  _globals['_ACCEPTFINDINGREQUEST']._serialized_end=1848
+  _globals['_ACCEPTFINDINGRESPONSE']._serialized_start=1850
+  _globals['_ACCEPTFINDINGRESPONSE']._serialized_end=1912
 # @@protoc_insertion_point(module_scope)

@@ -140,6 +140,7 @@ class Finding(_message.Message):
     OPENED_AT_FIELD_NUMBER: _builtins.int
     ENDED_AT_FIELD_NUMBER: _builtins.int
     NOTE_FIELD_NUMBER: _builtins.int
+    WORKAROUND_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Hexadecimal. Requests accept any prefix that is unique."""
     kind: Global___FindingKind.ValueType
@@ -158,6 +159,11 @@ class Finding(_message.Message):
     """How many cases are affected in all."""
     note: _builtins.str
     """The operator's note, or why it was resolved."""
+    workaround: _builtins.str
+    """For a failure, and for people: the switches that cure its first case, each
+    as the exact line to set on a line of its own; or that none does; or why
+    that is not known. Empty if none has been looked for.
+    """
     @_builtins.property
     def cases(self) -> _containers.RepeatedCompositeFieldContainer[Global___FindingCase]:
         """The affected cases, worst first. Lists give only the first few."""
@@ -200,10 +206,11 @@ class Finding(_message.Message):
         opened_at: _timestamp_pb2.Timestamp | None = ...,
         ended_at: _timestamp_pb2.Timestamp | None = ...,
         note: _builtins.str = ...,
+        workaround: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attribution", b"attribution", "began_at", b"began_at", "cause", b"cause", "ended_at", b"ended_at", "opened_at", b"opened_at"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attribution", b"attribution", "began_at", b"began_at", "case_count", b"case_count", "cases", b"cases", "cause", b"cause", "device", b"device", "ended_at", b"ended_at", "host", b"host", "id", b"id", "kind", b"kind", "note", b"note", "opened_at", b"opened_at", "runtime", b"runtime", "state", b"state", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attribution", b"attribution", "began_at", b"began_at", "case_count", b"case_count", "cases", b"cases", "cause", b"cause", "device", b"device", "ended_at", b"ended_at", "host", b"host", "id", b"id", "kind", b"kind", "note", b"note", "opened_at", b"opened_at", "runtime", b"runtime", "state", b"state", "summary", b"summary", "workaround", b"workaround"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

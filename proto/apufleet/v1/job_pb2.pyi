@@ -167,6 +167,7 @@ class JobSpec(_message.Message):
     STRICT_FIELD_NUMBER: _builtins.int
     OPEN_ENDED_FIELD_NUMBER: _builtins.int
     PROVIDES_FIELD_NUMBER: _builtins.int
+    FOLLOW_UP_FIELD_NUMBER: _builtins.int
     runtime: _builtins.str
     """The name of one of the host's runtimes. Empty means the first that can run
     the checks. In a request or a schedule, "*" means a job in each that can
@@ -220,6 +221,12 @@ class JobSpec(_message.Message):
     def timeout(self) -> _duration_pb2.Duration:
         """The time allowed for each check. If unset, ten minutes and `open_ended`."""
 
+    @_builtins.property
+    def follow_up(self) -> Global___FollowUp:
+        """If set, the job tests nothing and counts for nothing. It follows up a case
+        that has failed under the rest of this spec, on its one device.
+        """
+
     def __init__(
         self,
         *,
@@ -235,16 +242,80 @@ class JobSpec(_message.Message):
         strict: _builtins.bool = ...,
         open_ended: _builtins.bool = ...,
         provides: _builtins.str = ...,
+        follow_up: Global___FollowUp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "seed", b"seed", "timeout", b"timeout"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "follow_up", b"follow_up", "seed", b"seed", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "cases", b"cases", "checks", b"checks", "devices", b"devices", "env", b"env", "open_ended", b"open_ended", "params", b"params", "provides", b"provides", "runtime", b"runtime", "seed", b"seed", "strict", b"strict", "timeout", b"timeout", "variants", b"variants"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "cases", b"cases", "checks", b"checks", "devices", b"devices", "env", b"env", "follow_up", b"follow_up", "open_ended", b"open_ended", "params", b"params", "provides", b"provides", "runtime", b"runtime", "seed", b"seed", "strict", b"strict", "timeout", b"timeout", "variants", b"variants"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
 
 Global___JobSpec: _TypeAlias = JobSpec  # noqa: Y015
+
+@_typing.final
+class FollowUp(_message.Message):
+    """What to find out about a failing case. The job's last result has the answer:
+    "repro/answer" or "workarounds/answer".
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Kind:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _KindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[FollowUp._Kind.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        KIND_UNSPECIFIED: FollowUp._Kind.ValueType  # 0
+        """Not set."""
+        KIND_REPRO: FollowUp._Kind.ValueType  # 1
+        """A standalone script that shows the failure, in the detail "script". The
+        answer is a pass if the script did so when it was run.
+        """
+        KIND_WORKAROUNDS: FollowUp._Kind.ValueType  # 2
+        """The switches that cure it. The answer is a pass if one does, and a
+        warning if none does.
+        """
+
+    class Kind(_Kind, metaclass=_KindEnumTypeWrapper):
+        """What is wanted."""
+
+    KIND_UNSPECIFIED: FollowUp.Kind.ValueType  # 0
+    """Not set."""
+    KIND_REPRO: FollowUp.Kind.ValueType  # 1
+    """A standalone script that shows the failure, in the detail "script". The
+    answer is a pass if the script did so when it was run.
+    """
+    KIND_WORKAROUNDS: FollowUp.Kind.ValueType  # 2
+    """The switches that cure it. The answer is a pass if one does, and a
+    warning if none does.
+    """
+
+    KIND_FIELD_NUMBER: _builtins.int
+    CASE_ID_FIELD_NUMBER: _builtins.int
+    ALLOW_RESET_FIELD_NUMBER: _builtins.int
+    kind: Global___FollowUp.Kind.ValueType
+    """What is wanted."""
+    case_id: _builtins.str
+    """As in CaseResult.id."""
+    allow_reset: _builtins.bool
+    """Whether to run it even if it is quarantined, and to go on after a GPU reset."""
+    def __init__(
+        self,
+        *,
+        kind: Global___FollowUp.Kind.ValueType = ...,
+        case_id: _builtins.str = ...,
+        allow_reset: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_reset", b"allow_reset", "case_id", b"case_id", "kind", b"kind"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FollowUp: _TypeAlias = FollowUp  # noqa: Y015
 
 @_typing.final
 class Variant(_message.Message):
@@ -334,7 +405,9 @@ class Job(_message.Message):
     schedule: _builtins.str
     """The schedule that made it. Empty if it was submitted."""
     rerun: _builtins.bool
-    """Whether the collector made it, to confirm or dismiss a change in speed."""
+    """Whether the collector made it: to confirm or dismiss a change in speed, or
+    to look for a workaround.
+    """
     created_by: _builtins.str
     """The name of the token that asked for it, or "anonymous" under --insecure.
     Empty if the collector made it, for a schedule or as a rerun.
@@ -424,6 +497,26 @@ class Attempt(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SoftwareEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NUMBER_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
@@ -436,6 +529,7 @@ class Attempt(_message.Message):
     HOST_STATE_FIELD_NUMBER: _builtins.int
     HARM_FIELD_NUMBER: _builtins.int
     TELEMETRY_FIELD_NUMBER: _builtins.int
+    SOFTWARE_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Rises within a job, from 1. Offers that the host declined leave gaps."""
     outcome: Global___AttemptOutcome.ValueType
@@ -482,6 +576,13 @@ class Attempt(_message.Message):
     def telemetry(self) -> _result_pb2.Telemetry:
         """The host's sensors over the whole attempt. Only GetJob fills this in."""
 
+    @_builtins.property
+    def software(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """For a bug report, where known: the host's "distribution", its packages of
+        "mesa" and "linux-firmware", and the version of "apufleet". Only GetJob
+        fills this in.
+        """
+
     def __init__(
         self,
         *,
@@ -497,10 +598,11 @@ class Attempt(_message.Message):
         host_state: _host_pb2.HostState.ValueType = ...,
         harm: Global___Harm | None = ...,
         telemetry: _result_pb2.Telemetry | None = ...,
+        software: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "fingerprint", b"fingerprint", "harm", b"harm", "started_at", b"started_at", "telemetry", b"telemetry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "environments", b"environments", "fingerprint", b"fingerprint", "harm", b"harm", "host_state", b"host_state", "kernel_events", b"kernel_events", "number", b"number", "outcome", b"outcome", "reason", b"reason", "seconds", b"seconds", "started_at", b"started_at", "telemetry", b"telemetry"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended_at", b"ended_at", "environments", b"environments", "fingerprint", b"fingerprint", "harm", b"harm", "host_state", b"host_state", "kernel_events", b"kernel_events", "number", b"number", "outcome", b"outcome", "reason", b"reason", "seconds", b"seconds", "software", b"software", "started_at", b"started_at", "telemetry", b"telemetry"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -18,7 +18,7 @@ from tests.support.fault_table import FAULTS
 
 def watched(program, budget=None):
     entries = []
-    with Watcher("cpu", budget, entries.append).start():
+    with Watcher(torch.device("cpu"), budget, entries.append).start():
         program()
     return entries
 
@@ -35,7 +35,7 @@ def seen(monkeypatch):
     def evaluate(*arguments):
         if sys._getframe(1).f_code.co_name != "on":
             return real(*arguments)
-        with Watcher("cpu", 2 << 30, entries.append).start():
+        with Watcher(torch.device("cpu"), 2 << 30, entries.append).start():
             return real(*arguments)
 
     monkeypatch.setattr(runs, "evaluate", evaluate)

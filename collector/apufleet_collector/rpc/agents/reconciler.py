@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 from apufleet.errors import InvalidInput, Unavailable
 from apufleet_collector.db.database import Database
 from apufleet_collector.dispatch import offers
-from apufleet_collector.findings import reruns
+from apufleet_collector.findings import reruns, workarounds
 from apufleet_collector.hosts import connections
 from apufleet_collector.maintenance import future_times
 from apufleet_collector.rpc.agents.stream import AgentStream
@@ -86,7 +86,11 @@ class Reconciler:
                 by_id[host_id].wake()
             for host_id in by_id.keys() & due.cancels.keys():
                 by_id[host_id].cancel(due.cancels[host_id])
-        for work, host_ids in ((offers.end_overdue, due.overdue), (reruns.queue, due.reruns)):
+        for work, host_ids in (
+            (offers.end_overdue, due.overdue),
+            (reruns.queue, due.reruns),
+            (workarounds.queue, due.workarounds),
+        ):
             if host_ids:
                 await self._database.write(_for_each, work, sorted(host_ids)[:_HOSTS_A_ROUND])
                 self._signals.urgent.set()
