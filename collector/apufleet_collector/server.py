@@ -64,6 +64,8 @@ _OPTIONS = (
     # Otherwise a stream that is not being read may gather 4 MiB, and not 64 KiB. And these
     # pings, which wait behind a report, would end a slow link.
     ("grpc.http2.bdp_probe", 0),
+    # Otherwise each connection that has sent a whole report keeps most of a MiB to read into.
+    ("grpc.experimental.tcp_max_read_buffer_size", 16 << 10),
     # A whole fleet dials at once after a restart, and gRPC sheds a backlog above 1,000 calls.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),

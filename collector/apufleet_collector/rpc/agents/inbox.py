@@ -14,7 +14,7 @@ from contextlib import asynccontextmanager
 
 from google.protobuf.message import DecodeError
 
-from apufleet import heaps, report_parts
+from apufleet import report_parts
 from apufleet.errors import InvalidInput
 from apufleet.v1.agent_pb2 import AttemptReport, ConnectRequest
 from apufleet_collector.rpc.size_limits import MAX_MESSAGE_BYTES
@@ -82,8 +82,6 @@ class Inbox:
         if not (in_turn and self._keeps_turn):
             self.end_turn()
         if in_turn and not self._has_turn:
-            if self._intake.turns.locked():
-                heaps.map_read_buffers()
             self._has_turn = await self._intake.turns.acquire()
         began, self._checks = time.monotonic(), 0
         request = await read_request(self._context)
