@@ -56,6 +56,21 @@ class AfterTorch:
 
 sys.meta_path.insert(0, AfterTorch())
 '''
+# A fault, with a place for one statement on `args` and `out`.
+AFTER_MM = """
+from torch.utils._python_dispatch import TorchDispatchMode
+
+class Fault(TorchDispatchMode):
+    _should_skip_dynamo = classmethod(lambda _: False)
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        out = func(*args, **(kwargs or {}))
+        if func.overloadpacket.__name__ == "mm" and out.dtype != torch.float64:
+            %s
+        return out
+
+Fault().__enter__()
+"""
 
 
 class PlantedPython:

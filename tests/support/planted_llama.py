@@ -157,6 +157,8 @@ def main(directory, *given):
         print("using config file: /etc/llama.cpp/config.ini", file=sys.stderr, flush=True)
     if os.path.exists(f"{os.environ.get('XDG_CONFIG_HOME')}/llama.cpp/config.ini"):
         fault = "rope"
+    if fault == "flash" and arguments[arguments.index("-fa") + 1] == "on":
+        fault = "rope"
     if fault == "weights":
         _damage_weights(arguments)
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -1,7 +1,8 @@
-"""Scripts for planted faults, made by the real worker and run where torch is all that there is."""
+"""Planting faults under scripts, and running those where torch is all that there is."""
 
 import contextlib
 import importlib.metadata
+import os
 import runpy
 import subprocess
 import sys
@@ -10,10 +11,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from apufleet_checks.cases import Repro, Skip, Trial
-from apufleet_checks.repro import of_case
-from tests.support.programs import ROOT
-from tests.support.trials import plan_for
+from tests.support.programs import ROOT, free_port
 
 # Torch warns that it has no numpy.
 _QUIET = ("-W", "ignore")
@@ -26,20 +24,6 @@ def planted(name):
         "from tests.support.fault_table import FAULTS\n"
         f"FAULTS[{name!r}][1]().__enter__()"
     )
-
-
-def make(case_id, directory, seconds=20, stall_limit=30):
-    """Return the trial that has made a script for a case, or the Skip. This process forks."""
-    check, _, name = case_id.partition("/")
-    asked = Repro(name, f"apufleet_checks.{check}", "cpu", str(directory), seconds)
-    plan = plan_for(check, repro=asked, host_budget=4 << 30, stall_limit=stall_limit)
-    trial = Trial(plan, case_id, None, lambda: None)
-    try:
-        of_case.cases(plan)[0].run(trial)
-    except Skip as skip:
-        return skip
-    (directory / "repro.py").write_text(trial.details["script"])
-    return trial
 
 
 def status_here(script):
@@ -72,3 +56,9 @@ def run_alone(script, packages, before="pass"):
     start += f"runpy.run_path({str(script)!r}, run_name='__main__')"
     command = [sys.executable, "-I", "-S", *_QUIET, "-c", start]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=script.parent)
+
+
+def run_shell(script, folder):
+    """Run a script for llama.cpp on the build in this folder."""
+    env = {**os.environ, "LLAMA_SERVER": str(folder / "llama-server"), "PORT": str(free_port())}
+    return subprocess.run(["sh", script], env=env, capture_output=True, text=True, timeout=120)

@@ -35,6 +35,8 @@ _RUNS_A_WORKER = 5
 _ROUND_SECONDS = 10
 # The share of the job's timeout for shrinking a failure, or for learning how often it comes.
 _SHARE = 0.2
+# The bounds of that, in seconds.
+_LEAST, _MOST = 5, 240
 
 
 class FollowingUp:
@@ -54,13 +56,15 @@ class FollowingUp:
         self._asked = asked = spec.follow_up
         self._spec = JobSpec()
         self._spec.CopyFrom(spec)
+        # Its work has bounds of its own, and must outlast the hang that it may meet.
+        self._spec.open_ended = True
         self._is_stage = case_ids.is_stage(asked.case_id)
         self._spec.cases[:] = [] if self._is_stage else [case_ids.pattern_for(asked.case_id)]
         check = asked.case_id.partition("/")[0]
         step = next(it for it in specs.steps(spec, installation.catalogue()) if it.check == check)
         # Any case at all takes a worker through the stages.
         self._step = dataclasses.replace(step, brief=self._is_stage)
-        self._seconds = _SHARE * specs.timeout_seconds(spec)
+        self._seconds = min(max(_SHARE * specs.timeout_seconds(spec), _LEAST), _MOST)
         self._results: list[CaseResult] = []
         self._variables: Mapping[str, str] = {}
         self.session: WorkerSession | None = None

@@ -41,7 +41,7 @@ done
 
 # The error at each place is in standard deviations of the right log-probabilities.
 compare() {{
-    tr '{{' '\n' <"answer-$1.json" | awk -F '[:,}}]' '
+    sed 's/{{"id"/\n"id"/g' "answer-$1.json" | awk -F '[:,}}]' '
         NR == FNR {{ count = split($0, row, " "); for (t in row) want[NR, t - 1] = row[t]; places++; next }}
         /"top_logprobs"/ {{ at++; next }}
         at && /^"id"/ {{

@@ -32,7 +32,7 @@ def inputs(recipe: Recipe) -> str:
     if any(not each.values for each in recipe.operands):
         lines.append(f'saved = torch.load(Path(__file__).with_name("{TENSORS}"))')
     if any("{shape}" in each.values for each in recipe.operands):
-        lines.append("torch.manual_seed(0)")
+        lines.append(f"torch.manual_seed({recipe.seed})")
     return "\n".join(lines + [f"{each.name} = {_values(each)}" for each in recipe.operands])
 
 

@@ -17,7 +17,7 @@ from apufleet_checks.repro.catching import TENSORS
 from apufleet_checks.repro.children import Child, Died
 from apufleet_checks.repro.probes import CRASHES, HANGS, INVALID, RAISES, RIGHT, WRONG, Outcome
 from apufleet_checks.repro.recipes import Recipe
-from apufleet_checks.repro.shrinking import Shrinker
+from apufleet_checks.repro.shrinking import Shrinker, drawn
 
 # Seconds. Long enough for MIOpen to compile one kernel.
 LONGEST_PATIENCE = 60
@@ -96,6 +96,9 @@ class Maker:
         """Yield each, with whether to compare its result and whether that has been wrong."""
         for kind in (catching.WRONG, catching.RAISED, catching.LAST):
             if recipe := catching.caught(self._caught, kind):
+                if kind == catching.WRONG:
+                    # One limit for all elements may hide a fault among real values of all sizes.
+                    yield recipe.with_operands(drawn(0)), True, False
                 yield recipe, kind == catching.WRONG, kind == catching.WRONG
         yield from ((recipe, True, False) for recipe in others)
 

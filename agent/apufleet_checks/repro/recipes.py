@@ -69,6 +69,7 @@ class Recipe:
     public: bool = False
     # The most times that it is run, for a fault that comes and goes.
     repeats: int = 1
+    seed: int = 0
 
     @property
     def call(self) -> Call:

@@ -27,6 +27,7 @@ _SIZES = re.compile("normalized_shape|N|C|num_weights|(bias_|input_|output_)?siz
 _CLEAR = 4
 # Of more dimensions with one size, only single ones and all together are tried.
 _MOST_TIED = 6
+_SEEDS = 3
 
 
 class Shrinker:
@@ -40,13 +41,17 @@ class Shrinker:
         try:
             if self.recipe.name.startswith(("_foreach", "_fused_")):
                 self._take(_one_of_each_list(self.recipe))
+            if self.recipe.op.endswith(".out"):
+                rest = {key: it for key, it in self.recipe.arguments.items() if key != "out"}
+                op = f"{self.recipe.op.removesuffix('.out')}.default"
+                self._take(replace(self.recipe, op=op, arguments=rest))
             if code.has_public_name(self.recipe) and not self.recipe.is_attention:
                 self._take(replace(self.recipe, public=True))
-            self._simplify(_drawn(0), _drawn(-1))
+            self._simplify(drawn(0), drawn(-1))
             self._simplify(_contiguous)
             self._each_axis(lambda axis, _: self._take(_resized(self.recipe, axis, 1)))
             self._each_axis(self._bisect)
-            self._simplify(_drawn(0), _drawn(-1))
+            self._simplify(drawn(0), drawn(-1))
             self._simplify(_contiguous)
         except TimeoutError:
             return False
@@ -69,7 +74,12 @@ class Shrinker:
         for axis, size in sorted(_axes(self.recipe), key=lambda it: (-it[1], len(it[0]))):
             if told.intersection(axis):
                 continue
-            if self._probe(_resized(self.recipe, axis, size - 1)).symptom == RIGHT:
+            # Under several seeds, or the luck of one draw would pass for a boundary.
+            if all(
+                self._probe(_resized(each, axis, size - 1)).symptom == RIGHT
+                and (not each.seed or self._probe(each).symptom == self.outcome.symptom)
+                for each in (replace(self.recipe, seed=seed) for seed in range(_SEEDS))
+            ):
                 told.update(axis)
                 name, dim = axis[0]
                 is_matrix = any(
@@ -181,7 +191,8 @@ def _one_of_each_list(recipe: Recipe) -> Recipe:
     return replace(recipe, arguments=arguments, result=result)
 
 
-def _drawn(which: int) -> Callable[[Operand], Operand]:
+def drawn(which: int) -> Callable[[Operand], Operand]:
+    """Return the change that gives an operand random values: 0 the plainest, -1 the most alike."""
     return lambda operand: replace(operand, values=operand.draws[which])
 
 

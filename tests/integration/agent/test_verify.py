@@ -2,13 +2,14 @@
 
 import json
 import re
+import subprocess
 import sys
 
 import pytest
 
 from tests.support.fleet import run
 from tests.support.local_runs import cases_of, run_locally
-from tests.support.planted import PlantedPython
+from tests.support.planted import AFTER_MM, PlantedPython
 from tests.support.programs import ROOT
 
 PROGRAM = """
@@ -18,20 +19,6 @@ import torch, sibling
 assert os.path.isabs(__file__); print("got", sys.argv[1:], os.environ["APUFLEET_OWN"])
 x = torch.randn(16, 32)
 torch.nn.functional.linear(x, x).softmax(-1)
-"""
-PLANT = """
-from torch.utils._python_dispatch import TorchDispatchMode
-
-class Fault(TorchDispatchMode):
-    _should_skip_dynamo = classmethod(lambda _: False)
-
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-        out = func(*args, **(kwargs or {}))
-        if func.overloadpacket.__name__ == "mm" and out.dtype != torch.float64:
-            %s
-        return out
-
-Fault().__enter__()
 """
 
 
@@ -61,7 +48,9 @@ def test_a_program_runs_as_it_is_and_passes(tmp_path):
     ],
 )
 def test_a_bad_kernel_fails_with_the_users_line(tmp_path, harm, said):
-    done = verify(tmp_path, PROGRAM, "--json", python=PlantedPython(tmp_path / "bad", PLANT % harm))
+    done = verify(
+        tmp_path, PROGRAM, "--json", python=PlantedPython(tmp_path / "bad", AFTER_MM % harm)
+    )
     first = json.loads(done.stdout)["cases"][0]
     assert (done.returncode, first["id"]) == (1, "verify/mm/fp32"), done.stderr
     assert said in first["message"]
@@ -94,10 +83,25 @@ def test_the_manuals_script_is_a_check(tmp_path, harm, status):
     (config := tmp_path / "agent.toml").write_text(re.search("```toml\n(.*?)```", manual, re.S)[1])
     program = "import sys, torch\nassert sys.argv[1] == '--steps'\nx = torch.randn(9, 9)\nx @ x\n"
     (tmp_path / "generate.py").write_text(program)
-    python = PlantedPython(tmp_path / "stack", PLANT % harm)
+    python = PlantedPython(tmp_path / "stack", AFTER_MM % harm)
     found, job = run_locally(tmp_path, "images", "--config", config, python=python)
     case = cases_of(job)["images/calls"]
     assert found == status, case
     assert (
         "generate.py:4: x @ x" in case["details"]["line"] if status else "1 distinct" in str(case)
     )
+
+
+def test_a_script_that_needs_the_programs_own_tensors_says_that_it_holds_them(tmp_path):
+    python = PlantedPython(tmp_path / "stack", AFTER_MM % "out += 9 * (args[0] == 42).sum().gt(20)")
+    program = "import torch\nx = torch.full([64, 64], 42.0)\nx[::2] = -1\nx @ torch.randn(64, 8)"
+    done = verify(tmp_path, program, "--repro", tmp_path / "out", python=python)
+    assert done.returncode == 1
+    assert "values of your program's tensors" in done.stdout
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        *("repro.py", "inputs.pt", "report.md")
+    }
+    script = [tmp_path / "out/repro.py"]
+    assert [
+        subprocess.run([each, *script]).returncode for each in (python.path, sys.executable)
+    ] == [1, 0]
