@@ -16,6 +16,7 @@ from apufleet_agent.doctor.hints import FIRST_TENSOR, HINTS
 from apufleet_agent.doctor.rules import Rule
 from apufleet_agent.metrics.families import SECTIONS, kind_of
 from apufleet_agent.telemetry.sampler import SOURCES
+from apufleet_checks.switches import SWITCHES
 from apufleet_checks.upstream.known_faults import KNOWN_FAULTS
 from apufleet_collector.web import metric_families
 from scripts import doc_references
@@ -93,7 +94,22 @@ def metrics() -> list[str]:
     return lines + table("The collector", "Metric, Labels, Meaning", fleet)
 
 
+def switches() -> list[str]:
+    rows = [
+        (
+            code([each.name]),
+            each.summary,
+            code([each.line]),
+            ", ".join(each.needs),
+            code(each.cases) or "All",
+        )
+        for each in SWITCHES
+    ]
+    return table("", "Switch, What it does, Line, In, Cases", rows)
+
+
 PAGES = {
+    "reference/follow-ups.md": switches,
     "reference/doctor.md": doctor,
     "reference/checks/known-faults.md": known_faults,
     "reference/checks/benchmarks.md": benchmarks,

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import func, insert, select
 
 from apufleet.tokens import Secret
 from apufleet.v1 import access_pb2, fleet_pb2, job_pb2
@@ -55,6 +55,9 @@ def fill(store):
     store.write(tokens.create, access_pb2.CreateTokenRequest(role="ROLE_VIEWER"), "", "admin")
     joining = EnrollRequest(host="halo", token_id=CREDENTIAL.id, secret_hash=CREDENTIAL.hash)
     store.write(tokens.enroll, joining, "join")
+    with store.database.writing() as db:
+        cure = {"subject": "s", "build": "b", "job": "j", "answer": "it passes", "cured": True}
+        db.execute(insert(schema.workarounds), cure)
     store.apply(schedule(cron="0 22 * * *", time_zone="Europe/Berlin", on_join=True))
     store.connect("newcomer")
     store.submit("other", request_id="twice")
