@@ -26,7 +26,7 @@ _CONNECTION = ("--collector", "--token", "--token-file", "--ca", "--insecure")
 _SHARED = {
     "Job options": (
         cli.commands["submit"],
-        "--runtime --device --param --case --env --variant --seed --timeout --strict",
+        "--runtime --with-trial --device --param --case --env --variant --seed --timeout --strict",
     ),
     "Output options": (cli.commands["show"], "--verbose --format --json"),
     "Database options": (collector.commands["backup"], "--state-dir --db"),

@@ -80,6 +80,10 @@ class Plan:
     strict: bool = False
     # What is under test: see apufleet_checks.targets.
     target: Any = None
+    # Whether the job has no timeout of its own, so that a duration is never cut to fit one.
+    open_ended: bool = False
+    # By check, for one that runs other checks' cases: their module and parameters.
+    borrowed: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     # For a job that follows up a failure.
     switch: Switch | None = None
     repro: Repro | None = None

@@ -42,6 +42,8 @@ class Check:
     needs: tuple[str, ...] = (TORCH,)
     # By what is provided, a module that takes the place of `module` there.
     modules: tuple[tuple[str, str], ...] = ()
+    # The checks whose cases it runs.
+    borrows: tuple[str, ...] = ()
 
     def module_for(self, provides: str) -> str:
         return dict(self.modules).get(provides, self.module)
@@ -354,11 +356,43 @@ CHECKS = (
         needs=(LLAMA_CPP, OLLAMA, SERVER),
         modules=_on_servers("ollama_speed", "resident_speed"),
     ),
+    # Last, so that the benchmarks of the same job run cold.
+    Check(
+        "stress",
+        "correctness",
+        "apufleet_checks.stress",
+        "Fills the memory, checks answers under sustained load, and runs the benchmarks hot.",
+        (
+            Parameter(
+                "duration",
+                "duration",
+                "The time under load, on each device.",
+                gpu_default="1h",
+                cpu_default="12s",
+                minimum=1,
+                maximum=72 * 3600,
+            ),
+            Parameter(
+                "span",
+                "size",
+                "The most memory to fill, if the budget allows.",
+                gpu_default="1024GiB",
+                cpu_default="256MiB",
+                minimum=4 << 20,
+                maximum=1 << 40,
+            ),
+        ),
+        needs=(TORCH, LLAMA_CPP),
+        borrows=(
+            *("memory", "soak", "numerics", "attention", "llm"),
+            *("matmul", "bandwidth", "attention-speed", "train", "llm-speed"),
+        ),
+    ),
 )
 
 
 def _names(kind: str = "") -> tuple[str, ...]:
-    return tuple(check.name for check in CHECKS if kind in ("", check.kind))
+    return tuple(check.name for check in CHECKS if kind in ("", check.kind) and not check.borrows)
 
 
 SUITES = (
@@ -374,5 +408,10 @@ SUITES = (
         ("probe", "transfer", "numerics", "attention", "llm"),
     ),
     Suite("benchmark", "How fast the device is.", _names("benchmark")),
-    Suite("deep", "Everything.", _names()),
+    Suite("deep", "Everything but a burn-in.", _names()),
+    Suite(
+        "burn-in",
+        "For a new or repaired machine: hours of load, with the benchmarks cold and hot.",
+        ("probe", *_names("benchmark"), "stress"),
+    ),
 )

@@ -10,7 +10,7 @@ HAZARDS = {
     "wide, shallow products have faulted in hipBLASLt": ("numerics/matmul/plain-wide",),
     "long attention has stalled the GPU's queue": ("attention/*/*long*",),
     "large, mapped and rapid uploads have hung the GPU": ("memory/*",),
-    "sustained full load has powered hosts off": ("soak/*",),
+    "sustained full load has powered hosts off": ("soak/*", "stress/*"),
     "kernels have written out of bounds past 2 GiB": ("numerics/huge/*",),
     "the capture of a graph has hung the GPU": ("compile/graph/*",),
     "a large batch can queue enough work to trip the GPU's watchdog": (

@@ -29,8 +29,8 @@ _NOTICEABLE = 0.25
 
 
 def cases(plan: Plan) -> Iterator[Case]:
-    yield Case("patterns/small", partial(_patterns, _SMALLEST), brief=True)
-    yield Case("patterns/large", partial(_patterns, plan.params["span"]))
+    yield Case("patterns/small", partial(_small_or_large, _SMALLEST), brief=True)
+    yield Case("patterns/large", partial(_small_or_large, plan.params["span"]))
     yield Case("churn", _churn)
     yield Case("small-copies", _small_copies)
     for size in plan.params["copies"]:
@@ -39,15 +39,21 @@ def cases(plan: Plan) -> Iterator[Case]:
     yield Case("mapped", _mapped)
 
 
-def _fitted(trial: Trial, wanted: int, host_copies: int = 0, spare: int = 4 * _BLOCK) -> int:
+def _fitted(
+    trial: Trial,
+    wanted: int,
+    host_copies: int = 0,
+    spare: int = 4 * _BLOCK,
+    share: float = _BUDGET_SHARE,
+) -> int:
     """As many of the wanted bytes as the budget allows. `spare` is for the host's comparisons."""
     plan = trial.plan
     on_host = host_copies + (not plan.on_gpu or plan.gpu_uses_host_memory)
     size = wanted
     if plan.on_gpu and plan.gpu_budget is not None:
-        size = min(size, int(plan.gpu_budget * _BUDGET_SHARE))
+        size = min(size, int(plan.gpu_budget * share))
     if on_host and plan.host_budget is not None:
-        size = min(size, int((plan.host_budget - spare) * _BUDGET_SHARE / on_host))
+        size = min(size, int((plan.host_budget - spare) * share / on_host))
     size = max(size // MIB * MIB, _SMALLEST) if size < wanted else wanted
     size = min(size, wanted)
     trial.require_memory(device=size, host=host_copies * size + min(spare, 4 * size))
@@ -65,8 +71,13 @@ def _addresses(index: int, words: int, key: int, place: torch.device) -> torch.T
     return torch.arange(start, start + words, device=place).mul_(0x2545F4914F6CDD1D).add_(key)
 
 
-def _patterns(wanted: int, trial: Trial) -> None:
-    size, place = _fitted(trial, wanted) // 8 * 8, trial.device.place
+def _small_or_large(wanted: int, trial: Trial) -> None:
+    patterns(wanted, trial, _BUDGET_SHARE)
+
+
+def patterns(wanted: int, trial: Trial, share: float) -> int:
+    """Fill at most this share of the budget with one pattern after another. Return the bytes."""
+    size, place = _fitted(trial, wanted, share=share) // 8 * 8, trial.device.place
     blocks = [
         torch.empty(min(_BLOCK, size - start) // 8, dtype=torch.int64, device=place)
         for start in range(0, size, _BLOCK)
@@ -91,6 +102,7 @@ def _patterns(wanted: int, trial: Trial) -> None:
     sweep("its inverse", lambda i, n, at: _addresses(i, n, trial.seed, at).bitwise_not_())
     for byte in _FILLS:
         sweep(f"the pattern {byte:#04x}", partial(filled, byte))
+    return size
 
 
 def _churn(trial: Trial) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch.nn import functional
 
-from apufleet_checks.cases import Case, Plan, Trial
+from apufleet_checks.cases import Case, Plan, Trial, Untestable
 from apufleet_checks.judging.inputs import Input, normal
 from apufleet_checks.judging.problems import Problem
 from apufleet_checks.repeats import repeat
@@ -17,8 +17,6 @@ _BURST_CALLS = 300
 # Each is two sums, so a fault that strikes once in 500 escapes once in 20,000 runs.
 _SUM_CALLS = 2500
 _FEWEST_CALLS = 10
-# Of --timeout. The rest is for compiling kernels and for the float64 references.
-_USABLE = 0.75
 
 
 def cases(plan: Plan) -> Iterator[Case]:
@@ -61,14 +59,12 @@ def _burst(problem: Problem, dtype: str, trial: Trial, calls: int = _BURST_CALLS
 
 def _soak(problem: Problem, dtype: str, timed: set[str], trial: Trial) -> None:
     plan = trial.plan
-    asked, allowed = plan.params["duration"], plan.time_limit * _USABLE
+    asked = plan.params["duration"]
+    # With several GPUs, each has only its share of the time limit.
+    if not plan.open_ended and asked > plan.time_limit:
+        raise Untestable(f"{asked:g} s on each GPU do not fit in --timeout; give a longer one")
     sharing = len(timed.intersection(plan.selected or timed))
-    repeat(trial, problem, dtype, _FEWEST_CALLS, time.monotonic() + min(asked, allowed) / sharing)
-    if allowed < asked:
-        trial.warnings.append(
-            f"the soak was cut from {asked:g} s to {allowed:g} s to end within --timeout; "
-            f"give a --timeout of {math.ceil(asked / _USABLE)}s or more for each GPU"
-        )
+    repeat(trial, problem, dtype, _FEWEST_CALLS, time.monotonic() + asked / sharing)
 
 
 def _workloads(plan: Plan) -> dict[str, Problem]:

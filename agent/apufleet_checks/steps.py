@@ -61,6 +61,8 @@ class _Step:
             variables=step["variables"],
             strict=step.get("strict", False),
             target=target,
+            open_ended=step.get("open_ended", False),
+            borrowed=step.get("borrowed", {}),
             switch=switches.BY_NAME.get(step.get("switch", "")),
             repro=Repro(**step["repro"]) if "repro" in step else None,
         )

@@ -34,7 +34,15 @@ class Switch:
 
 
 # Whole models, and the cases that repeat work, use a little of everything.
-_MIXED = ("numerics/models", "numerics/burst", "numerics/huge", "soak", "compile", "train")
+_MIXED = (
+    "numerics/models",
+    "numerics/burst",
+    "numerics/huge",
+    "soak",
+    "stress",
+    "compile",
+    "train",
+)
 _PRODUCTS = (
     *_MIXED,
     *("matmul", "probe", "attention", "attention-speed"),

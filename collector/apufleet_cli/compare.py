@@ -20,11 +20,12 @@ from apufleet.v1.result_pb2 import VERDICT_FAIL
 from apufleet_cli import job_files
 from apufleet_cli.completion import comparable_names
 from apufleet_cli.connection import json_option, with_client
+from apufleet_cli.qualify import SLOWDOWN
 
 if TYPE_CHECKING:
     from apufleet import Client
 
-_OWN_OPTIONS = ("before", "after", "case", "verbose", "as_json")
+_OWN_OPTIONS = ("before", "after", "case", "max_slowdown", "verbose", "as_json")
 _NAMED = 6
 
 
@@ -46,6 +47,7 @@ def _with_client_unless_files(command: Callable[..., None]) -> Callable[..., Non
 @click.argument("before", shell_complete=comparable_names)
 @click.argument("after", shell_complete=comparable_names)
 @click.option("--case", multiple=True, metavar="PATTERN", help="Only the cases that match.")
+@click.option("--max-slowdown", type=SLOWDOWN, help="Also fail if a speed loses more, as in 10%.")
 @click.option("--verbose", "-v", is_flag=True, help="Every row, and the cases of one side alone.")
 @json_option
 @_with_client_unless_files
@@ -54,6 +56,7 @@ def compare(
     before: str,
     after: str,
     case: Sequence[str],
+    max_slowdown: float | None,
     verbose: bool,
     as_json: bool,
 ) -> None:
@@ -66,7 +69,8 @@ def compare(
     apufleet compare halo-1:stable halo-1:nightly   two runtimes
 
     Exits with 1 if a case that worked before fails after, and with 3 if such a case could not be
-    tested or the two have no case in common.
+    tested or the two have no case in common. With --max-slowdown, it is also 1 for a speed that
+    surely loses more, and 3 if one seems to or most cases are unmatched.
     """
     are_files = job_files.which_are_files([before, after])
     incomplete: list[Job] = []
@@ -86,8 +90,8 @@ def compare(
         for number, response in enumerate(responses):
             if number:
                 print_line()
-            print_comparison(response, verbose=verbose)
-    statuses = set(map(exit_status, responses))
+            print_comparison(response, verbose=verbose, max_slowdown=max_slowdown)
+    statuses = {exit_status(response, max_slowdown) for response in responses}
     for job in incomplete:
         place, why = f"{job.host}:{job.spec.runtime}", f": {job.reason}" * bool(job.reason)
         said = f"After, {place} was not tested in full; its job is {words.state(job)}{why}"

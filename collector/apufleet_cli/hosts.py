@@ -188,7 +188,10 @@ def _print_host(host: Host) -> None:
     print_table(([Styled(key, "dim"), text] for key, text in facts.items() if text), indent=2)
     for runtime in host.runtimes:
         print_line()
-        print_heading(Styled(f"  runtime {runtime.name}", "bold"), f" on {runtime.device}")
+        print_heading(
+            Styled(f"  runtime {runtime.name}", "bold"),
+            f" on {runtime.device}" + ", on trial" * runtime.trial,
+        )
         rows: list[list[Cell]] = [
             [Styled("provides", "dim"), runtime.provides or TORCH],
             [Styled("source", "dim"), runtime.source],

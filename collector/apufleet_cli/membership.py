@@ -1,4 +1,4 @@
-"""`apufleet readmit` and `retire`."""
+"""`apufleet readmit`, `rename` and `retire`."""
 
 from typing import TYPE_CHECKING
 
@@ -20,6 +20,19 @@ def readmit(client: "Client", host: str) -> None:
     """Let a reinstalled host take its name again. Its history is kept."""
     client.readmit(host)
     print_text(f"The next agent that joins as {host} with a join token gets the name.")
+
+
+@click.command(cls=Command)
+@click.argument("host", shell_complete=host_names)
+@click.argument("name")
+@click.option(
+    "--replace", is_flag=True, help="Delete the host that its agent has already made as NAME."
+)
+@with_client
+def rename(client: "Client", host: str, name: str, replace: bool) -> None:
+    """Give a host another name. Its history is kept, and its agent follows by itself."""
+    client.rename_host(host, name, replace=replace)
+    print_text(f"{host} is now {name}.")
 
 
 @click.command(cls=Command)

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 _STAGES = ("start", "import-torch", "list-cases", "open-device", "between-cases", "exit")
 # The doctor's rules are cases of `probe`, which have a result only when they find a problem.
 DOCTOR = "probe/doctor/"
+# The check that makes a job a burn-in.
+STRESS = "stress"
 # One timed case of each kind of work, at a GPU's default sizes and then at a CPU's.
 HEADLINES = (
     "matmul/bf16/4096",

@@ -34,6 +34,7 @@ _OPTIONS = (
         metavar="NAME",
         help="A runtime from the agent's config, or 'all' for a job in each of them.",
     ),
+    click.option("--with-trial", is_flag=True, help="With --runtime all, trial runtimes too."),
     click.option("--device", type=DEVICES, help="Where to run; by default, the runtime's device."),
     click.option(
         "--param", type=PAIR, multiple=True, help="A check's parameter, such as sizes=1024,4096."
@@ -79,6 +80,7 @@ def job_options(command: Callable[..., Any]) -> Callable[..., Any]:
             env=as_mapping(options.pop("env"), "--env"),
             variants=options.pop("variant"),
             seed=options.pop("seed"),
+            with_trial=options.pop("with_trial"),
             strict=options.pop("strict"),
         )
         if (timeout := options.pop("timeout")) is not None:

@@ -32,6 +32,7 @@ class SpecFields(TypedDict, total=False):
     seed: int | None
     timeout: Time | None
     strict: bool
+    with_trial: bool
 
 
 def build_spec(checks: Names | JobSpec, fields: SpecFields) -> JobSpec:
@@ -54,6 +55,7 @@ def build_spec(checks: Names | JobSpec, fields: SpecFields) -> JobSpec:
         variants=[Variant(env=_as_text(env)) for env in fields.get("variants", ())],
         seed=seed,
         strict=fields.get("strict", False),
+        with_trial=fields.get("with_trial", False),
     )
     if (timeout := fields.get("timeout")) is not None:
         set_duration(spec.timeout, timeout)

@@ -4,11 +4,13 @@ The collector does this at submission and the agent again on its own catalogue, 
 a submitted job accept exactly the same things.
 """
 
+import math
 import re
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from apufleet.case_ids import STRESS, pattern_for
 from apufleet.errors import InvalidInput, quoted, unknown
 from apufleet.parameters import Value, check_params, keys_of, values_for
 from apufleet.quantities import format_duration
@@ -23,6 +25,8 @@ MAX_TIMEOUT = 7 * 86400
 START_ALLOWANCE = 300
 # A follow-up has the time of this many steps, about one for each switch.
 _FOLLOW_UP_STEPS = 16
+# The share of a timeout that a duration may take. The rest is for compiling and for references.
+_USABLE = 0.75
 MAX_VARIANTS = 16
 MAX_DEVICES = 16
 MAX_PATTERNS = 256
@@ -60,11 +64,18 @@ def resolve(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) ->
         _check_follow_up(resolved, catalogue)
     if not spec.HasField("seed"):
         resolved.seed = secrets.randbits(31)
+    needed = math.ceil(_longest_duration(resolved, catalogue) / _USABLE)
+    usual = DEFAULT_TIMEOUT + needed * (needed > DEFAULT_TIMEOUT)
     if not spec.HasField("timeout"):
-        resolved.timeout.FromSeconds(DEFAULT_TIMEOUT)
+        resolved.timeout.FromSeconds(usual)
         resolved.open_ended = True
     # Someone may have taken a finished job's spec and given it a timeout.
-    resolved.open_ended &= timeout_seconds(resolved) == DEFAULT_TIMEOUT
+    resolved.open_ended &= timeout_seconds(resolved) == usual
+    if MIN_TIMEOUT <= timeout_seconds(resolved) < needed:
+        raise InvalidInput(
+            f"a timeout of {format_duration(timeout_seconds(resolved))} would cut the duration "
+            f"short; give none, or {needed}s or more, or a shorter --param duration"
+        )
     if not MIN_TIMEOUT <= timeout_seconds(resolved) <= MAX_TIMEOUT:
         raise InvalidInput(
             f"the timeout must be from {format_duration(MIN_TIMEOUT)} "
@@ -81,6 +92,7 @@ def resolve_each(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime
     if not means_all(spec.runtime, runtimes):
         return [resolve(spec, catalogue, runtimes)]
     check_params(spec.params, [check for check, _ in _select(spec.checks, catalogue)])
+    runtimes = [each for each in runtimes if spec.with_trial or not each.trial] or runtimes
     shares = [share for runtime in runtimes if (share := _share(spec, catalogue, runtime))]
     if not shares:
         causes = (_refusal(spec, catalogue, runtime) for runtime in runtimes)
@@ -110,6 +122,21 @@ def steps(spec: JobSpec, catalogue: Catalogue) -> list[Step]:
         if can_run(check, spec.provides)
         for device in spec.devices
     ]
+
+
+def narrowed(spec: JobSpec, case_ids: Iterable[str]) -> JobSpec:
+    """A copy that runs these cases, and as few others as its patterns allow."""
+    chosen, found = set(case_ids), JobSpec()
+    found.CopyFrom(spec)
+    checks = sorted({each.partition("/")[0] for each in chosen})
+    if len(chosen) <= MAX_PATTERNS:
+        found.cases[:] = sorted(map(pattern_for, chosen))
+    elif not spec.cases:
+        found.cases[:] = checks
+    # A parameter of a check that is left out would be refused.
+    if not spec.params:
+        found.checks[:] = checks
+    return found
 
 
 def can_run(check: Check, provides: str) -> bool:
@@ -174,7 +201,8 @@ def _select(names: Sequence[str], catalogue: Catalogue) -> list[tuple[Check, boo
 def _share(spec: JobSpec, catalogue: Catalogue, runtime: Runtime) -> JobSpec | None:
     """The part of a spec that a runtime can run, if there is any."""
     lacked = lacking(catalogue, runtime.provides)
-    if all(check.name in lacked for check, _ in _select(spec.checks, catalogue)):
+    selected = {check.name for check, _ in _select(spec.checks, catalogue)}
+    if selected <= lacked or STRESS in selected & lacked:
         return None
     if spec.cases and all(pattern.partition("/")[0] in lacked for pattern in spec.cases):
         return None
@@ -191,7 +219,7 @@ def _share(spec: JobSpec, catalogue: Catalogue, runtime: Runtime) -> JobSpec | N
 def _runtime_for(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) -> Runtime:
     """The runtime that a spec names, or else the first that can run it."""
     chosen = find_runtime(spec.runtime, runtimes)
-    for runtime in [chosen] if spec.runtime else runtimes:
+    for runtime in [chosen] if spec.runtime else sorted(runtimes, key=lambda each: each.trial):
         if not _refusal(spec, catalogue, runtime):
             return runtime
     raise InvalidInput(_refusal(spec, catalogue, chosen))
@@ -202,7 +230,7 @@ def _refusal(spec: JobSpec, catalogue: Catalogue, runtime: Runtime) -> str:
     selected = [check for check, _ in _select(spec.checks, catalogue)]
     lacked = [check for check in selected if not can_run(check, runtime.provides)]
     for check in lacked:
-        if check.name in spec.checks or len(lacked) == len(selected):
+        if check.name in (*spec.checks, STRESS) or len(lacked) == len(selected):
             needs, has = needs_of(check), runtime.provides or TORCH
             return f"{check.name} needs {needs}, and runtime {runtime.name} provides {has}"
     return ""
@@ -235,6 +263,12 @@ def _check_variants(spec: JobSpec, catalogue: Catalogue) -> None:
     names = [variant_name(variant.env) for variant in spec.variants]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InvalidInput(f"variant {repeated[0]} is given twice")
+
+
+def _longest_duration(spec: JobSpec, catalogue: Catalogue) -> float:
+    whole = (step for step in steps(spec, catalogue) if not step.brief)
+    durations = (step.params.get("duration") for step in whole)
+    return max((each for each in durations if isinstance(each, float | int)), default=0)
 
 
 def _check_follow_up(spec: JobSpec, catalogue: Catalogue) -> None:

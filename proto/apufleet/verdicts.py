@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from apufleet import case_fields
+from apufleet.case_ids import STRESS
 from apufleet.errors import Exit
 from apufleet.v1 import job_pb2
 from apufleet.v1.result_pb2 import (
@@ -44,6 +45,9 @@ def judge(cases: Sequence[CaseResult]) -> tuple[Verdict.ValueType, str]:
     if not cases:
         return VERDICT_ERROR, "nothing was tested: no case matched"
     verdict = worst(case.verdict for case in cases)
+    withheld = (case for case in cases if case.check == STRESS and case_fields.of(case).withheld)
+    if verdict not in (VERDICT_FAIL, VERDICT_ERROR) and (case := next(withheld, None)):
+        return VERDICT_ERROR, f"the burn-in is not complete: {case.id}: {case.message}"
     if verdict == VERDICT_PASS:
         return verdict, ""
     alike = [case for case in cases if case.verdict == verdict] or cases

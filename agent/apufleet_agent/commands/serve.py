@@ -100,6 +100,7 @@ def serve(
 ) -> None:
     """Serve metrics, and run the jobs that a collector sends."""
     from apufleet_agent.config.installation import Installation
+    from apufleet_agent.daemon.renames import present_name
     from apufleet_agent.daemon.serve import run
     from apufleet_agent.daemon.settings import Access, Settings
     from apufleet_agent.idleness.thresholds import load_thresholds
@@ -109,7 +110,7 @@ def serve(
     collectors = list(dict.fromkeys(address for group in collector for address in group))
     if no_metrics and not collectors:
         raise InvalidInput("with --no-metrics and no --collector, the agent has nothing to do")
-    access = Access(insecure=True)
+    name, access = present_name(state_dir, name), Access(insecure=True)
     if insecure:
         for address in collectors:
             names.require_loopback(address)

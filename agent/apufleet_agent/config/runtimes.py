@@ -50,6 +50,8 @@ class RuntimeConfig(msgspec.Struct, frozen=True):
     token_file: str = ""
     # The owner's model: a file for llama.cpp, and a name for a server.
     model: str = ""
+    # Whether it is only being tried, and so counts towards no health.
+    trial: bool = False
 
     @property
     def url(self) -> str:
@@ -136,7 +138,7 @@ def load_runtimes(
         given[name] = _given(runtimes.get(name), runtime)
     return {
         name: msgspec.structs.replace(runtime, device=runtime.device or flags.device or "")
-        for name, runtime in (given | runtimes | given).items()
+        for name, runtime in sorted((given | runtimes | given).items(), key=lambda it: it[1].trial)
     }
 
 
@@ -289,7 +291,7 @@ def _of_llama_cpp(runtime: RuntimeConfig, config: Path) -> dict[str, Any]:
 def _of_server(runtime: RuntimeConfig, config: Path) -> dict[str, Any]:
     key, parse = ("ollama", parse_ollama) if runtime.ollama else ("server", parse_server)
     for other in runtime.__struct_fields__:
-        if getattr(runtime, other) and other not in (key, "token_file", "model", "device"):
+        if getattr(runtime, other) and other not in (key, "token_file", "model", "device", "trial"):
             raise InvalidInput(
                 f"has both {key} and {other}; a running server takes only model, token_file "
                 "and device"

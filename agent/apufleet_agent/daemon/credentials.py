@@ -53,6 +53,12 @@ class Credentials:
         if self._own and (pin := self._trusted[address][0]) != self._own.pin:
             self._own, self._pins = self._store(dataclasses.replace(self._own, pin=pin)), [pin]
 
+    def rename(self, host: str) -> None:
+        """Keep the credential under the host's new name too."""
+        self._host, self._path = host, self._path.with_name(host)
+        if self._own:
+            self._store(self._own)
+
     async def channel(self, address: Address, options: Options) -> grpc.aio.Channel:
         if self._own is None:
             return grpc.aio.insecure_channel(str(address), options)

@@ -22,6 +22,7 @@ from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.health_pb2 import HealthReason
 from apufleet.v1.standing_pb2 import HealthRecord
 from apufleet_agent.config.runtimes import RuntimeConfig
+from apufleet_agent.daemon import renames
 from apufleet_agent.daemon.settings import Settings
 from apufleet_agent.doctor.hazards import known_to_hang
 from apufleet_agent.health import faults, state, state_socket
@@ -99,6 +100,7 @@ class FleetAgent:
             self._record_came,
             _instance(state_dir, boot_id),
             self._harm_disproved,
+            self._renamed,
         )
         self._poll_health()
 
@@ -189,6 +191,13 @@ class FleetAgent:
         self._poll_health()
         self._save(self.saved_state)
 
+    def _renamed(self, name: str) -> None:
+        log.info("the collector has renamed this host to %s", name)
+        renames.note(self._settings.state_dir, self._record.saved.host, name)
+        self._record.rename(name)
+        self._poll_health()
+        self._save(self.saved_state)
+
     def _save(self, current: SavedState) -> None:
         if current != self._on_disk and state.save(self._settings.state_dir, current):
             self._on_disk = current
@@ -225,6 +234,7 @@ class FleetAgent:
                 problem=each.problem,
                 device_named=each.device_named,
                 lacks=specs.lacking(catalogue, each.provides),
+                trial=each.trial,
             )
             for name, each in described.items()
         }
@@ -289,7 +299,7 @@ class FleetAgent:
 
     def _describe(self) -> host_pb2.Host:
         return host_pb2.Host(
-            name=self._settings.name,
+            name=self._record.saved.host,
             labels=self._settings.labels,
             agent_version=__version__,
             gpus=[

@@ -12,7 +12,7 @@ import grpc
 
 from apufleet import report_parts, trust
 from apufleet.errors import ApufleetError
-from apufleet.names import Address
+from apufleet.names import Address, check_name
 from apufleet.v1.agent_pb2 import (
     AgentStatus,
     AttemptKey,
@@ -85,9 +85,10 @@ class CollectorStream:
         on_record: Callable[[HealthRecord], None] = lambda _: None,
         instance: str = "",
         on_harm_disproved: Callable[[AttemptKey], None] = lambda _: None,
+        on_renamed: Callable[[str], None] = lambda _: None,
     ) -> None:
         self.connected = False
-        self._on_record = on_record
+        self._on_record, self._on_renamed = on_record, on_renamed
         self._on_harm_disproved = on_harm_disproved
         # In an order of its own, which spreads a fleet over its collectors.
         self._addresses = random.sample(addresses, len(addresses))
@@ -181,6 +182,9 @@ class CollectorStream:
         if not isinstance(first, ConnectResponse):
             return
         self._credentials.welcomed(self.address)
+        if (name := first.welcome.name) not in ("", host.name):
+            self._credentials.rename(check_name("host", name))
+            self._on_renamed(name)
         self.connected = True
         # The collector sends a cordon again if there still is one.
         self._runner.set_cordon(Cordon())

@@ -44,6 +44,9 @@ class OwnRecord:
         self._booted: float | None = None
         self.catch_up(journals, _last_written)
 
+    def rename(self, host: str) -> None:
+        self._change(host=host)
+
     def now(self) -> float:
         """Return the time by the collector's clock."""
         return time.time() + self.saved.clock_offset

@@ -145,7 +145,7 @@ def discard(runs: Path) -> None:
 
 def digest(config: RuntimeConfig) -> str:
     """Return a digest of what a runtime's config says beside its path."""
-    rest = msgspec.structs.replace(config, python="", llama_cpp="")
+    rest = msgspec.structs.replace(config, python="", llama_cpp="", trial=False)
     return hashlib.sha256(msgspec.json.encode(rest)).hexdigest()[:16]
 
 

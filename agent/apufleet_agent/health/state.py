@@ -53,6 +53,7 @@ class RuntimeStatus(msgspec.Struct, frozen=True):
     device_named: bool = False
     lacks: frozenset[str] = frozenset()
     in_use: bool = True
+    trial: bool = False
 
 
 class SavedState(msgspec.Struct, frozen=True):
@@ -124,7 +125,10 @@ class SavedState(msgspec.Struct, frozen=True):
         facts = health.Facts(
             host=self.host,
             runtimes=[
-                health.RuntimeFacts(name, **msgspec.structs.asdict(each))
+                # Whoever names a trial runtime asks about that very one.
+                health.RuntimeFacts(name, **msgspec.structs.asdict(each))._replace(
+                    trial=each.trial and not runtimes
+                )
                 for name, each in self.runtimes.items()
                 if name in (runtimes or [name])
             ],

@@ -83,6 +83,7 @@ def read(state_dir: Path, root: Path, fresh: bool) -> tuple[SavedState, LocalRun
             device_named=bool(each.device),
             lacks=checks - each.checks,
             in_use=each in in_use,
+            trial=getattr(configs[each.origin.key], "trial", False),
         )
         found += [
             standing

@@ -51,7 +51,7 @@ class Meter:
         pci = gpu_of(case.device, timing.pci, self._gpus, on_rocm)
         if case.device != "cpu":
             self._used = self._used or pci
-        if not case.definition or not (case.measurements or timing.bounds):
+        if not (timing.bounds or (case.definition and case.measurements)):
             return
         span = (self._case_started, time.monotonic())
         if telemetry := self._trace.between(*stretch(timing.bounds, span), pci):

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple, Protocol
 
 from google.protobuf.json_format import ParseDict, ParseError
 
+from apufleet.parameters import Value, values_for
 from apufleet.quantities import format_duration
-from apufleet.specs import START_ALLOWANCE, Step, timeout_seconds
+from apufleet.specs import START_ALLOWANCE, TORCH, Step, can_run, timeout_seconds
 from apufleet.v1.agent_pb2 import Offer
 from apufleet.v1.job_pb2 import JobSpec, Progress
 from apufleet.v1.result_pb2 import (
@@ -196,6 +197,8 @@ class WorkerSession:
             finished=[(case.id, case.device) for case in finished],
             stall_limit=self._stall_limit,
             time_limit=self._timeout,
+            open_ended=self._spec.open_ended,
+            borrowed=self._borrowed(step),
             host=host,
             strict=self._spec.strict,
             kept_seeds=kept.seeds,
@@ -254,7 +257,8 @@ class WorkerSession:
                     time_limit, stall_limit = self._timeout, self._stall_limit
                     deadline, starting = started + time_limit, False
                 if self._spec.open_ended and not starting:
-                    time_limit, deadline = _MAX_CASE, started + _MAX_CASE
+                    time_limit = max(_MAX_CASE, self._timeout)
+                    deadline = started + time_limit
                 self.worker.send(command="go")
         except (Exited, Garbled, Stalled, OutOfTime) as error:
             failure = explain(error, self.worker, stall_limit, time_limit)
@@ -269,6 +273,22 @@ class WorkerSession:
             await self._record(step, case, is_stage, left)
             return False
         return not event["tainted"]
+
+    def _borrowed(self, step: Step) -> dict[str, tuple[str, dict[str, Value]]]:
+        """Return the module and the parameters of each check whose cases this one runs."""
+        provides, wanted = (
+            self._spec.provides or TORCH,
+            self._installation.check(step.check).borrows,
+        )
+        given = {key: value for key, value in self._spec.params.items() if key not in step.params}
+        return {
+            check.name: (
+                self._installation.code_of(check.name, provides)["module"],
+                values_for(check, given, step.device),
+            )
+            for check in (self._installation.catalogue().checks if wanted else ())
+            if check.name in wanted and can_run(check, provides)
+        }
 
     async def leave(self) -> None:
         """Ask the worker to exit. A hang or crash then earns a warning, as users meet it too."""

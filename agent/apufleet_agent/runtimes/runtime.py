@@ -66,6 +66,7 @@ class Runtime:
             provides=config.provides,
             device=config.device or ("gpu" if has_gpu(root) else "cpu"),
             device_named=bool(config.device),
+            trial=config.trial,
         )
         self._root = root
         self._pid_files = pid_files or PidFiles()
@@ -147,6 +148,7 @@ class Runtime:
                 provides=self.description.provides,
                 device=self.launcher.config.device or ("gpu" if has_gpu(self._root) else "cpu"),
                 device_named=self.description.device_named,
+                trial=self.description.trial,
                 fingerprint=fingerprint(on_host | self._components),
                 problem=problem,
             )

@@ -180,6 +180,7 @@ _JOB_KEYS: dict[str, Callable[[object], Any]] = {
     "seed": _whole(0, 2**32 - 1),
     "timeout": _duration,
     "strict": _flag,
+    "with_trial": _flag,
 }
 _KEYS = _JOB_KEYS | {
     "labels": _exact_pairs,

@@ -149,6 +149,14 @@ hosts = Table(
     _required("instance", Text, server_default=_EMPTY),
     # Any second machine with this name: see hosts/rivals.py.
     Column("rivalry", Json),
+    # The labels as its agent last gave them, and how often an operator has changed any.
+    Column("own_labels", Json),
+    _required("relabelled", Integer, server_default="0"),
+)
+
+# By which an agent is known until it has learnt its host's new name.
+former_names = Table(
+    "former_names", metadata, Column("name", Name, primary_key=True), _owner("host_id", "hosts.id")
 )
 
 labels = Table(
@@ -173,6 +181,7 @@ runtimes = Table(
     _required("problem", Text),
     Column("device_named", Boolean),
     _required("provides", Text, server_default=_EMPTY),
+    Column("trial", Boolean),
 )
 
 stack_history = Table(

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import Connection, delete, exists, func, insert, select
 
-from apufleet import case_ids, specs
+from apufleet import specs
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.schedule_pb2 import Schedule
 from apufleet_collector.db import columns, locks
@@ -40,8 +40,7 @@ def queue(db: Connection, host_id: int, now: datetime) -> None:
     locks.hold(db, locks.Lock.SUBMISSION)
     connections.lock(db, host_id)
     rows = db.execute(
-        select(series.c.id, series.c.job_id, workloads.c.name, workloads.c.check_name)
-        .add_columns(workloads.c.device)
+        select(series.c.id, series.c.job_id, *workloads.c["name", "device"])
         .select_from(reruns.join(series).join(workloads))
         .where(reruns.c.host_id == host_id, ~_BUSY)
         .order_by(series.c.id)
@@ -87,14 +86,6 @@ def queue_after(db: Connection, origin: AnyRow, spec: JobSpec, now: datetime) ->
 
 def _narrowed(origin: AnyRow, suspects: list[AnyRow]) -> JobSpec:
     """Return the job's spec, narrowed to the suspected cases and devices."""
-    spec = columns.load(origin.spec, JobSpec())
+    spec = specs.narrowed(columns.load(origin.spec, JobSpec()), (row.name for row in suspects))
     spec.devices[:] = sorted({row.device for row in suspects})
-    patterns = sorted({case_ids.pattern_for(row.name) for row in suspects})
-    if len(patterns) <= specs.MAX_PATTERNS:
-        spec.cases[:] = patterns
-    elif not spec.cases:
-        spec.cases[:] = sorted({row.check_name for row in suspects})
-    # A parameter of a check that is left out would be refused.
-    if not spec.params:
-        spec.checks[:] = sorted({row.check_name for row in suspects})
     return spec

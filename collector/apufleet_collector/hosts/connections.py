@@ -13,8 +13,8 @@ from apufleet.v1.host_pb2 import Host
 from apufleet_collector.db import bulk, columns, interning
 from apufleet_collector.db.columns import RUNTIME_KINDS
 from apufleet_collector.db.database import batches, insert_missing
-from apufleet_collector.db.schema import hosts, labels, runtimes
-from apufleet_collector.hosts import news, rivals, stack_changes
+from apufleet_collector.db.schema import hosts, runtimes
+from apufleet_collector.hosts import labelling, news, rivals, stack_changes
 from apufleet_collector.hosts.inventory import online, online_params
 from apufleet_collector.hosts.rivals import Machine, Rivalry
 from apufleet_collector.policy.eligibility import AgentState
@@ -207,7 +207,7 @@ def _description(host: Host) -> dict[str, Any]:
 
 def _replace_parts(db: Connection, host_id: int, host: Host) -> None:
     stacks = interning.fingerprint_ids(db, (runtime.fingerprint for runtime in host.runtimes))
-    label_rows = [{"name": name, "value": value} for name, value in host.labels.items()]
+    labelling.from_agent(db, host_id, host.labels)
     runtime_rows = [
         {
             "position": position,
@@ -219,10 +219,10 @@ def _replace_parts(db: Connection, host_id: int, host: Host) -> None:
             "problem": runtime.problem,
             "device_named": runtime.device_named,
             "provides": runtime.provides,
+            "trial": runtime.trial,
         }
         for position, runtime in enumerate(host.runtimes)
     ]
-    for table, rows in ((labels, label_rows), (runtimes, runtime_rows)):
-        db.execute(delete(table).where(table.c.host_id == host_id))
-        if rows:
-            db.execute(insert(table).values(host_id=host_id), rows)
+    db.execute(delete(runtimes).where(runtimes.c.host_id == host_id))
+    if runtime_rows:
+        db.execute(insert(runtimes).values(host_id=host_id), runtime_rows)

@@ -33,7 +33,7 @@ from apufleet_collector.policy.eligibility import cordon_text
 STALE_AFTER = timedelta(seconds=60)
 _RUNTIMES = (
     select(*runtimes.c["host_id", "name", "kind", "source", "device", "problem", "fingerprint_id"])
-    .add_columns(*runtimes.c["device_named", "provides"])
+    .add_columns(*runtimes.c["device_named", "provides", "trial"])
     .where(runtimes.c.host_id.in_(bindparam("hosts", expanding=True)))
     .order_by(runtimes.c.host_id, runtimes.c.position)
 )
@@ -170,6 +170,12 @@ def runtime_names(db: Connection) -> list[str]:
     return sorted(db.scalars(select(runtimes.c.name).distinct()))
 
 
+def on_trial(db: Connection) -> set[tuple[str, str]]:
+    """Return the trial runtimes, each as its host's name and its own."""
+    query = select(hosts.c.name, runtimes.c.name).join_from(hosts, runtimes)
+    return set(map(tuple, db.execute(query.where(runtimes.c.trial))))
+
+
 def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Runtime]]:
     """Return the runtimes by host id. Equal runtimes share one message, so do not change it."""
     rows = [
@@ -184,7 +190,7 @@ def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Ru
     built: dict[tuple[Any, ...], Runtime] = {}
     for host_id, *values in map(tuple, rows):
         if (alike := tuple(values)) not in built:
-            name, kind, source, device, problem, stack, device_named, provides = alike
+            name, kind, source, device, problem, stack, device_named, provides, trial = alike
             built[alike] = Runtime(
                 name=name,
                 kind=RUNTIME_KINDS.value(kind),
@@ -194,6 +200,7 @@ def runtimes_of(db: Connection, host_ids: Sequence[int]) -> Mapping[int, list[Ru
                 problem=problem,
                 device_named=device_named,
                 provides=provides,
+                trial=trial,
             )
         found[host_id].append(built[alike])
     return found

@@ -112,7 +112,9 @@ def read(
         reasons = assess(facts[row.id], now.timestamp()).reasons
         host = _Host(row, facts[row.id], reasons, lasting.get(row.id, ()))
         own = {each.trouble.subject: each for each in _failures(host, watch, now)}
-        for finding in by_host[row.id]:
+        trials = {each.name for each in host.facts.runtimes if each.trial}
+        counted_on = [each for each in by_host[row.id] if each.runtime not in trials]
+        for finding in counted_on:
             for check in (checks := synopses.of(db, finding).checks):
                 sighting = _of_finding(host, finding, check, checks[0], watch)
                 if finding.ended_at:
@@ -120,7 +122,7 @@ def read(
                 elif counted := _counted(host, sighting, check, own, finding.id in opened):
                     own[counted.trouble.subject] = counted
         present += [*own.values(), *_absences(host, list(own.values()), watch, now)]
-        present += _cures(host, by_host[row.id], answers, watch, now)
+        present += _cures(host, counted_on, answers, watch, now)
         if reset := resets.get(row.id):
             culprit = f" (process {reset.process})" if reset.process else ""
             trouble = _trouble(host, kinds.RESET, reset.occurred_at, reset.message + culprit)

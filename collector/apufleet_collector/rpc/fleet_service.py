@@ -16,11 +16,19 @@ from apufleet.v1 import access_pb2, comparison_pb2, finding_pb2, health_pb2, his
 from apufleet.v1 import fleet_pb2 as api
 from apufleet.v1.agent_pb2 import AttemptKey
 from apufleet.v1.fleet_pb2_grpc import FleetServiceServicer
+from apufleet.v1.host_pb2 import Host
 from apufleet.v1.notification_pb2 import TestReceiversRequest, TestReceiversResponse
 from apufleet_collector.access import audit_log, tokens
 from apufleet_collector.db.database import Database
 from apufleet_collector.findings import known_failures, time_series, triage
-from apufleet_collector.hosts import cordons, inventory, kernel_events
+from apufleet_collector.hosts import (
+    connections,
+    cordons,
+    inventory,
+    kernel_events,
+    labelling,
+    renaming,
+)
 from apufleet_collector.jobs import known_issues, listing, quarantines, submission, transitions
 from apufleet_collector.maintenance import pruning, retention
 from apufleet_collector.notify import outbox
@@ -32,7 +40,7 @@ from apufleet_collector.rpc.size_limits import truncated
 from apufleet_collector.rpc.status_codes import Context, reported
 from apufleet_collector.rpc.validation import check_request
 from apufleet_collector.schedules import definitions, scheduler
-from apufleet_collector.views import comparisons, exports, health, stacks
+from apufleet_collector.views import comparisons, exports, health, jobs, stacks
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -57,6 +65,13 @@ def _call(conflict: StatusCode = StatusCode.ALREADY_EXISTS) -> Callable[[Method]
         return cast(Method, checked)
 
     return decorate
+
+
+def _label(db: Connection, request: api.LabelHostsRequest, now: datetime) -> list[Host]:
+    ids = [row.id for row in inventory.selected(db, request.hosts)]
+    for host_id in connections.lock_many(db, ids):
+        labelling.from_operator(db, host_id, request.labels, list(request.remove))
+    return inventory.several(db, ids, now)
 
 
 class FleetService(FleetServiceServicer):
@@ -137,6 +152,26 @@ class FleetService(FleetServiceServicer):
         self._signals.urgent.set()
         return api.CordonHostsResponse(hosts=changed)
 
+    @_call()
+    async def LabelHosts(
+        self, request: api.LabelHostsRequest, context: Context
+    ) -> api.LabelHostsResponse:
+        now = datetime.now(UTC)
+        changed = await self._change(request, _label, request, now)
+        await self._database.read(health.fill_in, changed, now)
+        return api.LabelHostsResponse(hosts=changed)
+
+    @_call(conflict=StatusCode.FAILED_PRECONDITION)
+    async def RenameHost(
+        self, request: access_pb2.RenameHostRequest, context: Context
+    ) -> access_pb2.RenameHostResponse:
+        replaced = await self._change(request, renaming.rename, request, datetime.now(UTC))
+        for name in {request.name, request.new_name} & self._streams.keys():
+            self._streams[name].end(Unavailable("the host has been renamed"))
+        if replaced:
+            await asyncio.shield(pruning.retire(self._database, replaced))
+        return access_pb2.RenameHostResponse()
+
     @_call(conflict=StatusCode.FAILED_PRECONDITION)
     async def DeleteHost(
         self, request: access_pb2.DeleteHostRequest, context: Context
@@ -161,7 +196,7 @@ class FleetService(FleetServiceServicer):
 
     @_call()
     async def GetJob(self, request: api.GetJobRequest, context: Context) -> api.GetJobResponse:
-        job = await self._database.read(truncated(listing.get), request.id, datetime.now(UTC))
+        job = await self._database.read(truncated(jobs.get), request.id, datetime.now(UTC))
         return api.GetJobResponse(job=job)
 
     @_call()

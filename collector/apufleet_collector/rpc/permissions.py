@@ -26,7 +26,7 @@ RULES = {
             ADMINS: """
                 CreateKnownIssue DeleteKnownIssue CordonHosts ApplySchedules PauseSchedule
                 DeleteSchedule ClearQuarantine AcceptFinding CreateToken ListTokens RevokeToken
-                ReadmitHost DeleteHost ListChanges TestReceivers
+                ReadmitHost RenameHost LabelHosts DeleteHost ListChanges TestReceivers
             """,
         },
     ),

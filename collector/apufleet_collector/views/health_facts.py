@@ -31,7 +31,14 @@ _HOSTS = select(
 )
 _RUNTIMES = select(
     *runtimes.c[
-        "host_id", "name", "device", "fingerprint_id", "problem", "device_named", "provides"
+        "host_id",
+        "name",
+        "device",
+        "fingerprint_id",
+        "problem",
+        "device_named",
+        "provides",
+        "trial",
     ]
 ).order_by(runtimes.c.host_id, runtimes.c.position)
 _PROVIDED = select(*hosts.c["name", "catalogue_id"], runtimes.c.provides).join_from(hosts, runtimes)
@@ -190,12 +197,14 @@ def _hosts(db: Connection, host_ids: Sequence[int] | None) -> dict[int, _Host]:
     catalogues = {key: inventory.catalogue(db, key) for key in set(catalogue_of.values())}
     lacking = functools.cache(lambda key, provides: specs.lacking(catalogues[key], provides))
     own, kinds = defaultdict(list), defaultdict(list)
-    for host_id, name, device, stack, problem, named, provides in described:
+    for host_id, name, device, stack, problem, named, provides, trial in described:
         # An agent of the first release does not say, but takes the CPU beside a GPU only if told.
         is_named = named or "gfx_target" in stacks[stack]
         lacks = lacking(catalogue_of[host_id], provides)
-        own[host_id].append(RuntimeFacts(name, device, builds[stack], problem, is_named, lacks))
-        kinds[host_id].append((name, device, provides))
+        own[host_id].append(
+            RuntimeFacts(name, device, builds[stack], problem, is_named, lacks, trial=bool(trial))
+        )
+        kinds[host_id].append((name, device, provides, bool(trial)))
     checks = {
         key: (frozenset(check.name for check in each.checks), basic_checks(each))
         for key, each in catalogues.items()

@@ -15,6 +15,7 @@ from apufleet_collector.views import health_facts
 
 _REVISIONS = select(func.count(), func.sum(standings.c.revision))
 _UNENDED = select(func.count(), func.sum(findings.c.id)).where(findings.c.ended_at.is_(None))
+_RELABELLED = select(func.count(), func.sum(hosts.c.relabelled)).where(hosts.c.relabelled > 0)
 _WITH_GPUS = select(func.count(), func.sum(hosts.c.id)).where(hosts.c.had_gpu)
 _SCHEDULES = select(*schedules.c["body", "paused", "since"]).order_by(schedules.c.id)
 _FAILING = (
@@ -26,7 +27,7 @@ _FAILING = (
 
 def revision(db: Connection) -> int:
     """Return a value that changes whenever any host's record does."""
-    parts = (_REVISIONS, _UNENDED, _WITH_GPUS, _SCHEDULES)
+    parts = (_REVISIONS, _UNENDED, _WITH_GPUS, _RELABELLED, _SCHEDULES)
     return hash(tuple(tuple(row) for query in parts for row in db.execute(query)))
 
 
@@ -38,6 +39,7 @@ def revisions(db: Connection, now: datetime) -> Mapping[int, int]:
         (_REVISIONS, standings.c.host_id),
         (_UNENDED, findings.c.host_id),
         (_WITH_GPUS, hosts.c.id),
+        (_RELABELLED, hosts.c.id),
     ):
         for count, total, host_id in db.execute(query.add_columns(host).group_by(host)).all():
             found[host_id] = hash((found[host_id], count, total))

@@ -20,8 +20,8 @@ from apufleet_collector.db.schema import AnyRow, schedules
 from apufleet_collector.hosts import inventory
 from apufleet_collector.jobs import schedule_limits
 
-# Of each of a host's runtimes: its name, its default device and what it provides.
-Runtimes = tuple[tuple[str, str, str], ...]
+# Of each of a host's runtimes: its name, default device, what it provides, and if it is on trial.
+Runtimes = tuple[tuple[str, str, str, bool], ...]
 
 
 class Asked(NamedTuple):
@@ -67,7 +67,10 @@ class Requirements:
     ) -> list[tuple[Sequence[Task], list[str]]]:
         """Return the tasks of each of a schedule's jobs, and the options that submit it."""
         catalogue = inventory.catalogue(self._db, catalogue_id)
-        known = [Runtime(name=name, device=device, provides=has) for name, device, has in runtimes]
+        known = [
+            Runtime(name=name, device=device, provides=has, trial=trial)
+            for name, device, has, trial in runtimes
+        ]
         try:
             resolved = specs.resolve_each(self._schedules[index][1].spec, catalogue, known)
         except InvalidInput:

@@ -73,7 +73,9 @@ def _read(db: Connection, headlines: Sequence[str], now: datetime) -> Iterator[S
         yield "apufleet_notification_failures", (receiver.name,), receiver.failures
         yield "apufleet_notifications_dropped", (receiver.name,), receiver.dropped
     yield from _hosts(db, now)
-    yield from _verdicts(db, now)
+    # Alerts rest on failures and findings, so those of trial runtimes are left out.
+    trials = inventory.on_trial(db)
+    yield from _verdicts(db, now, trials)
     for line in fleet.headlines(db, headlines, HEADLINES_A_HOST, now):
         work = line.workload
         case = (line.host, work.runtime, work.device, work.name, work.variant)
@@ -90,6 +92,7 @@ def _read(db: Connection, headlines: Sequence[str], now: datetime) -> Iterator[S
             builds.get(finding.id, ""),
         )
         for finding in triage.unended(db, now)
+        if (finding.host, finding.runtime) not in trials
     )
     for labels, count in counts.items():
         yield "apufleet_findings", labels, count
@@ -115,7 +118,7 @@ def _hosts(db: Connection, now: datetime) -> Iterator[Series]:
             )
 
 
-def _verdicts(db: Connection, now: datetime) -> Iterator[Series]:
+def _verdicts(db: Connection, now: datetime, trials: set[tuple[str, str]]) -> Iterator[Series]:
     for host, judged in health.of_hosts(db, now).items():
         yield "apufleet_host_health", (host, name_of(judged.health)), 1
         reasons = ((name_of(each.health), each.kind, each.runtime) for each in judged.reasons)
@@ -126,7 +129,8 @@ def _verdicts(db: Connection, now: datetime) -> Iterator[Series]:
         yield "apufleet_verdict_timestamp_seconds", each.place, int(each.checked_at.timestamp())
     by_place = defaultdict(list)
     for failure in fleet.failures(db, now):
-        by_place[failure.place].append(failure)
+        if failure.place[:2] not in trials:
+            by_place[failure.place].append(failure)
     for place, variants in by_place.items():
         worst = max(variants, key=lambda each: (not each.shared, each.build))
         scope = "build" if worst.shared else "host"

@@ -23,6 +23,7 @@ from apufleet_collector.notify import outbox
 from apufleet_collector.rpc.validation import check_request
 from apufleet_collector.schedules import definitions
 from apufleet_collector.views import fleet, health, health_facts
+from apufleet_collector.views import jobs as job_views
 from apufleet_collector.web import failing_cases, grid, paging, search
 from apufleet_collector.web.rendering import page
 
@@ -147,7 +148,7 @@ class Pages:
         asked = fleet_pb2.GetJobRequest(id=request.path_params["id"])
         check_request(asked)
         with self._database.reading() as db:
-            job = listing.get(db, asked.id, now := datetime.now(UTC))
+            job = job_views.get(db, asked.id, now := datetime.now(UTC))
             reasons = health.host(db, job.host, now).health_reasons
         verbose = bool(request.query_params.get("all"))
         telemetry = sensors.of_job(job, verbose=True)

@@ -2,11 +2,11 @@
 
 from apufleet.client.access import AccessCalls
 from apufleet.client.analysis import AnalysisCalls
+from apufleet.client.qualifying import Qualifying
 from apufleet.client.scheduling import SchedulingCalls
-from apufleet.client.watching import Watching
 
 
-class Client(Watching, SchedulingCalls, AnalysisCalls, AccessCalls):
+class Client(Qualifying, SchedulingCalls, AnalysisCalls, AccessCalls):
     """Talks to one collector. Returns the API's own messages, and raises `apufleet.errors`.
 
     Without an `address`, it finds your `apufleet up`, or else asks 127.0.0.1:21152.

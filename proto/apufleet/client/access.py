@@ -38,6 +38,13 @@ class AccessCalls(Connection):
         """Let the next agent with a join token take this name, and the history with it."""
         self._call(self._stub.ReadmitHost, api.ReadmitHostRequest(name=host))
 
+    def rename_host(self, host: str, name: str, *, replace: bool = False) -> None:
+        """Keep its history. `replace` deletes a host that its agent has made under that name."""
+        request = api.RenameHostRequest(name=host, new_name=name, replace=replace)
+        # A repeat after a lost reply would find no such host.
+        self._ping()
+        self._call(self._stub.RenameHost, request, retry=0)
+
     def remove_host(self, host: str) -> None:
         """Delete a retired host, with its jobs, results and findings."""
         self._call(self._stub.DeleteHost, api.DeleteHostRequest(name=host))

@@ -1,4 +1,4 @@
-"""The calls about scheduled work: cordons, schedules and quarantines."""
+"""The calls about scheduled work: cordons, labels, schedules and quarantines."""
 
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,6 +31,20 @@ class SchedulingCalls(Connection):
     ) -> list[Host]:
         chosen = api.HostSelector(names=listed(hosts), labels=labels, all=all)
         return list(self._call(self._stub.CordonHosts, api.CordonHostsRequest(hosts=chosen)).hosts)
+
+    def label(
+        self,
+        hosts: Names = (),
+        *,
+        labels: Mapping[str, str] | None = None,
+        all: bool = False,
+        set: Mapping[str, str] | None = None,
+        remove: Names = (),
+    ) -> list[Host]:
+        """Set and remove labels of the hosts chosen by `hosts`, `labels` or `all`."""
+        chosen = api.HostSelector(names=listed(hosts), labels=labels, all=all)
+        request = api.LabelHostsRequest(hosts=chosen, labels=set, remove=listed(remove))
+        return list(self._call(self._stub.LabelHosts, request).hosts)
 
     def apply_schedules(
         self,

@@ -50,6 +50,8 @@ class RuntimeFacts(NamedTuple):
     lacks: Collection[str] = ()
     # If not, another has taken its place, and only its failures count.
     in_use: bool = True
+    # If so, its failures are only warnings.
+    trial: bool = False
 
 
 class Facts(NamedTuple):
@@ -118,13 +120,13 @@ def assess(facts: Facts, now: float, max_age: float | None = None) -> Assessment
     for standing in counting.values():
         if standing.troubles:
             found += failures(facts.host, standing, runtimes[standing.runtime].device)
-    if not (runtimes and facts.basic_checks):
+    if all(each.trial for each in facts.runtimes) or not facts.basic_checks:
         found.append(
             HealthReason(health=HEALTH_UNTESTED, kind="untested", cause="no test is known")
         )
     clock = _Clock(now, max_age)
     for runtime in facts.runtimes:
-        if runtime.in_use:
+        if runtime.in_use and not runtime.trial:
             found += _of_runtime(facts, runtime, counting, clock)
     told = {
         (each.runtime, each.cases[0])
@@ -135,8 +137,18 @@ def assess(facts: Facts, now: float, max_age: float | None = None) -> Assessment
         if standing.troubles and runtimes[standing.runtime].in_use:
             warnings = _warnings(facts.host, standing, runtimes[standing.runtime].device)
             found += (each for each in warnings if (each.runtime, each.cases[0]) not in told)
+    trials = {each.name for each in facts.runtimes if each.trial}
+    found = [_on_trial(each) if each.runtime in trials else each for each in found]
     found.sort(key=lambda each: each.health)
     return Assessment(found[0].health if found else HEALTH_HEALTHY, found)
+
+
+def _on_trial(reason: HealthReason) -> HealthReason:
+    warning = HealthReason()
+    warning.CopyFrom(reason)
+    warning.health, warning.kind = HEALTH_HEALTHY, "trial"
+    warning.cause = f"on trial: {reason.cause}"
+    return warning
 
 
 def failures(host: str, standing: Standing, usual_device: str = "") -> Iterator[HealthReason]:

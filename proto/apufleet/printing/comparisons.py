@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from apufleet import case_ids
 from apufleet.errors import Exit
+from apufleet.policy import slowdowns
 from apufleet.printing import changes, words
 from apufleet.printing.terminal import Cell, Styled, print_line, print_table, print_text
 from apufleet.v1.comparison_pb2 import (
@@ -18,6 +19,7 @@ from apufleet.v1.comparison_pb2 import (
     CompareResponse,
     Subject,
 )
+from apufleet.v1.qualification_pb2 import DECISION_NO_GO, DECISION_UNDECIDED
 from apufleet.v1.result_pb2 import (
     VERDICT_ERROR,
     VERDICT_FAIL,
@@ -34,14 +36,18 @@ _ROWS_SHOWN = 40
 _SPEEDS_SHOWN = 10
 
 
-def exit_status(response: CompareResponse) -> Exit:
-    if any(_turned(case, VERDICT_FAIL) for case in response.cases):
+def exit_status(response: CompareResponse, max_slowdown: float | None = None) -> Exit:
+    slower, unclear = _beyond_limit(response, max_slowdown)
+    if slower or any(_turned(case, VERDICT_FAIL) for case in response.cases):
         return Exit.FAILED
     untested = any(_turned(case, VERDICT_ERROR) for case in response.cases)
+    untested |= bool(max_slowdown and (unclear or _is_mostly_unmatched(response)))
     return Exit.UNTESTED if untested or not _in_common(response) else Exit.OK
 
 
-def print_comparison(response: CompareResponse, *, verbose: bool = False) -> None:
+def print_comparison(
+    response: CompareResponse, *, verbose: bool = False, max_slowdown: float | None = None
+) -> None:
     sides = (("before", response.before), ("after", response.after))
     print_table([Styled(name, "bold"), _subject(subject)] for name, subject in sides)
     print_line()
@@ -62,6 +68,30 @@ def print_comparison(response: CompareResponse, *, verbose: bool = False) -> Non
     print_line()
     for sentence in _summary(response):
         print_text(sentence)
+    slower, unclear = _beyond_limit(response, max_slowdown)
+    for count, how, style in ((slower, "lost", "red"), (unclear, "may have lost", "magenta")):
+        if count and max_slowdown:
+            limit = f"{100 * max_slowdown:g} %"
+            print_text(Styled(f"{words.counted(count, 'speed')} {how} more than {limit}.", style))
+
+
+def _beyond_limit(response: CompareResponse, limit: float | None) -> tuple[int, int]:
+    """Count the speeds that surely lose more than the limit, and those that seem to."""
+    found: Counter[int] = Counter()
+    for case in (each for each in response.cases if limit and each.HasField("change")):
+        step = math.log(_ratio(case))
+        # One timing a side has a wide margin, which is held only against a loss that shows.
+        margin = -math.log(max(1 - case.noise, 1e-15))
+        is_sound = case.difference == DIFFERENCE_SLOWER
+        interval = slowdowns.Interval(step, step, step + margin if is_sound else math.inf)
+        is_alike = case.before.definition == case.after.definition
+        found[slowdowns.decide(interval, limit or 0) if is_alike else DECISION_UNDECIDED] += 1
+    return found[DECISION_NO_GO], found[DECISION_UNDECIDED]
+
+
+def _is_mostly_unmatched(response: CompareResponse) -> bool:
+    alone = Counter(bool(case.before.id) for case in response.cases if not _on_both(case))
+    return max(alone.values(), default=0) > _in_common(response) > 0
 
 
 def _turned(case: CaseComparison, verdict: int) -> bool:
@@ -193,6 +223,9 @@ def _summary(response: CompareResponse) -> list[Cell]:
         said.append(f"The verdict is the same in {same} of {words.counted(common, 'case')}{both}.")
     alone = Counter("before" if case.before.id else "after" for case in cases if not _on_both(case))
     said += [f"{words.counted(count, 'case')} ran only {side}." for side, count in alone.items()]
+    if _is_mostly_unmatched(response):
+        text = "Most cases are unmatched, so this comparison says little."
+        said.append(Styled(text, "magenta"))
     if recovered := sum(case.difference == DIFFERENCE_RECOVERED for case in cases):
         said.append(Styled(f"{words.counted(recovered, 'case')} recovered.", "green"))
     timed = [case for case in cases if case.HasField("change")]

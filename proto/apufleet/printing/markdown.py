@@ -34,6 +34,11 @@ def report(jobs: Sequence[Job], *, verbose: bool = False) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+def document(title: str, sections: Iterable[Section], ending: str) -> str:
+    blocks = [f"# {_text(title)}", *(block for each in sections for block in _section(each))]
+    return "\n\n".join(filter(None, [*blocks, f"**{_text(ending)}**"])) + "\n"
+
+
 def _job(job: Job, place: str, verbose: bool) -> Iterator[str]:
     title = " ".join(filter(None, ["apufleet job", job.id, place and f"on {place}"]))
     yield "# " + _text(f"{title}: {words.standing(job).text}")
@@ -110,7 +115,8 @@ def _context(job: Job, verbose: bool) -> Iterator[str]:
 def _section(section: Section) -> Iterator[str]:
     if section.title:
         yield f"### {_text(section.title + section.place)}"
-    yield _table(section.header or ["", "case", ""], section.rows, section.right)
+    header = section.header or ["", "case", ""][-len(section.rows[0]) if section.rows else 0 :]
+    yield _table(header, section.rows, section.right)
     yield _list(section.notes)
 
 

@@ -90,6 +90,7 @@ def facts(schedule: Schedule) -> dict[str, str]:
         "seed": str(spec.seed) if spec.HasField("seed") else "",
         "timeout": _length(spec.timeout),
         "strict": "known upstream faults fail" * spec.strict,
+        "with_trial": "trial runtimes too" * spec.with_trial,
         "hosts": f"{words.pairs(schedule.labels) or 'all'} ({schedule.hosts} now){at_once}",
         "fires": _triggers(schedule),
         "windows": "; ".join(schedule.windows),

@@ -61,7 +61,7 @@ def of_job(job: Job, *, verbose: bool) -> list[Section]:
             ["sensor", "min", "mean", "max", ""],
             rows,
             right=range(1, 4),
-            notes=_throttling(parts, samples),
+            notes=throttling(parts),
         )
     ]
 
@@ -79,8 +79,9 @@ def _combined(parts: Sequence[Telemetry], field: str) -> Range | None:
     )
 
 
-def _throttling(parts: Sequence[Telemetry], samples: int) -> list[tuple[str, str]]:
+def throttling(parts: Sequence[Telemetry]) -> list[tuple[str, str]]:
     """None seen is not said, since not every chip tells."""
+    samples = sum(part.samples for part in parts)
     active: defaultdict[str, float] = defaultdict(float)
     for part in parts:
         for each in part.throttling:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from apufleet.printing import benchmarks, published, sensors, speeds, variants, words
+from apufleet.case_ids import STRESS
+from apufleet.printing import benchmarks, burn_in, published, sensors, speeds, variants, words
 from apufleet.printing.families import by_family, grouped
 from apufleet.printing.sections import INDENT, Section
 from apufleet.printing.support_matrix import is_cell, support_matrix
@@ -26,6 +27,8 @@ def of_job(job: Job, room: int, *, verbose: bool) -> list[Section]:
 
 def of_summary(job: Job, room: int) -> list[Section]:
     """The tables that a job was run for: its variants, its speeds, or its only check's passes."""
+    if burn_in.is_burn_in(job):
+        return [*burn_in.sections(job, verbose=False), *sensors.of_job(job, verbose=False)]
     labels = variants.labels(job)
     if len(labels) > 1 and job.cases:
         groups = grouped(job.cases, lambda case: (case.check, case.device))
@@ -61,6 +64,10 @@ def _shortened(section: Section) -> Section:
 
 
 def of_results(job: Job, room: int, verbose: bool) -> list[Section]:
+    if burn_in.is_burn_in(job):
+        others = Job(spec=job.spec, cases=[case for case in job.cases if case.check != STRESS])
+        others.attempts.extend(job.attempts)
+        return burn_in.sections(job, verbose=True) + of_results(others, room, verbose)
     labels = variants.labels(job)
     if len(labels) < 2 or not job.cases:
         return of_cases(job.cases, room, verbose=verbose) + published.sections(job)

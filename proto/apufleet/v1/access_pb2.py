@@ -26,15 +26,15 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61pufleet/v1/access.proto\x12\x0b\x61pufleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd2\x01\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1f\n\x04role\x18\x03 \x01(\x0e\x32\x11.apufleet.v1.Role\x12\x0c\n\x04host\x18\x04 \x01(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\ncreated_by\x18\x06 \x01(\t\x12+\n\x07\x65nds_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07revoked\x18\x08 \x01(\x08\"p\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.apufleet.v1.Role\x12+\n\x08lifetime\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"H\n\x13\x43reateTokenResponse\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.apufleet.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\"Y\n\x11ListTokensRequest\x12\r\n\x05\x65nded\x18\x01 \x01(\x08\x12\x0e\n\x06\x61gents\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"Q\n\x12ListTokensResponse\x12\"\n\x06tokens\x18\x01 \x03(\x0b\x32\x12.apufleet.v1.Token\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\".\n\x12RevokeTokenRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\"8\n\x13RevokeTokenResponse\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.apufleet.v1.Token\"\"\n\x12ReadmitHostRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13ReadmitHostResponse\"!\n\x11\x44\x65leteHostRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x14\n\x12\x44\x65leteHostResponse\"t\n\x06\x43hange\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x10\n\x08token_id\x18\x03 \x01(\t\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\x0f\n\x07request\x18\x05 \x01(\t\"J\n\x12ListChangesRequest\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x13ListChangesResponse\x12$\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x13.apufleet.v1.Change\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*p\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n\nROLE_ADMIN\x10\x01\x12\x12\n\x0eROLE_SUBMITTER\x10\x02\x12\x0f\n\x0bROLE_VIEWER\x10\x03\x12\x0e\n\nROLE_AGENT\x10\x04\x12\r\n\tROLE_JOIN\x10\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61pufleet/v1/access.proto\x12\x0b\x61pufleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd2\x01\n\x05Token\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1f\n\x04role\x18\x03 \x01(\x0e\x32\x11.apufleet.v1.Role\x12\x0c\n\x04host\x18\x04 \x01(\t\x12.\n\ncreated_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\ncreated_by\x18\x06 \x01(\t\x12+\n\x07\x65nds_at\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07revoked\x18\x08 \x01(\x08\"p\n\x12\x43reateTokenRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1f\n\x04role\x18\x02 \x01(\x0e\x32\x11.apufleet.v1.Role\x12+\n\x08lifetime\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\"H\n\x13\x43reateTokenResponse\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.apufleet.v1.Token\x12\x0e\n\x06secret\x18\x02 \x01(\t\"Y\n\x11ListTokensRequest\x12\r\n\x05\x65nded\x18\x01 \x01(\x08\x12\x0e\n\x06\x61gents\x18\x02 \x01(\x08\x12\x11\n\tpage_size\x18\x03 \x01(\r\x12\x12\n\npage_token\x18\x04 \x01(\t\"Q\n\x12ListTokensResponse\x12\"\n\x06tokens\x18\x01 \x03(\x0b\x32\x12.apufleet.v1.Token\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\".\n\x12RevokeTokenRequest\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\"8\n\x13RevokeTokenResponse\x12!\n\x05token\x18\x01 \x01(\x0b\x32\x12.apufleet.v1.Token\"\"\n\x12ReadmitHostRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x15\n\x13ReadmitHostResponse\"D\n\x11RenameHostRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08new_name\x18\x02 \x01(\t\x12\x0f\n\x07replace\x18\x03 \x01(\x08\"\x14\n\x12RenameHostResponse\"!\n\x11\x44\x65leteHostRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x14\n\x12\x44\x65leteHostResponse\"t\n\x06\x43hange\x12(\n\x04time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05\x61\x63tor\x18\x02 \x01(\t\x12\x10\n\x08token_id\x18\x03 \x01(\t\x12\x0e\n\x06method\x18\x04 \x01(\t\x12\x0f\n\x07request\x18\x05 \x01(\t\"J\n\x12ListChangesRequest\x12\r\n\x05\x61\x63tor\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"T\n\x13ListChangesResponse\x12$\n\x07\x63hanges\x18\x01 \x03(\x0b\x32\x13.apufleet.v1.Change\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t*p\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n\nROLE_ADMIN\x10\x01\x12\x12\n\x0eROLE_SUBMITTER\x10\x02\x12\x0f\n\x0bROLE_VIEWER\x10\x03\x12\x0e\n\nROLE_AGENT\x10\x04\x12\r\n\tROLE_JOIN\x10\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'apufleet.v1.access_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ROLE']._serialized_start=1183
-  _globals['_ROLE']._serialized_end=1295
+  _globals['_ROLE']._serialized_start=1275
+  _globals['_ROLE']._serialized_end=1387
   _globals['_TOKEN']._serialized_start=107
   _globals['_TOKEN']._serialized_end=317
   _globals['_CREATETOKENREQUEST']._serialized_start=319
@@ -53,14 +53,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_READMITHOSTREQUEST']._serialized_end=821
   _globals['_READMITHOSTRESPONSE']._serialized_start=823
   _globals['_READMITHOSTRESPONSE']._serialized_end=844
-  _globals['_DELETEHOSTREQUEST']._serialized_start=846
-  _globals['_DELETEHOSTREQUEST']._serialized_end=879
-  _globals['_DELETEHOSTRESPONSE']._serialized_start=881
-  _globals['_DELETEHOSTRESPONSE']._serialized_end=901
-  _globals['_CHANGE']._serialized_start=903
-  _globals['_CHANGE']._serialized_end=1019
-  _globals['_LISTCHANGESREQUEST']._serialized_start=1021
-  _globals['_LISTCHANGESREQUEST']._serialized_end=1095
-  _globals['_LISTCHANGESRESPONSE']._serialized_start=1097
-  _globals['_LISTCHANGESRESPONSE']._serialized_end=1181
+  _globals['_RENAMEHOSTREQUEST']._serialized_start=846
+  _globals['_RENAMEHOSTREQUEST']._serialized_end=914
+  _globals['_RENAMEHOSTRESPONSE']._serialized_start=916
+  _globals['_RENAMEHOSTRESPONSE']._serialized_end=936
+  _globals['_DELETEHOSTREQUEST']._serialized_start=938
+  _globals['_DELETEHOSTREQUEST']._serialized_end=971
+  _globals['_DELETEHOSTRESPONSE']._serialized_start=973
+  _globals['_DELETEHOSTRESPONSE']._serialized_end=993
+  _globals['_CHANGE']._serialized_start=995
+  _globals['_CHANGE']._serialized_end=1111
+  _globals['_LISTCHANGESREQUEST']._serialized_start=1113
+  _globals['_LISTCHANGESREQUEST']._serialized_end=1187
+  _globals['_LISTCHANGESRESPONSE']._serialized_start=1189
+  _globals['_LISTCHANGESRESPONSE']._serialized_end=1273
 # @@protoc_insertion_point(module_scope)

@@ -333,6 +333,55 @@ class ReadmitHostResponse(_message.Message):
 Global___ReadmitHostResponse: _TypeAlias = ReadmitHostResponse  # noqa: Y015
 
 @_typing.final
+class RenameHostRequest(_message.Message):
+    """Names a host and its new name."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NEW_NAME_FIELD_NUMBER: _builtins.int
+    REPLACE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Its full name."""
+    new_name: _builtins.str
+    """The name that it is to have."""
+    replace: _builtins.bool
+    """Whether to delete a host that has that name, with its results, and let its
+    agent speak for this one, which must be offline.
+    """
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        new_name: _builtins.str = ...,
+        replace: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "new_name", b"new_name", "replace", b"replace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenameHostRequest: _TypeAlias = RenameHostRequest  # noqa: Y015
+
+@_typing.final
+class RenameHostResponse(_message.Message):
+    """Sent once the host has its new name."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenameHostResponse: _TypeAlias = RenameHostResponse  # noqa: Y015
+
+@_typing.final
 class DeleteHostRequest(_message.Message):
     """Names the host to remove."""
 

@@ -33,7 +33,7 @@ from apufleet.v1 import standing_pb2 as apufleet_dot_v1_dot_standing__pb2
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/agent.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/check.proto\x1a\x17\x61pufleet/v1/event.proto\x1a\x18\x61pufleet/v1/health.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x15\x61pufleet/v1/job.proto\x1a\x1d\x61pufleet/v1/known_issue.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1a\x61pufleet/v1/standing.proto\x1a\x1egoogle/protobuf/duration.proto\"D\n\rEnrollRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12\x13\n\x0bsecret_hash\x18\x03 \x01(\t\"\x10\n\x0e\x45nrollResponse\"\xf7\x02\n\x0e\x43onnectRequest\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.apufleet.v1.HelloH\x00\x12*\n\x06status\x18\x02 \x01(\x0b\x32\x18.apufleet.v1.AgentStatusH\x00\x12!\n\x04host\x18\x03 \x01(\x0b\x32\x11.apufleet.v1.HostH\x00\x12.\n\x0boffer_reply\x18\x04 \x01(\x0b\x32\x17.apufleet.v1.OfferReplyH\x00\x12\x30\n\x08progress\x18\x05 \x01(\x0b\x32\x1c.apufleet.v1.AttemptProgressH\x00\x12,\n\x06report\x18\x06 \x01(\x0b\x32\x1a.apufleet.v1.AttemptReportH\x00\x12)\n\x06\x65vents\x18\x07 \x01(\x0b\x32\x17.apufleet.v1.EventBatchH\x00\x12.\n\x0breport_part\x18\x08 \x01(\x0b\x32\x17.apufleet.v1.ReportPartH\x00\x42\x06\n\x04\x62ody\"\xf6\x02\n\x0f\x43onnectResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.WelcomeH\x00\x12#\n\x05offer\x18\x02 \x01(\x0b\x32\x12.apufleet.v1.OfferH\x00\x12)\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\x17.apufleet.v1.AttemptKeyH\x00\x12,\n\nreport_ack\x18\x04 \x01(\x0b\x32\x16.apufleet.v1.ReportAckH\x00\x12*\n\tevent_ack\x18\x05 \x01(\x0b\x32\x15.apufleet.v1.EventAckH\x00\x12%\n\x06\x63ordon\x18\x06 \x01(\x0b\x32\x13.apufleet.v1.CordonH\x00\x12-\n\x07\x66\x61iling\x18\x07 \x01(\x0b\x32\x1a.apufleet.v1.FailingChecksH\x00\x12\x32\n\rhealth_record\x18\x08 \x01(\x0b\x32\x19.apufleet.v1.HealthRecordH\x00\x42\x06\n\x04\x62ody\",\n\nAttemptKey\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\r\"\xeb\x01\n\x05Hello\x12\x1f\n\x04host\x18\x01 \x01(\x0b\x32\x11.apufleet.v1.Host\x12\x10\n\x08\x61gent_id\x18\x02 \x01(\t\x12)\n\tcatalogue\x18\x03 \x01(\x0b\x32\x16.apufleet.v1.Catalogue\x12)\n\x08\x61ttempts\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x14\n\x0chas_failures\x18\x05 \x01(\x08\x12\x15\n\rjudges_health\x18\x06 \x01(\x08\x12\x10\n\x08instance\x18\x07 \x01(\t\x12\x1a\n\x12sends_report_parts\x18\x08 \x01(\x08\"b\n\x07Welcome\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12,\n\theartbeat\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1a\n\x12takes_report_parts\x18\x03 \x01(\x08\"\xc1\x02\n\x0b\x41gentStatus\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x14\n\x0cstate_reason\x18\x04 \x01(\t\x12\x13\n\x0bwait_reason\x18\x05 \x01(\t\x12I\n\x11withheld_runtimes\x18\x06 \x03(\x0b\x32..apufleet.v1.AgentStatus.WithheldRuntimesEntry\x12\x11\n\tattention\x18\x07 \x01(\t\x12*\n\x07reasons\x18\x08 \x03(\x0b\x32\x19.apufleet.v1.HealthReason\x1a\x37\n\x15WithheldRuntimesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\x06\x43ordon\x12\x10\n\x08\x63ordoned\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\":\n\rFailingChecks\x12)\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x19.apufleet.v1.FailingCheck\"s\n\x0c\x46\x61ilingCheck\x12\x0f\n\x07runtime\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0e\n\x06job_id\x18\x04 \x01(\t\x12\r\n\x05\x62uild\x18\x05 \x01(\t\x12\x14\n\x0cshared_cases\x18\x06 \x03(\t\"\xfd\x02\n\x05Offer\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12(\n\x05limit\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x08\x66inished\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x1a\n\x12\x66ingerprint_digest\x18\x05 \x01(\t\x12\x0b\n\x03now\x18\x06 \x01(\x08\x12-\n\x0cknown_issues\x18\x07 \x03(\x0b\x32\x17.apufleet.v1.KnownIssue\x12\x10\n\x08schedule\x18\x08 \x01(\t\x12)\n\x06window\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0bquarantined\x18\n \x03(\x0b\x32\x1c.apufleet.v1.QuarantinedCase\x12\r\n\x05rerun\x18\x0b \x01(\x08\"N\n\x0fQuarantinedCase\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\x1a\n\x12\x66ingerprint_digest\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"T\n\nOfferReply\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"`\n\x0f\x41ttemptProgress\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\'\n\x08progress\x18\x02 \x01(\x0b\x32\x15.apufleet.v1.Progress\"\xb2\x01\n\rAttemptReport\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12%\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Attempt\x12&\n\x05\x63\x61ses\x18\x03 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12,\n\x0b\x65mpty_steps\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\"(\n\nReportPart\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\"Z\n\tReportAck\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12\x16\n\x0eharm_disproved\x18\x03 \x01(\x08\"4\n\nEventBatch\x12&\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x16.apufleet.v1.AgedEvent\"\\\n\tAgedEvent\x12\'\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x18.apufleet.v1.KernelEvent\x12&\n\x03\x61ge\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\n\n\x08\x45ventAck2\xa0\x01\n\x0c\x41gentService\x12H\n\x07\x43onnect\x12\x1b.apufleet.v1.ConnectRequest\x1a\x1c.apufleet.v1.ConnectResponse(\x01\x30\x01\x12\x46\n\x06\x45nroll\x12\x1a.apufleet.v1.EnrollRequest\x1a\x1b.apufleet.v1.EnrollResponse\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17\x61pufleet/v1/agent.proto\x12\x0b\x61pufleet.v1\x1a\x17\x61pufleet/v1/check.proto\x1a\x17\x61pufleet/v1/event.proto\x1a\x18\x61pufleet/v1/health.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x15\x61pufleet/v1/job.proto\x1a\x1d\x61pufleet/v1/known_issue.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1a\x61pufleet/v1/standing.proto\x1a\x1egoogle/protobuf/duration.proto\"D\n\rEnrollRequest\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x10\n\x08token_id\x18\x02 \x01(\t\x12\x13\n\x0bsecret_hash\x18\x03 \x01(\t\"\x10\n\x0e\x45nrollResponse\"\xf7\x02\n\x0e\x43onnectRequest\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x12.apufleet.v1.HelloH\x00\x12*\n\x06status\x18\x02 \x01(\x0b\x32\x18.apufleet.v1.AgentStatusH\x00\x12!\n\x04host\x18\x03 \x01(\x0b\x32\x11.apufleet.v1.HostH\x00\x12.\n\x0boffer_reply\x18\x04 \x01(\x0b\x32\x17.apufleet.v1.OfferReplyH\x00\x12\x30\n\x08progress\x18\x05 \x01(\x0b\x32\x1c.apufleet.v1.AttemptProgressH\x00\x12,\n\x06report\x18\x06 \x01(\x0b\x32\x1a.apufleet.v1.AttemptReportH\x00\x12)\n\x06\x65vents\x18\x07 \x01(\x0b\x32\x17.apufleet.v1.EventBatchH\x00\x12.\n\x0breport_part\x18\x08 \x01(\x0b\x32\x17.apufleet.v1.ReportPartH\x00\x42\x06\n\x04\x62ody\"\xf6\x02\n\x0f\x43onnectResponse\x12\'\n\x07welcome\x18\x01 \x01(\x0b\x32\x14.apufleet.v1.WelcomeH\x00\x12#\n\x05offer\x18\x02 \x01(\x0b\x32\x12.apufleet.v1.OfferH\x00\x12)\n\x06\x63\x61ncel\x18\x03 \x01(\x0b\x32\x17.apufleet.v1.AttemptKeyH\x00\x12,\n\nreport_ack\x18\x04 \x01(\x0b\x32\x16.apufleet.v1.ReportAckH\x00\x12*\n\tevent_ack\x18\x05 \x01(\x0b\x32\x15.apufleet.v1.EventAckH\x00\x12%\n\x06\x63ordon\x18\x06 \x01(\x0b\x32\x13.apufleet.v1.CordonH\x00\x12-\n\x07\x66\x61iling\x18\x07 \x01(\x0b\x32\x1a.apufleet.v1.FailingChecksH\x00\x12\x32\n\rhealth_record\x18\x08 \x01(\x0b\x32\x19.apufleet.v1.HealthRecordH\x00\x42\x06\n\x04\x62ody\",\n\nAttemptKey\x12\x0e\n\x06job_id\x18\x01 \x01(\t\x12\x0e\n\x06number\x18\x02 \x01(\r\"\xeb\x01\n\x05Hello\x12\x1f\n\x04host\x18\x01 \x01(\x0b\x32\x11.apufleet.v1.Host\x12\x10\n\x08\x61gent_id\x18\x02 \x01(\t\x12)\n\tcatalogue\x18\x03 \x01(\x0b\x32\x16.apufleet.v1.Catalogue\x12)\n\x08\x61ttempts\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x14\n\x0chas_failures\x18\x05 \x01(\x08\x12\x15\n\rjudges_health\x18\x06 \x01(\x08\x12\x10\n\x08instance\x18\x07 \x01(\t\x12\x1a\n\x12sends_report_parts\x18\x08 \x01(\x08\"p\n\x07Welcome\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12,\n\theartbeat\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x1a\n\x12takes_report_parts\x18\x03 \x01(\x08\x12\x0c\n\x04name\x18\x04 \x01(\t\"\xc1\x02\n\x0b\x41gentStatus\x12\r\n\x05ready\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\x12%\n\x05state\x18\x03 \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x14\n\x0cstate_reason\x18\x04 \x01(\t\x12\x13\n\x0bwait_reason\x18\x05 \x01(\t\x12I\n\x11withheld_runtimes\x18\x06 \x03(\x0b\x32..apufleet.v1.AgentStatus.WithheldRuntimesEntry\x12\x11\n\tattention\x18\x07 \x01(\t\x12*\n\x07reasons\x18\x08 \x03(\x0b\x32\x19.apufleet.v1.HealthReason\x1a\x37\n\x15WithheldRuntimesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"*\n\x06\x43ordon\x12\x10\n\x08\x63ordoned\x18\x01 \x01(\x08\x12\x0e\n\x06reason\x18\x02 \x01(\t\":\n\rFailingChecks\x12)\n\x06\x63hecks\x18\x01 \x03(\x0b\x32\x19.apufleet.v1.FailingCheck\"s\n\x0c\x46\x61ilingCheck\x12\x0f\n\x07runtime\x18\x01 \x01(\t\x12\r\n\x05\x63heck\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0e\n\x06job_id\x18\x04 \x01(\t\x12\r\n\x05\x62uild\x18\x05 \x01(\t\x12\x14\n\x0cshared_cases\x18\x06 \x03(\t\"\xfd\x02\n\x05Offer\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\"\n\x04spec\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12(\n\x05limit\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12)\n\x08\x66inished\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x1a\n\x12\x66ingerprint_digest\x18\x05 \x01(\t\x12\x0b\n\x03now\x18\x06 \x01(\x08\x12-\n\x0cknown_issues\x18\x07 \x03(\x0b\x32\x17.apufleet.v1.KnownIssue\x12\x10\n\x08schedule\x18\x08 \x01(\t\x12)\n\x06window\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x31\n\x0bquarantined\x18\n \x03(\x0b\x32\x1c.apufleet.v1.QuarantinedCase\x12\r\n\x05rerun\x18\x0b \x01(\x08\"N\n\x0fQuarantinedCase\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\x1a\n\x12\x66ingerprint_digest\x18\x02 \x01(\t\x12\x0e\n\x06reason\x18\x03 \x01(\t\"T\n\nOfferReply\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\"`\n\x0f\x41ttemptProgress\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\'\n\x08progress\x18\x02 \x01(\x0b\x32\x15.apufleet.v1.Progress\"\xb2\x01\n\rAttemptReport\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12%\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.apufleet.v1.Attempt\x12&\n\x05\x63\x61ses\x18\x03 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12,\n\x0b\x65mpty_steps\x18\x04 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\"(\n\nReportPart\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x0c\n\x04last\x18\x02 \x01(\x08\"Z\n\tReportAck\x12$\n\x03key\x18\x01 \x01(\x0b\x32\x17.apufleet.v1.AttemptKey\x12\x0f\n\x07refusal\x18\x02 \x01(\t\x12\x16\n\x0eharm_disproved\x18\x03 \x01(\x08\"4\n\nEventBatch\x12&\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x16.apufleet.v1.AgedEvent\"\\\n\tAgedEvent\x12\'\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x18.apufleet.v1.KernelEvent\x12&\n\x03\x61ge\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\"\n\n\x08\x45ventAck2\xa0\x01\n\x0c\x41gentService\x12H\n\x07\x43onnect\x12\x1b.apufleet.v1.ConnectRequest\x1a\x1c.apufleet.v1.ConnectResponse(\x01\x30\x01\x12\x46\n\x06\x45nroll\x12\x1a.apufleet.v1.EnrollRequest\x1a\x1b.apufleet.v1.EnrollResponse\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -57,37 +57,37 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HELLO']._serialized_start=1170
   _globals['_HELLO']._serialized_end=1405
   _globals['_WELCOME']._serialized_start=1407
-  _globals['_WELCOME']._serialized_end=1505
-  _globals['_AGENTSTATUS']._serialized_start=1508
-  _globals['_AGENTSTATUS']._serialized_end=1829
-  _globals['_AGENTSTATUS_WITHHELDRUNTIMESENTRY']._serialized_start=1774
-  _globals['_AGENTSTATUS_WITHHELDRUNTIMESENTRY']._serialized_end=1829
-  _globals['_CORDON']._serialized_start=1831
-  _globals['_CORDON']._serialized_end=1873
-  _globals['_FAILINGCHECKS']._serialized_start=1875
-  _globals['_FAILINGCHECKS']._serialized_end=1933
-  _globals['_FAILINGCHECK']._serialized_start=1935
-  _globals['_FAILINGCHECK']._serialized_end=2050
-  _globals['_OFFER']._serialized_start=2053
-  _globals['_OFFER']._serialized_end=2434
-  _globals['_QUARANTINEDCASE']._serialized_start=2436
-  _globals['_QUARANTINEDCASE']._serialized_end=2514
-  _globals['_OFFERREPLY']._serialized_start=2516
-  _globals['_OFFERREPLY']._serialized_end=2600
-  _globals['_ATTEMPTPROGRESS']._serialized_start=2602
-  _globals['_ATTEMPTPROGRESS']._serialized_end=2698
-  _globals['_ATTEMPTREPORT']._serialized_start=2701
-  _globals['_ATTEMPTREPORT']._serialized_end=2879
-  _globals['_REPORTPART']._serialized_start=2881
-  _globals['_REPORTPART']._serialized_end=2921
-  _globals['_REPORTACK']._serialized_start=2923
-  _globals['_REPORTACK']._serialized_end=3013
-  _globals['_EVENTBATCH']._serialized_start=3015
-  _globals['_EVENTBATCH']._serialized_end=3067
-  _globals['_AGEDEVENT']._serialized_start=3069
-  _globals['_AGEDEVENT']._serialized_end=3161
-  _globals['_EVENTACK']._serialized_start=3163
-  _globals['_EVENTACK']._serialized_end=3173
-  _globals['_AGENTSERVICE']._serialized_start=3176
-  _globals['_AGENTSERVICE']._serialized_end=3336
+  _globals['_WELCOME']._serialized_end=1519
+  _globals['_AGENTSTATUS']._serialized_start=1522
+  _globals['_AGENTSTATUS']._serialized_end=1843
+  _globals['_AGENTSTATUS_WITHHELDRUNTIMESENTRY']._serialized_start=1788
+  _globals['_AGENTSTATUS_WITHHELDRUNTIMESENTRY']._serialized_end=1843
+  _globals['_CORDON']._serialized_start=1845
+  _globals['_CORDON']._serialized_end=1887
+  _globals['_FAILINGCHECKS']._serialized_start=1889
+  _globals['_FAILINGCHECKS']._serialized_end=1947
+  _globals['_FAILINGCHECK']._serialized_start=1949
+  _globals['_FAILINGCHECK']._serialized_end=2064
+  _globals['_OFFER']._serialized_start=2067
+  _globals['_OFFER']._serialized_end=2448
+  _globals['_QUARANTINEDCASE']._serialized_start=2450
+  _globals['_QUARANTINEDCASE']._serialized_end=2528
+  _globals['_OFFERREPLY']._serialized_start=2530
+  _globals['_OFFERREPLY']._serialized_end=2614
+  _globals['_ATTEMPTPROGRESS']._serialized_start=2616
+  _globals['_ATTEMPTPROGRESS']._serialized_end=2712
+  _globals['_ATTEMPTREPORT']._serialized_start=2715
+  _globals['_ATTEMPTREPORT']._serialized_end=2893
+  _globals['_REPORTPART']._serialized_start=2895
+  _globals['_REPORTPART']._serialized_end=2935
+  _globals['_REPORTACK']._serialized_start=2937
+  _globals['_REPORTACK']._serialized_end=3027
+  _globals['_EVENTBATCH']._serialized_start=3029
+  _globals['_EVENTBATCH']._serialized_end=3081
+  _globals['_AGEDEVENT']._serialized_start=3083
+  _globals['_AGEDEVENT']._serialized_end=3175
+  _globals['_EVENTACK']._serialized_start=3177
+  _globals['_EVENTACK']._serialized_end=3187
+  _globals['_AGENTSERVICE']._serialized_start=3190
+  _globals['_AGENTSERVICE']._serialized_end=3350
 # @@protoc_insertion_point(module_scope)

@@ -317,10 +317,13 @@ class Welcome(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
     TAKES_REPORT_PARTS_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     """Rises with each connection of the host. Older streams cannot dispatch."""
     takes_report_parts: _builtins.bool
     """Whether the collector knows ReportPart."""
+    name: _builtins.str
+    """The host's name. It differs from that in Hello after a RenameHost."""
     @_builtins.property
     def heartbeat(self) -> _duration_pb2.Duration:
         """Send an AgentStatus at least this often."""
@@ -331,10 +334,11 @@ class Welcome(_message.Message):
         epoch: _builtins.int = ...,
         heartbeat: _duration_pb2.Duration | None = ...,
         takes_report_parts: _builtins.bool = ...,
+        name: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat", b"heartbeat"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "heartbeat", b"heartbeat", "takes_report_parts", b"takes_report_parts"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "heartbeat", b"heartbeat", "name", b"name", "takes_report_parts", b"takes_report_parts"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -206,6 +206,16 @@ class FleetServiceStub:
                 request_serializer=apufleet_dot_v1_dot_access__pb2.ReadmitHostRequest.SerializeToString,
                 response_deserializer=apufleet_dot_v1_dot_access__pb2.ReadmitHostResponse.FromString,
                 _registered_method=True)
+        self.RenameHost = channel.unary_unary(
+                '/apufleet.v1.FleetService/RenameHost',
+                request_serializer=apufleet_dot_v1_dot_access__pb2.RenameHostRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_access__pb2.RenameHostResponse.FromString,
+                _registered_method=True)
+        self.LabelHosts = channel.unary_unary(
+                '/apufleet.v1.FleetService/LabelHosts',
+                request_serializer=apufleet_dot_v1_dot_fleet__pb2.LabelHostsRequest.SerializeToString,
+                response_deserializer=apufleet_dot_v1_dot_fleet__pb2.LabelHostsResponse.FromString,
+                _registered_method=True)
         self.DeleteHost = channel.unary_unary(
                 '/apufleet.v1.FleetService/DeleteHost',
                 request_serializer=apufleet_dot_v1_dot_access__pb2.DeleteHostRequest.SerializeToString,
@@ -474,6 +484,22 @@ class FleetServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RenameHost(self, request, context):
+        """Gives a host another name, with its history and its credential. A name
+        that is taken is FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LabelHosts(self, request, context):
+        """Sets and removes labels of some hosts. Each holds until that host's agent
+        gives the label another value than it did before.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DeleteHost(self, request, context):
         """Removes a retired host with its jobs, results and findings, and revokes its
         credential. One that is online is FAILED_PRECONDITION.
@@ -664,6 +690,16 @@ def add_FleetServiceServicer_to_server(servicer, server):
                     servicer.ReadmitHost,
                     request_deserializer=apufleet_dot_v1_dot_access__pb2.ReadmitHostRequest.FromString,
                     response_serializer=apufleet_dot_v1_dot_access__pb2.ReadmitHostResponse.SerializeToString,
+            ),
+            'RenameHost': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenameHost,
+                    request_deserializer=apufleet_dot_v1_dot_access__pb2.RenameHostRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_access__pb2.RenameHostResponse.SerializeToString,
+            ),
+            'LabelHosts': grpc.unary_unary_rpc_method_handler(
+                    servicer.LabelHosts,
+                    request_deserializer=apufleet_dot_v1_dot_fleet__pb2.LabelHostsRequest.FromString,
+                    response_serializer=apufleet_dot_v1_dot_fleet__pb2.LabelHostsResponse.SerializeToString,
             ),
             'DeleteHost': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteHost,
@@ -1573,6 +1609,60 @@ class FleetService:
             '/apufleet.v1.FleetService/ReadmitHost',
             apufleet_dot_v1_dot_access__pb2.ReadmitHostRequest.SerializeToString,
             apufleet_dot_v1_dot_access__pb2.ReadmitHostResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenameHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/RenameHost',
+            apufleet_dot_v1_dot_access__pb2.RenameHostRequest.SerializeToString,
+            apufleet_dot_v1_dot_access__pb2.RenameHostResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LabelHosts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/apufleet.v1.FleetService/LabelHosts',
+            apufleet_dot_v1_dot_fleet__pb2.LabelHostsRequest.SerializeToString,
+            apufleet_dot_v1_dot_fleet__pb2.LabelHostsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -133,6 +133,14 @@ class FleetServiceStub:
     """Revokes a host's credential and frees its name, as after a reinstall. Its
     history is kept.
     """
+    RenameHost: _grpc.UnaryUnaryMultiCallable[_access_pb2.RenameHostRequest, _access_pb2.RenameHostResponse]
+    """Gives a host another name, with its history and its credential. A name
+    that is taken is FAILED_PRECONDITION.
+    """
+    LabelHosts: _grpc.UnaryUnaryMultiCallable[_fleet_pb2.LabelHostsRequest, _fleet_pb2.LabelHostsResponse]
+    """Sets and removes labels of some hosts. Each holds until that host's agent
+    gives the label another value than it did before.
+    """
     DeleteHost: _grpc.UnaryUnaryMultiCallable[_access_pb2.DeleteHostRequest, _access_pb2.DeleteHostResponse]
     """Removes a retired host with its jobs, results and findings, and revokes its
     credential. One that is online is FAILED_PRECONDITION.
@@ -242,6 +250,14 @@ class FleetServiceAsyncStub(FleetServiceStub):
     ReadmitHost: _aio.UnaryUnaryMultiCallable[_access_pb2.ReadmitHostRequest, _access_pb2.ReadmitHostResponse]  # type: ignore[assignment]
     """Revokes a host's credential and frees its name, as after a reinstall. Its
     history is kept.
+    """
+    RenameHost: _aio.UnaryUnaryMultiCallable[_access_pb2.RenameHostRequest, _access_pb2.RenameHostResponse]  # type: ignore[assignment]
+    """Gives a host another name, with its history and its credential. A name
+    that is taken is FAILED_PRECONDITION.
+    """
+    LabelHosts: _aio.UnaryUnaryMultiCallable[_fleet_pb2.LabelHostsRequest, _fleet_pb2.LabelHostsResponse]  # type: ignore[assignment]
+    """Sets and removes labels of some hosts. Each holds until that host's agent
+    gives the label another value than it did before.
     """
     DeleteHost: _aio.UnaryUnaryMultiCallable[_access_pb2.DeleteHostRequest, _access_pb2.DeleteHostResponse]  # type: ignore[assignment]
     """Removes a retired host with its jobs, results and findings, and revokes its
@@ -547,6 +563,26 @@ class FleetServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_access_pb2.ReadmitHostResponse, _abc.Awaitable[_access_pb2.ReadmitHostResponse]]:
         """Revokes a host's credential and frees its name, as after a reinstall. Its
         history is kept.
+        """
+
+    @_abc_1.abstractmethod
+    def RenameHost(
+        self,
+        request: _access_pb2.RenameHostRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.RenameHostResponse, _abc.Awaitable[_access_pb2.RenameHostResponse]]:
+        """Gives a host another name, with its history and its credential. A name
+        that is taken is FAILED_PRECONDITION.
+        """
+
+    @_abc_1.abstractmethod
+    def LabelHosts(
+        self,
+        request: _fleet_pb2.LabelHostsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_fleet_pb2.LabelHostsResponse, _abc.Awaitable[_fleet_pb2.LabelHostsResponse]]:
+        """Sets and removes labels of some hosts. Each holds until that host's agent
+        gives the label another value than it did before.
         """
 
     @_abc_1.abstractmethod

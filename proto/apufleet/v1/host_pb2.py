@@ -26,7 +26,7 @@ from apufleet.v1 import health_pb2 as apufleet_dot_v1_dot_health__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61pufleet/v1/host.proto\x12\x0b\x61pufleet.v1\x1a\x18\x61pufleet/v1/health.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb7\x04\n\x04Host\x12\x0c\n\x04name\x18\x01 \x01(\t\x12-\n\x06labels\x18\x02 \x03(\x0b\x32\x1d.apufleet.v1.Host.LabelsEntry\x12\x0e\n\x06online\x18\x03 \x01(\x08\x12\x30\n\x0clast_seen_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\ragent_version\x18\x05 \x01(\t\x12\x1e\n\x04gpus\x18\x06 \x03(\x0b\x32\x10.apufleet.v1.Gpu\x12&\n\x08runtimes\x18\x07 \x03(\x0b\x32\x14.apufleet.v1.Runtime\x12\x16\n\x0erunning_job_id\x18\x08 \x01(\t\x12\x13\n\x0bqueued_jobs\x18\t \x01(\r\x12\x17\n\x0fmetrics_address\x18\n \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x0b \x01(\t\x12\x11\n\tsimulated\x18\x0c \x01(\x08\x12%\n\x05state\x18\r \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x14\n\x0cstate_reason\x18\x0e \x01(\t\x12\x10\n\x08\x63ordoned\x18\x0f \x01(\x08\x12\x11\n\tattention\x18\x10 \x01(\t\x12#\n\x06health\x18\x11 \x01(\x0e\x32\x13.apufleet.v1.Health\x12\x31\n\x0ehealth_reasons\x18\x12 \x03(\x0b\x32\x19.apufleet.v1.HealthReason\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"4\n\x03Gpu\x12\x0b\n\x03pci\x18\x01 \x01(\t\x12\x12\n\ngfx_target\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\xc7\x01\n\x07Runtime\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.apufleet.v1.RuntimeKind\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12-\n\x0b\x66ingerprint\x18\x05 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12\x0f\n\x07problem\x18\x06 \x01(\t\x12\x14\n\x0c\x64\x65vice_named\x18\x07 \x01(\x08\x12\x10\n\x08provides\x18\x08 \x01(\t\"\x8e\x01\n\x0b\x46ingerprint\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12<\n\ncomponents\x18\x02 \x03(\x0b\x32(.apufleet.v1.Fingerprint.ComponentsEntry\x1a\x31\n\x0f\x43omponentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\x97\x01\n\tHostState\x12\x1a\n\x16HOST_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fHOST_STATE_IDLE\x10\x01\x12\x17\n\x13HOST_STATE_RESIDENT\x10\x02\x12\x13\n\x0fHOST_STATE_BUSY\x10\x03\x12\x13\n\x0fHOST_STATE_HELD\x10\x04\x12\x16\n\x12HOST_STATE_UNKNOWN\x10\x05*\x99\x01\n\x0bRuntimeKind\x12\x1c\n\x18RUNTIME_KIND_UNSPECIFIED\x10\x00\x12\x1c\n\x18RUNTIME_KIND_INTERPRETER\x10\x01\x12\x1a\n\x16RUNTIME_KIND_CONTAINER\x10\x02\x12\x19\n\x15RUNTIME_KIND_PROGRAMS\x10\x03\x12\x17\n\x13RUNTIME_KIND_SERVER\x10\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x61pufleet/v1/host.proto\x12\x0b\x61pufleet.v1\x1a\x18\x61pufleet/v1/health.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb7\x04\n\x04Host\x12\x0c\n\x04name\x18\x01 \x01(\t\x12-\n\x06labels\x18\x02 \x03(\x0b\x32\x1d.apufleet.v1.Host.LabelsEntry\x12\x0e\n\x06online\x18\x03 \x01(\x08\x12\x30\n\x0clast_seen_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\ragent_version\x18\x05 \x01(\t\x12\x1e\n\x04gpus\x18\x06 \x03(\x0b\x32\x10.apufleet.v1.Gpu\x12&\n\x08runtimes\x18\x07 \x03(\x0b\x32\x14.apufleet.v1.Runtime\x12\x16\n\x0erunning_job_id\x18\x08 \x01(\t\x12\x13\n\x0bqueued_jobs\x18\t \x01(\r\x12\x17\n\x0fmetrics_address\x18\n \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x0b \x01(\t\x12\x11\n\tsimulated\x18\x0c \x01(\x08\x12%\n\x05state\x18\r \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x14\n\x0cstate_reason\x18\x0e \x01(\t\x12\x10\n\x08\x63ordoned\x18\x0f \x01(\x08\x12\x11\n\tattention\x18\x10 \x01(\t\x12#\n\x06health\x18\x11 \x01(\x0e\x32\x13.apufleet.v1.Health\x12\x31\n\x0ehealth_reasons\x18\x12 \x03(\x0b\x32\x19.apufleet.v1.HealthReason\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"4\n\x03Gpu\x12\x0b\n\x03pci\x18\x01 \x01(\t\x12\x12\n\ngfx_target\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\"\xd6\x01\n\x07Runtime\x12\x0c\n\x04name\x18\x01 \x01(\t\x12&\n\x04kind\x18\x02 \x01(\x0e\x32\x18.apufleet.v1.RuntimeKind\x12\x0e\n\x06source\x18\x03 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\t\x12-\n\x0b\x66ingerprint\x18\x05 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12\x0f\n\x07problem\x18\x06 \x01(\t\x12\x14\n\x0c\x64\x65vice_named\x18\x07 \x01(\x08\x12\x10\n\x08provides\x18\x08 \x01(\t\x12\r\n\x05trial\x18\t \x01(\x08\"\x8e\x01\n\x0b\x46ingerprint\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12<\n\ncomponents\x18\x02 \x03(\x0b\x32(.apufleet.v1.Fingerprint.ComponentsEntry\x1a\x31\n\x0f\x43omponentsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01*\x97\x01\n\tHostState\x12\x1a\n\x16HOST_STATE_UNSPECIFIED\x10\x00\x12\x13\n\x0fHOST_STATE_IDLE\x10\x01\x12\x17\n\x13HOST_STATE_RESIDENT\x10\x02\x12\x13\n\x0fHOST_STATE_BUSY\x10\x03\x12\x13\n\x0fHOST_STATE_HELD\x10\x04\x12\x16\n\x12HOST_STATE_UNKNOWN\x10\x05*\x99\x01\n\x0bRuntimeKind\x12\x1c\n\x18RUNTIME_KIND_UNSPECIFIED\x10\x00\x12\x1c\n\x18RUNTIME_KIND_INTERPRETER\x10\x01\x12\x1a\n\x16RUNTIME_KIND_CONTAINER\x10\x02\x12\x19\n\x15RUNTIME_KIND_PROGRAMS\x10\x03\x12\x17\n\x13RUNTIME_KIND_SERVER\x10\x04\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,10 +37,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_HOST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_FINGERPRINT_COMPONENTSENTRY']._loaded_options = None
   _globals['_FINGERPRINT_COMPONENTSENTRY']._serialized_options = b'8\001'
-  _globals['_HOSTSTATE']._serialized_start=1070
-  _globals['_HOSTSTATE']._serialized_end=1221
-  _globals['_RUNTIMEKIND']._serialized_start=1224
-  _globals['_RUNTIMEKIND']._serialized_end=1377
+  _globals['_HOSTSTATE']._serialized_start=1085
+  _globals['_HOSTSTATE']._serialized_end=1236
+  _globals['_RUNTIMEKIND']._serialized_start=1239
+  _globals['_RUNTIMEKIND']._serialized_end=1392
   _globals['_HOST']._serialized_start=99
   _globals['_HOST']._serialized_end=666
   _globals['_HOST_LABELSENTRY']._serialized_start=621
@@ -48,9 +48,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GPU']._serialized_start=668
   _globals['_GPU']._serialized_end=720
   _globals['_RUNTIME']._serialized_start=723
-  _globals['_RUNTIME']._serialized_end=922
-  _globals['_FINGERPRINT']._serialized_start=925
-  _globals['_FINGERPRINT']._serialized_end=1067
-  _globals['_FINGERPRINT_COMPONENTSENTRY']._serialized_start=1018
-  _globals['_FINGERPRINT_COMPONENTSENTRY']._serialized_end=1067
+  _globals['_RUNTIME']._serialized_end=937
+  _globals['_FINGERPRINT']._serialized_start=940
+  _globals['_FINGERPRINT']._serialized_end=1082
+  _globals['_FINGERPRINT_COMPONENTSENTRY']._serialized_start=1033
+  _globals['_FINGERPRINT_COMPONENTSENTRY']._serialized_end=1082
 # @@protoc_insertion_point(module_scope)

@@ -169,7 +169,7 @@ class Host(_message.Message):
     """Whether its GPU can be trusted. An agent's own description leaves this out."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """Set by the agent's --label, and used to select hosts."""
+        """Set by the agent's --label or by LabelHosts, and used to select hosts."""
 
     @_builtins.property
     def last_seen_at(self) -> _timestamp_pb2.Timestamp:
@@ -263,6 +263,7 @@ class Runtime(_message.Message):
     PROBLEM_FIELD_NUMBER: _builtins.int
     DEVICE_NAMED_FIELD_NUMBER: _builtins.int
     PROVIDES_FIELD_NUMBER: _builtins.int
+    TRIAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name to put in JobSpec.runtime."""
     kind: Global___RuntimeKind.ValueType
@@ -281,6 +282,8 @@ class Runtime(_message.Message):
     """What it has to test: "torch", "llama.cpp", "ollama", or "server" for any
     other model server. Empty means "torch".
     """
+    trial: _builtins.bool
+    """Whether it is only being tried: it counts towards no health and no alert."""
     @_builtins.property
     def fingerprint(self) -> Global___Fingerprint:
         """The stack that a job would run on now."""
@@ -296,10 +299,11 @@ class Runtime(_message.Message):
         problem: _builtins.str = ...,
         device_named: _builtins.bool = ...,
         provides: _builtins.str = ...,
+        trial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "device_named", b"device_named", "fingerprint", b"fingerprint", "kind", b"kind", "name", b"name", "problem", b"problem", "provides", b"provides", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["device", b"device", "device_named", b"device_named", "fingerprint", b"fingerprint", "kind", b"kind", "name", b"name", "problem", b"problem", "provides", b"provides", "source", b"source", "trial", b"trial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -30,7 +30,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61pufleet/v1/job.proto\x12\x0b\x61pufleet.v1\x1a\x1c\x61pufleet/v1/comparison.proto\x1a\x17\x61pufleet/v1/event.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd3\x03\n\x07JobSpec\x12\x0e\n\x06\x63hecks\x18\x01 \x03(\t\x12\x0f\n\x07runtime\x18\x02 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x03 \x03(\t\x12\x30\n\x06params\x18\x04 \x03(\x0b\x32 .apufleet.v1.JobSpec.ParamsEntry\x12\r\n\x05\x63\x61ses\x18\x05 \x03(\t\x12*\n\x03\x65nv\x18\x06 \x03(\x0b\x32\x1d.apufleet.v1.JobSpec.EnvEntry\x12&\n\x08variants\x18\x07 \x03(\x0b\x32\x14.apufleet.v1.Variant\x12\x11\n\x04seed\x18\x08 \x01(\rH\x00\x88\x01\x01\x12*\n\x07timeout\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06strict\x18\n \x01(\x08\x12\x12\n\nopen_ended\x18\x0b \x01(\x08\x12\x10\n\x08provides\x18\x0c \x01(\t\x12(\n\tfollow_up\x18\r \x01(\x0b\x32\x15.apufleet.v1.FollowUp\x1a-\n\x0bParamsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x07\n\x05_seed\"\x9e\x01\n\x08\x46ollowUp\x12(\n\x04kind\x18\x01 \x01(\x0e\x32\x1a.apufleet.v1.FollowUp.Kind\x12\x0f\n\x07\x63\x61se_id\x18\x02 \x01(\t\x12\x13\n\x0b\x61llow_reset\x18\x03 \x01(\x08\"B\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_REPRO\x10\x01\x12\x14\n\x10KIND_WORKAROUNDS\x10\x02\"a\n\x07Variant\x12*\n\x03\x65nv\x18\x01 \x03(\x0b\x32\x1d.apufleet.v1.Variant.EnvEntry\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf1\x04\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.apufleet.v1.JobState\x12%\n\x07verdict\x18\x04 \x01(\x0e\x32\x14.apufleet.v1.Verdict\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\"\n\x04spec\x18\x06 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12&\n\x08\x61ttempts\x18\x07 \x03(\x0b\x32\x14.apufleet.v1.Attempt\x12&\n\x05\x63\x61ses\x18\x08 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x31\n\x10superseded_cases\x18\t \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12!\n\x05tally\x18\n \x01(\x0b\x32\x12.apufleet.v1.Tally\x12\'\n\x08progress\x18\x0b \x01(\x0b\x32\x15.apufleet.v1.Progress\x12.\n\ncreated_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x64\x65\x61\x64line\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03now\x18\x0f \x01(\x08\x12\x10\n\x08schedule\x18\x10 \x01(\t\x12\r\n\x05rerun\x18\x11 \x01(\x08\x12\x12\n\ncreated_by\x18\x12 \x01(\t\x12\x32\n\x0esince_last_run\x18\x13 \x01(\x0b\x32\x1a.apufleet.v1.RunComparison\"\xbb\x04\n\x07\x41ttempt\x12\x0e\n\x06number\x18\x01 \x01(\r\x12,\n\x07outcome\x18\x02 \x01(\x0e\x32\x1b.apufleet.v1.AttemptOutcome\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12.\n\nstarted_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07seconds\x18\x06 \x01(\x01\x12-\n\x0b\x66ingerprint\x18\x07 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12\x34\n\x0c\x65nvironments\x18\x08 \x03(\x0b\x32\x1e.apufleet.v1.WorkerEnvironment\x12/\n\rkernel_events\x18\t \x03(\x0b\x32\x18.apufleet.v1.KernelEvent\x12*\n\nhost_state\x18\n \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x1f\n\x04harm\x18\x0b \x01(\x0b\x32\x11.apufleet.v1.Harm\x12)\n\ttelemetry\x18\x0c \x01(\x0b\x32\x16.apufleet.v1.Telemetry\x12\x34\n\x08software\x18\r \x03(\x0b\x32\".apufleet.v1.Attempt.SoftwareEntry\x1a/\n\rSoftwareEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x04Harm\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\xaf\x01\n\x11WorkerEnvironment\x12\x0f\n\x07variant\x18\x01 \x01(\t\x12@\n\tvariables\x18\x02 \x03(\x0b\x32-.apufleet.v1.WorkerEnvironment.VariablesEntry\x12\x15\n\rmemory_budget\x18\x03 \x01(\x04\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb6\x01\n\x08Progress\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61se_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x12\n\nsteps_done\x18\x04 \x01(\r\x12\r\n\x05steps\x18\x05 \x01(\r\x12\x12\n\ncases_done\x18\x06 \x01(\r\x12\r\n\x05\x63\x61ses\x18\x07 \x01(\r\x12!\n\x05tally\x18\x08 \x01(\x0b\x32\x12.apufleet.v1.Tally\x12\x11\n\tcompiling\x18\t \x01(\x08*\x9a\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x16\n\x12JOB_STATE_FINISHED\x10\x03\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x04\x12\x15\n\x11JOB_STATE_EXPIRED\x10\x05*\xe2\x01\n\x0e\x41ttemptOutcome\x12\x1f\n\x1b\x41TTEMPT_OUTCOME_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x41TTEMPT_OUTCOME_COMPLETED\x10\x01\x12\x1b\n\x17\x41TTEMPT_OUTCOME_YIELDED\x10\x02\x12\x1d\n\x19\x41TTEMPT_OUTCOME_TIMED_OUT\x10\x03\x12\x1b\n\x17\x41TTEMPT_OUTCOME_CRASHED\x10\x04\x12\x18\n\x14\x41TTEMPT_OUTCOME_LOST\x10\x05\x12\x1d\n\x19\x41TTEMPT_OUTCOME_CANCELLED\x10\x06\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x61pufleet/v1/job.proto\x12\x0b\x61pufleet.v1\x1a\x1c\x61pufleet/v1/comparison.proto\x1a\x17\x61pufleet/v1/event.proto\x1a\x16\x61pufleet/v1/host.proto\x1a\x18\x61pufleet/v1/result.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe7\x03\n\x07JobSpec\x12\x0e\n\x06\x63hecks\x18\x01 \x03(\t\x12\x0f\n\x07runtime\x18\x02 \x01(\t\x12\x0f\n\x07\x64\x65vices\x18\x03 \x03(\t\x12\x30\n\x06params\x18\x04 \x03(\x0b\x32 .apufleet.v1.JobSpec.ParamsEntry\x12\r\n\x05\x63\x61ses\x18\x05 \x03(\t\x12*\n\x03\x65nv\x18\x06 \x03(\x0b\x32\x1d.apufleet.v1.JobSpec.EnvEntry\x12&\n\x08variants\x18\x07 \x03(\x0b\x32\x14.apufleet.v1.Variant\x12\x11\n\x04seed\x18\x08 \x01(\rH\x00\x88\x01\x01\x12*\n\x07timeout\x18\t \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x06strict\x18\n \x01(\x08\x12\x12\n\nopen_ended\x18\x0b \x01(\x08\x12\x10\n\x08provides\x18\x0c \x01(\t\x12(\n\tfollow_up\x18\r \x01(\x0b\x32\x15.apufleet.v1.FollowUp\x12\x12\n\nwith_trial\x18\x0e \x01(\x08\x1a-\n\x0bParamsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x07\n\x05_seed\"\x9e\x01\n\x08\x46ollowUp\x12(\n\x04kind\x18\x01 \x01(\x0e\x32\x1a.apufleet.v1.FollowUp.Kind\x12\x0f\n\x07\x63\x61se_id\x18\x02 \x01(\t\x12\x13\n\x0b\x61llow_reset\x18\x03 \x01(\x08\"B\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x0e\n\nKIND_REPRO\x10\x01\x12\x14\n\x10KIND_WORKAROUNDS\x10\x02\"a\n\x07Variant\x12*\n\x03\x65nv\x18\x01 \x03(\x0b\x32\x1d.apufleet.v1.Variant.EnvEntry\x1a*\n\x08\x45nvEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xf1\x04\n\x03Job\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12$\n\x05state\x18\x03 \x01(\x0e\x32\x15.apufleet.v1.JobState\x12%\n\x07verdict\x18\x04 \x01(\x0e\x32\x14.apufleet.v1.Verdict\x12\x0e\n\x06reason\x18\x05 \x01(\t\x12\"\n\x04spec\x18\x06 \x01(\x0b\x32\x14.apufleet.v1.JobSpec\x12&\n\x08\x61ttempts\x18\x07 \x03(\x0b\x32\x14.apufleet.v1.Attempt\x12&\n\x05\x63\x61ses\x18\x08 \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12\x31\n\x10superseded_cases\x18\t \x03(\x0b\x32\x17.apufleet.v1.CaseResult\x12!\n\x05tally\x18\n \x01(\x0b\x32\x12.apufleet.v1.Tally\x12\'\n\x08progress\x18\x0b \x01(\x0b\x32\x15.apufleet.v1.Progress\x12.\n\ncreated_at\x18\x0c \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\r \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x64\x65\x61\x64line\x18\x0e \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0b\n\x03now\x18\x0f \x01(\x08\x12\x10\n\x08schedule\x18\x10 \x01(\t\x12\r\n\x05rerun\x18\x11 \x01(\x08\x12\x12\n\ncreated_by\x18\x12 \x01(\t\x12\x32\n\x0esince_last_run\x18\x13 \x01(\x0b\x32\x1a.apufleet.v1.RunComparison\"\xbb\x04\n\x07\x41ttempt\x12\x0e\n\x06number\x18\x01 \x01(\r\x12,\n\x07outcome\x18\x02 \x01(\x0e\x32\x1b.apufleet.v1.AttemptOutcome\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12.\n\nstarted_at\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nded_at\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0f\n\x07seconds\x18\x06 \x01(\x01\x12-\n\x0b\x66ingerprint\x18\x07 \x01(\x0b\x32\x18.apufleet.v1.Fingerprint\x12\x34\n\x0c\x65nvironments\x18\x08 \x03(\x0b\x32\x1e.apufleet.v1.WorkerEnvironment\x12/\n\rkernel_events\x18\t \x03(\x0b\x32\x18.apufleet.v1.KernelEvent\x12*\n\nhost_state\x18\n \x01(\x0e\x32\x16.apufleet.v1.HostState\x12\x1f\n\x04harm\x18\x0b \x01(\x0b\x32\x11.apufleet.v1.Harm\x12)\n\ttelemetry\x18\x0c \x01(\x0b\x32\x16.apufleet.v1.Telemetry\x12\x34\n\x08software\x18\r \x03(\x0b\x32\".apufleet.v1.Attempt.SoftwareEntry\x1a/\n\rSoftwareEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\'\n\x04Harm\x12\x0f\n\x07\x63\x61se_id\x18\x01 \x01(\t\x12\x0e\n\x06reason\x18\x02 \x01(\t\"\xaf\x01\n\x11WorkerEnvironment\x12\x0f\n\x07variant\x18\x01 \x01(\t\x12@\n\tvariables\x18\x02 \x03(\x0b\x32-.apufleet.v1.WorkerEnvironment.VariablesEntry\x12\x15\n\rmemory_budget\x18\x03 \x01(\x04\x1a\x30\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xb6\x01\n\x08Progress\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61se_id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x12\n\nsteps_done\x18\x04 \x01(\r\x12\r\n\x05steps\x18\x05 \x01(\r\x12\x12\n\ncases_done\x18\x06 \x01(\r\x12\r\n\x05\x63\x61ses\x18\x07 \x01(\r\x12!\n\x05tally\x18\x08 \x01(\x0b\x32\x12.apufleet.v1.Tally\x12\x11\n\tcompiling\x18\t \x01(\x08*\x9a\x01\n\x08JobState\x12\x19\n\x15JOB_STATE_UNSPECIFIED\x10\x00\x12\x14\n\x10JOB_STATE_QUEUED\x10\x01\x12\x15\n\x11JOB_STATE_RUNNING\x10\x02\x12\x16\n\x12JOB_STATE_FINISHED\x10\x03\x12\x17\n\x13JOB_STATE_CANCELLED\x10\x04\x12\x15\n\x11JOB_STATE_EXPIRED\x10\x05*\xe2\x01\n\x0e\x41ttemptOutcome\x12\x1f\n\x1b\x41TTEMPT_OUTCOME_UNSPECIFIED\x10\x00\x12\x1d\n\x19\x41TTEMPT_OUTCOME_COMPLETED\x10\x01\x12\x1b\n\x17\x41TTEMPT_OUTCOME_YIELDED\x10\x02\x12\x1d\n\x19\x41TTEMPT_OUTCOME_TIMED_OUT\x10\x03\x12\x1b\n\x17\x41TTEMPT_OUTCOME_CRASHED\x10\x04\x12\x18\n\x14\x41TTEMPT_OUTCOME_LOST\x10\x05\x12\x1d\n\x19\x41TTEMPT_OUTCOME_CANCELLED\x10\x06\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,36 +47,36 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ATTEMPT_SOFTWAREENTRY']._serialized_options = b'8\001'
   _globals['_WORKERENVIRONMENT_VARIABLESENTRY']._loaded_options = None
   _globals['_WORKERENVIRONMENT_VARIABLESENTRY']._serialized_options = b'8\001'
-  _globals['_JOBSTATE']._serialized_start=2545
-  _globals['_JOBSTATE']._serialized_end=2699
-  _globals['_ATTEMPTOUTCOME']._serialized_start=2702
-  _globals['_ATTEMPTOUTCOME']._serialized_end=2928
+  _globals['_JOBSTATE']._serialized_start=2565
+  _globals['_JOBSTATE']._serialized_end=2719
+  _globals['_ATTEMPTOUTCOME']._serialized_start=2722
+  _globals['_ATTEMPTOUTCOME']._serialized_end=2948
   _globals['_JOBSPEC']._serialized_start=209
-  _globals['_JOBSPEC']._serialized_end=676
-  _globals['_JOBSPEC_PARAMSENTRY']._serialized_start=578
-  _globals['_JOBSPEC_PARAMSENTRY']._serialized_end=623
-  _globals['_JOBSPEC_ENVENTRY']._serialized_start=625
-  _globals['_JOBSPEC_ENVENTRY']._serialized_end=667
-  _globals['_FOLLOWUP']._serialized_start=679
-  _globals['_FOLLOWUP']._serialized_end=837
-  _globals['_FOLLOWUP_KIND']._serialized_start=771
-  _globals['_FOLLOWUP_KIND']._serialized_end=837
-  _globals['_VARIANT']._serialized_start=839
-  _globals['_VARIANT']._serialized_end=936
-  _globals['_VARIANT_ENVENTRY']._serialized_start=625
-  _globals['_VARIANT_ENVENTRY']._serialized_end=667
-  _globals['_JOB']._serialized_start=939
-  _globals['_JOB']._serialized_end=1564
-  _globals['_ATTEMPT']._serialized_start=1567
-  _globals['_ATTEMPT']._serialized_end=2138
-  _globals['_ATTEMPT_SOFTWAREENTRY']._serialized_start=2091
-  _globals['_ATTEMPT_SOFTWAREENTRY']._serialized_end=2138
-  _globals['_HARM']._serialized_start=2140
-  _globals['_HARM']._serialized_end=2179
-  _globals['_WORKERENVIRONMENT']._serialized_start=2182
-  _globals['_WORKERENVIRONMENT']._serialized_end=2357
-  _globals['_WORKERENVIRONMENT_VARIABLESENTRY']._serialized_start=2309
-  _globals['_WORKERENVIRONMENT_VARIABLESENTRY']._serialized_end=2357
-  _globals['_PROGRESS']._serialized_start=2360
-  _globals['_PROGRESS']._serialized_end=2542
+  _globals['_JOBSPEC']._serialized_end=696
+  _globals['_JOBSPEC_PARAMSENTRY']._serialized_start=598
+  _globals['_JOBSPEC_PARAMSENTRY']._serialized_end=643
+  _globals['_JOBSPEC_ENVENTRY']._serialized_start=645
+  _globals['_JOBSPEC_ENVENTRY']._serialized_end=687
+  _globals['_FOLLOWUP']._serialized_start=699
+  _globals['_FOLLOWUP']._serialized_end=857
+  _globals['_FOLLOWUP_KIND']._serialized_start=791
+  _globals['_FOLLOWUP_KIND']._serialized_end=857
+  _globals['_VARIANT']._serialized_start=859
+  _globals['_VARIANT']._serialized_end=956
+  _globals['_VARIANT_ENVENTRY']._serialized_start=645
+  _globals['_VARIANT_ENVENTRY']._serialized_end=687
+  _globals['_JOB']._serialized_start=959
+  _globals['_JOB']._serialized_end=1584
+  _globals['_ATTEMPT']._serialized_start=1587
+  _globals['_ATTEMPT']._serialized_end=2158
+  _globals['_ATTEMPT_SOFTWAREENTRY']._serialized_start=2111
+  _globals['_ATTEMPT_SOFTWAREENTRY']._serialized_end=2158
+  _globals['_HARM']._serialized_start=2160
+  _globals['_HARM']._serialized_end=2199
+  _globals['_WORKERENVIRONMENT']._serialized_start=2202
+  _globals['_WORKERENVIRONMENT']._serialized_end=2377
+  _globals['_WORKERENVIRONMENT_VARIABLESENTRY']._serialized_start=2329
+  _globals['_WORKERENVIRONMENT_VARIABLESENTRY']._serialized_end=2377
+  _globals['_PROGRESS']._serialized_start=2380
+  _globals['_PROGRESS']._serialized_end=2562
 # @@protoc_insertion_point(module_scope)

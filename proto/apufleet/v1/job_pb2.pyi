@@ -168,6 +168,7 @@ class JobSpec(_message.Message):
     OPEN_ENDED_FIELD_NUMBER: _builtins.int
     PROVIDES_FIELD_NUMBER: _builtins.int
     FOLLOW_UP_FIELD_NUMBER: _builtins.int
+    WITH_TRIAL_FIELD_NUMBER: _builtins.int
     runtime: _builtins.str
     """The name of one of the host's runtimes. Empty means the first that can run
     the checks. In a request or a schedule, "*" means a job in each that can
@@ -187,6 +188,8 @@ class JobSpec(_message.Message):
     """
     provides: _builtins.str
     """Output only: Runtime.provides, which decides the checks of a suite."""
+    with_trial: _builtins.bool
+    """Whether "*" as the runtime includes trial runtimes."""
     @_builtins.property
     def checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Names of checks or suites, from ListChecks. At least one."""
@@ -219,7 +222,9 @@ class JobSpec(_message.Message):
 
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
-        """The time allowed for each check. If unset, ten minutes and `open_ended`."""
+        """The time allowed for each check. If unset, it is `open_ended`, and ten
+        minutes or enough for the parameter "duration". Less than that is refused.
+        """
 
     @_builtins.property
     def follow_up(self) -> Global___FollowUp:
@@ -243,10 +248,11 @@ class JobSpec(_message.Message):
         open_ended: _builtins.bool = ...,
         provides: _builtins.str = ...,
         follow_up: Global___FollowUp | None = ...,
+        with_trial: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "follow_up", b"follow_up", "seed", b"seed", "timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "cases", b"cases", "checks", b"checks", "devices", b"devices", "env", b"env", "follow_up", b"follow_up", "open_ended", b"open_ended", "params", b"params", "provides", b"provides", "runtime", b"runtime", "seed", b"seed", "strict", b"strict", "timeout", b"timeout", "variants", b"variants"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "cases", b"cases", "checks", b"checks", "devices", b"devices", "env", b"env", "follow_up", b"follow_up", "open_ended", b"open_ended", "params", b"params", "provides", b"provides", "runtime", b"runtime", "seed", b"seed", "strict", b"strict", "timeout", b"timeout", "variants", b"variants", "with_trial", b"with_trial"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015

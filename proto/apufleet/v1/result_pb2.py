@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61pufleet/v1/result.proto\x12\x0b\x61pufleet.v1\"\xab\x04\n\nCaseResult\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0f\n\x07variant\x18\x04 \x01(\t\x12%\n\x07verdict\x18\x05 \x01(\x0e\x32\x14.apufleet.v1.Verdict\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12.\n\x0cmeasurements\x18\x08 \x03(\x0b\x32\x18.apufleet.v1.Measurement\x12\x35\n\x07\x64\x65tails\x18\t \x03(\x0b\x32$.apufleet.v1.CaseResult.DetailsEntry\x12\x13\n\x0b\x65nded_check\x18\n \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x0b \x01(\r\x12+\n\nconditions\x18\x0c \x01(\x0e\x32\x17.apufleet.v1.Conditions\x12\x12\n\ndefinition\x18\r \x01(\t\x12)\n\ttelemetry\x18\x0e \x01(\x0b\x32\x16.apufleet.v1.Telemetry\x12\'\n\x08withheld\x18\x0f \x01(\x0e\x32\x15.apufleet.v1.Withheld\x12#\n\x04role\x18\x10 \x01(\x0e\x32\x15.apufleet.v1.CaseRole\x12\r\n\x05\x62rief\x18\x11 \x01(\x08\x12\x12\n\noff_device\x18\x12 \x01(\x08\x1a.\n\x0c\x44\x65tailsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xce\x02\n\tTelemetry\x12\x0f\n\x07samples\x18\x01 \x01(\r\x12/\n\x13temperature_celsius\x18\x02 \x01(\x0b\x32\x12.apufleet.v1.Range\x12.\n\x12socket_power_watts\x18\x03 \x01(\x0b\x32\x12.apufleet.v1.Range\x12\'\n\x0b\x63lock_hertz\x18\x04 \x01(\x0b\x32\x12.apufleet.v1.Range\x12&\n\nbusy_ratio\x18\x05 \x01(\x0b\x32\x12.apufleet.v1.Range\x12%\n\tgtt_bytes\x18\x06 \x01(\x0b\x32\x12.apufleet.v1.Range\x12*\n\x0e\x63pu_busy_ratio\x18\x07 \x01(\x0b\x32\x12.apufleet.v1.Range\x12+\n\nthrottling\x18\x08 \x03(\x0b\x32\x17.apufleet.v1.Throttling\"7\n\x05Range\x12\x0f\n\x07minimum\x18\x01 \x01(\x01\x12\x0c\n\x04mean\x18\x02 \x01(\x01\x12\x0f\n\x07maximum\x18\x03 \x01(\x01\"+\n\nThrottling\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\r\n\x05ratio\x18\x02 \x01(\x01\"n\n\x0bMeasurement\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\x0c\n\x04unit\x18\x03 \x01(\t\x12#\n\x06\x62\x65tter\x18\x04 \x01(\x0e\x32\x13.apufleet.v1.Better\x12\x0f\n\x07samples\x18\x05 \x03(\x01\"Y\n\x05Tally\x12\x0e\n\x06passed\x18\x01 \x01(\r\x12\x0e\n\x06warned\x18\x02 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\r\x12\x0f\n\x07skipped\x18\x04 \x01(\r\x12\x0f\n\x07\x65rrored\x18\x05 \x01(\r*}\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x10\n\x0cVERDICT_PASS\x10\x01\x12\x10\n\x0cVERDICT_WARN\x10\x02\x12\x10\n\x0cVERDICT_FAIL\x10\x03\x12\x10\n\x0cVERDICT_SKIP\x10\x04\x12\x11\n\rVERDICT_ERROR\x10\x05*V\n\x08Withheld\x12\x18\n\x14WITHHELD_UNSPECIFIED\x10\x00\x12\x18\n\x14WITHHELD_QUARANTINED\x10\x01\x12\x16\n\x12WITHHELD_HAZARDOUS\x10\x02*Z\n\x08\x43\x61seRole\x12\x19\n\x15\x43\x41SE_ROLE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x43\x41SE_ROLE_FIRST_USE\x10\x01\x12\x1a\n\x16\x43\x41SE_ROLE_BACKEND_LIST\x10\x02*\x8b\x01\n\nConditions\x12\x1a\n\x16\x43ONDITIONS_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43ONDITIONS_CLEAN\x10\x01\x12\x17\n\x13\x43ONDITIONS_RESIDENT\x10\x02\x12\x18\n\x14\x43ONDITIONS_UNWATCHED\x10\x03\x12\x18\n\x14\x43ONDITIONS_DISTURBED\x10\x04*E\n\x06\x42\x65tter\x12\x16\n\x12\x42\x45TTER_UNSPECIFIED\x10\x00\x12\x11\n\rBETTER_HIGHER\x10\x01\x12\x10\n\x0c\x42\x45TTER_LOWER\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18\x61pufleet/v1/result.proto\x12\x0b\x61pufleet.v1\"\xbf\x04\n\nCaseResult\x12\r\n\x05\x63heck\x18\x01 \x01(\t\x12\n\n\x02id\x18\x02 \x01(\t\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x0f\n\x07variant\x18\x04 \x01(\t\x12%\n\x07verdict\x18\x05 \x01(\x0e\x32\x14.apufleet.v1.Verdict\x12\x0f\n\x07message\x18\x06 \x01(\t\x12\x0f\n\x07seconds\x18\x07 \x01(\x01\x12.\n\x0cmeasurements\x18\x08 \x03(\x0b\x32\x18.apufleet.v1.Measurement\x12\x35\n\x07\x64\x65tails\x18\t \x03(\x0b\x32$.apufleet.v1.CaseResult.DetailsEntry\x12\x13\n\x0b\x65nded_check\x18\n \x01(\x08\x12\x0f\n\x07\x61ttempt\x18\x0b \x01(\r\x12+\n\nconditions\x18\x0c \x01(\x0e\x32\x17.apufleet.v1.Conditions\x12\x12\n\ndefinition\x18\r \x01(\t\x12)\n\ttelemetry\x18\x0e \x01(\x0b\x32\x16.apufleet.v1.Telemetry\x12\'\n\x08withheld\x18\x0f \x01(\x0e\x32\x15.apufleet.v1.Withheld\x12#\n\x04role\x18\x10 \x01(\x0e\x32\x15.apufleet.v1.CaseRole\x12\r\n\x05\x62rief\x18\x11 \x01(\x08\x12\x12\n\noff_device\x18\x12 \x01(\x08\x12\x12\n\npeer_value\x18\x13 \x01(\x01\x1a.\n\x0c\x44\x65tailsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xce\x02\n\tTelemetry\x12\x0f\n\x07samples\x18\x01 \x01(\r\x12/\n\x13temperature_celsius\x18\x02 \x01(\x0b\x32\x12.apufleet.v1.Range\x12.\n\x12socket_power_watts\x18\x03 \x01(\x0b\x32\x12.apufleet.v1.Range\x12\'\n\x0b\x63lock_hertz\x18\x04 \x01(\x0b\x32\x12.apufleet.v1.Range\x12&\n\nbusy_ratio\x18\x05 \x01(\x0b\x32\x12.apufleet.v1.Range\x12%\n\tgtt_bytes\x18\x06 \x01(\x0b\x32\x12.apufleet.v1.Range\x12*\n\x0e\x63pu_busy_ratio\x18\x07 \x01(\x0b\x32\x12.apufleet.v1.Range\x12+\n\nthrottling\x18\x08 \x03(\x0b\x32\x17.apufleet.v1.Throttling\"7\n\x05Range\x12\x0f\n\x07minimum\x18\x01 \x01(\x01\x12\x0c\n\x04mean\x18\x02 \x01(\x01\x12\x0f\n\x07maximum\x18\x03 \x01(\x01\"+\n\nThrottling\x12\x0e\n\x06reason\x18\x01 \x01(\t\x12\r\n\x05ratio\x18\x02 \x01(\x01\"n\n\x0bMeasurement\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\x12\x0c\n\x04unit\x18\x03 \x01(\t\x12#\n\x06\x62\x65tter\x18\x04 \x01(\x0e\x32\x13.apufleet.v1.Better\x12\x0f\n\x07samples\x18\x05 \x03(\x01\"Y\n\x05Tally\x12\x0e\n\x06passed\x18\x01 \x01(\r\x12\x0e\n\x06warned\x18\x02 \x01(\r\x12\x0e\n\x06\x66\x61iled\x18\x03 \x01(\r\x12\x0f\n\x07skipped\x18\x04 \x01(\r\x12\x0f\n\x07\x65rrored\x18\x05 \x01(\r*}\n\x07Verdict\x12\x17\n\x13VERDICT_UNSPECIFIED\x10\x00\x12\x10\n\x0cVERDICT_PASS\x10\x01\x12\x10\n\x0cVERDICT_WARN\x10\x02\x12\x10\n\x0cVERDICT_FAIL\x10\x03\x12\x10\n\x0cVERDICT_SKIP\x10\x04\x12\x11\n\rVERDICT_ERROR\x10\x05*V\n\x08Withheld\x12\x18\n\x14WITHHELD_UNSPECIFIED\x10\x00\x12\x18\n\x14WITHHELD_QUARANTINED\x10\x01\x12\x16\n\x12WITHHELD_HAZARDOUS\x10\x02*Z\n\x08\x43\x61seRole\x12\x19\n\x15\x43\x41SE_ROLE_UNSPECIFIED\x10\x00\x12\x17\n\x13\x43\x41SE_ROLE_FIRST_USE\x10\x01\x12\x1a\n\x16\x43\x41SE_ROLE_BACKEND_LIST\x10\x02*\x8b\x01\n\nConditions\x12\x1a\n\x16\x43ONDITIONS_UNSPECIFIED\x10\x00\x12\x14\n\x10\x43ONDITIONS_CLEAN\x10\x01\x12\x17\n\x13\x43ONDITIONS_RESIDENT\x10\x02\x12\x18\n\x14\x43ONDITIONS_UNWATCHED\x10\x03\x12\x18\n\x14\x43ONDITIONS_DISTURBED\x10\x04*E\n\x06\x42\x65tter\x12\x16\n\x12\x42\x45TTER_UNSPECIFIED\x10\x00\x12\x11\n\rBETTER_HIGHER\x10\x01\x12\x10\n\x0c\x42\x45TTER_LOWER\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,28 +33,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CASERESULT_DETAILSENTRY']._loaded_options = None
   _globals['_CASERESULT_DETAILSENTRY']._serialized_options = b'8\001'
-  _globals['_VERDICT']._serialized_start=1241
-  _globals['_VERDICT']._serialized_end=1366
-  _globals['_WITHHELD']._serialized_start=1368
-  _globals['_WITHHELD']._serialized_end=1454
-  _globals['_CASEROLE']._serialized_start=1456
-  _globals['_CASEROLE']._serialized_end=1546
-  _globals['_CONDITIONS']._serialized_start=1549
-  _globals['_CONDITIONS']._serialized_end=1688
-  _globals['_BETTER']._serialized_start=1690
-  _globals['_BETTER']._serialized_end=1759
+  _globals['_VERDICT']._serialized_start=1261
+  _globals['_VERDICT']._serialized_end=1386
+  _globals['_WITHHELD']._serialized_start=1388
+  _globals['_WITHHELD']._serialized_end=1474
+  _globals['_CASEROLE']._serialized_start=1476
+  _globals['_CASEROLE']._serialized_end=1566
+  _globals['_CONDITIONS']._serialized_start=1569
+  _globals['_CONDITIONS']._serialized_end=1708
+  _globals['_BETTER']._serialized_start=1710
+  _globals['_BETTER']._serialized_end=1779
   _globals['_CASERESULT']._serialized_start=42
-  _globals['_CASERESULT']._serialized_end=597
-  _globals['_CASERESULT_DETAILSENTRY']._serialized_start=551
-  _globals['_CASERESULT_DETAILSENTRY']._serialized_end=597
-  _globals['_TELEMETRY']._serialized_start=600
-  _globals['_TELEMETRY']._serialized_end=934
-  _globals['_RANGE']._serialized_start=936
-  _globals['_RANGE']._serialized_end=991
-  _globals['_THROTTLING']._serialized_start=993
-  _globals['_THROTTLING']._serialized_end=1036
-  _globals['_MEASUREMENT']._serialized_start=1038
-  _globals['_MEASUREMENT']._serialized_end=1148
-  _globals['_TALLY']._serialized_start=1150
-  _globals['_TALLY']._serialized_end=1239
+  _globals['_CASERESULT']._serialized_end=617
+  _globals['_CASERESULT_DETAILSENTRY']._serialized_start=571
+  _globals['_CASERESULT_DETAILSENTRY']._serialized_end=617
+  _globals['_TELEMETRY']._serialized_start=620
+  _globals['_TELEMETRY']._serialized_end=954
+  _globals['_RANGE']._serialized_start=956
+  _globals['_RANGE']._serialized_end=1011
+  _globals['_THROTTLING']._serialized_start=1013
+  _globals['_THROTTLING']._serialized_end=1056
+  _globals['_MEASUREMENT']._serialized_start=1058
+  _globals['_MEASUREMENT']._serialized_end=1168
+  _globals['_TALLY']._serialized_start=1170
+  _globals['_TALLY']._serialized_end=1259
 # @@protoc_insertion_point(module_scope)

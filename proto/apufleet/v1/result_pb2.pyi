@@ -219,6 +219,7 @@ class CaseResult(_message.Message):
     ROLE_FIELD_NUMBER: _builtins.int
     BRIEF_FIELD_NUMBER: _builtins.int
     OFF_DEVICE_FIELD_NUMBER: _builtins.int
+    PEER_VALUE_FIELD_NUMBER: _builtins.int
     check: _builtins.str
     """The check that it belongs to, such as "matmul"."""
     id: _builtins.str
@@ -253,6 +254,10 @@ class CaseResult(_message.Message):
     off_device: _builtins.bool
     """Whether the case ran without opening the device. Only an AttemptReport has
     this.
+    """
+    peer_value: _builtins.float
+    """In a burn-in: the median of this timing on the host's peers, or 0 if that
+    is not known. Only GetJob fills this in.
     """
     @_builtins.property
     def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]:
@@ -289,10 +294,11 @@ class CaseResult(_message.Message):
         role: Global___CaseRole.ValueType = ...,
         brief: _builtins.bool = ...,
         off_device: _builtins.bool = ...,
+        peer_value: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["telemetry", b"telemetry"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "brief", b"brief", "check", b"check", "conditions", b"conditions", "definition", b"definition", "details", b"details", "device", b"device", "ended_check", b"ended_check", "id", b"id", "measurements", b"measurements", "message", b"message", "off_device", b"off_device", "role", b"role", "seconds", b"seconds", "telemetry", b"telemetry", "variant", b"variant", "verdict", b"verdict", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "brief", b"brief", "check", b"check", "conditions", b"conditions", "definition", b"definition", "details", b"details", "device", b"device", "ended_check", b"ended_check", "id", b"id", "measurements", b"measurements", "message", b"message", "off_device", b"off_device", "peer_value", b"peer_value", "role", b"role", "seconds", b"seconds", "telemetry", b"telemetry", "variant", b"variant", "verdict", b"verdict", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

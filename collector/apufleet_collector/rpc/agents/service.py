@@ -16,7 +16,7 @@ from apufleet_collector.access import audit_log, tokens
 from apufleet_collector.db.database import Database
 from apufleet_collector.dispatch import offers
 from apufleet_collector.dispatch.offers import Admission
-from apufleet_collector.hosts import connections
+from apufleet_collector.hosts import connections, renaming
 from apufleet_collector.hosts.connections import JUST_CONNECTED, Heartbeat, HostEpoch, Replaced
 from apufleet_collector.hosts.rivals import NameTaken
 from apufleet_collector.rpc import validation
@@ -44,11 +44,12 @@ class AgentService(AgentServiceServicer):
     ) -> None:
         async with reported(context):
             hello = await _read_hello(context)
-            if (own := caller.get().host) not in (None, hello.host.name):
-                raise Denied(f"this credential speaks for {own}, and not for {hello.host.name}")
             # Its reports would fail, and each failure brings one nearer to being set aside.
             if self._database.problem:
                 raise Unavailable(self._database.problem)
+            hello.host.name = await self._database.read(
+                renaming.present_name, hello.host.name, hello.agent_id, caller.get().host
+            )
             address = _peer_address(context.peer())
             # Parsed, a catalogue takes several times the memory, and a whole fleet may be in line.
             wire = hello.SerializeToString()

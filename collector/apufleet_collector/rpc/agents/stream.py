@@ -155,7 +155,7 @@ class AgentStream:
 
     async def run(self, unwanted: Iterable[AttemptKey]) -> None:
         """Serve the stream until the agent closes it, or raise the reason for ending it."""
-        welcome = Welcome(epoch=self.host_epoch.epoch, takes_report_parts=True)
+        welcome = Welcome(epoch=self.host_epoch.epoch, takes_report_parts=True, name=self.name)
         welcome.heartbeat.FromSeconds(HEARTBEAT)
         await self._context.write(ConnectResponse(welcome=welcome))
         for key in unwanted:

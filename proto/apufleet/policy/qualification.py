@@ -1,0 +1,246 @@
+"""The one rule for whether a candidate stack may be rolled out. Pure functions."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from apufleet import case_fields, case_ids, known_issues, stacks
+from apufleet.policy import slowdowns
+from apufleet.policy.comparison import is_tested, is_timed
+from apufleet.v1.comparison_pb2 import Subject
+from apufleet.v1.job_pb2 import JOB_STATE_FINISHED, Job, JobState
+from apufleet.v1.qualification_pb2 import (
+    DECISION_GO,
+    DECISION_NO_GO,
+    DECISION_UNDECIDED,
+    HostComparison,
+    Qualification,
+    Remark,
+    SpeedChange,
+)
+from apufleet.v1.result_pb2 import (
+    BETTER_LOWER,
+    CONDITIONS_DISTURBED,
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    CaseResult,
+)
+from apufleet.verdicts import KNOWN_FAULT
+
+# By the kind of remark, the gravest first: what it calls for.
+KINDS = {
+    **dict.fromkeys(("incident", "broke", "backend_gone", "slower"), DECISION_NO_GO),
+    **dict.fromkeys(("not_run", "little_in_common", "not_tested", "noisy"), DECISION_UNDECIDED),
+    **dict.fromkeys(("fails_on_both", "known_issue", "now_skipped"), DECISION_GO),
+    **dict.fromkeys(("mended", "backend_new", "faster"), DECISION_GO),
+}
+# The share of the reference's cases, and of its timings, that the candidate must have too.
+_IN_COMMON = 0.9
+# A gain must surely be this large to be worth a line.
+_FASTER = 0.03
+# Incidents that say nothing of the stack under test.
+_OF_THE_HOST = ("out_of_memory", "display", "thermal")
+
+# A case's id, device and variant.
+_Key = tuple[str, str, str]
+# A kind of remark, a case's id and the text.
+_Said = tuple[str, str, str]
+
+
+@dataclass
+class Sides:
+    """One host's jobs so far, oldest first, with their results."""
+
+    before: Subject
+    after: Subject
+    before_jobs: list[Job] = field(default_factory=list)
+    after_jobs: list[Job] = field(default_factory=list)
+    # Why the host cannot take part.
+    problem: str = ""
+
+
+def judge(hosts: Iterable[Sides], limit: float) -> Qualification:
+    found = Qualification(max_slowdown=limit)
+    remarks = []
+    for sides in hosts:
+        compared, said = _of_host(sides, limit)
+        found.hosts.append(compared)
+        remarks += [
+            Remark(decision=KINDS[kind], kind=kind, host=sides.after.host, case_id=case, text=text)
+            for kind, case, text in said
+        ]
+    found.remarks.extend(sorted(remarks, key=lambda each: list(KINDS).index(each.kind)))
+    least = DECISION_GO if found.hosts else DECISION_UNDECIDED
+    found.decision = min([least, *(each.decision for each in remarks)])
+    return found
+
+
+def unsettled(sides: Sides, limit: float) -> list[SpeedChange]:
+    """List the speeds that another round on this host could settle."""
+    compared, said = _of_host(sides, limit)
+    if any(kind in ("incident", "not_run") for kind, _, _ in said):
+        return []
+    # More rounds add nothing to a last build's timings, and a busy host disturbs them all.
+    least = slowdowns.RUNS_TO_CLEAR * (len(sides.after_jobs) >= slowdowns.RUNS_TO_REFUSE)
+    return [it for it in compared.speeds if it.decision == DECISION_UNDECIDED and it.runs >= least]
+
+
+def _of_host(sides: Sides, limit: float) -> tuple[HostComparison, list[_Said]]:
+    compared = HostComparison(
+        before=sides.before,
+        after=sides.after,
+        before_job_ids=[job.id for job in sides.before_jobs],
+        after_job_ids=[job.id for job in sides.after_jobs],
+    )
+    if sides.problem:
+        return compared, [("not_run", "", sides.problem)]
+    old, new = _results(sides.before_jobs), _results(sides.after_jobs)
+    said = [
+        *_shortfalls(sides.before_jobs, "reference"),
+        *_shortfalls(sides.after_jobs, "candidate"),
+    ]
+    said += _incidents(sides)
+    if not (sides.before_jobs and sides.after_jobs):
+        return compared, said or [("not_run", "", "it has not run on both sides yet")]
+    components = (
+        stacks.of_job(jobs[0]).components for jobs in (sides.before_jobs, sides.after_jobs)
+    )
+    if all(both := list(components)):
+        compared.stack_changes.extend(stacks.differences(*both))
+    for key in {**old, **new}:
+        said += _of_case(key[0], old.get(key, ()), new.get(key, ()))
+    was, now = ({key for key, runs in side.items() if _counts(runs)} for side in (old, new))
+    compared.cases_in_common = len(was & now)
+    compared.speeds.extend(sorted(_speeds(old, new, limit), key=lambda each: each.change))
+    said += filter(None, (_of_speed(each, limit) for each in compared.speeds))
+    timed, now_timed = (sum(any(map(is_timed, it)) for it in side.values()) for side in (old, new))
+    if len(was & now) < max(_IN_COMMON * len(was), len(now) / 2, 1):
+        text = f"the reference tested {len(was):,} cases, the candidate {len(now):,}"
+        said.append(("little_in_common", "", f"{text}, and both {len(was & now):,}"))
+    elif len(compared.speeds) < _IN_COMMON * max(timed, now_timed / 2):
+        text = f"only {len(compared.speeds):,} of {max(timed, now_timed):,} speeds"
+        said.append(("little_in_common", "", f"{text} were measured alike on an undisturbed host"))
+    return compared, said
+
+
+def _results(jobs: Sequence[Job]) -> dict[_Key, list[CaseResult]]:
+    found = defaultdict(list)
+    for case in (case for job in jobs for case in job.cases):
+        found[case.id, case.device, case.variant].append(case)
+    return dict(found)
+
+
+def _counts(runs: Sequence[CaseResult]) -> bool:
+    """Whether it is a real case that was tested."""
+    is_silent = case_ids.is_stage(runs[0].id) or runs[0].id.startswith(case_ids.DOCTOR)
+    return not is_silent and any(map(is_tested, runs))
+
+
+def _shortfalls(jobs: Sequence[Job], side: str) -> Iterator[_Said]:
+    for job in jobs:
+        if job.state != JOB_STATE_FINISHED or (job.verdict == VERDICT_ERROR and not _errs(job)):
+            state = JobState.Name(job.state).removeprefix("JOB_STATE_").lower()
+            why = f": {job.reason}" * bool(job.reason)
+            yield "not_run", "", f"the {side}'s job {job.id[:8]} is {state}{why}"
+    if len({stacks.build_of(stacks.of_job(job).components) for job in jobs} - {""}) > 1:
+        yield "not_run", "", f"the {side}'s build changed while it was being compared"
+
+
+def _errs(job: Job) -> bool:
+    """Whether its own results explain its being an error."""
+    return any(case.verdict == VERDICT_ERROR and case.device for case in job.cases)
+
+
+def _incidents(sides: Sides) -> Iterator[_Said]:
+    """What the reference causes too is not held against the candidate."""
+
+    def seen(jobs: Sequence[Job]) -> dict[tuple[str, str], str]:
+        found = {}
+        for attempt in (attempt for job in jobs for attempt in job.attempts):
+            events = (each for each in attempt.kernel_events if each.kind not in _OF_THE_HOST)
+            if attempt.harm.reason:
+                found[attempt.harm.case_id, ""] = attempt.harm.reason
+            else:
+                found |= {("", each.kind): f"the kernel logged: {each.message}" for each in events}
+        return found
+
+    usual = seen(sides.before_jobs)
+    for key, text in seen(sides.after_jobs).items():
+        yield "fails_on_both" if key in usual else "incident", key[0], text
+
+
+def _of_case(case_id: str, old: Sequence[CaseResult], new: Sequence[CaseResult]) -> Iterator[_Said]:
+    was_wrong, wrong = (next(filter(_is_wrong, runs), None) for runs in (old, new))
+    worked, works = (any(map(is_tested, runs)) for runs in (old, new))
+    if wrong:
+        is_marked = known_issues.is_known(wrong)
+        kind = "fails_on_both" if was_wrong else "known_issue" if is_marked else "broke"
+        yield kind, case_id, _headline(wrong)
+    elif was_wrong and works and not any(map(case_fields.is_cut_down, new)):
+        yield "mended", case_id, f"it failed with: {_headline(was_wrong)}"
+    if was_wrong and wrong and (rest := wrong.details.get("not_run")):
+        yield "not_tested", case_id, f"it kept this from running: {rest}"
+    if new and not works and new[0].verdict == VERDICT_ERROR:
+        yield "not_tested", case_id, _headline(new[0])
+    elif new and not works and worked:
+        kind = "not_tested" if case_fields.is_left_out(new[0]) else "now_skipped"
+        yield kind, case_id, _headline(new[0])
+    if old and new and "fused" in old[0].details and "fused" in new[0].details:
+        had, has = (set(runs[0].details["fused"].split(", ")) - {"none"} for runs in (old, new))
+        yield from (("backend_gone", case_id, f"{name} has gone") for name in sorted(had - has))
+        yield from (("backend_new", case_id, f"{name} now works") for name in sorted(has - had))
+
+
+def _is_wrong(case: CaseResult) -> bool:
+    """A known fault or issue only warns, but is as wrong as any failure."""
+    is_known = KNOWN_FAULT in case.details or known_issues.is_known(case)
+    return case.verdict == VERDICT_FAIL or is_known
+
+
+def _headline(case: CaseResult) -> str:
+    return case.message.partition("\n")[0]
+
+
+def _speeds(
+    old: Mapping[_Key, Sequence[CaseResult]], new: Mapping[_Key, Sequence[CaseResult]], limit: float
+) -> Iterator[SpeedChange]:
+    levels = {}
+    for key in old.keys() & new.keys():
+        if like := next(filter(is_timed, new[key]), None):
+            before, after = (_levels(side[key], like) for side in (old, new))
+            levels[key] = before, after
+    levels = {key: both for key, both in sorted(levels.items()) if all(both)}
+    deviation = slowdowns.noise(side for both in levels.values() for side in both)
+    for (case_id, device, variant), (before, after) in levels.items():
+        found = slowdowns.interval(before, after, deviation)
+        yield SpeedChange(
+            case_id=case_id,
+            device=device,
+            variant=variant,
+            change=math.expm1(found.change),
+            low=math.expm1(found.low),
+            high=math.expm1(found.high),
+            runs=min(len(before), len(after)),
+            decision=slowdowns.decide_after(found, limit, len(before), len(after)),
+        )
+
+
+def _levels(runs: Sequence[CaseResult], like: CaseResult) -> list[float]:
+    """Of the undisturbed timings that measured the same work."""
+    timed = (each for each in runs if is_timed(each) and each.definition == like.definition)
+    values = (each.measurements[0] for each in timed if each.conditions != CONDITIONS_DISTURBED)
+    return [math.log(each.value) * (-1 if each.better == BETTER_LOWER else 1) for each in values]
+
+
+def _of_speed(speed: SpeedChange, limit: float) -> _Said | None:
+    change, low, high = (f"{100 * each:+.0f}" for each in (speed.change, speed.low, speed.high))
+    runs = f"{speed.runs} run{'s' * (speed.runs != 1)}"
+    text = f"its speed changed by {change} % ({low} to {high}), over {runs}"
+    if speed.decision == DECISION_NO_GO:
+        return "slower", speed.case_id, text
+    if speed.decision == DECISION_UNDECIDED:
+        few = speed.runs < slowdowns.RUNS_TO_CLEAR
+        why = "too few to tell" if few else f"which leaves a loss of {100 * limit:g} % open"
+        return "noisy", speed.case_id, f"{text}, {why}"
+    return ("faster", speed.case_id, text) if speed.low > _FASTER else None

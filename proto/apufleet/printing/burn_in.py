@@ -1,0 +1,92 @@
+"""The report of a burn-in: the sensors under load, and speeds cold, hot and beside the peers'."""
+
+from collections.abc import Iterator
+
+from apufleet.case_ids import STRESS
+from apufleet.policy.comparison import is_timed
+from apufleet.printing import changes, sensors, words
+from apufleet.printing.sections import Section
+from apufleet.printing.terminal import Cell
+from apufleet.quantities import format_duration, format_quantity
+from apufleet.v1.job_pb2 import Job
+from apufleet.v1.result_pb2 import BETTER_LOWER, CaseResult
+
+_LOAD, _HOT, _MEMORY = (f"{STRESS}/{part}/" for part in ("load", "hot", "memory"))
+# Speeds in a summary: those that lose the most, to heat or to the peers.
+_SPEEDS_SHOWN = 10
+
+
+def is_burn_in(job: Job) -> bool:
+    return any(case.check == STRESS for case in job.cases)
+
+
+def sections(job: Job, *, verbose: bool) -> list[Section]:
+    return [each for each in (_load(job), _memory(job), _speeds(job, verbose)) if each.rows]
+
+
+def _load(job: Job) -> Section:
+    parts = [case for case in job.cases if case.id.startswith(_LOAD)]
+    rows: list[list[Cell]] = []
+    seconds = dict.fromkeys((case.device for case in parts), 0.0)
+    for case in parts:
+        seconds[case.device] += case.seconds
+        until = format_duration(round(seconds[case.device])) + f" on {case.device}" * (
+            len(seconds) > 1
+        )
+        rows.append([until, words.verdict(case.verdict), *_sensors(case)])
+    notes = sensors.throttling([case.telemetry for case in parts])
+    if len(job.attempts) > 1:
+        notes.append(("breaks", f"it ran in {len(job.attempts)} stretches, and may have cooled"))
+    header = ["until", "", "hottest", "mean clock", "mean power", "throttled", ""]
+    if not any(any(row[2:]) for row in rows):
+        total = format_duration(round(max(seconds.values(), default=0)))
+        summary = f"{words.counted(len(parts), 'part')} in {total}; no sensor could be read"
+        return Section("load", rows=[[summary]] * bool(parts), notes=notes)
+    return Section("load", header=header, rows=rows, right=range(2, 6), notes=notes)
+
+
+def _sensors(case: CaseResult) -> Iterator[str]:
+    read = case.telemetry
+    for name, value, unit in (
+        ("temperature_celsius", read.temperature_celsius.maximum, "Cel"),
+        ("clock_hertz", read.clock_hertz.mean, "Hz"),
+        ("socket_power_watts", read.socket_power_watts.mean, "W"),
+    ):
+        yield format_quantity(value, unit) if read.HasField(name) else ""  # type: ignore[arg-type]
+    yield format_quantity(max(it.ratio for it in read.throttling), "1") if read.throttling else ""
+    yield ""
+
+
+def _memory(job: Job) -> Section:
+    rows: list[list[Cell]] = [
+        [case.id.removeprefix(_MEMORY), words.verdict(case.verdict), words.headline(case)]
+        for case in job.cases
+        if case.id.startswith(_MEMORY)
+    ]
+    return Section("memory", rows=rows)
+
+
+def _speeds(job: Job, verbose: bool) -> Section:
+    timed = {(case.id, case.device, case.variant): case for case in job.cases if is_timed(case)}
+    ranked = []
+    for (case_id, *place), hot in timed.items():
+        cold = timed.get((case_id.removeprefix(_HOT), place[0], place[1]))
+        if cold is None or cold is hot:
+            continue
+        was, now, peers = cold.measurements[0], hot.measurements[0], cold.peer_value
+        sign = -1 if was.better == BETTER_LOWER else 1
+        heat, standing = (
+            (now.value / was.value) ** sign - 1,
+            peers and (was.value / peers) ** sign - 1,
+        )
+        row: list[Cell] = [cold.id, *(changes.quantity(it.value, it.unit) for it in (was, now))]
+        row += [changes.speed(heat), changes.speed(standing) if peers else "", ""]
+        ranked.append((min(heat, standing if peers else heat), row))
+    rows = [row for _, row in sorted(ranked, key=lambda each: each[0])]
+    shown, notes = rows[: None if verbose else _SPEEDS_SHOWN], []
+    if shown != rows:
+        notes.append(("", f"and {len(rows) - len(shown)} that lose less; --verbose lists all"))
+    if not any(row[4] for row in rows):
+        notes.append(("", "no peers: that takes a collector, and other hosts of this kind"))
+    header = ["case", "cold", "hot", "hot to cold", "cold to peers", ""]
+    return Section("speed", header=header, rows=shown, right=range(1, 5), notes=notes)
