@@ -8,9 +8,10 @@ from apufleet.v1.job_pb2 import FollowUp, Job, JobSpec
 from apufleet.v1.result_pb2 import VERDICT_FAIL, CaseResult
 
 # What stands for the check in such a job's results. Its answer has the id "CHECK/answer".
-CHECKS = {FollowUp.KIND_REPRO: "repro", FollowUp.KIND_WORKAROUNDS: "workarounds"}
-# The details of a failing case that hold the answers, and those that come with a script.
-WORKAROUND, REPRO = "workaround", "repro"
+# A failing case has the answer in a detail of the same name.
+REPRO, WORKAROUND = "repro", "workarounds"
+CHECKS = {FollowUp.KIND_REPRO: REPRO, FollowUp.KIND_WORKAROUNDS: WORKAROUND}
+# The details that come with a script.
 SCRIPT, FILES, HOLDS = "script", "files", "holds"
 # These are found by the agent, after the case or with none.
 _NOT_RUN_ALONE = ("aftermath", "between-cases", "gtt-returned")
@@ -24,18 +25,18 @@ def can_follow(case: CaseResult) -> bool:
     return case.verdict == VERDICT_FAIL and bool(case.device) and is_own
 
 
-def has_harmed(job: Job, case: CaseResult) -> bool:
-    return any(attempt.harm.case_id == case.id for attempt in job.attempts)
-
-
 def spec_for(
     job: Job, case: CaseResult, kind: FollowUp.Kind.ValueType, *, allow_reset: bool = False
 ) -> JobSpec:
-    """Return the spec that follows up a case of this job, with the inputs that it failed on."""
-    if has_harmed(job, case) and not allow_reset:
+    """Return the spec that follows up a case of this job, with the inputs that it failed on.
+
+    Raise InvalidInput if it must not be run again.
+    """
+    if not allow_reset and any(each.harm.case_id == case.id for each in job.attempts):
         raise InvalidInput(
             f"{case.id} has harmed the GPU or the host, so it is run again only with --allow-reset"
         )
+    specs.check_followable(job.spec)
     spec = JobSpec()
     spec.CopyFrom(job.spec)
     for variant in job.spec.variants:
@@ -62,8 +63,7 @@ def answer_of(job: Job) -> CaseResult | None:
 def note(case: CaseResult, job: Job) -> None:
     """Add a follow-up's answer to the details of the case that failed."""
     answer = answer_of(job) or CaseResult(message=f"it was not found out: {job.reason}")
-    is_repro = job.spec.follow_up.kind == FollowUp.KIND_REPRO
-    case.details[REPRO if is_repro else WORKAROUND] = answer.message
+    case.details[CHECKS[job.spec.follow_up.kind]] = answer.message
     case.details.update({k: answer.details[k] for k in (SCRIPT, HOLDS) if k in answer.details})
 
 

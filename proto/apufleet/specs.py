@@ -271,8 +271,14 @@ def _longest_duration(spec: JobSpec, catalogue: Catalogue) -> float:
     return max((each for each in durations if isinstance(each, float | int)), default=0)
 
 
+def check_followable(spec: JobSpec) -> None:
+    if spec.provides not in ("", TORCH, "llama.cpp"):
+        raise InvalidInput("a server that is already running can be given no switch and no script")
+
+
 def _check_follow_up(spec: JobSpec, catalogue: Catalogue) -> None:
     asked = spec.follow_up
+    check_followable(spec)
     if not catalogue.follows_up:
         raise InvalidInput("the host's agent is too old to follow up a failure; upgrade it")
     if asked.kind not in (FollowUp.KIND_REPRO, FollowUp.KIND_WORKAROUNDS):

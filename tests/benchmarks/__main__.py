@@ -23,6 +23,7 @@ BENCHMARKS = (
     "health",
     "detection",
     "two_runs",
+    "qualifying",
     "sampling",
     "hosts",
     "intake",

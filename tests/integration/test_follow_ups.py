@@ -97,7 +97,7 @@ def test_a_failure_is_reported_with_the_switch_that_cures_it_or_with_none(tmp_pa
     python = failing(tmp_path, when)
     status, job = run_locally(tmp_path, *ONE, "--workarounds", python=python)
     assert status == 1
-    assert cases_of(job)[CASE]["details"]["workaround"].startswith(answer)
+    assert cases_of(job)[CASE]["details"]["workarounds"].startswith(answer)
 
 
 def test_a_failures_message_points_to_the_flags(tmp_path):

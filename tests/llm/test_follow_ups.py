@@ -34,4 +34,4 @@ def test_the_script_fails_under_the_fault_alone(tmp_path, fault, case, build):
 
 def test_a_fault_of_flash_attention_is_cured_by_its_flag(tmp_path):
     found = details(tmp_path, planted(tmp_path / "b", "flash"), "dense-f16/flash", "--workarounds")
-    assert found["workaround"].splitlines()[1:] == ["llama-server -fa off"]
+    assert found["workarounds"].splitlines()[1:] == ["llama-server -fa off"]

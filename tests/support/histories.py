@@ -56,8 +56,16 @@ def fill(store):
     joining = EnrollRequest(host="halo", token_id=CREDENTIAL.id, secret_hash=CREDENTIAL.hash)
     store.write(tokens.enroll, joining, "join")
     with store.database.writing() as db:
-        cure = {"subject": "s", "build": "b", "job": "j", "answer": "it passes", "cured": True}
+        cure = {
+            "subject": "s",
+            "build": "b",
+            "job": "j",
+            "answer": "it passes",
+            "cured": True,
+            "tries": 1,
+        }
         db.execute(insert(schema.workarounds), cure)
+        db.execute(insert(schema.former_names), {"name": "old", "host_id": other.host_id})
     store.apply(schedule(cron="0 22 * * *", time_zone="Europe/Berlin", on_join=True))
     store.connect("newcomer")
     store.submit("other", request_id="twice")

@@ -50,7 +50,7 @@ def follow(
             try:
                 spec = follow_ups.spec_for(job, case, kind, allow_reset=allow_reset)
             except InvalidInput as error:
-                case.details[name.removesuffix("s")] = str(error)
+                case.details[name] = str(error)
                 continue
             doing = "Making a script for" if kind == FollowUp.KIND_REPRO else "Trying switches on"
             print_line(f"{doing} {case.id}.", err=True)
@@ -58,7 +58,7 @@ def follow(
             if directory and (answer := follow_ups.answer_of(ended)):
                 own = directory / case.id.replace("/", "-") if leads[1:] else directory
                 _save(case, answer, own)
-            if ended.state == JOB_STATE_CANCELLED:
+            if ended.state == JOB_STATE_CANCELLED or any(it.harm.reason for it in ended.attempts):
                 return
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import shutil
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,7 +27,6 @@ from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
 from apufleet_checks import switches
-from apufleet_checks.catalogue import RUNNING_SERVERS
 from apufleet_checks.switches import Switch
 
 # Some faults strike once in many calls, and others once in many processes.
@@ -65,25 +65,30 @@ class FollowingUp:
         # Any case at all takes a worker through the stages.
         self._step = dataclasses.replace(step, brief=self._is_stage)
         self._seconds = min(max(_SHARE * specs.timeout_seconds(spec), _LEAST), _MOST)
+        self._switch = ""
         self._results: list[CaseResult] = []
         self._variables: Mapping[str, str] = {}
         self.session: WorkerSession | None = None
 
     async def run(self, earlier: list[CaseResult]) -> None:
         """`earlier` has the results of the job's earlier attempts."""
-        if self._spec.provides in RUNNING_SERVERS:
-            return self._answer(VERDICT_SKIP, "a server that is already running is left as it is")
         try:
             if self._asked.kind == FollowUp.KIND_REPRO:
                 return await self._make_script()
             return await self._try_switches({it.id.partition("/")[2]: it.verdict for it in earlier})
         except workarounds.Undecided as error:
-            return self._answer(VERDICT_SKIP, f"no switch was tried, since {error}")
+            return self._answer(VERDICT_SKIP, f"no workaround is known, since {error}")
         except CannotStart as error:
             return self._answer(VERDICT_ERROR, self._runtime.explain(error))
 
     async def about_to_run(self, case: CaseResult, announced: Announcement) -> bool:
-        return await self._attempt.about_to_run(case, announced)
+        if not self._switch:
+            return await self._attempt.about_to_run(case, announced)
+        # So that any harm quarantines the switch, and not the case.
+        own = CaseResult(check=self._check, id=f"{self._check}/{self._switch}", device=case.device)
+        may_run = await self._attempt.about_to_run(own, announced)
+        case.MergeFrom(CaseResult(verdict=own.verdict, withheld=own.withheld, message=own.message))
+        return may_run
 
     async def finish(self, case: CaseResult, timing: Timing = UNTIMED) -> None:
         self._results.append(case)
@@ -105,6 +110,7 @@ class FollowingUp:
             kept = (follow_ups.SCRIPT, follow_ups.HOLDS)
             details = {key: result.details[key] for key in kept if key in result.details}
             if not details:
+                shutil.rmtree(folder.on_host, ignore_errors=True)
                 where = f" in {result.id}" * (result.verdict == VERDICT_FAIL)
                 return self._answer(VERDICT_SKIP, f"there is no script: {result.message}{where}")
             if any(folder.on_host.iterdir()):
@@ -125,10 +131,9 @@ class FollowingUp:
         step = dataclasses.replace(
             self._step, env={**self._step.env, **(switch.env if switch else {})}
         )
+        self._switch = switch.name if switch else ""
         try:
-            return await self._in_fresh_worker(
-                step, _RUNS_A_WORKER, switch=switch.name if switch else ""
-            )
+            return await self._in_fresh_worker(step, _RUNS_A_WORKER, switch=self._switch)
         except CannotStart as error:
             if not switch:
                 raise

@@ -73,6 +73,7 @@ def verify(
         job.cases.extend(_cases(entries, status, device, imported=stack is not None))
         seconds = time.monotonic() - began
         if repro and job.cases[0].verdict == VERDICT_FAIL:
+            settings["message"] = job.cases[0].message
             job.cases[0].details.update(_make_script(python, settings, repro))
     for case in job.cases:
         case.check, case.device, case.attempt = CHECK, device, 1
@@ -94,7 +95,9 @@ def _make_script(python: str, settings: Mapping[str, Any], directory: Path) -> d
     print_line("Making a script for the first failure.", err=True)
     (log := Path(settings["log"])).write_text("")
     asked = {"function": "make_script", "directory": str(directory), "seconds": _SHRINKING_SECONDS}
-    _run(python, {**settings, **asked}, quiet=True)
+    if status := _run(python, {**settings, **asked}, quiet=True):
+        how = "was interrupted" if -status in lifeline.FROM_OUTSIDE else f"ended with {status}"
+        return {follow_ups.REPRO: f"there is no script: the making of it {how}"}
     if not (made := json.loads(log.read_text() or "{}")):
         return {follow_ups.REPRO: "there is no script: the call does not fail by itself"}
     follow_ups.write(path := directory / follow_ups.script_name(made["script"]), made["script"])
@@ -121,7 +124,8 @@ def _cases(entries: list[Entry], status: int, device: str, imported: bool) -> It
     fate = f"died of {ending.name}" if ending else f"exited with {status}"
     crashed = ending is not None and ending not in lifeline.FROM_OUTSIDE
     if crashed and entries and entries[-1].verdict == "running":
-        entries.append(entries[-1]._replace(verdict="fail", message=f"the program {fate} in it"))
+        message = f"{outcomes.CRASHED}{ending and ending.name} in it"
+        entries.append(entries[-1]._replace(verdict="fail", message=message))
     found = outcomes.summarise(entries)
     for each in found:
         verdict = Verdict.Value(f"VERDICT_{each.verdict.upper()}")

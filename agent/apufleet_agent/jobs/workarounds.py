@@ -61,7 +61,14 @@ async def try_switch(run: Round, switch: Switch, passes: int) -> tuple[Verdict.V
             return VERDICT_WARN, f"it still fails with: {switch.line}"
         if result.verdict != VERDICT_PASS:
             return VERDICT_SKIP, f"it cannot be run with: {switch.line} ({_headline(result)})"
-    return VERDICT_PASS, f"it passed in {counted(passes, 'fresh worker')} with: {switch.line}"
+    # A fault may have ended by itself, as with the heat that caused it.
+    for _ in range(passes):
+        if (await run(None)).verdict == VERDICT_FAIL:
+            return (
+                VERDICT_PASS,
+                f"it passed in {counted(passes, 'fresh worker')} with: {switch.line}",
+            )
+    raise Undecided("the failure has stopped by itself")
 
 
 def answer(

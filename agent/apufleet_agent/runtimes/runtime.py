@@ -92,7 +92,7 @@ class Runtime:
 
     @contextlib.contextmanager
     def shared_folder(self, name: str) -> Iterator[SharedFolder]:
-        """Make a folder in the cache for a worker to write to. It stays unless it is left empty."""
+        """Make a folder in the cache for a worker to write to. It stays if it has work done."""
         cache = self._made_cache()
         try:
             (path := self._cache / name).mkdir(exist_ok=True)
@@ -101,9 +101,11 @@ class Runtime:
             raise CannotStart(f"cannot make {path}: {error.strerror}") from None
         try:
             yield SharedFolder(path, f"{self.launcher.launch('', {}, cache).cache}/{name}")
-        finally:
-            with contextlib.suppress(OSError):
-                path.rmdir()
+        except BaseException:
+            shutil.rmtree(path, ignore_errors=True)
+            raise
+        with contextlib.suppress(OSError):
+            path.rmdir()
 
     def _made_cache(self) -> Path | None:
         with contextlib.suppress(OSError):

@@ -98,7 +98,7 @@ def judge(
         if (
             each.complaint
             and call.on_gpu
-            and _cpu_is_as_far(call, int(name), got[name], right[name])
+            and cpu_is_as_far(call, int(name), got[name], right[name])
         ):
             return Judgement("skip", "the CPU's own kernel is as far from float64 for these inputs")
         if each.complaint:
@@ -122,7 +122,7 @@ def _squares_underflow(call: Call) -> bool:
     return any(each.numel() and 0 < each.abs().max() < _TINY for each in call.floats)
 
 
-def _cpu_is_as_far(call: Call, position: int, got: Tensor, right: Tensor) -> bool:
+def cpu_is_as_far(call: Call, position: int, got: Tensor, right: Tensor) -> bool:
     """Whether torch's formula loses that much on these inputs. The CPU can excuse, never accuse."""
     own = call.copied()
     try:

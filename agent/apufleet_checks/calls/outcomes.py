@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+# How the message of a failure starts, if it is no wrong result.
+RAISED, CRASHED = "it raised ", "the program died of "
 _WORST_FIRST = ("fail", "warn", "pass", "skip")
 _MOVES = ("_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "lift_fresh_copy")
 

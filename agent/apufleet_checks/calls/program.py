@@ -7,6 +7,7 @@ import io
 import json
 import os
 import runpy
+import signal
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -14,7 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from apufleet_checks import inventory
+from apufleet_checks.calls import outcomes
 from apufleet_checks.calls.outcomes import Entry
+from apufleet_checks.repro import VARIABLES
 
 _REPLACED: list[types.ModuleType] = []
 
@@ -79,10 +82,18 @@ def main(settings: dict[str, Any]) -> None:
 
 def make_script(settings: dict[str, Any]) -> None:
     """The process that follows `main` for --repro. It leaves what it has made in the same file."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if (variables := Path(settings["caught"], VARIABLES)).exists():
+        os.environ.update(json.loads(variables.read_text()))
     from apufleet_checks.repro.making import LONGEST_PATIENCE, Maker
+    from apufleet_checks.repro.probes import CRASHES, RAISES, WRONG, Outcome
 
+    message = settings["message"].partition("\n")[0]
+    ending = Outcome(CRASHES if message.startswith(outcomes.CRASHED) else WRONG)
+    if message.startswith(outcomes.RAISED):
+        ending = Outcome(RAISES, message.removeprefix(outcomes.RAISED))
     maker = Maker(Path(settings["caught"]), LONGEST_PATIENCE, lambda: None)
-    if made := maker.make(Path(settings["directory"]), settings["seconds"]):
+    if made := maker.make(ending, Path(settings["directory"]), settings["seconds"]):
         Path(settings["log"]).write_text(json.dumps(made._asdict()))
 
 

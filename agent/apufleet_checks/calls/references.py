@@ -50,18 +50,12 @@ def why_none(call: Call) -> str:
 def in_float64(call: Call, wide: list[Tensor]) -> list[Tensor | None]:
     """Return the call's results. `wide` takes the place of its tensors, in order."""
     given = iter(wide)
-    is_base = call.name == "pow" and not isinstance(call.arguments["self"], Tensor)
-    rounds_numbers = call.name in _COMPARISONS or is_base
 
     def of_item(item: Any) -> Any:
-        if isinstance(item, Tensor):
-            return next(given)
-        if type(item) in (int, float) and rounds_numbers and call.floats:
-            # As torch rounds the number to the tensor's type.
-            return torch.tensor(item, dtype=torch.float64).to(call.floats[0].dtype).item()
-        return widened(item)
+        return next(given) if isinstance(item, Tensor) else widened(item)
 
-    own = for_cpu(Call(call.op, mapped(call.arguments, of_item), on_gpu=False))
+    rounded = with_rounded_numbers(call).arguments
+    own = for_cpu(Call(call.op, mapped(rounded, of_item), on_gpu=False))
     arguments = own.arguments
     if ATTENTION.fullmatch(call.name):
         return [*_attention(arguments)]
@@ -80,6 +74,20 @@ def in_float64(call: Call, wide: list[Tensor]) -> list[Tensor | None]:
         arguments["self"] = arguments["self"].float()
         return [own.run().double()]
     return own.results(own.run())
+
+
+def with_rounded_numbers(call: Call) -> Call:
+    """Return the same call, with the numbers that torch rounds to the tensor's type so rounded."""
+    is_base = call.name == "pow" and not isinstance(call.arguments["self"], Tensor)
+    if not ((call.name in _COMPARISONS or is_base) and call.floats):
+        return call
+
+    def rounded(item: Any) -> Any:
+        if type(item) not in (int, float):
+            return item
+        return torch.tensor(item, dtype=torch.float64).to(call.floats[0].dtype).item()
+
+    return Call(call.op, mapped(call.arguments, rounded), call.on_gpu)
 
 
 def widened(option: Any) -> Any:

@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from apufleet_checks.calls import judgement, references
 from apufleet_checks.calls.call import Call, mapped, tensors_in, type_name
 from apufleet_checks.calls.judgement import Judgement
-from apufleet_checks.calls.outcomes import Entry
+from apufleet_checks.calls.outcomes import RAISED, Entry
 from apufleet_checks.judging import blame
 from apufleet_checks.judging.verdicts import GPU_ERROR
 from apufleet_checks.repro.catching import Catcher
@@ -311,7 +311,7 @@ def _of_error(entry: Entry, call: Call, error: Exception, has_inputs: bool) -> E
             references.in_float64(call, [each.double() for each in call.tensors])
         except Exception:
             return None
-    return entry._replace(verdict="fail", message=f"it raised {blame.summary(error)}")
+    return entry._replace(verdict="fail", message=RAISED + blame.summary(error))
 
 
 def _place() -> str:

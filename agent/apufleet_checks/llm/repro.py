@@ -22,20 +22,26 @@ _SCRIPT = r"""#!/bin/sh
 # llama-server against float64, on a small {model} model with random weights.
 # A grammar forces each answer, and expected-N.txt has the right log-probability of every token
 # at each place in it. Needs curl and awk. Exits with 1 if the server is wrong, crashes or hangs.
-cd "$(dirname "$0")" || exit 2
 server=${{LLAMA_SERVER:-{server}}} port=${{PORT:-8099}}
 for program in "$server" curl awk; do
     command -v "$program" >/dev/null || {{ echo "There is no $program."; exit 2; }}
 done
+server=$(realpath -s "$(command -v "$server")")
+cd "$(dirname "$0")" || exit 2
 {variables}"$server" -m model.gguf --port "$port" \
     {flags} >server.log 2>&1 &
 pid=$!
 end() {{ for each in $(cat /proc/"$1"/task/*/children); do end "$each"; done; kill -9 "$1"; }}
 trap 'end $pid 2>/dev/null' EXIT
+trap 'exit 2' INT TERM
 ask() {{ curl -sf --noproxy '*' --max-time {patience} "$@"; }}
 for _ in $(seq {patience}0); do
     ask "http://127.0.0.1:$port/props" | grep -q model.gguf && break
-    kill -0 $pid 2>/dev/null || {{ tail server.log; exit 1; }}
+    if ! kill -0 $pid 2>/dev/null; then
+        wait $pid; status=$?; tail server.log
+        [ $status -gt 128 ] && exit 1
+        echo "The server did not start."; exit 2
+    fi
     sleep 0.1
 done
 

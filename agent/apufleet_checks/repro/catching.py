@@ -1,6 +1,7 @@
 """Notes a watched program's suspect calls in a folder, where they outlive a crash."""
 
 import contextlib
+import json
 import keyword
 import os
 import pickle
@@ -13,9 +14,10 @@ import torch
 from torch import Tensor
 
 from apufleet_checks import variables
-from apufleet_checks.calls import traits
+from apufleet_checks.calls import references, traits
 from apufleet_checks.calls.call import Call, mapped
 from apufleet_checks.calls.references import ATTENTION
+from apufleet_checks.repro import VARIABLES
 from apufleet_checks.repro.recipes import Layout, Operand, Recipe
 
 TENSORS = "inputs.pt"
@@ -29,6 +31,7 @@ _TAKEN = ("device", "torch", "compute", "reference", "saved", "got", "want", "er
 # Elements. Any alignment that a kernel asks for divides this.
 _ALIGNMENT = 64
 _SAMPLE = 1 << 16
+_FEW = 64
 
 
 class Catcher:
@@ -47,6 +50,8 @@ class Catcher:
     def begins(self, call: Call, copied: Call) -> None:
         """`copied` has the call's inputs on the CPU, or is the call itself."""
         with contextlib.suppress(Exception):
+            if not (path := self._directory / VARIABLES).exists():
+                path.write_text(json.dumps(variables.that_matter(os.environ)))
             self._write(LAST, _recipe(call, copied))
 
     def raised(self) -> None:
@@ -97,7 +102,7 @@ def _kept(call: Call) -> Call:
 
 
 def _recipe(call: Call, copied: Call) -> Recipe:
-    call, values = _kept(call), iter(_kept(copied).tensors)
+    call, values = _kept(references.with_rounded_numbers(call)), iter(_kept(copied).tensors)
     device = next(each.device for each in call.tensors if each.is_cuda == call.on_gpu)
 
     def described(name: str, value: Any) -> Any:
@@ -154,7 +159,10 @@ def _draws(tensor: Tensor) -> tuple[tuple[str, ...], int]:
     if not tensor.numel() or tensor.is_complex():
         return ("torch.randn({shape})",), 0
     if not tensor.is_floating_point():
-        return (f"torch.randint({int(tensor.min())}, {{limit}}, {{shape}})",), int(tensor.max()) + 1
+        drawn = f"torch.randint({int(tensor.min())}, {{limit}}, {{shape}})"
+        # Offsets and lengths have an order that random ones lack.
+        own = [f"torch.tensor({tensor.tolist()}){{window}}"] if tensor.numel() <= _FEW else []
+        return (drawn, *own), int(tensor.max()) + 1
     sample = tensor.detach().flatten()[:: tensor.numel() // _SAMPLE + 1].cpu().double()
     sample = sample[sample.isfinite()]
     if len(sample) < 2:

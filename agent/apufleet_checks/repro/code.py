@@ -77,11 +77,10 @@ def has_public_name(recipe: Recipe) -> bool:
 
 def _values(operand: Operand) -> str:
     shape = operand.stored_shape
+    window = f"[{', '.join(f':{size}' for size in shape)}]" * bool(shape)
     if not operand.values:
-        window = ", ".join(f":{size}" for size in shape)
-        text = f'saved["{operand.name}"]' + f"[{window}]" * bool(shape)
-        return f"{text}.to({operand.dtype}).contiguous()"
-    text = operand.values.format(shape=list(shape), limit=operand.limit)
+        return f'saved["{operand.name}"]{window}.to({operand.dtype}).contiguous()'
+    text = operand.values.format(shape=list(shape), limit=operand.limit, window=window)
     if operand.dtype in _DEFAULT_TYPES or "dtype" in text:
         return text
     return (text if text.endswith(")") else f"({text})") + f".to({operand.dtype})"

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from apufleet_checks.repro import catching, probes, script
 from apufleet_checks.repro.catching import TENSORS
 from apufleet_checks.repro.children import Child, Died
-from apufleet_checks.repro.probes import CRASHES, HANGS, INVALID, RAISES, RIGHT, WRONG, Outcome
+from apufleet_checks.repro.probes import CRASHES, HANGS, NO_REFERENCE, RAISES, RIGHT, WRONG, Outcome
 from apufleet_checks.repro.recipes import Recipe
 from apufleet_checks.repro.shrinking import Shrinker, drawn
 
@@ -47,10 +47,15 @@ class Maker:
         self._deadline = math.inf
         self._compares = True
 
-    def make(self, directory: Path, budget: float, others: Sequence[Recipe] = ()) -> Made | None:
-        """Any file that the script loads goes into `directory`. `others` are tried last."""
+    def make(
+        self, ending: Outcome, directory: Path, budget: float, others: Sequence[Recipe] = ()
+    ) -> Made | None:
+        """`ending` is how the watched work failed. `others` are tried if no call explains that.
+
+        Any file that the script loads goes into `directory`.
+        """
         with contextlib.closing(self._child):
-            if not (found := self._choose(others)):
+            if not (found := self._choose(ending, others)):
                 return None
             recipe, outcome = found
             boundary, finished = [], True
@@ -75,32 +80,32 @@ class Maker:
         notes.append(f"the script does not reproduce it: {problem}" if problem else "")
         return Made(text, "; ".join(filter(None, notes)), not problem, holds_tensors)
 
-    def _choose(self, others: Sequence[Recipe]) -> tuple[Recipe, Outcome] | None:
-        """Find a call that fails by itself, or else one that was wrong where it was caught."""
+    def _choose(self, ending: Outcome, others: Sequence[Recipe]) -> tuple[Recipe, Outcome] | None:
+        """Find a call that fails by itself as the whole did, or else one that was wrong there."""
         fallback = None
-        for recipe, compares, was_wrong in self._suspects(others):
-            self._compares = compares
-            outcome = self._probe(recipe, checks=compares)
-            if outcome.symptom == RIGHT and was_wrong:
+        if recipe := catching.caught(self._caught, catching.WRONG):
+            # One limit for all elements may hide a fault among real values of all sizes.
+            for each in (recipe.with_operands(drawn(0)), recipe):
+                if (outcome := self._probe(each)).symptom == WRONG:
+                    is_steady = self._probe(each).symptom == WRONG
+                    return (each if is_steady else replace(each, repeats=_REPEATS)), outcome
+            if outcome.symptom == RIGHT:
                 fallback = recipe, outcome
-                outcome = self._probe(replace(recipe, repeats=_REPEATS))
-            elif outcome.symptom == WRONG and self._probe(recipe).symptom == RIGHT:
-                outcome = self._probe(replace(recipe, repeats=_REPEATS))._replace(runs=_REPEATS)
-            if outcome.symptom not in (RIGHT, INVALID):
-                self._compares = outcome.symptom == WRONG
-                repeats = max(_REPEATS, _REPEATS_A_FAILURE * outcome.runs)
-                return replace(recipe, repeats=repeats if outcome.runs > 1 else 1), outcome
+                if (outcome := self._probe(replace(recipe, repeats=_REPEATS))).symptom == WRONG:
+                    repeats = max(_REPEATS, _REPEATS_A_FAILURE * outcome.runs)
+                    return replace(recipe, repeats=repeats), outcome
+        kind = {RAISES: catching.RAISED, CRASHES: catching.LAST, HANGS: catching.LAST}
+        suspect = (
+            catching.caught(self._caught, kind[ending.symptom]) if ending.symptom in kind else None
+        )
+        self._compares = ending.symptom == WRONG
+        for recipe in filter(None, [suspect, *others] if ending.symptom != RIGHT else []):
+            outcome = self._probe(recipe)
+            if outcome.symptom == NO_REFERENCE:
+                outcome = self._probe(recipe, checks=False)
+            if outcome.is_like(ending):
+                return recipe, outcome
         return fallback
-
-    def _suspects(self, others: Sequence[Recipe]) -> Iterator[tuple[Recipe, bool, bool]]:
-        """Yield each, with whether to compare its result and whether that has been wrong."""
-        for kind in (catching.WRONG, catching.RAISED, catching.LAST):
-            if recipe := catching.caught(self._caught, kind):
-                if kind == catching.WRONG:
-                    # One limit for all elements may hide a fault among real values of all sizes.
-                    yield recipe.with_operands(drawn(0)), True, False
-                yield recipe, kind == catching.WRONG, kind == catching.WRONG
-        yield from ((recipe, True, False) for recipe in others)
 
     def _probe(self, recipe: Recipe, checks: bool = True) -> Outcome:
         try:
@@ -109,7 +114,7 @@ class Maker:
             )
         except Died as death:
             if death.step != probes.ON_DEVICE:
-                return Outcome(INVALID)
+                return Outcome(NO_REFERENCE)
             return Outcome(HANGS if death.hung else CRASHES, str(death))
         if outcome.symptom == RAISES and recipe.device != "cpu":
             # After some errors, every later call in the process fails too.

@@ -11,11 +11,13 @@ import torch
 
 from apufleet_checks import devices
 from apufleet_checks.calls.watching import Watcher
-from apufleet_checks.cases import Case, Plan, Skip, Trial
+from apufleet_checks.cases import Case, Failure, Plan, Skip, Trial, Untestable
+from apufleet_checks.judging import blame
 from apufleet_checks.repro import catching
 from apufleet_checks.repro.catching import Catcher
 from apufleet_checks.repro.children import Child, Died, Tell
 from apufleet_checks.repro.making import Maker
+from apufleet_checks.repro.probes import CRASHES, HANGS, INVALID, RAISES, RIGHT, WRONG, Outcome
 from apufleet_checks.repro.recipes import Operand, Recipe
 
 # Elements, in 100 MiB. Small copies take another way to the GPU.
@@ -33,28 +35,26 @@ def cases(plan: Plan) -> list[Case]:
 def _make(trial: Trial) -> None:
     plan, asked = trial.plan, trial.plan.repro
     assert asked
-    with tempfile.TemporaryDirectory(prefix="apufleet-repro-") as name:
+    # Where the agent removes it, if this process is killed.
+    with tempfile.TemporaryDirectory(dir=asked.directory) as name:
         caught = Path(name)
         ending = _catch(trial, caught, repeats=False)
-        if ending in ("failed", "passed") and not catching.caught(caught, catching.WRONG):
+        if ending.symptom in (WRONG, RIGHT) and not catching.caught(caught, catching.WRONG):
             again = _catch(trial, caught, repeats=True)
-            ending = again if again == "failed" else ending
+            ending = again if again.symptom == WRONG else ending
         place = "cpu" if asked.device == "cpu" else asked.device.replace("gpu", "cuda")
         maker = Maker(caught, plan.stall_limit, trial.beat)
-        made = maker.make(Path(asked.directory), asked.seconds, [_copying(place)])
-    if not made and ending == "passed":
-        raise Skip("the case did not fail again")
+        made = maker.make(ending, Path(asked.directory), asked.seconds, [_copying(place)])
     if not made:
-        raise Skip(
-            f"the case {ending} again, but no single call that can be judged fails by itself"
-        )
+        why = {RIGHT: "the case did not fail again", INVALID: ending.text}
+        raise Skip(why.get(ending.symptom, "no single call that can be judged fails by itself"))
     trial.details["script"] = made.script
     trial.details |= {"holds": "values of the case's own tensors"} if made.holds_tensors else {}
     trial.message = made.message
     trial.warnings += [made.message] * (not made.reproduces)
 
 
-def _catch(trial: Trial, directory: Path, repeats: bool) -> str:
+def _catch(trial: Trial, directory: Path, repeats: bool) -> Outcome:
     """Run the case under watch, and say how it ended."""
     assert trial.plan.repro
     catcher = Catcher(directory, of_a_case=True)
@@ -63,14 +63,15 @@ def _catch(trial: Trial, directory: Path, repeats: bool) -> str:
     child = Child(lambda _, tell: _run(trial, catcher, tell), trial.beat)
     with contextlib.closing(child):
         try:
-            return str(child.call(None, trial.plan.stall_limit, deadline))
+            ending: Outcome = child.call(None, trial.plan.stall_limit, deadline)
         except Died as death:
-            return "hung" if death.hung else "crashed"
+            return Outcome(HANGS if death.hung else CRASHES)
         except TimeoutError:
-            return "ran out of time when it was run"
+            return Outcome(INVALID, "the case ran out of time while it was watched")
+    return ending
 
 
-def _run(outer: Trial, catcher: Catcher, tell: Tell) -> str:
+def _run(outer: Trial, catcher: Catcher, tell: Tell) -> Outcome:
     asked = outer.plan.repro
     assert asked
     plan = dataclasses.replace(outer.plan, time_limit=asked.seconds, selected=[asked.case])
@@ -85,11 +86,13 @@ def _run(outer: Trial, catcher: Catcher, tell: Tell) -> str:
                     for _ in range(_RUNS if catcher.judges_repeats else 1):
                         case.run(Trial(plan, outer.case_id, own, tell))
                 device.synchronize()
-    except Skip:
-        return "was skipped when it was run"
-    except Exception:
-        return "failed"
-    return "passed"
+    except (Skip, Untestable) as error:
+        return Outcome(INVALID, f"the case could not be run again: {error}")
+    except Failure:
+        return Outcome(WRONG)
+    except Exception as error:
+        return Outcome(RAISES, blame.summary(error).partition("\n")[0])
+    return Outcome(RIGHT)
 
 
 def _copying(device: str) -> Recipe:

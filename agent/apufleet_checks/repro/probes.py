@@ -1,6 +1,7 @@
 """Runs a recipe as its script would, and says how it fares. Only a Child calls these."""
 
 import math
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -22,10 +23,12 @@ from apufleet_checks.repro.recipes import Operand, Recipe
 
 # The step in which a crash or a hang is the stack's.
 ON_DEVICE = "on the device"
-RIGHT, WRONG, RAISES, CRASHES, HANGS, INVALID = (
+RIGHT, WRONG, RAISES, CRASHES, HANGS, INVALID, NO_REFERENCE = (
     *("right", "wrong", "raises", "crashes", "hangs"),
     # Float64 has no finite answer for it.
     "invalid",
+    # The CPU has no kernel for it, or crashes too.
+    "no reference",
 )
 # Elements. So few real values are written into the script.
 _FEW = 16
@@ -51,6 +54,11 @@ class Outcome(NamedTuple):
     # How often it was run.
     runs: int = 1
 
+    def is_like(self, other: "Outcome") -> bool:
+        """Whether it has that symptom, and for an exception that text but for its numbers."""
+        texts = {re.sub(r"\d+", "", each.text) for each in (self, other)}
+        return self.symptom == other.symptom and (self.symptom != RAISES or len(texts) == 1)
+
 
 def probe(recipe: Recipe, directory: Path, compares: bool, checks: bool, tell: Tell) -> Outcome:
     """`checks` first tries it in float64, so that no mistake in a recipe reaches the GPU."""
@@ -61,15 +69,15 @@ def probe(recipe: Recipe, directory: Path, compares: bool, checks: bool, tell: T
         want = eval(code.in_float64(recipe), names) if checks else None
         judge = _Judge(recipe, names, want, tell) if compares else None
     except Exception as error:
-        return Outcome(INVALID, blame.summary(error))
+        return Outcome(NO_REFERENCE if blame.is_unimplemented(error) else INVALID)
+    device = devices.Device(recipe.device, torch.device(recipe.device))
     run, until = compile(code.on_device(recipe), "script", "eval"), math.inf
     outcome = Outcome(RIGHT)
     for runs in range(1, recipe.repeats + 1):
         tell(ON_DEVICE)
         try:
             got = eval(run, names)
-            if recipe.device != "cpu":
-                torch.cuda.synchronize(recipe.device)
+            device.synchronize()
             got = got.detach().cpu() if judge else got
         except Exception as error:
             symptom = INVALID if blame.is_out_of_memory(error) else RAISES
@@ -135,7 +143,18 @@ class _Judge:
         want = self._want
         if got.shape != want.shape:
             raise ValueError("its shape differs from float64's")
+        outcome = self._of(got)
+        is_suspect = outcome.symptom == WRONG and self._call.on_gpu
+        if is_suspect and judgement.cpu_is_as_far(self._call, int(self._result), got, want):
+            raise ValueError("torch's formula loses as much on any device")
+        return outcome
+
+    def _of(self, got: Tensor) -> Outcome:
+        want = self._want
         if not got.is_floating_point():
+            run = judgement.run_of(self._call, {self._result: got}, self._tell)
+            if not torch.equal(run.right_values()[self._result], want):
+                raise ValueError("the script's reference is not the one that judged the call")
             return Outcome(RIGHT) if torch.equal(got, want) else Outcome(WRONG, used=math.inf)
         limits = self._limits = self._limits or self._limits_for(got)
         error = (got.double() - want).abs().nan_to_num(math.inf, math.inf)

@@ -37,7 +37,7 @@ class Operand:
     shape: tuple[int, ...]
     dtype: torch.dtype
     layout: Layout = Layout()
-    # Code that makes its values, from {shape} and {limit}. Empty for the values that it really had.
+    # Code that makes its values, from {shape}, {limit} or {window}. Empty for its real values.
     values: str = ""
     # Choices for `values`, the plainest first.
     draws: tuple[str, ...] = ()

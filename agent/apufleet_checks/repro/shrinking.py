@@ -61,8 +61,9 @@ class Shrinker:
         """List what a small change does to the failure, such as "fp16 is fine"."""
         found: list[str] = []
         with contextlib.suppress(TimeoutError):
-            found += self._sizes()
             recipe = self.recipe
+            # A part of the real values may fail for its values, and not for its size.
+            found += self._sizes() if all(each.values for each in recipe.operands) else ()
             others = DTYPES if recipe.dtype.is_floating_point else {}
             typed = {name: _in_type(recipe, kind) for name, kind in others.items()}
             found += self._compared(typed)
@@ -77,7 +78,7 @@ class Shrinker:
             # Under several seeds, or the luck of one draw would pass for a boundary.
             if all(
                 self._probe(_resized(each, axis, size - 1)).symptom == RIGHT
-                and (not each.seed or self._probe(each).symptom == self.outcome.symptom)
+                and (not each.seed or self._probe(each).is_like(self.outcome))
                 for each in (replace(self.recipe, seed=seed) for seed in range(_SEEDS))
             ):
                 told.update(axis)
@@ -89,21 +90,20 @@ class Shrinker:
                 yield f"fails from {size:,} {place} {name}"
 
     def _compared(self, changed: Mapping[str, Recipe]) -> Iterator[str]:
-        fared = {name: self._probe(it).symptom for name, it in changed.items() if it != self.recipe}
-        for symptom, one, several in (
-            (RIGHT, "is fine", "are fine"),
-            (self.outcome.symptom, "fails too", "fail too"),
+        fared = {name: self._probe(it) for name, it in changed.items() if it != self.recipe}
+        for like, one, several in (
+            (Outcome(RIGHT), "is fine", "are fine"),
+            (self.outcome, "fails too", "fail too"),
         ):
-            if names := [name for name in fared if fared[name] == symptom]:
+            if names := [name for name in fared if fared[name].is_like(like)]:
                 yield f"{' and '.join(names)} {several if names[1:] else one}"
 
     def _take(self, changed: Recipe) -> bool:
         """Keep a change if the failure stays the same."""
         if changed == self.recipe:
             return True
-        found, was = self._probe(changed), self.outcome
-        alike = (found.symptom, _gist(found.text)) == (was.symptom, _gist(was.text))
-        if alike and (found.symptom != WRONG or found.used >= self._least):
+        found = self._probe(changed)
+        if found.is_like(self.outcome) and (found.symptom != WRONG or found.used >= self._least):
             self.recipe, self.outcome = changed, found
         return self.recipe is changed
 
@@ -204,7 +204,3 @@ def _in_type(recipe: Recipe, other: torch.dtype) -> Recipe:
     return recipe.with_operands(
         lambda each: replace(each, dtype=other) if each.dtype == recipe.dtype else each
     )
-
-
-def _gist(text: str) -> str:
-    return re.sub(r"\d+", "", text)

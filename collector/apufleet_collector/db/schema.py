@@ -556,6 +556,7 @@ workarounds = Table(
     _required("build", Name),
     # The public id of the job that looks for it.
     _required("job", Name),
+    _required("tries", Integer),
     _required("answer", Text),
     # NULL until that is known.
     Column("cured", Boolean),

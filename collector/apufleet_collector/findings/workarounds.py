@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, exists, select, update
 
 from apufleet import follow_ups
+from apufleet.errors import InvalidInput
 from apufleet.policy import standings as rules
 from apufleet.policy.check_runs import kind_of, variant_of
 from apufleet.stacks import build_of
@@ -24,6 +25,8 @@ from apufleet_collector.hosts import connections, inventory, news
 from apufleet_collector.jobs import listing
 
 _LONGEST_ANSWER = 2000
+# Searches that decide nothing, for one case and build.
+_MOST_TRIES = 3
 _FAILURES = (findings.c.ended_at.is_(None), findings.c.kind == "new_failure")
 _UNASKED = (*_FAILURES, findings.c.looked_up.is_(None))
 _SEARCHING = exists().where(jobs.c.public_id == workarounds.c.job, jobs.c.state.in_(UNFINISHED))
@@ -106,7 +109,8 @@ def _search(
     db: Connection, subject: str, host_id: int, case: CaseResult, run: Run, now: datetime
 ) -> None:
     own = workarounds.c.subject == subject
-    if db.scalar(select(exists().where(own, workarounds.c.cured.is_not(None) | _SEARCHING))):
+    is_over = workarounds.c.cured.is_not(None) | (workarounds.c.tries >= _MOST_TRIES)
+    if db.scalar(select(exists().where(own, is_over | _SEARCHING))):
         return
     origin = db.execute(select(jobs).where(jobs.c.public_id == run.job_id)).first()
     catalogue_id = db.scalar(select(hosts.c.catalogue_id).where(hosts.c.id == host_id))
@@ -120,10 +124,13 @@ def _search(
         if variant_of(job.spec, each.variant) == case.variant
     )
     result = next(filter(follow_ups.can_follow, failed), None)
-    if result is None or follow_ups.has_harmed(job, result):
+    if result is None:
         return
-    spec = follow_ups.spec_for(job, result, FollowUp.KIND_WORKAROUNDS)
+    try:
+        spec = follow_ups.spec_for(job, result, FollowUp.KIND_WORKAROUNDS)
+    except InvalidInput:
+        return
     if job_id := reruns.queue_after(db, origin, spec, now):
         values = {"job": job_id, "build": run.build, "answer": ""}
-        db.execute(insert_missing(db, workarounds), {"subject": subject, **values})
-        db.execute(update(workarounds).where(own), values)
+        db.execute(insert_missing(db, workarounds), {"subject": subject, "tries": 0, **values})
+        db.execute(update(workarounds).where(own).values(**values, tries=workarounds.c.tries + 1))

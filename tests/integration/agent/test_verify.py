@@ -105,3 +105,24 @@ def test_a_script_that_needs_the_programs_own_tensors_says_that_it_holds_them(tm
     assert [
         subprocess.run([each, *script]).returncode for each in (python.path, sys.executable)
     ] == [1, 0]
+
+
+def test_a_script_shows_the_crash_itself_under_the_programs_variables(tmp_path):
+    fault = "os.getenv('HSA_ENABLE_SDMA') and segfault()"
+    python = PlantedPython(tmp_path / "stack", AFTER_MM.replace('"mm"', '"_embedding_bag"') % fault)
+    python_code = (tmp_path / "stack/sitecustomize.py").read_text()
+    (tmp_path / "stack/sitecustomize.py").write_text(
+        python_code.replace("out.dtype", "out[0].dtype")
+    )
+    program = """
+import contextlib, os
+os.environ["HSA_ENABLE_SDMA"] = "0"
+import torch
+with contextlib.suppress(RuntimeError):
+    torch.ones(3, 4) @ torch.ones(5, 6)
+torch.nn.EmbeddingBag(40, 8)(torch.arange(32), torch.tensor([0, 9, 20, 30]))
+"""
+    done = verify(tmp_path, program, "--repro", tmp_path / "out", python=python)
+    assert "_embedding_bag crashes with SIGSEGV" in " ".join(done.stdout.split())
+    assert "does not reproduce" not in done.stdout
+    assert subprocess.run([sys.executable, tmp_path / "out/repro.py"]).returncode == 0

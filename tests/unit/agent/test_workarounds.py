@@ -56,14 +56,22 @@ def test_a_fault_that_comes_and_goes_is_seldom_taken_for_cured(rate):
     async def seems_cured():
         try:
             passes, _ = await workarounds.baseline(run, 60)
+            return (await workarounds.try_switch(run, SWITCHES[0], passes))[0] == VERDICT_PASS
         except workarounds.Undecided:
             return False
-        return (await workarounds.try_switch(run, SWITCHES[0], passes))[0] == VERDICT_PASS
 
     async def count():
         return sum([await seems_cured() for _ in range(2000)])
 
     assert asyncio.run(count()) <= 10
+
+
+def test_a_fault_that_stops_by_itself_has_no_cure():
+    async def run(_):
+        return CaseResult(verdict=VERDICT_PASS)
+
+    with pytest.raises(workarounds.Undecided, match="stopped by itself"):
+        asyncio.run(workarounds.try_switch(run, SWITCHES[0], 6))
 
 
 def test_turning_a_back_end_off_cures_a_case_that_forces_it():

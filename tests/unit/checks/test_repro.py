@@ -72,6 +72,14 @@ def test_a_boundary_of_size_and_type_is_found(tmp_path):
     assert "torch.mm(x, mat2)" in text
 
 
+def test_a_number_is_compared_as_torch_rounds_it(tmp_path):
+    def fault():
+        return damage("gt", lambda out: out.logical_not_(), lambda x, _: x.numel() > 5000)
+
+    x = torch.randn(9000).bfloat16()
+    assert "fails from 5,001 in dimension 0 of x" in written(tmp_path, fault, lambda: x > 0.3)[1]
+
+
 @pytest.mark.filterwarnings("ignore:Flash attention")
 @pytest.mark.parametrize(("part", "result"), [("", 0), ("_backward", 1)])
 def test_attention_is_called_as_a_program_calls_it(tmp_path, part, result):

@@ -57,12 +57,13 @@ def test_one_search_serves_every_host_of_a_build_and_changes_no_verdict(store):
 
 
 @pytest.mark.parametrize("ending", [{"verdict": "skip"}, {"stack": "upgraded meanwhile"}])
-def test_a_search_that_decides_nothing_is_made_again_after_the_next_failure(store, ending):
+def test_a_search_that_decides_nothing_is_made_again_but_not_for_ever(store, ending):
     host = Host(store, catalogue=FOLLOWING)
-    fail(store, host)
-    answer(host, **ending)
-    assert not waiting(store)
-    assert len(fail(store, host)) == 1
+    for _ in range(3):
+        assert len(fail(store, host)) == 1
+        answer(host, **ending)
+        assert not waiting(store)
+    assert not fail(store, host)
 
 
 def test_none_is_made_for_a_case_that_did_harm_or_on_an_agent_that_is_too_old(store):

@@ -27,6 +27,7 @@ def upgrade() -> None:
         sa.Column("subject", NAME, nullable=False),
         sa.Column("build", NAME, nullable=False),
         sa.Column("job", NAME, nullable=False),
+        sa.Column("tries", sa.Integer(), nullable=False),
         sa.Column("answer", sa.Text(), nullable=False),
         sa.Column("cured", sa.Boolean()),
         sa.PrimaryKeyConstraint("subject", name="workarounds_pk"),

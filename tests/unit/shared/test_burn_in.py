@@ -1,0 +1,57 @@
+"""A duration and its timeout, and the verdict and report of a burn-in."""
+
+import pytest
+
+from apufleet import specs, verdicts
+from apufleet.errors import InvalidInput
+from apufleet.printing import markdown
+from apufleet.printing.jobs import print_job
+from apufleet.requests import build_spec
+from apufleet.v1.host_pb2 import Runtime
+from apufleet.v1.job_pb2 import Job
+from apufleet.v1.result_pb2 import VERDICT_ERROR
+from apufleet_agent.config.installation import BARE
+from tests.support.scripted_agent import case, timing
+
+GEMM = "matmul/bf16/4096"
+
+
+def resolved(checks, provides="torch", **fields):
+    runtime = Runtime(name="r", device="gpu", provides=provides)
+    return specs.resolve(build_spec(checks, fields), BARE.catalogue(), [runtime])
+
+
+@pytest.mark.parametrize("checks", ["soak", "burn-in"])
+def test_the_timeout_follows_the_duration_and_one_that_is_too_short_is_refused(checks):
+    spec = resolved(checks, params={"duration": "8h"})
+    assert specs.timeout_seconds(spec) > 8 * 3600
+    assert resolved(spec) == spec
+    with pytest.raises(InvalidInput, match="would cut the duration short"):
+        resolved(checks, params={"duration": "8h"}, timeout="8h")
+    assert specs.timeout_seconds(resolved("quick", timeout=5)) == 5
+
+
+def test_a_burn_in_that_cannot_load_the_host_is_refused_or_an_error():
+    with pytest.raises(InvalidInput, match="stress needs torch or llama"):
+        resolved("burn-in", "ollama")
+    withheld = case(
+        "stress/load/01", "skip", message="not run unattended while a model is resident"
+    )
+    assert verdicts.judge([timing(GEMM, 1e12), withheld])[0] == VERDICT_ERROR
+
+
+def test_the_report_has_the_sensors_and_each_speed_cold_hot_and_beside_the_peers(capsys):
+    sensors = {
+        "samples": 50,
+        "temperature_celsius": {"maximum": 97},
+        "clock_hertz": {"mean": 2.1e9},
+        "throttling": [{"reason": "thm_gfx", "ratio": 0.4}],
+    }
+    load = case("stress/load/01", seconds=300, telemetry=sensors)
+    cold, hot = timing(GEMM, 30e12), timing(f"stress/hot/{GEMM}", 24e12)
+    cold.peer_value = 40e12
+    job = Job(cases=[cold, load, hot], attempts=[{}], verdict="VERDICT_PASS")
+    print_job(job)
+    for text in (capsys.readouterr().out, markdown.report([job])):
+        for said in ("97", "2.10 GHz", "the GPU's heat", "20 % slower", "25 % slower"):
+            assert said in text

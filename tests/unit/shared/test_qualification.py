@@ -1,0 +1,127 @@
+"""The rule for go, no-go and undecided, and how its answer is printed."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+from apufleet.errors import Exit
+from apufleet.policy import comparison, qualification
+from apufleet.printing import comparisons, qualifications
+from apufleet.v1.qualification_pb2 import Decision
+from tests.support.candidates import job, qualified, sides_of
+from tests.support.scripted_agent import case, timing
+
+PASSES = [case(f"numerics/{number}") for number in range(20)]
+GEMM, ONE = "matmul/bf16/4096", "numerics/one"
+NO_MEMORY = "needs 2,048 MiB of GPU memory, and the job's budget is 1,024 MiB"
+
+
+def judged(before, after):
+    found = qualification.judge([sides_of("halo", before, after)], 0.1)
+    name = Decision.Name(found.decision).removeprefix("DECISION_")
+    return " ".join([name, *dict.fromkeys(each.kind for each in found.remarks)])
+
+
+def one(verdict, **fields):
+    return case(ONE, verdict, **fields)
+
+
+def fused(names):
+    return case("attention/support", details={"fused": names})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "answer"),
+    [
+        (one("pass"), one("pass"), "GO"),
+        (one("pass"), one("fail"), "NO_GO broke"),
+        (one("pass"), one("warn", details={"known_fault": "x"}), "NO_GO broke"),
+        (one("pass"), case("numerics/open-device", "fail"), "NO_GO broke"),
+        (one("fail"), one("fail"), "GO fails_on_both"),
+        (
+            one("fail"),
+            one("fail", details={"not_run": "9 cases"}),
+            "UNDECIDED not_tested fails_on_both",
+        ),
+        (one("fail"), one("pass"), "GO mended"),
+        (one("pass"), one("error"), "UNDECIDED not_tested"),
+        (one("error"), one("error"), "UNDECIDED not_tested"),
+        (one("pass"), one("skip", message=NO_MEMORY), "UNDECIDED not_tested"),
+        (one("pass"), one("skip", message="no TF32"), "GO now_skipped"),
+        (fused("flash, efficient"), fused("flash"), "NO_GO backend_gone"),
+        (fused("none"), fused("flash"), "GO backend_new"),
+    ],
+)
+def test_what_one_case_calls_for(old, new, answer):
+    assert judged([[*PASSES, old]], [[*PASSES, new]]) == answer
+
+
+def test_too_little_in_common_or_a_host_that_never_ran_is_never_go():
+    assert judged([PASSES], [PASSES[:1]]) == "UNDECIDED little_in_common"
+    assert judged([PASSES[:1]], [PASSES]) == "UNDECIDED little_in_common"
+    expired = job([], state="JOB_STATE_EXPIRED", reason="halo is offline")
+    assert judged([expired], []) == judged([PASSES], []) == "UNDECIDED not_run"
+    other_work = [timing(GEMM, 1e12, definition="v2")]
+    assert judged([[timing(GEMM, 1e12)]] * 3, [other_work] * 3) == "UNDECIDED little_in_common"
+    builds = [
+        job(PASSES, attempts=[{"fingerprint": {"digest": v, "components": {"torch": v}}}])
+        for v in "12"
+    ]
+    assert judged([PASSES], builds) == "UNDECIDED not_run"
+
+
+def test_an_incident_is_held_against_the_candidate_unless_the_reference_has_it_too():
+    reset = job(PASSES, attempts=[{"kernel_events": [{"kind": "page_fault", "message": "x"}]}])
+    assert judged([PASSES], [reset]) == "NO_GO incident"
+    assert judged([reset], [reset]) == "GO fails_on_both"
+
+
+@pytest.mark.parametrize(
+    ("speeds", "answer"),
+    [
+        ([1, 1, 1], "GO"),
+        ([1, 1], "UNDECIDED noisy"),
+        ([0.95] * 3, "GO"),
+        ([1.3] * 3, "GO faster"),
+        ([0.8] * 4, "UNDECIDED noisy"),
+        ([0.8] * 5, "NO_GO slower"),
+        ([0.6, 0.6, 1, 0.6, 0.6], "UNDECIDED noisy"),
+    ],
+)
+def test_what_a_speed_calls_for(speeds, answer):
+    rounds = [[timing(GEMM, 1e12 * each)] for each in speeds]
+    assert judged([[timing(GEMM, 1e12)]] * len(speeds), rounds) == answer
+
+
+def test_rounds_end_when_the_difference_is_clear_or_the_budget_is_spent():
+    answers = [qualified(1, series=20, **each) for each in ({}, {"loss": 0.2}, {"noise": 0.2})]
+    words = [Decision.Name(found.decision) for found, _ in answers]
+    assert words == ["DECISION_GO", "DECISION_NO_GO", "DECISION_UNDECIDED"]
+    assert answers[0][1] < answers[2][1] == 12
+
+
+def test_each_form_gives_the_reasons_first_and_keeps_a_hosts_text_as_text(capsys):
+    broke = [[*PASSES, one("fail", message="<b>*wrong*</b> | \x1b[2J"), timing(GEMM, 2e12)]] * 3
+    found = qualification.judge([sides_of("halo", [[*PASSES, timing(GEMM, 1e12)]] * 3, broke)], 0.1)
+    said = {}
+    for form in ("table", "markdown", "junit"):
+        qualifications.print_report(found, form, verbose=False)
+        said[form] = capsys.readouterr().out
+        assert "\x1b" not in said[form]
+    assert said["table"].startswith("NO-GO: new against old, on 1 host\n\nBroken\n")
+    assert "+97.0 to +103.0 %" in said["table"]
+    assert r"&lt;b&gt;\*wrong\*&lt;/b&gt; \|" in said["markdown"]
+    assert ElementTree.fromstring(said["junit"]).attrib["failures"] == "2"
+
+
+@pytest.mark.parametrize(
+    ("speed", "others", "status"),
+    [(1, 20, Exit.OK), (1 / 11, 20, Exit.FAILED), (0.85, 20, Exit.UNTESTED), (1, 0, Exit.UNTESTED)],
+)
+def test_compare_holds_speeds_to_the_same_limit(speed, others, status, capsys):
+    old, new = [timing(GEMM, 1e12), *PASSES], [timing(GEMM, 1e12 * speed), *PASSES[:others]]
+    response = comparison.compare(old, new)
+    assert comparisons.exit_status(response) == Exit.OK
+    assert comparisons.exit_status(response, 0.1) == status
+    comparisons.print_comparison(response)
+    assert ("Most cases are unmatched" in capsys.readouterr().out) == (not others)
