@@ -217,14 +217,18 @@ class _Step:
         self._channel.send("result", result=result, pci=self._pci, **bounds)
 
 
+def run_case(case: Case, trial: Trial, device: Opened | None) -> None:
+    trial.plan.target.seed(trial.seed, device)
+    with blame.skipping_unimplemented():
+        case.run(trial)
+    if device:
+        # An asynchronous error must surface in the case that caused it.
+        device.synchronize()
+
+
 def _verdict_of(case: Case, trial: Trial, device: Opened | None) -> tuple[str, str]:
     try:
-        trial.plan.target.seed(trial.seed, device)
-        with blame.skipping_unimplemented():
-            case.run(trial)
-        if device:
-            # An asynchronous error must surface in the case that caused it.
-            device.synchronize()
+        run_case(case, trial, device)
     except Exception as error:
         verdict, message, details = _judge(error, trial.is_large)
         trial.details |= details

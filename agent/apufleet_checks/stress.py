@@ -10,6 +10,7 @@ from functools import partial
 
 from apufleet_checks.cases import MIB, Case, Failure, Plan, Skip, Trial, Untestable
 from apufleet_checks.catalogue import CHECKS
+from apufleet_checks.steps import run_case
 
 # The load is in parts, each with a result and sensors of its own, and from which a job can resume.
 _PARTS = 12
@@ -94,7 +95,7 @@ def _run(trial: Trial, borrowed: _Borrowed, turn: int = 0) -> bool:
     plan = dataclasses.replace(plan, seed=trial.seed + turn)
     own = Trial(plan, f"{check}/{case.name}", trial.device, trial.beat)
     try:
-        case.run(own)
+        run_case(case, own, trial.device)
     except Skip:
         return False
     except Failure as failure:

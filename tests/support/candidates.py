@@ -14,7 +14,7 @@ def sides_of(host, before=(), after=()):
     """Each side is a list of jobs, and a job may be given as its cases."""
     found = Sides(Subject(host=host, runtime="old"), Subject(host=host, runtime="new"))
     for own, given in ((found.before_jobs, before), (found.after_jobs, after)):
-        own += (each if isinstance(each, Job) else job(each) for each in given)
+        own.extend(each if isinstance(each, Job) else job(each) for each in given)
     return found
 
 

@@ -117,7 +117,8 @@ def run_of(call: Call, results: Outputs, beat: Callable[[], None]) -> Run:
 
 
 def _squares_underflow(call: Call) -> bool:
-    if not (_SUM_OF_SQUARES.fullmatch(call.name) and call.floats):
+    """On a GPU, the CPU's own kernel shows what such inputs cost."""
+    if call.on_gpu or not _SUM_OF_SQUARES.fullmatch(call.name):
         return False
     return any(each.numel() and 0 < each.abs().max() < _TINY for each in call.floats)
 

@@ -71,11 +71,20 @@ def _news(job: Job, where: str, verbose: bool) -> list[Section]:
     # Those with cases to tell of are never left out.
     shown = [e for at, e in enumerate(differing) if verbose or e.cases or at < _STACKS_SHOWN]
     rows = [list(_rows(job, each, verbose)) for each in shown]
+    for each, own in zip(shown, rows, strict=True):
+        own += _unconfirmed(each)
     rows[-1] += _labelled(Styled("not compared", "dim"), remarks, None)
     return [
         Section(f"Changed{where} since {_runs(each)}", rows=own)
         for each, own in zip(shown, rows, strict=True)
     ]
+
+
+def _unconfirmed(earlier: EarlierRun) -> list[list[Cell]]:
+    """With no change of stack to explain it, one slow run may have been other work on the host."""
+    slower = any(case.difference == api.DIFFERENCE_SLOWER for case in earlier.cases)
+    text = "This is one run on the same stack, so run again: a real loss shows as still worse."
+    return [["", text]] if slower and not (earlier.stack_changes or earlier.stack_unknown) else []
 
 
 def _runs(earlier: EarlierRun) -> str:

@@ -202,6 +202,9 @@ def test_the_cpu_excuses_a_gpus_result_only_if_it_is_as_far_off():
     call = Call(torch.ops.aten.linalg_vector_norm.default, {"self": x}, on_gpu=True)
     verdicts = [judgement.judge(call, [r], None, bool).verdict for r in (x.norm(), x.sum())]
     assert verdicts == ["skip", "fail"]
+    assert (
+        judgement.judge(Call(call.op, call.arguments, False), [x.norm()], None, bool)[0] == "skip"
+    )
 
 
 def by_schema(name, **arguments):

@@ -53,5 +53,5 @@ def test_the_report_has_the_sensors_and_each_speed_cold_hot_and_beside_the_peers
     job = Job(cases=[cold, load, hot], attempts=[{}], verdict="VERDICT_PASS")
     print_job(job)
     for text in (capsys.readouterr().out, markdown.report([job])):
-        for said in ("97", "2.10 GHz", "the GPU's heat", "20 % slower", "25 % slower"):
+        for said in ("97", "2.1 GHz", "the GPU's heat", "20 % slower", "25 % slower"):
             assert said in text

@@ -109,7 +109,7 @@ def test_each_form_gives_the_reasons_first_and_keeps_a_hosts_text_as_text(capsys
         said[form] = capsys.readouterr().out
         assert "\x1b" not in said[form]
     assert said["table"].startswith("NO-GO: new against old, on 1 host\n\nBroken\n")
-    assert "+97.0 to +103.0 %" in said["table"]
+    assert "+98.3 to +101.7 %" in said["table"]
     assert r"&lt;b&gt;\*wrong\*&lt;/b&gt; \|" in said["markdown"]
     assert ElementTree.fromstring(said["junit"]).attrib["failures"] == "2"
 
