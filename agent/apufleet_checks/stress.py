@@ -67,11 +67,12 @@ class _Load:
     def _heat(self, trial: Trial, seconds: float) -> None:
         """Keep the device at work: `soak` checks each answer, and llama-bench only loads it."""
         plan, until = trial.plan, time.monotonic() + seconds
-        work = _borrow(plan, "soak", duration=seconds) or _borrow(plan, "llm-speed")
         for turn in itertools.count():
+            # A case that is skipped leaves its share of the time to the next turn.
+            work = _borrow(plan, "soak", duration=seconds) or _borrow(plan, "llm-speed")
             if not any([_run(trial, each, turn) for each in work]):  # noqa: C419
                 raise Untestable("no load fits the job's memory budget")
-            if time.monotonic() >= until:
+            if (seconds := until - time.monotonic()) <= 0:
                 break
         self._hot.add(trial.device.name)
 
@@ -120,4 +121,7 @@ def _fill_memory(trial: Trial) -> None:
         size = memory.patterns(plan.params["span"], trial, _MEMORY_SHARE)
     except Skip as skip:
         raise Untestable(str(skip)) from None
+    finally:
+        # Otherwise running out of memory would be a skip, and the burn-in would pass.
+        trial.is_large = False
     trial.message = f"{size // MIB:,} MiB kept their patterns, of a budget of {budget // MIB:,} MiB"

@@ -11,6 +11,8 @@ from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, CaseR
 # has no column for the field.
 QUARANTINED = "not run: it is quarantined on this stack"
 HAZARDOUS = "not run unattended while"
+# How the message of a skip starts, if torch has no such op.
+DECLINED = "torch declines"
 # The detail that lists the doctor's cases whose rules could not be applied.
 NOT_EXAMINED = "not_examined"
 

@@ -64,7 +64,7 @@ def resolve(spec: JobSpec, catalogue: Catalogue, runtimes: Sequence[Runtime]) ->
         _check_follow_up(resolved, catalogue)
     if not spec.HasField("seed"):
         resolved.seed = secrets.randbits(31)
-    needed = math.ceil(_longest_duration(resolved, catalogue) / _USABLE)
+    needed = _least_timeout(resolved, catalogue)
     usual = DEFAULT_TIMEOUT + needed * (needed > DEFAULT_TIMEOUT)
     if not spec.HasField("timeout"):
         resolved.timeout.FromSeconds(usual)
@@ -265,10 +265,20 @@ def _check_variants(spec: JobSpec, catalogue: Catalogue) -> None:
         raise InvalidInput(f"variant {repeated[0]} is given twice")
 
 
-def _longest_duration(spec: JobSpec, catalogue: Catalogue) -> float:
-    whole = (step for step in steps(spec, catalogue) if not step.brief)
-    durations = (step.params.get("duration") for step in whole)
-    return max((each for each in durations if isinstance(each, float | int)), default=0)
+def _least_timeout(spec: JobSpec, catalogue: Catalogue) -> int:
+    """Return the seconds in which the longest `duration` of the chosen cases fits."""
+    names = {check.name for check in catalogue.checks}
+    chosen = {pattern.partition("/")[0] for pattern in spec.cases}
+    # A pattern that does not begin with a check's name may match in any check.
+    chosen = chosen if chosen and chosen <= names else names
+    needs = [
+        # A burn-in also fills the memory and runs the benchmarks.
+        math.ceil(duration / _USABLE) + DEFAULT_TIMEOUT * (step.check == STRESS)
+        for step in steps(spec, catalogue)
+        if step.check in chosen and not step.brief
+        if isinstance(duration := step.params.get("duration"), float | int)
+    ]
+    return max(needs, default=0)
 
 
 def check_followable(spec: JobSpec) -> None:

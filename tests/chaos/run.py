@@ -57,6 +57,8 @@ class Run:
         ticking = Schedule(name="ticks", every={"seconds": 1}, labels={"no": "host"})
         ticking.spec.checks.append("site")
         self._ask(lambda client: client.apply_schedules([ticking]))
+        # The planned failures get searches for a workaround, which a cordon keeps waiting.
+        self._ask(lambda client: client.cordon(all=True))
         with ThreadPoolExecutor(1) as operator, ThreadPoolExecutor(_AT_ONCE) as lanes:
             supply = operator.submit(self._supply_jobs)
             try:
@@ -147,11 +149,16 @@ class Run:
                     raise
                 time.sleep(0.1)
 
+    def _jobs(self, **filters):
+        found = self._ask(lambda client: list(client.jobs(**filters)))
+        return [job for job in found if not job.spec.HasField("follow_up")]
+
     def _supply_jobs(self):
         seeds, chance = itertools.count(), random.Random(self._seed)
         while not self._calm.wait(0.5):
+            queued = Counter(job.host for job in self._jobs(states=["queued"]))
             for host in self._ask(lambda client: list(client.hosts())):
-                for _ in range(_QUEUE - host.queued_jobs):
+                for _ in range(_QUEUE - queued[host.name]):
                     self._submit(host.name, next(seeds))
                 if host.running_job_id and chance.random() < 0.03:
                     self._cancel(host.running_job_id)
@@ -177,7 +184,7 @@ class Run:
     def _wait_until_done(self):
         def is_done():
             time.sleep(0.2)
-            waiting = self._ask(lambda client: list(client.jobs(states=["queued", "running"])))
+            waiting = self._jobs(states=["queued", "running"])
             return not waiting and not any(host.journals() for host in self._rig.hosts)
 
         within(_SETTLE_SECONDS, is_done)
@@ -186,7 +193,7 @@ class Run:
         rig, evidence = self._rig, self._rig.evidence
         self._wait_until_done()
         self._expect_no_blame()
-        for job in self._ask(lambda client: list(client.jobs())):
+        for job in self._jobs():
             evidence.jobs.append(self._ask(lambda client, job=job: client.job(job)))
         for client in self._clients:
             client.close()

@@ -82,7 +82,7 @@ def test_a_candidate_gets_one_answer_and_its_failures_count_against_no_host(flee
 
 def test_an_upgraded_host_is_compared_with_its_own_last_build(fleet):
     collector = fleet.collector()
-    host(fleet, collector, "a")
+    agent = host(fleet, collector, "a")
     asked = {"hosts": "a", "params": {"sizes": 8}, "now": True}
     with collector.client() as client:
         assert (
@@ -91,11 +91,23 @@ def test_an_upgraded_host_is_compared_with_its_own_last_build(fleet):
         for _ in range(3):
             client.wait(client.submit("matmul", **asked), timeout=60)
         stack = fleet.directory / "a-0"
-        (stack / "torch/version.py").write_text('__version__ = "2.5.0"\nhip = cuda = None\n')
+
+        def upgrade(version):
+            (stack / "torch/version.py").write_text(f'__version__ = "{version}"\nhip = cuda = None')
+            wait_for(lambda: version in str(client.host("a").runtimes), "the upgrade to show")
+
+        upgrade("2.4.9")
+        client.wait(client.submit("probe", hosts="a", now=True), timeout=60)
+        asked |= {"last_build": True, "checks": "matmul", "id": "same"}
+        agent.stop()
+        assert client.qualify(deadline="1s", **asked).remarks[0].kind == "not_run"
+        agent.start()
+        assert client.qualify(deadline="1s", rounds=1, **asked).hosts[0].after_job_ids
+        assert len(list(client.jobs(states=["expired", "finished"]))) == 6
         planted = stack / "sitecustomize.py"
         planted.write_text(planted.read_text().replace("1e12 * 1", "1e12 * 0.5"))
-        wait_for(lambda: "2.5.0" in str(client.host("a").runtimes), "the upgrade to show")
-        found = client.qualify(last_build=True, checks="matmul", **asked)
+        upgrade("2.5.0")
+        found = client.qualify(**asked)
     assert {each.kind for each in found.remarks} == {"slower"}
     assert found.hosts[0].stack_changes[0].after == "2.5.0"
 
@@ -117,6 +129,16 @@ def test_a_renamed_host_keeps_its_history_and_its_agent_follows(fleet, light, se
         assert dict(only.labels) == {"canary": "yes", "os": "x", "site": "y"}
         assert [job.host for job in client.jobs()] == ["b"]
     assert collector.cli("submit", "quick", "--label", "canary=yes", "--wait").returncode == 0
+
+
+def test_a_host_that_was_away_comes_back_although_another_has_taken_its_old_name(fleet, light):
+    collector = fleet.collector(secure=True)
+    old, _ = (fleet.agent(name, collector, python=light) for name in ("x", "y"))
+    old.stop()
+    for names in (("x", "x-old"), ("y", "x")):
+        assert collector.cli("rename", *names).returncode == 0
+    old.start()
+    old.wait_for_log("has renamed this host to x-old")
 
 
 def test_a_host_that_came_back_under_another_name_can_be_given_its_history(fleet, light):

@@ -102,7 +102,7 @@ def enroll(db: Connection, request: EnrollRequest, by: str, now: datetime) -> No
     if (holder.public_id, holder.secret_hash) != (request.token_id, request.secret_hash):
         raise Conflict(
             f"another machine has joined as {host}; give this one a --name of its own or, if it "
-            f"is that one reinstalled, run `apufleet readmit {host}`"
+            f"is that one reinstalled or renamed, run `apufleet readmit {host}`"
         )
     if holder.revoked:
         raise Denied(

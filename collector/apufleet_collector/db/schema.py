@@ -156,7 +156,10 @@ hosts = Table(
 
 # By which an agent is known until it has learnt its host's new name.
 former_names = Table(
-    "former_names", metadata, Column("name", Name, primary_key=True), _owner("host_id", "hosts.id")
+    "former_names",
+    metadata,
+    Column("name", Name, primary_key=True),
+    _owner("host_id", "hosts.id", primary_key=True),
 )
 
 labels = Table(
@@ -322,12 +325,12 @@ attempts = Table(
     Column("seconds", Double),
     Column("fingerprint_id", ForeignKey("fingerprints.id")),
     Column("environments", Json),
-    Column("software", Json),
     Column("kernel_events", Json),
     Column("host_state", Text),
     Column("harm", Json),
     # In protobuf's binary form.
     Column("telemetry", LargeBinary),
+    Column("software", Json),
     UniqueConstraint("job_id", "number"),
     # Without this, deleting a host would read every attempt, to check the foreign key.
     Index(None, "host_id"),

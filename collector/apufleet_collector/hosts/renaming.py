@@ -2,12 +2,13 @@
 
 from datetime import datetime
 
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, select, update
 
 from apufleet.errors import Conflict, Denied
 from apufleet.names import check_name
 from apufleet.v1.access_pb2 import RenameHostRequest
 from apufleet_collector.db import locks
+from apufleet_collector.db.database import insert_missing
 from apufleet_collector.db.schema import former_names, hosts, quarantines, tokens
 from apufleet_collector.hosts import connections, inventory
 
@@ -36,8 +37,7 @@ def rename(db: Connection, request: RenameHostRequest, now: datetime) -> str:
     db.execute(ending.values(host=None, revoked=True, ends_at=now))
     db.execute(update(tokens).where(tokens.c.host == old).values(host=new, name=new))
     db.execute(update(quarantines).where(quarantines.c.host == old).values(host=new))
-    db.execute(delete(former_names).where(former_names.c.name.in_([old, new])))
-    db.execute(insert(former_names), {"name": old, "host_id": host.id})
+    db.execute(insert_missing(db, former_names), {"name": old, "host_id": host.id})
     _set_name(db, host.id, new)
     return replaced
 
@@ -45,10 +45,10 @@ def rename(db: Connection, request: RenameHostRequest, now: datetime) -> str:
 def present_name(db: Connection, said: str, agent_id: str, enrolled: str | None) -> str:
     """Return the host that an agent speaks for. `enrolled` is that of its credential, if any."""
     query = select(*hosts.c["name", "agent_id"]).join_from(former_names, hosts)
-    renamed = db.execute(query.where(former_names.c.name == said)).first()
+    renamed = db.execute(query.where(former_names.c.name == said)).all()
     if enrolled is None:
-        return str(renamed.name) if renamed and renamed.agent_id == agent_id else said
-    if enrolled not in (said, renamed and renamed.name):
+        return next((str(each.name) for each in renamed if each.agent_id == agent_id), said)
+    if enrolled not in (said, *(each.name for each in renamed)):
         raise Denied(f"this credential speaks for {enrolled}, and not for {said}")
     return enrolled
 

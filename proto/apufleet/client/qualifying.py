@@ -1,8 +1,9 @@
 """Qualifying a stack: rounds of ordinary jobs, until the rule has its answer."""
 
 import hashlib
+import itertools
 import secrets
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Unpack
 
@@ -14,9 +15,16 @@ from apufleet.policy import qualification, slowdowns
 from apufleet.policy.check_runs import covers
 from apufleet.policy.qualification import Sides
 from apufleet.requests import Names, SpecFields, Time, build_spec, listed
+from apufleet.v1.check_pb2 import Catalogue
 from apufleet.v1.comparison_pb2 import Subject
-from apufleet.v1.host_pb2 import Host
-from apufleet.v1.job_pb2 import JOB_STATE_FINISHED, Job, JobSpec
+from apufleet.v1.host_pb2 import Fingerprint, Host
+from apufleet.v1.job_pb2 import (
+    JOB_STATE_CANCELLED,
+    JOB_STATE_EXPIRED,
+    JOB_STATE_FINISHED,
+    Job,
+    JobSpec,
+)
 from apufleet.v1.qualification_pb2 import Qualification
 
 DEFAULT_CHECKS = ("correctness", "benchmark")
@@ -68,9 +76,13 @@ class Qualifying(Watching):
         every = _sides(chosen, candidate, against, last_build)
         taking = [each for each in every if not each.problem]
         work = {each.after.host: spec for each in taking}
-        if last_build:
-            for sides in taking:
-                host = next(each for each in chosen if each.name == sides.after.host)
+        by_name, builds = {host.name: host for host in chosen}, {}
+        for sides in taking:
+            host, compared = by_name[sides.after.host], (sides.before.runtime, sides.after.runtime)
+            builds[host.name] = [
+                _build(it.fingerprint) for it in host.runtimes if it.name in compared
+            ]
+            if last_build:
                 work[host.name] = self._recall(sides, host, spec, has_seed)
         patience = deadline or (_DEADLINE_NOW if now else _DEADLINE)
         for number in range(1, rounds + 1):
@@ -78,8 +90,13 @@ class Qualifying(Watching):
                 break
             # Each side goes first in turn, so that heat and drift fall on both alike.
             for is_candidate in [True] if last_build else [bool(number % 2), not number % 2]:
-                name = f"qualify-{id}-{number}-{'ab'[is_candidate]}"
-                self._run_side(taking, is_candidate, work, name, now, patience, on_update)
+                # The jobs of other builds, or of a later round with other cases, are not taken up.
+                names = {
+                    name: f"qualify-{id}-{number}-{'ab'[is_candidate]}-"
+                    + _digest([name, builds[name], list(own.cases) * (number > 1)])
+                    for name, own in work.items()
+                }
+                self._run_side(taking, is_candidate, work, names, now, patience, on_update)
             work = {
                 sides.after.host: specs.narrowed(
                     work[sides.after.host], [it.case_id for it in left]
@@ -106,7 +123,7 @@ class Qualifying(Watching):
         taking: Sequence[Sides],
         is_candidate: bool,
         work: Mapping[str, JobSpec],
-        name: str,
+        request_ids: Mapping[str, str],
         now: bool,
         deadline: Time,
         on_update: Callable[[Job], object] | None,
@@ -121,18 +138,25 @@ class Qualifying(Watching):
             subject, spec = sides.after if is_candidate else sides.before, JobSpec()
             spec.CopyFrom(work[subject.host])
             spec.runtime = subject.runtime
-            request_id = f"{name}-{hashlib.sha256(subject.host.encode()).hexdigest()[:12]}"
+            job = self._take_up(spec, subject.host, request_ids[subject.host], now, deadline)
+            queued[job.id] = sides.after_jobs if is_candidate else sides.before_jobs
+        for job in self.wait(list(queued), on_update=on_update) if queued else ():
+            queued[job.id].append(job)
+
+    def _take_up(self, spec: JobSpec, host: str, request_id: str, now: bool, deadline: Time) -> Job:
+        """Return the job of this request, or a new one in place of one that never finished."""
+        for tries in itertools.count():
             try:
                 [job] = self.submit(
-                    spec, hosts=subject.host, now=now, deadline=deadline, request_id=request_id
+                    spec, hosts=host, now=now, deadline=deadline, request_id=f"{request_id}-{tries}"
                 )
             except Conflict:
                 raise Conflict(
                     "a qualification with this id had other options; give the same, or a new id"
                 ) from None
-            queued[job.id] = sides.after_jobs if is_candidate else sides.before_jobs
-        for job in self.wait(list(queued), on_update=on_update) if queued else ():
-            queued[job.id].append(job)
+            if job.state not in (JOB_STATE_EXPIRED, JOB_STATE_CANCELLED):
+                break
+        return job
 
     def _recall(self, sides: Sides, host: Host, spec: JobSpec, has_seed: bool) -> JobSpec:
         """Take the stored jobs of a runtime's last build for the reference. Return what to run."""
@@ -142,46 +166,68 @@ class Qualifying(Watching):
         asked.runtime = runtime.name
         catalogue = self.checks(host.name)
         steps = specs.steps(specs.resolve(asked, catalogue, host.runtimes), catalogue)
-        present = stacks.build_of(runtime.fingerprint.components)
-        for job in self._of_last_build(host.name, runtime.name, present):
-            try:
-                whole = {each.check for each in specs.steps(job.spec, catalogue) if not each.brief}
-            except InvalidInput:
-                # It had a check that the host has no more.
-                continue
-            alike = [each for each in steps if not (each.brief and each.check in whole)]
+        # An update in several steps leaves builds between, on which little has run.
+        for jobs in self._earlier_builds(host.name, asked, _build(runtime.fingerprint)):
+            served = [(job, _served(job, steps, catalogue)) for job in jobs]
+            whole = [own for job, own in served if job.spec.cases in ([], spec.cases)]
+            if all(any(step in own for own in whole) for step in steps):
+                break
+        else:
+            sides.problem = (
+                f"runtime {runtime.name} has not run all these checks on an earlier build"
+            )
+            return asked
+        for job, own in (each for each in reversed(served) if each[1]):
+            read = self.job(job)
             wanted = [
                 case
-                for case in job.cases
+                for case in read.cases
                 if case_ids.matches(case.id, spec.cases)
-                if any(it.check == case.check and covers(it.device, case.device) for it in alike)
+                if any(it.check == case.check and covers(it.device, case.device) for it in own)
             ]
-            if wanted and job.spec.params == spec.params:
-                sides.before_jobs.insert(0, Job(id=job.id, state=job.state, spec=job.spec))
-                sides.before_jobs[0].MergeFrom(Job(cases=wanted, attempts=job.attempts))
-        if not sides.before_jobs:
-            sides.problem = f"runtime {runtime.name} has no such results from an earlier build"
-        elif not has_seed:
+            sides.before_jobs.append(
+                Job(id=job.id, state=job.state, spec=job.spec, cases=wanted, attempts=read.attempts)
+            )
+        if not has_seed:
             asked.seed = max(sides.before_jobs, key=lambda job: len(job.cases)).spec.seed
         return asked
 
-    def _of_last_build(self, host: str, runtime: str, present: str) -> Iterable[Job]:
-        """Yield plain, finished jobs with their results, the newest first."""
+    def _earlier_builds(self, host: str, asked: JobSpec, present: str) -> Iterable[list[Job]]:
+        """Return each build's plain, finished jobs, without results. Both come newest first."""
         builds: dict[str, str] = {"": ""}
-        last, repeats = "", Counter[str]()
+        found, repeats = defaultdict(list), Counter[str]()
         for job in self.jobs(host=host, states="finished", limit=_JOBS_SEARCHED):
             spec, digest = job.spec, stacks.of_job(job).digest
-            if spec.runtime != runtime or spec.env or spec.variants or spec.HasField("follow_up"):
+            is_plain = not (spec.env or spec.variants or spec.HasField("follow_up"))
+            if not (is_plain and spec.runtime == asked.runtime and spec.params == asked.params):
                 continue
             if digest not in builds:
-                builds[digest] = stacks.build_of(stacks.of_job(self.job(job)).components)
-            if builds[digest] in ("", present) or builds[digest] != (
-                last := last or builds[digest]
-            ):
-                continue
-            repeats[asked := str([spec.checks, spec.cases, spec.devices, spec.params])] += 1
-            if repeats[asked] <= _REPEATS_READ:
-                yield self.job(job)
+                builds[digest] = _build(stacks.of_job(self.job(job)))
+            repeats[kind := str([builds[digest], spec.checks, spec.cases, spec.devices])] += 1
+            if builds[digest] not in ("", present) and repeats[kind] <= _REPEATS_READ:
+                found[builds[digest]].append(job)
+        return found.values()
+
+
+def _served(job: Job, steps: Sequence[specs.Step], catalogue: Catalogue) -> list[specs.Step]:
+    """Return those of the steps for which a stored job has results."""
+    try:
+        ran = specs.steps(job.spec, catalogue)
+    except InvalidInput:
+        # It had a check that the host has no more.
+        return []
+    alike = {(each.check, each.device, each.brief) for each in ran}
+    return [each for each in steps if (each.check, each.device, each.brief) in alike]
+
+
+def _build(stack: Fingerprint) -> str:
+    """A build, with the machine's own firmware, which its owner updates too."""
+    own = sorted(item for item in stack.components.items() if item[0].endswith("bios"))
+    return f"{stacks.build_of(stack.components)}{own}" if stack.components else ""
+
+
+def _digest(parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
 def _sides(hosts: Sequence[Host], candidate: str, against: str, last_build: bool) -> list[Sides]:

@@ -96,11 +96,9 @@ def _of_host(sides: Sides, limit: float) -> tuple[HostComparison, list[_Said]]:
     if sides.problem:
         return compared, [("not_run", "", sides.problem)]
     old, new = _results(sides.before_jobs), _results(sides.after_jobs)
-    said = [
-        *_shortfalls(sides.before_jobs, "reference"),
-        *_shortfalls(sides.after_jobs, "candidate"),
-    ]
-    said += _incidents(sides)
+    said = list(_shortfalls(sides.before_jobs, "reference"))
+    has_reference = not said
+    said += [*_shortfalls(sides.after_jobs, "candidate"), *_incidents(sides)]
     if not (sides.before_jobs and sides.after_jobs):
         return compared, said or [("not_run", "", "it has not run on both sides yet")]
     components = (
@@ -109,18 +107,22 @@ def _of_host(sides: Sides, limit: float) -> tuple[HostComparison, list[_Said]]:
     if all(both := list(components)):
         compared.stack_changes.extend(stacks.differences(*both))
     for key in {**old, **new}:
-        said += _of_case(key[0], old.get(key, ()), new.get(key, ()))
+        said += _of_case(key[0], old.get(key, ()), new.get(key, ()), has_reference)
     was, now = ({key for key, runs in side.items() if _counts(runs)} for side in (old, new))
     compared.cases_in_common = len(was & now)
     compared.speeds.extend(sorted(_speeds(old, new, limit), key=lambda each: each.change))
     said += filter(None, (_of_speed(each, limit) for each in compared.speeds))
     timed, now_timed = (sum(any(map(is_timed, it)) for it in side.values()) for side in (old, new))
+    measured = sum(bool(each.runs) for each in compared.speeds)
     if len(was & now) < max(_IN_COMMON * len(was), len(now) / 2, 1):
         text = f"the reference tested {len(was):,} cases, the candidate {len(now):,}"
         said.append(("little_in_common", "", f"{text}, and both {len(was & now):,}"))
-    elif len(compared.speeds) < _IN_COMMON * max(timed, now_timed / 2):
-        text = f"only {len(compared.speeds):,} of {max(timed, now_timed):,} speeds"
+    elif measured < _IN_COMMON * max(timed, now_timed / 2):
+        text = f"only {measured:,} of {max(timed, now_timed):,} speeds"
         said.append(("little_in_common", "", f"{text} were measured alike on an undisturbed host"))
+    else:
+        gone = sorted(was - new.keys())
+        said += (("now_skipped", key[0], "the candidate has no such case") for key in gone)
     return compared, said
 
 
@@ -170,12 +172,25 @@ def _incidents(sides: Sides) -> Iterator[_Said]:
         yield "fails_on_both" if key in usual else "incident", key[0], text
 
 
-def _of_case(case_id: str, old: Sequence[CaseResult], new: Sequence[CaseResult]) -> Iterator[_Said]:
+def _of_case(
+    case_id: str, old: Sequence[CaseResult], new: Sequence[CaseResult], has_reference: bool
+) -> Iterator[_Said]:
     was_wrong, wrong = (next(filter(_is_wrong, runs), None) for runs in (old, new))
     worked, works = (any(map(is_tested, runs)) for runs in (old, new))
-    if wrong:
-        is_marked = known_issues.is_known(wrong)
-        kind = "fails_on_both" if was_wrong else "known_issue" if is_marked else "broke"
+    if wrong and not worked and (any(map(_is_untried, old)) or not has_reference):
+        yield "not_run", case_id, f"only the candidate ran it, and failed: {_headline(wrong)}"
+    elif wrong:
+        # A known fault has a way round it, so it does not excuse a plain failure.
+        is_old = was_wrong and (
+            KNOWN_FAULT in wrong.details or KNOWN_FAULT not in was_wrong.details
+        )
+        kind = (
+            "fails_on_both"
+            if is_old
+            else "known_issue"
+            if known_issues.is_known(wrong)
+            else "broke"
+        )
         yield kind, case_id, _headline(wrong)
     elif was_wrong and works and not any(map(case_fields.is_cut_down, new)):
         yield "mended", case_id, f"it failed with: {_headline(was_wrong)}"
@@ -184,12 +199,20 @@ def _of_case(case_id: str, old: Sequence[CaseResult], new: Sequence[CaseResult])
     if new and not works and new[0].verdict == VERDICT_ERROR:
         yield "not_tested", case_id, _headline(new[0])
     elif new and not works and worked:
-        kind = "not_tested" if case_fields.is_left_out(new[0]) else "now_skipped"
+        is_lost = not was_wrong and new[0].message.startswith(case_fields.DECLINED)
+        kind = "not_tested" if _is_untried(new[0]) else "broke" if is_lost else "now_skipped"
         yield kind, case_id, _headline(new[0])
+    was, now = ({each.definition for each in runs if is_timed(each)} for runs in (old, new))
+    if was and now and not was & now:
+        yield "not_tested", case_id, "the two sides timed different work"
     if old and new and "fused" in old[0].details and "fused" in new[0].details:
         had, has = (set(runs[0].details["fused"].split(", ")) - {"none"} for runs in (old, new))
         yield from (("backend_gone", case_id, f"{name} has gone") for name in sorted(had - has))
         yield from (("backend_new", case_id, f"{name} now works") for name in sorted(has - had))
+
+
+def _is_untried(case: CaseResult) -> bool:
+    return case.verdict == VERDICT_ERROR or case_fields.is_left_out(case)
 
 
 def _is_wrong(case: CaseResult) -> bool:
@@ -207,12 +230,17 @@ def _speeds(
 ) -> Iterator[SpeedChange]:
     levels = {}
     for key in old.keys() & new.keys():
-        if like := next(filter(is_timed, new[key]), None):
+        like = next(filter(is_timed, new[key]), None)
+        if like and any(is_timed(each) and each.definition == like.definition for each in old[key]):
             before, after = (_levels(side[key], like) for side in (old, new))
             levels[key] = before, after
-    levels = {key: both for key, both in sorted(levels.items()) if all(both)}
     deviation = slowdowns.noise(side for both in levels.values() for side in both)
-    for (case_id, device, variant), (before, after) in levels.items():
+    for (case_id, device, variant), (before, after) in sorted(levels.items()):
+        if not (before and after):
+            yield SpeedChange(
+                case_id=case_id, device=device, variant=variant, decision=DECISION_UNDECIDED
+            )
+            continue
         found = slowdowns.interval(before, after, deviation)
         yield SpeedChange(
             case_id=case_id,
@@ -234,6 +262,8 @@ def _levels(runs: Sequence[CaseResult], like: CaseResult) -> list[float]:
 
 
 def _of_speed(speed: SpeedChange, limit: float) -> _Said | None:
+    if not speed.runs:
+        return "noisy", speed.case_id, "other work disturbed all of one side's timings"
     change, low, high = (f"{100 * each:+.0f}" for each in (speed.change, speed.low, speed.high))
     runs = f"{speed.runs} run{'s' * (speed.runs != 1)}"
     text = f"its speed changed by {change} % ({low} to {high}), over {runs}"

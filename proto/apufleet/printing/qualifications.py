@@ -82,7 +82,7 @@ def _headline(found: Qualification) -> str:
 
 def _counts(found: Qualification) -> str:
     cases = sum(host.cases_in_common for host in found.hosts)
-    speeds = sum(len(host.speeds) for host in found.hosts)
+    speeds = sum(bool(speed.runs) for host in found.hosts for speed in host.speeds)
     return (
         f"compared {words.counted(cases, 'result')} and {words.counted(speeds, 'speed')}, "
         f"allowing a loss of {100 * found.max_slowdown:g} %; its id is {found.id}"
@@ -98,7 +98,9 @@ def _sections(found: Qualification, verbose: bool) -> Iterator[Section]:
     for kind, cases in by_kind.items():
         rows = [_row(alike, len(found.hosts), verbose) for alike in cases.values()]
         yield _table(_TITLES[kind], [], rows, verbose)
-    speeds = [(speed, host.after.host) for host in found.hosts for speed in host.speeds]
+    speeds = [
+        (speed, host.after.host) for host in found.hosts for speed in host.speeds if speed.runs
+    ]
     rows = [
         [
             f"{speed.case_id} {speed.variant}".strip(),

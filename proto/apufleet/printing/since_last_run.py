@@ -72,7 +72,7 @@ def _news(job: Job, where: str, verbose: bool) -> list[Section]:
     shown = [e for at, e in enumerate(differing) if verbose or e.cases or at < _STACKS_SHOWN]
     rows = [list(_rows(job, each, verbose)) for each in shown]
     for each, own in zip(shown, rows, strict=True):
-        own += _unconfirmed(each)
+        own.extend(_unconfirmed(each))
     rows[-1] += _labelled(Styled("not compared", "dim"), remarks, None)
     return [
         Section(f"Changed{where} since {_runs(each)}", rows=own)

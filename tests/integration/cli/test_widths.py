@@ -69,12 +69,16 @@ cordon --all
 uncordon --all
 submit quick --all
 cancel ID
+label {HOSTS[0]} canary=yes
+rename {HOSTS[2]} halo-2
 readmit {HOSTS[3]}
 retire {HOSTS[3]} --yes
 changes
 """.strip().splitlines()
 # These print no table of a fleet's names, or print for another program.
 OTHERS = {"up", "demo", "completion", "export", "notify test", "schedules apply"}
+# These wait for an agent.
+OTHERS |= {"qualify", "repro"}
 # A command, a URL or a token stays on one line, to be pasted.
 TO_PASTE = re.compile(r"(^\W*|: )(apufleet(-agent)? |https?://|apf1\.)")
 

@@ -93,7 +93,7 @@ def test_schedules_show_their_next_time_and_coverage(collector, browser):
 
 def test_text_stays_text_and_every_page_fits_a_phone(collector, browser):
     with collector.client() as client:
-        job, findings = next(client.jobs(host=BROKEN)), list(client.findings())
+        job, findings = next(client.jobs(host=BROKEN, states="finished")), list(client.findings())
     with_markup = ["/", "/findings", f"/hosts/{UPGRADED[1]}", f"/jobs/{job.id}?all=1", "/jobs"]
     emulate(browser, 360, 700, "dark")
     for path in [*with_markup, "/schedules", *(f"/findings/{each.id}" for each in findings[:2])]:

@@ -8,7 +8,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
 from apufleet_checks import memory, soak
-from apufleet_checks.cases import MIB, Failure, Skip, Trial
+from apufleet_checks.cases import MIB, Failure, Skip, Trial, Untestable
 from apufleet_checks.devices import CPU, Device
 from tests.support.placement import META, fake_mode
 from tests.support.trials import Damage, cases_of, measured, plan_for, run_case
@@ -93,11 +93,11 @@ def test_a_wrong_result_is_found_among_honest_variation():
         run_burst("burst/gemm/fp32")
 
 
-def test_a_soak_longer_than_the_timeout_is_cut_and_says_so():
+def test_a_soak_longer_than_its_share_of_the_timeout_is_an_error():
     plan = plan_for("soak", {"duration": "10h"}, time_limit=1)
     trial = Trial(plan, "soak/copy/fp32", CPU, lambda: None)
-    cases_of("soak", plan)["soak/copy/fp32"].run(trial)
-    assert "cut from 36000 s to 0.75 s to end within --timeout" in trial.warnings[0]
+    with pytest.raises(Untestable, match="36000 s on each GPU do not fit in --timeout"):
+        cases_of("soak", plan)["soak/copy/fp32"].run(trial)
 
 
 def test_a_canary_that_turns_to_zeros_fails(monkeypatch):

@@ -11,7 +11,7 @@ from apufleet.v1.history_pb2 import ListSeriesRequest
 from apufleet_collector.dispatch import offers
 from apufleet_collector.findings import reruns, time_series, triage
 from apufleet_collector.hosts import cordons
-from apufleet_collector.views import fleet, health
+from apufleet_collector.views import fleet, health, jobs
 from tests.support.scripted_agent import case, schedule, timing
 
 GEMM, SMALL = "matmul/bf16/4096", "matmul/bf16/1024"
@@ -173,6 +173,13 @@ def test_an_outlier_among_its_own_build_even_if_it_reported_first(bench, store):
     bench.answer("accept", finding)
     bench.gemm(70, host="odd", stack=odd)
     assert bench.findings() == []
+
+
+def test_the_first_burn_in_of_a_host_has_the_speed_of_its_peers(bench, store):
+    for host, value in zip("abc", (100, 101, 99), strict=True):
+        bench.gemm(value, host=host, stack=BOARD)
+    job = bench.run(timing(GEMM, 70), case("stress/load/01"), host="new", stack=BOARD)
+    assert [round(each.peer_value) for each in store.read(jobs.get, job.id).cases] == [100, 0]
 
 
 def test_a_case_that_used_to_pass(bench):

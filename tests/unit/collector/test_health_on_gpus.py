@@ -171,7 +171,7 @@ def test_asking_for_a_gpu_that_was_never_there_leaves_a_cpu_host_healthy(store):
     ("spec", "options"),
     [
         ({"strict": True, "timeout": {"seconds": 7200}}, "--strict --timeout 7200s --seed"),
-        ({"timeout": {"seconds": 5}}, "--runtime default --seed"),
+        ({"timeout": {"seconds": 500}}, "--runtime default --seed"),
     ],
 )
 def test_a_reasons_command_asks_as_much_as_the_job_that_failed(host, spec, options):

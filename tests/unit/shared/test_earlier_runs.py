@@ -96,6 +96,12 @@ def test_more_bad_runs_do_not_hide_the_first(capsys, repeats):
     assert not mended.still_worse
 
 
+def test_one_slow_run_on_the_same_stack_is_called_unconfirmed_until_the_next(capsys):
+    runs = speeds(100, 100, 60, 60)
+    assert "run again" in " ".join(printed(capsys, *runs[:3]))
+    assert "Still worse" in " ".join(printed(capsys, *runs))
+
+
 def test_half_a_recovery_is_both_faster_and_still_slower():
     found = compare(*speeds(100, 100, 30, 60))
     assert (said(found.earlier), said(found.still_worse)) == ({"m/a": "faster"}, {"m/a": "slower"})

@@ -8,6 +8,7 @@ from apufleet.errors import Exit
 from apufleet.policy import comparison, qualification
 from apufleet.printing import comparisons, qualifications
 from apufleet.v1.qualification_pb2 import Decision
+from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED
 from tests.support.candidates import job, qualified, sides_of
 from tests.support.scripted_agent import case, timing
 
@@ -36,13 +37,19 @@ def fused(names):
         (one("pass"), one("pass"), "GO"),
         (one("pass"), one("fail"), "NO_GO broke"),
         (one("pass"), one("warn", details={"known_fault": "x"}), "NO_GO broke"),
-        (one("pass"), case("numerics/open-device", "fail"), "NO_GO broke"),
+        (one("pass"), case("numerics/open-device", "fail"), "NO_GO broke now_skipped"),
         (one("fail"), one("fail"), "GO fails_on_both"),
         (
             one("fail"),
             one("fail", details={"not_run": "9 cases"}),
             "UNDECIDED not_tested fails_on_both",
         ),
+        (one("warn", details={"known_fault": "x"}), one("fail"), "NO_GO broke"),
+        (*[one("warn", details={"known_fault": "x"})] * 2, "GO fails_on_both"),
+        (one("skip", message="no flash"), one("fail"), "NO_GO broke"),
+        (one("skip", message=NO_MEMORY), one("fail"), "UNDECIDED not_run"),
+        (one("pass"), one("skip", message="torch declines: no aten::mm"), "NO_GO broke"),
+        (one("pass"), case("numerics/other"), "GO now_skipped"),
         (one("fail"), one("pass"), "GO mended"),
         (one("pass"), one("error"), "UNDECIDED not_tested"),
         (one("error"), one("error"), "UNDECIDED not_tested"),
@@ -62,7 +69,8 @@ def test_too_little_in_common_or_a_host_that_never_ran_is_never_go():
     expired = job([], state="JOB_STATE_EXPIRED", reason="halo is offline")
     assert judged([expired], []) == judged([PASSES], []) == "UNDECIDED not_run"
     other_work = [timing(GEMM, 1e12, definition="v2")]
-    assert judged([[timing(GEMM, 1e12)]] * 3, [other_work] * 3) == "UNDECIDED little_in_common"
+    assert judged([[timing(GEMM, 1e12)]] * 3, [other_work] * 3).endswith("common not_tested")
+    assert judged([expired], [[*PASSES, one("fail")]]) == "UNDECIDED not_run little_in_common"
     builds = [
         job(PASSES, attempts=[{"fingerprint": {"digest": v, "components": {"torch": v}}}])
         for v in "12"
@@ -91,6 +99,16 @@ def test_an_incident_is_held_against_the_candidate_unless_the_reference_has_it_t
 def test_what_a_speed_calls_for(speeds, answer):
     rounds = [[timing(GEMM, 1e12 * each)] for each in speeds]
     assert judged([[timing(GEMM, 1e12)]] * len(speeds), rounds) == answer
+
+
+def test_a_speed_whose_timings_were_disturbed_stays_open():
+    calm = [timing(f"matmul/fp16/{number}", 1e12) for number in range(20)]
+    spoilt = timing(GEMM, 1e11)
+    spoilt.conditions = CONDITIONS_DISTURBED
+    before, after = ([[*calm, first], calm, calm] for first in (timing(GEMM, 1e12), spoilt))
+    assert judged(before, after) == "UNDECIDED noisy"
+    left = qualification.unsettled(sides_of("halo", before, after), 0.1)
+    assert [each.case_id for each in left] == [GEMM]
 
 
 def test_rounds_end_when_the_difference_is_clear_or_the_budget_is_spent():

@@ -20,7 +20,7 @@ def upgrade() -> None:
         "former_names",
         sa.Column("name", NAME, nullable=False),
         sa.Column("host_id", sa.Integer(), nullable=False),
-        sa.PrimaryKeyConstraint("name", name="former_names_pk"),
+        sa.PrimaryKeyConstraint("name", "host_id", name="former_names_pk"),
         sa.ForeignKeyConstraint(
             ["host_id"], ["hosts.id"], name="former_names_host_id_fk", ondelete="CASCADE"
         ),
