@@ -90,13 +90,18 @@ class Shrinker:
                 yield f"fails from {size:,} {place} {name}"
 
     def _compared(self, changed: Mapping[str, Recipe]) -> Iterator[str]:
-        fared = {name: self._probe(it) for name, it in changed.items() if it != self.recipe}
+        fared = {name: self._worst(it) for name, it in changed.items() if it != self.recipe}
         for like, one, several in (
             (Outcome(RIGHT), "is fine", "are fine"),
             (self.outcome, "fails too", "fail too"),
         ):
             if names := [name for name in fared if fared[name].is_like(like)]:
                 yield f"{' and '.join(names)} {several if names[1:] else one}"
+
+    def _worst(self, recipe: Recipe) -> Outcome:
+        """Try several seeds, since a small call may be right by the luck of one draw."""
+        found = (self._probe(replace(recipe, seed=seed)) for seed in range(_SEEDS))
+        return next((each for each in found if each.symptom != RIGHT), Outcome(RIGHT))
 
     def _take(self, changed: Recipe) -> bool:
         """Keep a change if the failure stays the same."""

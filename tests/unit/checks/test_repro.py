@@ -51,6 +51,7 @@ def written(directory, fault, work):
         ("half of LayerNorm's weight gradient lost", "fails from 33 columns in grad_out"),
         ("a convolution's border lost", "a contiguous layout is fine"),
         ("a strided product", "a contiguous layout is fine"),
+        ("ignore_index ignored", "fp16 and bf16 fail too"),
         ("Adam's foreach step 1 % too long", ""),
     ],
 )
