@@ -83,7 +83,7 @@ def _news(job: Job, where: str, verbose: bool) -> list[Section]:
 def _unconfirmed(earlier: EarlierRun) -> list[list[Cell]]:
     """With no change of stack to explain it, one slow run may have been other work on the host."""
     slower = any(case.difference == api.DIFFERENCE_SLOWER for case in earlier.cases)
-    text = "This is one run on the same stack, so run again: a real loss shows as still worse."
+    text = "No update explains it, and other work can: run again to see whether it lasts."
     return [["", text]] if slower and not (earlier.stack_changes or earlier.stack_unknown) else []
 
 

@@ -96,7 +96,7 @@ def test_more_bad_runs_do_not_hide_the_first(capsys, repeats):
     assert not mended.still_worse
 
 
-def test_one_slow_run_on_the_same_stack_is_called_unconfirmed_until_the_next(capsys):
+def test_one_slow_run_on_the_same_stack_comes_with_advice_to_run_again(capsys):
     runs = speeds(100, 100, 60, 60)
     assert "run again" in " ".join(printed(capsys, *runs[:3]))
     assert "Still worse" in " ".join(printed(capsys, *runs))
