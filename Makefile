@@ -2,6 +2,7 @@
 #
 #   make demo [PYTHON=PATH]   a bad update, found in a small fleet; PATH is a Python that has torch
 #   make test [ARGS=...]      the tests, as in ARGS="tests/unit -k client"
+#   make slow                 the tests that take too long for CI
 #   make lint                 ruff, mypy, import-linter, buf and the generated-code check
 #   make bench [ARGS=NAME]    speed and memory against their targets
 #   make chaos [ARGS=...]     a month of 200 hosts, then 2,000 seeded faults; ARGS="--seed 7"
@@ -23,7 +24,7 @@ UV ?= .tools/uv/bin/uv
 # Many shells export a PYTHON for other purposes.
 NAMED_PYTHON := $(if $(filter command line,$(origin PYTHON)),$(PYTHON))
 
-.PHONY: bytecode screenshot help demo test bench chaos torches system-test lint generate release-samples lock clean torch
+.PHONY: bytecode screenshot help demo test slow bench chaos torches system-test lint generate release-samples lock clean torch
 
 help:
 	@sed -n '/^#/!q; s/^# \{0,1\}//p' Makefile
@@ -34,6 +35,9 @@ demo: .venv/.base
 # More workers than a small machine has cores, since many tests wait for other processes.
 test: torch bytecode
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+slow: torch bytecode
+	$(BIN)/pytest -n 2 --dist loadgroup -m slow $(ARGS)
 
 # mypy reads torch's annotations.
 lint: torch

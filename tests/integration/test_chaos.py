@@ -15,7 +15,7 @@ from tests.support.programs import ROOT
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+@pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def test_one_fault_of_each_kind_breaks_no_invariant(request, engine):
     if engine == "postgresql":
         # Skips where there is none.

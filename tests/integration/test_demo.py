@@ -102,6 +102,7 @@ def start(tmp_path):
         print(demo.output)
 
 
+@pytest.mark.slow
 def test_it_names_both_changes_and_stays_up_on_a_terminal(start):
     demo = start(terminal=True, env={"PATH": f"{llama_folder()}:{os.environ['PATH']}"})
     demo.wait_for("until you press Ctrl-C")

@@ -54,6 +54,7 @@ def test_a_wrong_result_gets_a_script_that_needs_only_torch_and_a_report(tmp_pat
         ("hang()", "hangs in fp32"),
     ],
 )
+@pytest.mark.slow
 def test_so_do_a_crash_an_exception_and_a_hang(tmp_path, fault, says):
     python = PlantedPython(tmp_path / "stack", AFTER_MM % fault)
     hurry = ["--timeout", "4s"] * ("hang" in fault)
@@ -63,6 +64,7 @@ def test_so_do_a_crash_an_exception_and_a_hang(tmp_path, fault, says):
     assert "does not reproduce" not in said
 
 
+@pytest.mark.slow
 def test_a_script_that_does_not_reproduce_its_failure_says_so(tmp_path):
     fault = AFTER_MM % "out += 9 * ('apufleet_checks' in sys.modules)"
     python = PlantedPython(tmp_path / "stack", fault)

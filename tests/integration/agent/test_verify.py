@@ -92,6 +92,7 @@ def test_the_manuals_script_is_a_check(tmp_path, harm, status):
     )
 
 
+@pytest.mark.slow
 def test_a_script_that_needs_the_programs_own_tensors_says_that_it_holds_them(tmp_path):
     python = PlantedPython(tmp_path / "stack", AFTER_MM % "out += 9 * (args[0] == 42).sum().gt(20)")
     program = "import torch\nx = torch.full([64, 64], 42.0)\nx[::2] = -1\nx @ torch.randn(64, 8)"
@@ -107,6 +108,7 @@ def test_a_script_that_needs_the_programs_own_tensors_says_that_it_holds_them(tm
     ] == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_script_shows_the_crash_itself_under_the_programs_variables(tmp_path):
     fault = "os.getenv('HSA_ENABLE_SDMA') and segfault()"
     python = PlantedPython(tmp_path / "stack", AFTER_MM.replace('"mm"', '"_embedding_bag"') % fault)

@@ -21,6 +21,7 @@ def tanh_as_sine(graph):
         node.target = torch.ops.aten.sin.default
 
 
+@pytest.mark.slow
 def test_a_compiler_that_mistranslates_an_op_fails(tmp_path, monkeypatch):
     program("g++")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
