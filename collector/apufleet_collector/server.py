@@ -167,15 +167,16 @@ async def _run(
     for stream in agents.streams.values():
         stream.end(Unavailable("the collector is stopping"))
     await server.stop(_STOP_GRACE)
-    for task in rounds:
-        task.cancel()
-    await asyncio.wait(rounds)
     for stream in agents.streams.values():
         signals.heartbeats[stream.host_epoch] = stream.heartbeat(connected=False)
     try:
         await reconciler.flush()
     except Unavailable as error:
         log.warning("hosts will show as online for a minute: %s", error)
+    # Only now, since a write that is cancelled goes on in its thread.
+    for task in rounds:
+        task.cancel()
+    await asyncio.wait(rounds)
 
 
 def _stop_at_once() -> None:

@@ -58,7 +58,8 @@ def test_the_agents_own_metrics_outlive_a_restart_and_pass_promtool(fleet, host,
     assert again.value("apufleet_collector_connected") == 0
     assert again.value("apufleet_check_verdict", check="transfer", verdict="pass") == 1
     name = "apufleet_check_last_run_timestamp_seconds"
-    assert again.value(name) == found.value(name) > 0
+    # The collector's record, with its own time, may or may not have come before the kill.
+    assert abs(again.value(name) - found.value(name)) < 1 < found.value(name)
 
 
 def test_a_gpu_that_blocks_from_the_start_takes_neither_scrapes_nor_jobs_nor_exit(

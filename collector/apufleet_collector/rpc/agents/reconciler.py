@@ -47,6 +47,7 @@ class Reconciler:
         self._signals = signals
         self._streams = streams
         self._last_check = time.monotonic()
+        self._flushing = asyncio.Lock()
         self._last_audit = -math.inf
         self._unreadable: set[int] = set()
 
@@ -105,6 +106,11 @@ class Reconciler:
         self._last_check = clock
 
     async def flush(self) -> None:
+        """One at a time, so that an earlier heartbeat cannot overwrite a departure."""
+        async with self._flushing:
+            await self._flush()
+
+    async def _flush(self) -> None:
         signals = self._signals
         if heartbeats := signals.heartbeats:
             signals.heartbeats = {}
