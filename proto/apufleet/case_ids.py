@@ -10,6 +10,8 @@ _STAGES = ("start", "import-torch", "list-cases", "open-device", "between-cases"
 DOCTOR = "probe/doctor/"
 # The check that makes a job a burn-in.
 STRESS = "stress"
+# What precedes the id of a benchmark's case that a burn-in times again.
+HOT = f"{STRESS}/hot/"
 # One timed case of each kind of work, at a GPU's default sizes and then at a CPU's.
 HEADLINES = (
     "matmul/bf16/4096",
@@ -39,3 +41,16 @@ def pattern_for(case_id: str) -> str:
 def is_stage(case_id: str) -> bool:
     """Whether it names a stage of the worker's life, such as importing torch, and no real case."""
     return case_id.partition("/")[2] in _STAGES
+
+
+def is_occasional(case_id: str) -> bool:
+    """Whether it has a result only when it gives trouble, as a stage or a doctor's rule has."""
+    return is_stage(case_id) or case_id.startswith(DOCTOR)
+
+
+def includes(case_id: str, other: str) -> bool:
+    """Whether a case is the other one, or a part of a burn-in that runs it."""
+    borrowed = {f"{STRESS}/load/": "soak/", f"{STRESS}/memory/": "memory/patterns/"}
+    return case_id in (other, HOT + other) or any(
+        case_id.startswith(part) and other.startswith(cases) for part, cases in borrowed.items()
+    )

@@ -16,8 +16,9 @@ from apufleet.policy import comparison, earlier_runs
 from apufleet.policy.earlier_runs import Run
 from apufleet.state_dirs import write_atomically
 from apufleet.v1.check_pb2 import Catalogue
+from apufleet.v1.comparison_pb2 import DIFFERENCE_SLOWER
 from apufleet.v1.job_pb2 import Attempt, Job
-from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult
 from apufleet_agent.config.origins import Origin
 from apufleet_agent.health import run_record
 from apufleet_agent.health.run_record import EndedRun, RunRecord
@@ -67,6 +68,16 @@ def keep(state_dir: Path, ended: EndedRun) -> list[str]:
             if not counted and ended.job.verdict in (VERDICT_FAIL, VERDICT_ERROR):
                 run_record.discard(runs)
     return problems
+
+
+def slower(
+    state_dir: Path, job: Job, origin: Origin, catalogue: Catalogue, problems: list[str]
+) -> list[CaseResult]:
+    """List the timings that `keep` would call slower than last time, in brief."""
+    earlier = [run for run, _ in _read_all(run_record.folder(state_dir), catalogue, problems)]
+    found = earlier_runs.compare(_run(_essentials(job), origin, catalogue), earlier)
+    cases = (case for each in found.earlier for case in each.cases)
+    return [case.after for case in cases if case.difference == DIFFERENCE_SLOWER]
 
 
 def _run(job: Job, origin: Origin, catalogue: Catalogue) -> Run:

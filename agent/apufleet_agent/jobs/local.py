@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from apufleet import specs, verdicts
-from apufleet.policy import job_state
-from apufleet.printing.words import outcome_name
+from apufleet.policy import job_state, noise
+from apufleet.policy.comparison import is_timed, key_of
+from apufleet.printing.burn_in import is_burn_in
+from apufleet.printing.words import counted, outcome_name
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.job_pb2 import Job, JobSpec
@@ -27,6 +29,8 @@ from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
 
 _INTERRUPTED = "interrupted"
+# A speed that seems slower is timed again so often. A loss in more cases than these is no chance.
+_RETIMINGS, _MOST_RETIMED = 3, 12
 
 
 def jobs_for(
@@ -96,6 +100,7 @@ class LocalJob:
         self._device = configs[spec.runtime].device or (usual if usual in spec.devices else "")
         self._reports: list[tuple[Offer, AttemptReport]] = []
         self._digest = ""
+        self._problems: list[str] = []
         self._running: AttemptRun | None = None
         self._interrupted = False
 
@@ -117,9 +122,11 @@ class LocalJob:
             if self._interrupted:
                 job.state, job.verdict = job_pb2.JOB_STATE_CANCELLED, VERDICT_ERROR
                 job.reason = _INTERRUPTED
-            while job.state == job_pb2.JOB_STATE_RUNNING:
-                await self._attempt(show)
-                self._update_state()
+            await self._run_to_end(show)
+            for _ in range(_RETIMINGS):
+                if not 0 < len(slower := self._slower()) <= _MOST_RETIMED:
+                    break
+                await self._time_again(slower, show)
         finally:
             watching.cancel()
         job.ended_at.GetCurrentTime()
@@ -139,10 +146,54 @@ class LocalJob:
             self._monitor.sampler.kernel_log.read(),
         )
         try:
-            return kept_runs.keep(self._state, ended)
+            return self._problems + kept_runs.keep(self._state, ended)
         except Exception as error:
             # Nothing that an earlier run has left may cost this one its result.
             return [f"This run is not kept, for an internal error: {error!r}"]
+
+    async def _run_to_end(self, show: Callable[[Job], None]) -> None:
+        while self._job.state == job_pb2.JOB_STATE_RUNNING:
+            await self._attempt(show)
+            self._update_state()
+
+    def _slower(self) -> set[tuple[str, str, str]]:
+        """Return the cases that are worth timing again. After a burn-in, none would be cold."""
+        job, catalogue = self._job, self._installation.catalogue()
+        is_whole = job.attempts and job.attempts[-1].outcome == job_pb2.ATTEMPT_OUTCOME_COMPLETED
+        if (
+            self._interrupted
+            or not is_whole
+            or is_burn_in(job)
+            or not any(map(is_timed, job.cases))
+        ):
+            return set()
+        try:
+            found = kept_runs.slower(self._state, job, self._origin, catalogue, self._problems)
+        except Exception:
+            # `keep` meets the same error, and tells of it.
+            return set()
+        return set(map(key_of, found))
+
+    async def _time_again(
+        self, slower: set[tuple[str, str, str]], show: Callable[[Job], None]
+    ) -> None:
+        """Resume the job in a fresh worker without these results, and keep the better of each."""
+        job, digest = self._job, self._digest
+        first = {key_of(case): case for case in Job(cases=job.cases).cases}
+        del job.cases[:]
+        job.cases.extend(case for key, case in first.items() if key not in slower)
+        job.state = job_pb2.JOB_STATE_RUNNING
+        await self._run_to_end(show)
+        if digest != self._digest:
+            return
+        last = job.attempts[-1]
+        last.reason = last.reason or f"to time {counted(len(slower), 'slower speed')} again"
+        merged = first | {key_of(case): case for case in Job(cases=job.cases).cases}
+        for key in slower:
+            if is_timed(merged[key]) and noise.step(first[key], merged[key]) < 0:
+                merged[key] = first[key]
+        del job.cases[:]
+        job.cases.extend(merged.values())
 
     async def _attempt(self, show: Callable[[Job], None]) -> None:
         job = self._job

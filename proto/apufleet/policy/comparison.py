@@ -131,6 +131,11 @@ def compare_pairs(pairs: Iterable[Pair], margin: Margin) -> CompareResponse:
     return CompareResponse(cases=listed, unchanged=tally(unchanged))
 
 
+def key_of(case: CaseResult) -> tuple[str, str, str]:
+    """Return what tells a result from the others of its job."""
+    return case.id, case.device, case.variant
+
+
 def is_tested(case: CaseResult) -> bool:
     """Whether a result comes of running the case."""
     ran = case.verdict in (VERDICT_PASS, VERDICT_WARN, VERDICT_FAIL)

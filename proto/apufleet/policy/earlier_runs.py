@@ -9,11 +9,12 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 from statistics import median
 from typing import NamedTuple
 
 from apufleet import case_fields, case_ids, stacks
+from apufleet.case_ids import is_occasional
 from apufleet.policy import check_runs, comparison, noise
 from apufleet.policy.comparison import Margin, is_tested, is_timed
 from apufleet.v1.check_pb2 import Catalogue
@@ -76,7 +77,7 @@ class Run:
         """Return a case's result. A stage or a doctor's rule that gave no trouble has passed."""
         if found := self.cases.get(key):
             return found
-        if _is_silent(like) and self._got_past(key, like.check):
+        if is_occasional(like.id) and self._got_past(key, like.check):
             return CaseResult(check=like.check, id=like.id, device=key[1], verdict=VERDICT_PASS)
         return None
 
@@ -96,7 +97,7 @@ class Run:
         shared = opens or case_id.endswith("/import-torch") or not device
         return any(
             is_tested(case)
-            and not _is_silent(case)
+            and not is_occasional(case.id)
             and (shared or case.check == check)
             and (case_fields.is_on_device(case) or not opens)
             for case in here
@@ -127,8 +128,13 @@ def compare(run: Run, newest_first: Sequence[Run]) -> RunComparison:
     scatter = comparison.scatter((match.case, case) for match, case in latest)
     scatter = noise.bounded(scatter, [each for of_case in steps.values() for each in of_case])
 
+    timings = {id(case): _timings(case, matches)[:_TIMINGS_USED] for case, matches in known}
+
     def margin(old: CaseResult, case: CaseResult) -> float:
-        return noise.margin(old, case, steps[id(case)], scatter)
+        usual = noise.margin(old, case, steps[id(case)], scatter)
+        if noise.step(old, case) >= 0:
+            return usual
+        return noise.widened(usual, old, _earlier_on_its_stack(old, timings[id(case)]))
 
     good = [(found, case) for case, matches in known if (found := _good(case, matches, margin))]
     earlier = _by_stack(run, latest, related, margin)
@@ -163,18 +169,13 @@ def by_worth(newest_first: Sequence[Run]) -> list[Run]:
     return sorted(newest_first, key=ranks.__getitem__)
 
 
-def _is_silent(case: CaseResult) -> bool:
-    """Whether a case has a result only at times."""
-    return case_ids.is_stage(case.id) or case.id.startswith(case_ids.DOCTOR)
-
-
 def _mended(run: Run, earlier: Sequence[Run]) -> Iterator[tuple[_Key, CaseResult]]:
     """Yield a pass for each stage or doctor's rule that gave trouble last time, and now has not."""
     troubles = {
         key: case
         for each in earlier
         for key, case in each.cases.items()
-        if case.verdict != VERDICT_PASS and _is_silent(case) and is_tested(case)
+        if case.verdict != VERDICT_PASS and is_occasional(case.id) and is_tested(case)
     }
     for key, case in troubles.items():
         last = next(filter(None, (each.result(key, case) for each in earlier)))
@@ -189,7 +190,7 @@ def _matches(run: Run, key: _Key, case: CaseResult, earlier: Sequence[Run]) -> I
             continue
         # A definition has all that sways a timing, whatever else the job chose.
         same = bool(case.definition) and case.definition == result.definition
-        if same or _is_silent(case) or each.params(result) == run.params(case):
+        if same or is_occasional(case.id) or each.params(result) == run.params(case):
             yield _Match(each, result)
 
 
@@ -212,6 +213,11 @@ def _timings(case: CaseResult, matches: Sequence[_Match]) -> list[_Match]:
         if each.case.definition == case.definition and is_timed(each.case)
         if each.case.conditions != CONDITIONS_DISTURBED
     ]
+
+
+def _earlier_on_its_stack(timing: CaseResult, timings: Sequence[_Match]) -> list[CaseResult]:
+    older = list(dropwhile(lambda each: each.case is not timing, timings))
+    return [each.case for each in older[1:] if each.run.stack == older[0].run.stack]
 
 
 def _steps(case: CaseResult, matches: Sequence[_Match]) -> Iterator[float]:

@@ -19,6 +19,7 @@ from apufleet_agent.jobs.local import LocalJob
 from apufleet_agent.simulation import SimulatedHost
 from tests.support.fleet import run
 from tests.support.light_runtime import LightPython
+from tests.support.local_runs import run_locally
 
 # It is in transfer/floats/10, a basic case.
 BREAKABLE = "before('randn', lambda: 1 / 0, lambda *_: os.path.exists(f'{HERE}/broken'))"
@@ -203,3 +204,39 @@ def test_a_run_needs_no_state_directory(box):
     done = box.command("run", "transfer", "--python", box.python)
     assert (done.returncode, "PASS" in done.stdout) == (0, True)
     assert "Not a directory" in done.stderr.partition("This run is not kept")[2]
+
+
+# Each worker takes the next speed from a file, and 0 is a wrong answer.
+PACED = """
+from apufleet_checks import cases
+real, share = cases.Trial.measure, []
+def measure(trial, name, value, unit, better, *samples):
+    if not share:
+        first, *rest = open(f"{HERE}/speeds").read().split()
+        open(f"{HERE}/speeds", "w").write(" ".join(rest))
+        share.append(float(first))
+    if name == "throughput":
+        real(trial, name, 1e12 / (1 / share[0]) if "/16" in trial.case_id else 1e12, unit, better)
+cases.Trial.measure = measure
+"""
+
+
+@pytest.mark.parametrize(
+    ("speeds", "told", "kept"),
+    [
+        ("0.5 0.6 1", [], 1),
+        ("0.5 0.6 0.4 0.5", ["DIFFERENCE_SLOWER"], 0.6),
+        ("0.5 0", ["DIFFERENCE_BROKE"], None),
+    ],
+)
+def test_a_slower_speed_is_timed_again_in_fresh_workers(tmp_path, speeds, told, kept):
+    python = LightPython(tmp_path / "paced", PACED)
+    (python.directory / "speeds").write_text(f"1 {speeds}")
+    asked = ("matmul", "--param", "sizes=16,32", "--param", "dtypes=fp32")
+    _, (status, job) = (run_locally(tmp_path, *asked, python=python) for _ in range(2))
+    [earlier] = job["since_last_run"]["earlier"]
+    assert [each["difference"] for each in earlier.get("cases", [])] == told
+    assert (status, len(job["attempts"])) == (int(not kept), len(speeds.split()))
+    retimed, other = job["cases"]
+    assert (other["id"], other["attempt"]) == ("matmul/fp32/32", 1)
+    assert not kept or retimed["measurements"][0]["value"] == pytest.approx(kept * 1e12)

@@ -252,3 +252,14 @@ def test_on_a_shared_cpu_a_few_halved_timings_are_noise_and_a_halved_run_is_not(
     before = jumpy([1] * len(factors))
     assert not said(compare(before, jumpy(factors)).earlier)
     assert "slower" in said(compare(before, jumpy([each / 2 for each in factors])).earlier).values()
+
+
+def test_a_timing_with_two_levels_is_learnt_and_still_shows_a_real_loss():
+    history = (100, 100, 100, 82, 100, 82, 100, 100, 100, 100, 100)
+    assert said(compare(*speeds(*history, 82)).earlier) == {}
+    assert said(compare(*speeds(*history, 70)).earlier) == {"m/a": "slower"}
+
+
+@pytest.mark.parametrize(("now", "difference"), [(98, None), (80, "slower")])
+def test_the_usual_speed_after_a_lucky_run_is_no_loss(now, difference):
+    assert said(compare(*speeds(100, 101, 99, 100, 120, now)).earlier).get("m/a") == difference
