@@ -80,6 +80,9 @@ async def serve(settings: Settings, receivers: Sequence[Receiver] = ()) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        # The loop still hears of it. This runs even while the start blocks the loop.
+        signal.signal(number, _limit_stop)
+        signal.siginterrupt(number, False)
     _raise_file_limit()
     _shorten_pauses()
     share_heaps()
@@ -158,9 +161,6 @@ async def _run(
         systemd.notify("READY=1")
         await stop.wait()
         systemd.notify("STOPPING=1")
-        limit = threading.Timer(_STOP_LIMIT, _stop_at_once)
-        limit.daemon = True
-        limit.start()
     await checker.enter_graceful_shutdown()
     signals.stopping = True
     signals.jobs_changed()
@@ -177,6 +177,12 @@ async def _run(
     for task in rounds:
         task.cancel()
     await asyncio.wait(rounds)
+
+
+def _limit_stop(*_: object) -> None:
+    limit = threading.Timer(_STOP_LIMIT, _stop_at_once)
+    limit.daemon = True
+    limit.start()
 
 
 def _stop_at_once() -> None:

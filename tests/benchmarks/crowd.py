@@ -47,9 +47,9 @@ class SimulatedAgent:
         self.number, self.name = number, simulated_hosts.name_of(number)
         self.connected, self.connections = False, 0
         # Each holds (the time of arrival, the message).
-        self.inbox = {
-            kind: asyncio.Queue() for kind in ("offer", "report_ack", "cancel", "failing")
-        }
+        self.inbox = {kind: asyncio.Queue() for kind in ("offer", "report_ack", "cancel")}
+        # Whether the collector's last word on its health had a failure.
+        self.is_told_of_failure = False
         self._status, self._call, self._turn = _IDLE, None, asyncio.Lock()
         self.task = asyncio.create_task(self._run(collector, token))
 
@@ -104,7 +104,7 @@ class SimulatedAgent:
     async def _converse(self, call):
         hello = simulated_hosts.hello(self.number)
         if not self._first_release:
-            hello.instance, hello.sends_report_parts = self.name, True
+            hello.instance, hello.sends_report_parts, hello.judges_health = self.name, True, True
         async with asyncio.timeout(stream._WELCOME_SECONDS):
             await call.write(ConnectRequest(hello=hello))
             if (first := await call.read()) is grpc.aio.EOF:
@@ -114,8 +114,11 @@ class SimulatedAgent:
         beats = asyncio.create_task(self._beat(first.welcome.heartbeat.ToSeconds()))
         try:
             while (message := await call.read()) is not grpc.aio.EOF:
-                kind = message.WhichOneof("body")
-                self.inbox[kind].put_nowait((time.monotonic(), getattr(message, kind)))
+                if (kind := message.WhichOneof("body")) in ("health_record", "failing"):
+                    troubles = (each.troubles for each in message.health_record.standings)
+                    self.is_told_of_failure = bool(message.failing.checks) or any(troubles)
+                else:
+                    self.inbox[kind].put_nowait((time.monotonic(), getattr(message, kind)))
         finally:
             beats.cancel()
 

@@ -18,7 +18,8 @@ from apufleet.v1.agent_pb2 import AttemptProgress, OfferReply
 from apufleet.v1.result_pb2 import CONDITIONS_DISTURBED, VERDICT_FAIL, VERDICT_PASS
 from apufleet_agent.health import state
 from apufleet_agent.reports import harm
-from apufleet_collector.db import urls
+from apufleet_collector.db import migrations, urls
+from apufleet_collector.db.database import Database
 from apufleet_collector.maintenance import backups
 from tests.chaos.proxy import Proxy
 from tests.support import hurried
@@ -103,7 +104,9 @@ def test_a_job_that_ran_after_a_backup_runs_again_after_the_restore(fleet, light
     backups.restore(tmp_path / "backup.db", url)
     collector.start()
     with collector.client() as client:
-        assert client.wait(job.id, timeout=60).verdict == VERDICT_PASS
+        [urgent] = client.submit("matmul", **ONE_CASE)
+        ended = client.wait([job.id, urgent.id], timeout=60)
+        assert [each.verdict for each in ended] == [VERDICT_PASS] * 2
 
 
 def test_a_file_that_a_read_only_disk_cut_short_is_no_crash_after_a_reboot(fleet, tmp_path):
@@ -262,6 +265,17 @@ def test_a_frozen_postgresql_is_down_and_does_not_hold_up_sigterm(own_postgres, 
     with own_postgres.frozen():
         assert collector.stop() == 0
     assert "Traceback" not in collector.log
+
+
+def test_nor_does_one_that_keeps_a_starting_collector_waiting(postgres, fleet):
+    collector = fleet.collector("--db", url := postgres.new_database(), hurry=True)
+    assert collector.stop() == 0
+    with contextlib.closing(Database(urls.parse(url))) as database, database.writing() as db:
+        db.exec_driver_sql(f"LOCK TABLE {migrations.VERSION_TABLE}")
+        collector.launch()
+        waiting = "SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = '{}'::regclass"
+        wait_for(lambda: db.exec_driver_sql(waiting.format(migrations.VERSION_TABLE)).scalar())
+        assert collector.stop() == 0
 
 
 def test_of_two_clones_the_first_is_kept_and_the_operator_is_told(fleet, light, tmp_path):

@@ -151,6 +151,7 @@ class Host:
                 each.problem,
                 each.device_named,
                 specs.lacking(self.catalogue, each.provides),
+                trial=each.trial,
             )
             for name, each in self.runtimes.items()
         }

@@ -125,12 +125,8 @@ class SavedState(msgspec.Struct, frozen=True):
         facts = health.Facts(
             host=self.host,
             runtimes=[
-                # Whoever names a trial runtime asks about that very one.
-                health.RuntimeFacts(name, **msgspec.structs.asdict(each))._replace(
-                    trial=each.trial and not runtimes
-                )
+                health.RuntimeFacts(name, **msgspec.structs.asdict(each))
                 for name, each in self.runtimes.items()
-                if name in (runtimes or [name])
             ],
             checks=self.check_names,
             basic_checks=self.basic_checks,
@@ -140,7 +136,7 @@ class SavedState(msgspec.Struct, frozen=True):
             attention=self.attention,
             had_gpu=record.had_gpu,
         )
-        return health.assess(facts, now, max_age)
+        return health.assess(health.by_runtimes(facts, runtimes), now, max_age)
 
 
 def decode(content: bytes) -> SavedState | None:

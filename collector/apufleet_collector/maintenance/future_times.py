@@ -1,7 +1,7 @@
 """Brings back the times that a clock which was ahead has left, and that would hold work up.
 
-Only what says when to act next is changed. History stays as it was stamped, since the present
-clock may be the wrong one.
+Only what says when to act next is changed, and passes lose their time, so that they do not turn
+recent when it comes. History stays as it was stamped, since the present clock may be the wrong one.
 """
 
 import logging
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Column, ColumnElement, Connection, select, true, update
 
 from apufleet.errors import InvalidInput
+from apufleet.policy.standings import undated
 from apufleet_collector.db import locks
 from apufleet_collector.db.schema import (
     AnyRow,
@@ -20,14 +21,19 @@ from apufleet_collector.db.schema import (
     jobs,
     receivers,
     schedules,
+    standings,
     troubles,
 )
+from apufleet_collector.findings import standing_rows
+from apufleet_collector.findings.standing_rows import StandingRow
 from apufleet_collector.hosts import connections
 from apufleet_collector.jobs import schedule_limits
 from apufleet_collector.maintenance.retention import UNSET
 
 # Collectors' clocks may differ by this much.
 SKEW = timedelta(minutes=1)
+# A clock that is only set to another time zone is never so far off, and costs no host its pass.
+_FAR = timedelta(days=1)
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +63,8 @@ _STAMPS = (
 def are_stored(db: Connection, now: datetime) -> bool:
     if now < UNSET:
         return False
-    return bool(_far_ticks(db, now)) or any(_ahead(db, stamp, now) for stamp in _STAMPS)
+    is_far = bool(_far_ticks(db, now) or _far_standings(db, now))
+    return is_far or any(_ahead(db, stamp, now) for stamp in _STAMPS)
 
 
 def bring_back(db: Connection, now: datetime) -> None:
@@ -67,6 +74,9 @@ def bring_back(db: Connection, now: datetime) -> None:
     log.warning("a clock has gone back; times after %s are brought back", f"{now:%F %R %Z}")
     for schedule_id, tick in _far_ticks(db, now).items():
         db.execute(update(schedules).where(schedules.c.id == schedule_id), {"next_tick": tick})
+    for standing in map(StandingRow.of, _far_standings(db, now)):
+        standing.standing = undated(standing.standing, (now + _FAR).timestamp())
+        standing_rows.write(db, [standing])
     for stamp in _STAMPS:
         table = stamp.column.table
         for row in _ahead(db, stamp, now):
@@ -83,6 +93,12 @@ def bring_back(db: Connection, now: datetime) -> None:
 def _ahead(db: Connection, stamp: _Stamp, now: datetime) -> Sequence[AnyRow]:
     query = select(*stamp.column.table.primary_key, stamp.column, *stamp.following)
     return db.execute(query.where(stamp.among, stamp.column > now + SKEW)).all()
+
+
+def _far_standings(db: Connection, now: datetime) -> Sequence[AnyRow]:
+    # One that has no `standing` is from the first release, and yet to be worked out.
+    ahead = standings.c.checked_at > now + _FAR
+    return db.execute(select(standings).where(ahead, standings.c.standing.is_not(None))).all()
 
 
 def _far_ticks(db: Connection, now: datetime) -> dict[int, datetime | None]:

@@ -29,6 +29,8 @@ def page(db: Connection, request: ListResultsRequest) -> ListResultsResponse:
     rows = db.execute(_attempts(db, request).limit(MAX_ATTEMPTS + 1)).all()
     wanted = _matching(db, request.cases) if request.cases else None
     response = ListResultsResponse()
+    if wanted == []:
+        return response
     taken = weight = 0
     for row in rows[:MAX_ATTEMPTS]:
         stack = Fingerprint(digest=row.digest, components=row.components) if row.digest else None

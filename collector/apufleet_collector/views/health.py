@@ -25,9 +25,9 @@ def of_hosts(
     """Judge hosts, in order of name. With a runtime: only those that have it, and by it alone."""
     found = {}
     for _, (facts, _) in health_facts.read(db, now, host_ids):
-        own = [each for each in facts.runtimes if runtime in ("", each.name)]
-        if own or not runtime:
-            found[facts.host] = health.assess(facts._replace(runtimes=own), now.timestamp())
+        own = health.by_runtimes(facts, [runtime] if runtime else [])
+        if own.runtimes or not runtime:
+            found[facts.host] = health.assess(own, now.timestamp())
     return found
 
 

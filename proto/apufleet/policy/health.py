@@ -100,6 +100,12 @@ def place_asked(asked: Requirement) -> Place:
     return Place(asked.runtime, asked.check, kind_of(asked.device), asked.variant)
 
 
+def by_runtimes(facts: Facts, names: Collection[str]) -> Facts:
+    """Keep only these runtimes, if any are named. Whoever names one on trial asks about it."""
+    named = [each._replace(trial=False) for each in facts.runtimes if each.name in names]
+    return facts._replace(runtimes=named) if names else facts
+
+
 def assess(facts: Facts, now: float, max_age: float | None = None) -> Assessment:
     """Judge a host by its runtimes. `max_age` replaces every limit on age, and 0 lifts them."""
     runtimes = {each.name: each for each in facts.runtimes}
@@ -174,8 +180,8 @@ class _Clock(NamedTuple):
         limit = limit if self.max_age is None else self.max_age or math.inf
         if limit == math.inf:
             return ""
-        if time > self.now + AHEAD:
-            return "last ran at a time that is still to come"
+        if not 0 < time <= self.now + AHEAD:
+            return "last ran while the clock was wrong"
         return f"last ran over {format_duration(limit)} ago" if self.now - time > limit else ""
 
 
@@ -217,10 +223,7 @@ def _of_runtime(
         if gap := _of_basics(standing, runtime, clock, min(limits[check], default=MAX_AGE)):
             basic[check] = gap
     for gap, checks in _by_cause(basic):
-        quarantined = [each for each in gap.cases if each.state == states.CASE_STATE_QUARANTINED]
-        yield _reason(
-            gap, checks, name, reasons.lifting(quarantined, reasons.submit(facts.host, quick))
-        )
+        yield _reason(gap, checks, name, reasons.submit(facts.host, quick))
     for options, gaps in asked.items():
         for gap, checks in _by_cause(gaps):
             yield _reason(gap, checks, name, reasons.submit(facts.host, options))
@@ -286,6 +289,7 @@ def _of_requirement(
         if blocked or detail or runtime.build not in (each.full.build for each in ended):
             if not (blocked or detail or runtime.build in tried):
                 return gap(HEALTH_UNTESTED, "have not all run on the present build")
+            blocked = blocked or standings.groups(standing, states.CASE_STATE_QUARANTINED)
             detail = _message(blocked) if blocked else detail or "cases erred or were left out"
             found = gap(HEALTH_UNTESTED, "could not all run", detail)
             return found._replace(cases=blocked, blocked=True)
@@ -349,12 +353,13 @@ def _by_cause(gaps: Mapping[str, _Gap]) -> list[tuple[_Gap, list[str]]]:
 
 
 def _reason(gap: _Gap, checks: Sequence[str], runtime: str, command: str) -> HealthReason:
+    quarantined = [each for each in gap.cases if each.state == states.CASE_STATE_QUARANTINED]
     reason = HealthReason(
         health=gap.health,
         kind="not_run" if gap.blocked else name_of(gap.health),
         cause=gap.cause,
         detail="; ".join(filter(None, [", ".join(checks), gap.detail])),
-        command=command,
+        command=reasons.lifting(quarantined, command),
         runtime=runtime,
         checks=checks,
         cases=gap.cases[-1].ids[:1] if gap.cases else (),

@@ -154,6 +154,17 @@ def after(
     return standing
 
 
+def undated(standing: Standing, after: float) -> Standing:
+    """Return a standing whose runs after this time have none, so that they are never recent."""
+    changed = Standing()
+    changed.CopyFrom(standing)
+    runs = [changed.tested, changed.latest, *(group.run for group in changed.brief)]
+    runs += (run for each in changed.completions for run in (each.run, each.full))
+    for run in (each for each in runs if each.time > after):
+        run.ClearField("time")
+    return changed
+
+
 def restate(standing: Standing, change: Callable[[Cases, str], Cases | None]) -> Standing:
     """Return a standing in which failures have become known issues, or the other way round.
 
@@ -225,7 +236,7 @@ class _CaseTable:
                 note = f"it harmed the host (quarantine {run.quarantine or 'to come'})"
                 self.obstacles[key] = _Entry(CASE_STATE_QUARANTINED, stamp, params, message=note)
             # Other parameters make other cases, which `quick` would never come back to.
-            joins = (all_brief or case.brief) and not params and _is_case(key[1])
+            joins = (all_brief or case.brief) and not params and not case_ids.is_occasional(key[1])
             if joins or key in self.brief:
                 if state in OUTCOMES or state == CASE_STATE_UNSUPPORTED:
                     self.brief[key] = marks[state]
@@ -297,14 +308,10 @@ class _CaseTable:
                 del table[key]
 
 
-def _is_case(case_id: str) -> bool:
-    """Whether an id has a result in every run. A stage or a doctor's rule has one only at times."""
-    return not (case_id.startswith(case_ids.DOCTOR) or case_ids.is_stage(case_id))
-
-
 def _tests(results: _Results) -> list[CaseResult]:
     """List the results that come of really running a case."""
-    return [case for case, state in results if state in OUTCOMES and _is_case(case.id)]
+    ran = (case for case, state in results if state in OUTCOMES)
+    return [case for case in ran if not case_ids.is_occasional(case.id)]
 
 
 def _has_tested(run: CheckRun, results: _Results) -> bool:

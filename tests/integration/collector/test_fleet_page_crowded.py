@@ -283,10 +283,13 @@ def test_a_refresh_keeps_what_is_chosen_and_typed(collector, browser):
     Select(browser.find_element(By.NAME, "state")).select_by_value("queued")
     Select(browser.find_element(By.NAME, "verdict")).select_by_value("")
     browser.find_element(By.NAME, "host").send_keys("hal")
-    browser.find_element(By.TAG_NAME, "h1").click()
     before = browser.find_element(By.TAG_NAME, "main")
     refresh(browser)
+    assert browser.find_element(By.TAG_NAME, "main") == before
+    browser.execute_script("lastUsed -= LEFT_AFTER_MS + 1")
+    refresh(browser)
     assert browser.find_element(By.TAG_NAME, "main") != before
+    assert browser.switch_to.active_element.get_attribute("name") == "host"
     fields = browser.find_elements(By.CSS_SELECTOR, "input, select")
     assert [each.get_property("value") for each in fields] == ["hal", "queued", ""]
 

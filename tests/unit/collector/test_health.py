@@ -14,15 +14,17 @@ from apufleet.v1.finding_pb2 import (
 )
 from apufleet.v1.fleet_pb2 import CreateKnownIssueRequest, PauseScheduleRequest
 from apufleet.v1.health_pb2 import HEALTH_FAILING, HEALTH_HEALTHY, GetStatusRequest
+from apufleet.v1.host_pb2 import Runtime
 from apufleet_collector.db.schema import quarantines, standings
 from apufleet_collector.dispatch import offers
 from apufleet_collector.findings import known_failures, triage
 from apufleet_collector.hosts import kernel_events
 from apufleet_collector.jobs import transitions
+from apufleet_collector.maintenance import future_times
 from apufleet_collector.schedules import definitions
 from apufleet_collector.views import fleet, health
 from tests.support.health_model import BASIC, CATALOGUE, SELECTED, Host, result
-from tests.support.scripted_agent import case, hello, schedule, timing
+from tests.support.scripted_agent import case, fingerprint, hello, schedule, timing
 
 DAY = 86400
 SUM, DEEP = "numerics/sum", "numerics/deep"
@@ -178,6 +180,44 @@ def test_age_is_judged_check_by_check_and_case_by_case(store, host):
 def test_a_pass_from_a_clock_that_was_ahead_is_stale(store, host):
     store.wait(-DAY)
     assert host.health() == "stale stale"
+
+
+def test_it_stays_so_when_its_time_comes_and_hides_no_later_run(store, host):
+    store.apply(schedule(spec={"checks": ["quick"]}, cron="@daily"))
+    store.wait(30 * DAY)
+    host.run("correctness")
+    host.run("matmul")
+    store.wait(-30 * DAY)
+    store.write(future_times.bring_back)
+    store.wait(30 * DAY)
+    assert "the clock was wrong" in host.reasons()[0].cause
+    store.wait(-29 * DAY)
+    host.run()
+    assert host.health() == "healthy"
+
+
+def test_a_clock_that_is_some_hours_behind_for_a_while_costs_no_pass(store, host):
+    store.wait(-8 * 3600)
+    store.write(future_times.bring_back)
+    store.wait(8 * 3600)
+    assert host.health() == "healthy"
+
+
+def test_the_command_for_a_required_check_lifts_what_keeps_it_from_running(store, host):
+    store.apply(schedule(spec={"checks": ["correctness"]}, required=True))
+    host.run("correctness", {DEEP: "quarantined"})
+    assert host.health().startswith("untested")
+    assert host.reasons()[0].command.startswith("apufleet quarantine clear 0123ab; apufleet submit")
+
+
+def test_a_trial_runtime_counts_only_for_one_who_names_it(store):
+    trial = Runtime(name="next", device="cpu", fingerprint=fingerprint("b"), trial=True)
+    host = Host(store, others=[trial])
+    host.run()
+    host.run(fates={SUM: "fail"}, runtime="next")
+    assert host.health() == "healthy trial"
+    named = store.read(lambda db, now: health.of_hosts(db, now, runtime="next"))[host.name]
+    assert named.health == host.saved.assess(host.now, 1000, ["next"]).health == HEALTH_FAILING
 
 
 def test_an_unsupported_case_does_not_count_but_is_shown_if_it_used_to_pass(store):

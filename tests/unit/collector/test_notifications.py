@@ -13,6 +13,7 @@ from apufleet.v1.finding_pb2 import (
     ListFindingsRequest,
 )
 from apufleet.v1.fleet_pb2 import CordonHostsRequest, CreateKnownIssueRequest
+from apufleet.v1.host_pb2 import Runtime
 from apufleet_collector.db.schema import hosts, outbox
 from apufleet_collector.findings import known_failures, triage
 from apufleet_collector.hosts import cordons, kernel_events
@@ -24,7 +25,7 @@ from apufleet_collector.notify.tracking import Tracker
 from apufleet_collector.notify.troubles import Trouble
 from tests.support.health_model import Host, result
 from tests.support.histories import counts
-from tests.support.scripted_agent import timing
+from tests.support.scripted_agent import fingerprint, schedule, timing
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 SUM = "numerics/sum"
@@ -502,3 +503,14 @@ def test_a_reset_that_is_reported_late_is_not_put_down_to_a_later_update(store, 
     assert len(reader.after(15)) == 1
     assert "What: 5" in reader.body
     assert "Changed" not in reader.body
+
+
+def test_a_trial_runtime_gets_no_scheduled_job_and_no_message(store, reader):
+    trial = Runtime(name="next", device="cpu", fingerprint=fingerprint("b"), trial=True)
+    host = Host(store, others=[trial])
+    host.run()
+    host.run(all_cases="fail", runtime="next")
+    assert reader.after(60, 3600) == []
+    store.apply(schedule(spec={"checks": ["quick"], "runtime": "all"}, cron="@hourly"))
+    store.live(3600, host.epoch)
+    assert [job.spec.runtime for job in store.jobs() if job.schedule] == ["default"]

@@ -3,7 +3,12 @@
 
 const NO_ANSWER = "The collector is not answering, so this page may be out of date.";
 
+// A field that has kept the focus for longer has been left, and must not hold the page back.
+const LEFT_AFTER_MS = 60000;
+let lastUsed = Date.now();
+
 function inUse() {
+  if (Date.now() - lastUsed > LEFT_AFTER_MS) return false;
   return document.activeElement?.matches("input, select") || !getSelection().isCollapsed;
 }
 
@@ -34,7 +39,7 @@ function show(fresh) {
   const scrolled = [...old.querySelectorAll(".scroll")].map((each) => each.scrollLeft);
   const fields = "input, select";
   const chosen = new Map([...old.querySelectorAll(fields)].map((each) => [each.name, each.value]));
-  const focusable = "a, button, summary";
+  const focusable = "a, button, summary, input, select";
   const focused = [...old.querySelectorAll(focusable)].indexOf(document.activeElement);
   for (const each of fresh.querySelectorAll("details")) each.open = open.has(each.id);
   old.replaceWith(fresh);
@@ -56,5 +61,8 @@ function later() {
   setTimeout(() => refresh().finally(later), document.body.dataset.refresh * 1000);
 }
 
+for (const kind of ["focusin", "keydown", "pointerdown", "pointermove"]) {
+  document.addEventListener(kind, () => (lastUsed = Date.now()));
+}
 document.addEventListener("visibilitychange", refresh);
 later();
