@@ -13,6 +13,7 @@ REPRO, WORKAROUND = "repro", "workarounds"
 CHECKS = {FollowUp.KIND_REPRO: REPRO, FollowUp.KIND_WORKAROUNDS: WORKAROUND}
 # The details that come with a script.
 SCRIPT, FILES, HOLDS = "script", "files", "holds"
+HAS_HARMED = "{} has harmed the GPU or the host, so it is run again only with --allow-reset"
 # These are found by the agent, after the case or with none.
 _NOT_RUN_ALONE = ("aftermath", "between-cases", "gtt-returned")
 
@@ -33,9 +34,7 @@ def spec_for(
     Raise InvalidInput if it must not be run again.
     """
     if not allow_reset and any(each.harm.case_id == case.id for each in job.attempts):
-        raise InvalidInput(
-            f"{case.id} has harmed the GPU or the host, so it is run again only with --allow-reset"
-        )
+        raise InvalidInput(HAS_HARMED.format(case.id))
     specs.check_followable(job.spec)
     spec = JobSpec()
     spec.CopyFrom(job.spec)

@@ -281,8 +281,12 @@ def _least_timeout(spec: JobSpec, catalogue: Catalogue) -> int:
     return max(needs, default=0)
 
 
+def is_followable(spec: JobSpec) -> bool:
+    return spec.provides in ("", TORCH, "llama.cpp")
+
+
 def check_followable(spec: JobSpec) -> None:
-    if spec.provides not in ("", TORCH, "llama.cpp"):
+    if not is_followable(spec):
         raise InvalidInput("a server that is already running can be given no switch and no script")
 
 

@@ -4,9 +4,13 @@ import subprocess
 
 import pytest
 
-from apufleet import __version__
+from apufleet import __version__, follow_ups
+from apufleet.errors import InvalidInput
+from apufleet.printing.troubles import print_alike
 from apufleet.v1.health_pb2 import HEALTH_FAILING
+from apufleet.v1.job_pb2 import FollowUp, Job
 from apufleet_agent.runtimes import host_packages
+from apufleet_agent.simulation import SimulatedHost
 from tests.support import repros
 from tests.support.fleet import run
 from tests.support.light_runtime import LightPython
@@ -15,6 +19,7 @@ from tests.support.planted import AFTER_MM, PlantedPython
 from tests.support.planted_llama import llama_folder, planted
 from tests.support.programs import program
 from tests.support.receivers import listen  # noqa: F401
+from tests.support.scripted_agent import case
 from tests.support.waiting import wait_for
 
 ONE = ("matmul", *TINY, "--param", "layouts=nn")
@@ -62,6 +67,8 @@ def test_so_do_a_crash_an_exception_and_a_hang(tmp_path, fault, says):
     said = cases_of(job)[CASE]["details"]["repro"]
     assert says in said
     assert "does not reproduce" not in said
+    alone = repros.torch_alone(tmp_path / "packages")
+    assert repros.run_alone(tmp_path / "out/repro.py", alone).returncode == 0
 
 
 @pytest.mark.slow
@@ -100,6 +107,36 @@ def test_a_failure_is_reported_with_the_switch_that_cures_it_or_with_none(tmp_pa
     status, job = run_locally(tmp_path, *ONE, "--workarounds", python=python)
     assert status == 1
     assert cases_of(job)[CASE]["details"]["workarounds"].startswith(answer)
+
+
+def test_a_cure_stands_although_the_fault_then_stops(tmp_path):
+    stops = "os.getenv('TORCH_BLAS_PREFER_HIPBLASLT') == '0' and mark()"
+    cured = "os.path.exists(HERE + '/reached') or os.getenv('TORCH_BLAS_PREFER_HIPBLASLT')"
+    when = f"not (({stops}) or {cured})"
+    _, job = run_locally(tmp_path, *ONE, "--workarounds", python=failing(tmp_path, when))
+    assert cases_of(job)[CASE]["details"]["workarounds"].endswith("PREFER_HIPBLASLT=1")
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_a_case_that_has_reset_the_gpu_is_followed_up_only_if_asked(tmp_path, allowed):
+    host = SimulatedHost(tmp_path / "root")
+    line = f"3,900,3600000000,-;amdgpu {host.gpu.pci}: amdgpu: GPU reset begin!"
+    reset = f"print({line!r}, file=open('{host.root}/dev/kmsg', 'a'), flush=True)"
+    python = failing(tmp_path, f"os.getenv('HSA_ENABLE_SDMA') != '0' and not {reset}")
+    options = ["--device", "cpu", "--workarounds", *["--allow-reset"] * allowed]
+    _, job = run_locally(tmp_path, *ONE, *options, python=python, root=host.root)
+    said = cases_of(job)[CASE]["details"]["workarounds"]
+    assert said.endswith(SDMA_OFF if allowed else "only with --allow-reset")
+    assert ((host.root / "dev/kmsg").read_text().count("reset begin") > 1) == allowed
+
+
+def test_a_failure_of_a_running_server_is_not_followed_up(capsys):
+    failed = case("llm/dense", "fail", details={"rerun": "apufleet-agent run llm"})
+    job = Job(spec={"provides": "ollama"}, cases=[failed], verdict="VERDICT_FAIL")
+    print_alike([job])
+    assert "--workarounds" not in capsys.readouterr().out
+    with pytest.raises(InvalidInput, match="already running"):
+        follow_ups.spec_for(job, failed, FollowUp.KIND_REPRO)
 
 
 def test_a_failures_message_points_to_the_flags(tmp_path):

@@ -9,6 +9,7 @@ import click
 
 from apufleet.errors import InvalidInput
 from apufleet.format_options import format_options
+from apufleet.job_options import allow_reset
 from apufleet.options import Command, Parsed
 from apufleet.quantities import parse_size
 from apufleet.verdicts import exit_status
@@ -30,6 +31,7 @@ from apufleet_agent.config.runtimes import Flags, load_runtimes
     help="The most that judging one call may take: by default, a quarter of what is free.",
 )
 @following.repro
+@allow_reset
 @format_options
 @results.output
 @results.verbose
@@ -41,6 +43,7 @@ def verify(
     device: str | None,
     memory: int | None,
     repro: Path | None,
+    allow_reset: bool,
     form: str | None,
     output: Path | None,
     verbose: bool,
@@ -71,6 +74,7 @@ def verify(
         root,
         quiet=form not in (None, "table"),
         repro=repro,
+        allow_reset=allow_reset,
     )
     job.host = name
     results.show(job, form, output, repro, verbose=verbose)

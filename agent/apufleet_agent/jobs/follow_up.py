@@ -84,6 +84,9 @@ class FollowingUp:
     async def about_to_run(self, case: CaseResult, announced: Announcement) -> bool:
         if not self._switch:
             return await self._attempt.about_to_run(case, announced)
+        if withheld := self._attempt.preemption.hazardous(case):
+            case.MergeFrom(withheld)
+            return False
         # So that any harm quarantines the switch, and not the case.
         own = CaseResult(check=self._check, id=f"{self._check}/{self._switch}", device=case.device)
         may_run = await self._attempt.about_to_run(own, announced)
@@ -123,8 +126,15 @@ class FollowingUp:
         is_sites = "source" in self._installation.code_of(self._step.check)
         chosen = switches.bearing_on(case_id, provides, self._variables, is_sites)
         for switch in (each for each in chosen if each.name not in found):
-            found[switch.name], message = await workarounds.try_switch(self._round, switch, passes)
-            self._record(f"{self._check}/{switch.name}", found[switch.name], message, {})
+            try:
+                verdict, message = await workarounds.try_switch(self._round, switch, passes)
+            except workarounds.Undecided:
+                # A cure that has been confirmed stays one.
+                if VERDICT_PASS not in found.values():
+                    raise
+                break
+            found[switch.name] = verdict
+            self._record(f"{self._check}/{switch.name}", verdict, message, {})
         self._answer(*workarounds.answer(case_id, chosen, found), {"failed_in": rate})
 
     async def _round(self, switch: Switch | None) -> CaseResult:

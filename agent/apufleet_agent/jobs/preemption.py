@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from apufleet.case_fields import HAZARDOUS, QUARANTINED
+from apufleet.case_ids import includes
 from apufleet.v1 import host_pb2, result_pb2
 from apufleet.v1.agent_pb2 import Offer
 from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, Conditions
@@ -71,12 +72,16 @@ class Preemption:
     def withheld(self, case: CaseResult, digest: str) -> CaseResult | None:
         """Return the verdict and the reason for a case that must not run on this stack now."""
         for each in () if self.allows_reset else self._offer.quarantined:
-            if (each.case_id, each.fingerprint_digest) == (case.id, digest):
+            if each.fingerprint_digest == digest and includes(case.id, each.case_id):
                 return CaseResult(
                     verdict=VERDICT_WARN,
                     withheld=result_pb2.WITHHELD_QUARANTINED,
                     message=f"{QUARANTINED}, since {each.reason}; see `apufleet quarantine`",
                 )
+        return self.hazardous(case)
+
+    def hazardous(self, case: CaseResult) -> CaseResult | None:
+        """As `withheld`, but only for the sake of those who are using the host."""
         judgement = self.monitor.judgement
         at_stake = "a model is resident" if judgement.residents else "a desktop is in use"
         exposed = self.unattended and judgement.is_shared

@@ -19,8 +19,10 @@ from apufleet.printing.terminal import print_line
 from apufleet.v1 import job_pb2
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult, Verdict
+from apufleet_agent.reports import harm
 from apufleet_agent.runtimes import host_packages
 from apufleet_agent.runtimes.fingerprints import fingerprint, host_components
+from apufleet_agent.telemetry.sampler import Sampler
 from apufleet_checks import lifeline
 from apufleet_checks.calls import outcomes
 from apufleet_checks.calls.outcomes import Entry
@@ -47,6 +49,7 @@ def verify(
     root: Path,
     quiet: bool,
     repro: Path | None = None,
+    allow_reset: bool = False,
 ) -> Job:
     """Run the program with this process's variables. `quiet` sends its stdout to stderr.
 
@@ -55,7 +58,8 @@ def verify(
     job = Job(id=secrets.token_hex(8), state=job_pb2.JOB_STATE_FINISHED, now=True)
     job.spec.MergeFrom(job_pb2.JobSpec(checks=[CHECK], runtime=python, devices=[device]))
     job.created_at.GetCurrentTime()
-    began = time.monotonic()
+    began, kernel_log = time.monotonic(), Sampler(root).kernel_log
+    logged = kernel_log.read()
     with tempfile.TemporaryDirectory(prefix="apufleet-verify-") as directory:
         package = Path(apufleet_checks.__file__).parent
         shutil.copytree(
@@ -74,7 +78,11 @@ def verify(
         seconds = time.monotonic() - began
         if repro and job.cases[0].verdict == VERDICT_FAIL:
             settings["message"] = job.cases[0].message
-            job.cases[0].details.update(_make_script(python, settings, repro))
+            details = job.cases[0].details
+            if harm.logged(logged, kernel_log.read()) and not allow_reset:
+                details[follow_ups.REPRO] = follow_ups.HAS_HARMED.format("the program")
+            else:
+                details.update(_make_script(python, settings, repro))
     for case in job.cases:
         case.check, case.device, case.attempt = CHECK, device, 1
     job.attempts.add(

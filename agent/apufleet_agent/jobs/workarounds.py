@@ -10,6 +10,7 @@ from apufleet.v1.result_pb2 import (
     VERDICT_PASS,
     VERDICT_SKIP,
     VERDICT_WARN,
+    WITHHELD_HAZARDOUS,
     CaseResult,
     Verdict,
 )
@@ -42,9 +43,7 @@ async def baseline(run: Round, seconds: float) -> tuple[int, str]:
     """Return `passes_needed`, and how often the case fails with no switch."""
     failures, rounds, deadline = 0, 0, time.monotonic() + seconds
     while failures < _FAILURES and rounds < _MOST_ROUNDS:
-        if (result := await run(None)).verdict not in (VERDICT_PASS, VERDICT_FAIL):
-            raise Undecided(f"the case could not be run again: {_headline(result)}")
-        failures, rounds = failures + (result.verdict == VERDICT_FAIL), rounds + 1
+        failures, rounds = failures + await _fails(run), rounds + 1
         # Each round of a hang takes minutes.
         if time.monotonic() > deadline and (failures == 0 or passes_needed(failures, rounds)):
             break
@@ -59,11 +58,13 @@ async def try_switch(run: Round, switch: Switch, passes: int) -> tuple[Verdict.V
     for _ in range(passes):
         if (result := await run(switch)).verdict == VERDICT_FAIL:
             return VERDICT_WARN, f"it still fails with: {switch.line}"
+        if result.withheld == WITHHELD_HAZARDOUS:
+            raise Undecided(f"the case could not be run again: {_headline(result)}")
         if result.verdict != VERDICT_PASS:
             return VERDICT_SKIP, f"it cannot be run with: {switch.line} ({_headline(result)})"
     # A fault may have ended by itself, as with the heat that caused it.
     for _ in range(passes):
-        if (await run(None)).verdict == VERDICT_FAIL:
+        if await _fails(run):
             return (
                 VERDICT_PASS,
                 f"it passed in {counted(passes, 'fresh worker')} with: {switch.line}",
@@ -75,12 +76,19 @@ def answer(
     case_id: str, switches: Sequence[Switch], found: Mapping[str, Verdict.ValueType]
 ) -> tuple[Verdict.ValueType, str]:
     """Sum up the switches' verdicts, which are by name."""
-    if cures := [each.line for each in switches if found[each.name] == VERDICT_PASS]:
+    if cures := [each.line for each in switches if found.get(each.name) == VERDICT_PASS]:
         which = "any one of these" if cures[1:] else "this"
         return VERDICT_PASS, "\n".join([f"{case_id} passes with {which}:", *cures])
     if tried := [each.name for each in switches if found[each.name] == VERDICT_WARN]:
         return VERDICT_WARN, f"no switch cures {case_id}; tried {', '.join(tried)}"
     return VERDICT_SKIP, f"no switch could be tried on {case_id}"
+
+
+async def _fails(run: Round) -> bool:
+    """Whether a round with no switch fails."""
+    if (result := await run(None)).verdict not in (VERDICT_PASS, VERDICT_FAIL):
+        raise Undecided(f"the case could not be run again: {_headline(result)}")
+    return result.verdict == VERDICT_FAIL
 
 
 def _headline(result: CaseResult) -> str:

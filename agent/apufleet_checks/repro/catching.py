@@ -85,9 +85,8 @@ def caught(directory: Path, kind: str) -> Recipe | None:
 
 
 def settings() -> dict[str, str]:
-    """Return the variables that may matter. Others can hold paths or secrets."""
-    names = (each.name for each in variables.SETTABLE)
-    return variables.that_matter({name: os.environ[name] for name in names if name in os.environ})
+    """Return the variables that may matter, without paths, which mean nothing elsewhere."""
+    return {key: it for key, it in variables.that_matter(os.environ).items() if "/" not in it}
 
 
 def _kept(call: Call) -> Call:

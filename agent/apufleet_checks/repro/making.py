@@ -65,7 +65,7 @@ class Maker:
                 finished, self._deadline = shrinker.shrink(), began + budget
                 boundary = shrinker.boundary()
                 recipe, outcome = shrinker.recipe, shrinker.outcome
-            if holds_tensors := any(not each.values for each in recipe.operands):
+            if any(not each.values for each in recipe.operands):
                 recipe = self._call(probes.with_own_values, recipe, self._caught)
             if any(not each.values for each in recipe.operands):
                 shutil.copyfile(self._caught / TENSORS, directory / TENSORS)
@@ -78,6 +78,7 @@ class Maker:
         notes = [script.headline(recipe, outcome), *boundary]
         notes += ["the time for shrinking it ran out"] * (not finished)
         notes.append(f"the script does not reproduce it: {problem}" if problem else "")
+        holds_tensors = any(each.is_real for each in recipe.operands)
         return Made(text, "; ".join(filter(None, notes)), not problem, holds_tensors)
 
     def _choose(self, ending: Outcome, others: Sequence[Recipe]) -> tuple[Recipe, Outcome] | None:
@@ -134,10 +135,14 @@ class Maker:
             while process.poll() is None and time.monotonic() < deadline:
                 self._beat()
                 time.sleep(0.05)
+            has_ended = process.poll() is not None
             process.kill()
             status = process.wait()
             said = Path(own, "output").read_text(errors="replace").strip()
-        signs = {RAISES: outcome.text.partition(":")[0], HANGS: "Timeout (", CRASHES: ""}
-        if status and signs.get(outcome.symptom, "elements are wrong") in said:
+        signs = {RAISES: outcome.text.partition(":")[0], HANGS: "Timeout ("}
+        is_alike = signs.get(outcome.symptom, "elements are wrong") in said
+        if outcome.symptom == CRASHES:
+            is_alike = has_ended and "Traceback (most recent call last)" not in said
+        if status and is_alike:
             return ""
         return f"it ended with {said.splitlines()[-1:] or status}" if status else "it exited with 0"

@@ -47,6 +47,11 @@ class Operand:
     on_host: bool = False
 
     @property
+    def is_real(self) -> bool:
+        """Whether it has the values that the call had, from a file or written out."""
+        return not self.values or self.values.startswith("torch.tensor(")
+
+    @property
     def stored_shape(self) -> tuple[int, ...]:
         """Its shape before any expansion."""
         return tuple(1 if d in self.layout.expanded else n for d, n in enumerate(self.shape))

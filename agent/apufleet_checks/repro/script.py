@@ -51,7 +51,9 @@ def _imports(recipe: Recipe, outcome: Outcome, compares: bool) -> list[str]:
         "import sys": compares,
         "from pathlib import Path": any(not each.values for each in recipe.operands),
     }
-    settings = (f'os.environ["{k}"] = {json.dumps(v)}' for k, v in recipe.variables.items())
+    settings = (
+        f"os.environ[{json.dumps(k)}] = {json.dumps(v)}" for k, v in recipe.variables.items()
+    )
     blocks = (filter(needed.get, needed), settings, code.imports(recipe))
     return list(filter(None, map("\n".join, blocks)))
 

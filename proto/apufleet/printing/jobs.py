@@ -113,7 +113,8 @@ def _print_header(job: Job, told: dict[str, str]) -> None:
 
 
 def _print_results(job: Job) -> None:
-    troubles.print_alike([Job(cases=[case for case in job.cases if not _is_excused(case)])])
+    told = [case for case in job.cases if not _is_excused(case)]
+    troubles.print_alike([Job(spec=job.spec, verdict=job.verdict, cases=told)])
     incidents.print_kernel_events([job])
     for section in [*tables.of_summary(job, columns()), *published.sections(job)]:
         print_section(section)

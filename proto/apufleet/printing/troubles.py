@@ -20,8 +20,9 @@ from apufleet.printing.terminal import (
     print_text,
     safe_lines,
 )
+from apufleet.specs import is_followable
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import CaseResult
+from apufleet.v1.result_pb2 import VERDICT_FAIL, CaseResult
 
 _IN_FULL = 3
 _IN_BRIEF = 5
@@ -66,7 +67,8 @@ def print_alike(jobs: Sequence[Job]) -> None:
     """The first few in full, some more in brief, and then the names of the rest."""
     groups = alike(jobs)
     shown = enumerate(groups[: _IN_FULL + _IN_BRIEF])
-    if any([_print_group(group, len(jobs), in_full=at < _IN_FULL) for at, group in shown]):  # noqa: C419
+    to_follow = [_print_group(group, len(jobs), in_full=at < _IN_FULL) for at, group in shown]
+    if any(to_follow) and any(is_followable(it.spec) for it in jobs if it.verdict == VERDICT_FAIL):
         print_text(Styled(FOLLOW_UP, "dim"), 2)
     for verdict in words.TROUBLE:
         rest = [each for each in groups[_IN_FULL + _IN_BRIEF :] if each[0].case.verdict == verdict]

@@ -192,3 +192,10 @@ def test_with_no_runtime_named_the_doctor_finds_llama_cpp_and_says_so(tmp_path):
     for text in ("llama-server is on PATH", "back ends blas,cpu,vulkan", "FAIL no-gpu-driver"):
         assert text in done.stdout
     assert "torch" not in done.stdout.replace(str(tmp_path), "")
+
+
+def test_the_daemon_takes_no_llama_cpp_that_it_was_not_given(fleet, light):
+    collector = fleet.collector()
+    fleet.agent("a", collector, python=light, env={"PATH": f"{llama_folder()}:/usr/bin:/bin"})
+    with collector.client() as client:
+        assert [each.source for each in client.host("a").runtimes] == [str(light)]

@@ -33,6 +33,9 @@ def test_a_healthy_build_passes_the_default_suites_with_no_torch(tmp_path):
     checks = {case["check"] for case in job["cases"]}
     assert (status, checks) == (0, {"probe", "llm", "llm-speed"}), job["reason"]
     assert {v for name, v in verdicts_of(job).items() if name.startswith("llm")} == {"pass"}
+    found = cases_of(job)
+    assert "-fa off" in found["llm/moe-f16/no-flash"]["details"]["flags"]
+    assert "q8_0" in found["llm/dense-f16/q8_0-cache"]["details"]["flags"]
     assert "torch" not in job["attempts"][0]["fingerprint"]["components"]
     assert not left_behind(tmp_path / "state")
 
@@ -58,13 +61,20 @@ def test_planted_damage_fails_dense_and_mixture_models(tmp_path, fault, setup, w
         assert f"--llama-cpp {tmp_path}/bin --case {case['id']}" in case["details"]["rerun"]
 
 
-@pytest.mark.parametrize(("fault", "verdict"), [("hang", "fail"), ("compiling", "pass")])
-def test_a_hang_fails_and_compiling_shaders_does_not(tmp_path, fault, verdict):
+@pytest.mark.parametrize(
+    ("fault", "name", "verdict"),
+    [
+        ("hang", ONE, "fail"),
+        pytest.param("hang", "llm/moe-f16/flash", "fail", marks=pytest.mark.slow),
+        ("compiling", ONE, "pass"),
+    ],
+)
+def test_a_hang_fails_and_compiling_shaders_does_not(tmp_path, fault, name, verdict):
     # Half of the timeout is the stall limit, and the compiling takes longer than that.
     folder = planted(tmp_path / "bin", fault)
-    _, job = run_llm(tmp_path, folder, "--case", ONE, "--timeout", "9s")
-    assert verdicts_of(job) == {ONE: verdict}
-    assert cases_of(job)[ONE].get("message", "").startswith("hung") == (fault == "hang")
+    _, job = run_llm(tmp_path, folder, "--case", name, "--timeout", "9s")
+    assert verdicts_of(job) == {name: verdict}
+    assert cases_of(job)[name].get("message", "").startswith("hung") == (fault == "hang")
     assert not left_behind(tmp_path / "state")
 
 

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from apufleet_agent.simulation import SimulatedHost
 from tests.support.fleet import run
 from tests.support.local_runs import cases_of, run_locally
 from tests.support.planted import AFTER_MM, PlantedPython
@@ -110,7 +111,7 @@ def test_a_script_that_needs_the_programs_own_tensors_says_that_it_holds_them(tm
 
 @pytest.mark.slow
 def test_a_script_shows_the_crash_itself_under_the_programs_variables(tmp_path):
-    fault = "os.getenv('HSA_ENABLE_SDMA') and segfault()"
+    fault = "os.getenv('MIOPEN_DEBUG_X') and segfault()"
     python = PlantedPython(tmp_path / "stack", AFTER_MM.replace('"mm"', '"_embedding_bag"') % fault)
     python_code = (tmp_path / "stack/sitecustomize.py").read_text()
     (tmp_path / "stack/sitecustomize.py").write_text(
@@ -118,7 +119,7 @@ def test_a_script_shows_the_crash_itself_under_the_programs_variables(tmp_path):
     )
     program = """
 import contextlib, os
-os.environ["HSA_ENABLE_SDMA"] = "0"
+os.environ["MIOPEN_DEBUG_X"] = "0"
 import torch
 with contextlib.suppress(RuntimeError):
     torch.ones(3, 4) @ torch.ones(5, 6)
@@ -128,3 +129,24 @@ torch.nn.EmbeddingBag(40, 8)(torch.arange(32), torch.tensor([0, 9, 20, 30]))
     assert "_embedding_bag crashes with SIGSEGV" in " ".join(done.stdout.split())
     assert "does not reproduce" not in done.stdout
     assert subprocess.run([sys.executable, tmp_path / "out/repro.py"]).returncode == 0
+    assert subprocess.run([python.path, tmp_path / "out/repro.py"]).returncode < 0
+
+
+def test_a_call_that_has_reset_the_gpu_is_not_run_again(tmp_path):
+    host = SimulatedHost(tmp_path / "root")
+    line = f"3,900,3600000000,-;amdgpu {host.gpu.pci}: amdgpu: GPU reset begin!"
+    harm = f"print({line!r}, file=open('{host.root}/dev/kmsg', 'a'), flush=True); segfault()"
+    python, out = PlantedPython(tmp_path / "stack", AFTER_MM % harm), tmp_path / "out"
+    done = verify(tmp_path, PROGRAM, "--json", "--repro", out, "--root", host.root, python=python)
+    assert "only with --allow-reset" in json.loads(done.stdout)["cases"][0]["details"]["repro"]
+    assert (host.root / "dev/kmsg").read_text().count("GPU reset begin") == 1
+
+
+@pytest.mark.slow
+def test_a_module_is_run_and_its_compiled_regions_are_named(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\nx = torch.ones(8) * 2\ntorch.compile(lambda y: y.sin(), backend='eager')(x)"
+    )
+    options = ["--python", sys.executable, "--device", "cpu", "--verbose", "--", "-m", "mine"]
+    done = run("apufleet-agent", "verify", *options, env={"PYTHONPATH": str(tmp_path)})
+    assert (done.returncode, "compile" in done.stdout) == (0, True), done.stdout

@@ -74,6 +74,14 @@ def test_a_fault_that_stops_by_itself_has_no_cure():
         asyncio.run(workarounds.try_switch(run, SWITCHES[0], 6))
 
 
+def test_a_case_that_is_withheld_for_the_hosts_users_decides_nothing():
+    async def run(_):
+        return CaseResult(verdict="VERDICT_SKIP", withheld="WITHHELD_HAZARDOUS")
+
+    with pytest.raises(workarounds.Undecided, match="could not be run again"):
+        asyncio.run(workarounds.try_switch(run, SWITCHES[0], 6))
+
+
 def test_turning_a_back_end_off_cures_a_case_that_forces_it():
     switch, case_id = BY_NAME["no-flash"], "attention/flash/causal/fp32"
     with damage("_scaled_dot_product_flash_attention_for_cpu", scale(2), result=0):

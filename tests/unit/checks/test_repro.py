@@ -73,6 +73,29 @@ def test_a_boundary_of_size_and_type_is_found(tmp_path):
     assert "torch.mm(x, mat2)" in text
 
 
+def test_shrinking_stops_when_its_time_is_spent_and_keeps_what_fails(tmp_path):
+    call = Call(torch.ops.aten.neg.default, {"self": torch.ones(900, 7)}, False)
+    Catcher(tmp_path).begins(call, call)
+    answers = iter([wrong := probes.Outcome(probes.WRONG, used=9)] * 3)
+
+    def probe(_):
+        if answer := next(answers, None):
+            return answer
+        raise TimeoutError
+
+    shrinker = Shrinker(catching.caught(tmp_path, catching.LAST), wrong, probe)
+    assert (shrinker.shrink(), shrinker.boundary()) == (False, [])
+    assert shrinker.recipe.operands[0].shape == (1, 7)
+
+
+def test_integers_that_are_written_out_count_as_the_programs_own_values(tmp_path):
+    call = Call(torch.ops.aten.neg.default, {"self": torch.tensor([4, 8, 15])}, False)
+    Catcher(tmp_path).begins(call, call)
+    recipe = catching.caught(tmp_path, catching.LAST)
+    assert ("[4, 8, 15]" in code.inputs(recipe), recipe.operands[0].is_real) == (True, True)
+    assert not recipe.with_operands(drawn(0)).operands[0].is_real
+
+
 def test_a_number_is_compared_as_torch_rounds_it(tmp_path):
     def fault():
         return damage("gt", lambda out: out.logical_not_(), lambda x, _: x.numel() > 5000)
