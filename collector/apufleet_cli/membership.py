@@ -12,6 +12,13 @@ from apufleet_cli.connection import with_client
 if TYPE_CHECKING:
     from apufleet import Client
 
+_yes = click.option("--yes", is_flag=True, help="Do not ask.")
+
+
+def _confirm_deletion(host: str) -> None:
+    if not click.confirm(f"Delete {host} and all its results?", err=True):
+        raise click.exceptions.Exit(2)
+
 
 @click.command(cls=Command)
 @click.argument("host", shell_complete=host_names)
@@ -28,21 +35,24 @@ def readmit(client: "Client", host: str) -> None:
 @click.option(
     "--replace", is_flag=True, help="Delete the host that its agent has already made as NAME."
 )
+@_yes
 @with_client
-def rename(client: "Client", host: str, name: str, replace: bool) -> None:
+def rename(client: "Client", host: str, name: str, replace: bool, yes: bool) -> None:
     """Give a host another name. Its history is kept, and its agent follows by itself."""
+    if replace and not yes and name in {each.name for each in client.hosts()}:
+        _confirm_deletion(name)
     client.rename_host(host, name, replace=replace)
     print_text(f"{host} is now {name}.")
 
 
 @click.command(cls=Command)
 @click.argument("host", shell_complete=host_names)
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@_yes
 @with_client
 def retire(client: "Client", host: str, yes: bool) -> None:
     """Delete a host for good, with its jobs, results and findings."""
     name = client.host(host).name
-    if not yes and not click.confirm(f"Delete {name} and all its results?", err=True):
-        raise click.exceptions.Exit(2)
+    if not yes:
+        _confirm_deletion(name)
     client.remove_host(name)
     print_text(f"Deleted {name}.")

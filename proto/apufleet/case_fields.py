@@ -11,8 +11,6 @@ from apufleet.v1.result_pb2 import VERDICT_SKIP, VERDICT_WARN, CaseResult, CaseR
 # has no column for the field.
 QUARANTINED = "not run: it is quarantined on this stack"
 HAZARDOUS = "not run unattended while"
-# How the message of a skip starts, if torch has no such op.
-DECLINED = "torch declines"
 # The detail that lists the doctor's cases whose rules could not be applied.
 NOT_EXAMINED = "not_examined"
 
@@ -21,6 +19,8 @@ _NO_MEMORY = r"needs [\d,]+ MiB of \w+ memory|out of memory: "
 _LEFT_OUT = re.compile(
     rf"{_NO_MEMORY}|{HAZARDOUS}|by a smaller batch, one step would take|one call would take"
 )
+_DECLINED = re.compile(r"torch declines|this \S+ cannot load the model")
+_IN_PART = re.compile(r"in part, without (\d+)[^:]*: (.*)")
 _CUT_DOWN = re.compile(rf"scaled down from |in part, without [^:]*: (?:{_NO_MEMORY})")
 
 
@@ -49,6 +49,17 @@ def of(case: CaseResult) -> Fields:
 def is_left_out(case: CaseResult) -> bool:
     """Whether a skipped case could run another time, with more memory or time or no users."""
     return bool(case.withheld or _LEFT_OUT.match(case.message))
+
+
+def is_declined(case: CaseResult) -> bool:
+    """Whether a case is skipped since the stack has no such op, or refuses its model."""
+    return bool(_DECLINED.match(case.message))
+
+
+def skipped_part(case: CaseResult) -> tuple[int, CaseResult]:
+    """Return how many of its problems a case that ran has skipped, and the first as a result."""
+    found = _IN_PART.match(case.message)
+    return (int(found[1]), CaseResult(message=found[2])) if found else (0, CaseResult())
 
 
 def is_on_device(case: CaseResult) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from apufleet import case_fields
-from apufleet.case_ids import STRESS
+from apufleet.case_ids import HOT, STRESS
 from apufleet.errors import Exit
 from apufleet.v1 import job_pb2
 from apufleet.v1.result_pb2 import (
@@ -45,9 +45,9 @@ def judge(cases: Sequence[CaseResult]) -> tuple[Verdict.ValueType, str]:
     if not cases:
         return VERDICT_ERROR, "nothing was tested: no case matched"
     verdict = worst(case.verdict for case in cases)
-    withheld = (case for case in cases if case.check == STRESS and case_fields.of(case).withheld)
-    if verdict not in (VERDICT_FAIL, VERDICT_ERROR) and (case := next(withheld, None)):
-        return VERDICT_ERROR, f"the burn-in is not complete: {case.id}: {case.message}"
+    if verdict not in (VERDICT_FAIL, VERDICT_ERROR) and (case := _cut_short(cases)):
+        what = "burn-in" if case.check == STRESS else case.check
+        return VERDICT_ERROR, f"the {what} is not complete: {case.id}: {case.message}"
     if verdict == VERDICT_PASS:
         return verdict, ""
     alike = [case for case in cases if case.verdict == verdict] or cases
@@ -59,6 +59,21 @@ def judge(cases: Sequence[CaseResult]) -> tuple[Verdict.ValueType, str]:
     if all(map(_was_left_out, cases)):
         return VERDICT_ERROR, f"nothing was tested: {reason}"
     return verdict, reason
+
+
+def _cut_short(cases: Sequence[CaseResult]) -> CaseResult | None:
+    """Find a result which shows that a burn-in or a soak did less than was asked."""
+    lasting = [case for case in cases if case.check in (STRESS, "soak")]
+    passed = {(case.id, case.device) for case in cases if lasting and case.verdict == VERDICT_PASS}
+    # A soak that is withheld from its start is skipped like any other check.
+    began = {STRESS, *(case.check for case in lasting if not _was_left_out(case))}
+    for case in (each for each in lasting if each.check in began):
+        only_cold = case.verdict == VERDICT_SKIP and (
+            (case.id.removeprefix(HOT), case.device) in passed and case.id.startswith(HOT)
+        )
+        if only_cold or case_fields.of(case).withheld or "not_run" in case.details:
+            return case
+    return None
 
 
 def _was_left_out(case: CaseResult) -> bool:

@@ -5,8 +5,10 @@ import re
 
 import pytest
 
+from apufleet.errors import InvalidInput
 from apufleet.v1.health_pb2 import HEALTH_HEALTHY
 from apufleet.v1.qualification_pb2 import DECISION_GO, DECISION_NO_GO
+from apufleet_agent.simulation import SimulatedHost
 from tests.support import fleet as commands
 from tests.support.light_runtime import LightPython
 from tests.support.waiting import wait_for
@@ -80,6 +82,42 @@ def test_a_candidate_gets_one_answer_and_its_failures_count_against_no_host(flee
     assert collector.cli("qualify", "goood", "--all").returncode == 2
 
 
+def test_labelled_hosts_are_compared_against_a_named_runtime_in_idle_time(fleet):
+    collector = fleet.collector()
+    for name in "ab":
+        host(fleet, collector, name, fast=PACED % 2, next=PACED % 1.7)
+    host(fleet, collector, "c")
+    assert collector.cli("label", "a", "b", "canary=yes").returncode == 0
+    asked = ("qualify", "next", *SMALL[:-1], "--against", "fast", "--max-slowdown", "20%")
+    done = collector.cli(*asked, "--label", "canary=yes", env={"COLUMNS": "80"})
+    assert (done.returncode, done.stdout[:33]) == (0, "GO: next against fast, on 2 hosts")
+    assert max(map(len, done.stdout.splitlines())) <= 80
+    with collector.client() as client:
+        assert len({(job.spec.seed, job.now) for job in client.jobs()}) == 1
+    lacking = collector.cli(*asked, "--host", "a,c", "--rounds", "3")
+    assert (lacking.returncode, "it has no runtime next" in lacking.stdout) == (3, True)
+
+
+# Its one case is wrong under seed 7, which is kept once it has failed.
+UNLUCKY = """
+from apufleet_checks.cases import Case
+case = Case("drawn", lambda trial: 1 / (trial.plan.seed - 7), drawn=True)
+sys.modules["apufleet_checks.transfer"].cases = lambda _: [case]
+"""
+
+
+def test_a_failing_seed_that_one_side_has_kept_is_tried_on_the_other(fleet):
+    collector = fleet.collector()
+    host(fleet, collector, "a", old=UNLUCKY, next=UNLUCKY)
+    # Which keeps the search for a workaround from taking the host.
+    assert collector.cli("cordon", "a").returncode == 0
+    with collector.client() as client:
+        client.wait(client.submit("transfer", hosts="a", runtime="next", seed=7), timeout=60)
+        for against, kind in (("old", "fails_on_both"), ("default", "broke")):
+            found = client.qualify("next", against=against, hosts="a", checks="transfer")
+            assert found.remarks[0].kind == kind
+
+
 def test_an_upgraded_host_is_compared_with_its_own_last_build(fleet):
     collector = fleet.collector()
     agent = host(fleet, collector, "a")
@@ -110,6 +148,23 @@ def test_an_upgraded_host_is_compared_with_its_own_last_build(fleet):
         found = client.qualify(**asked)
     assert {each.kind for each in found.remarks} == {"slower"}
     assert found.hosts[0].stack_changes[0].after == "2.5.0"
+
+
+def test_a_harmless_kernel_is_a_go_for_each_runtime_by_its_name(fleet, tmp_path):
+    collector, root = fleet.collector(), SimulatedHost(tmp_path / "root")
+    python = LightPython(tmp_path / "stack", PACED % 1)
+    (config := tmp_path / "a.toml").write_text(f'runtimes.other.python = "{python}"')
+    fleet.agent("a", collector, "--config", config, python=python, root=root.root)
+    asked = {"hosts": "a", "params": {"sizes": 8}, "now": True}
+    with collector.client() as client:
+        for _ in range(3):
+            client.wait(client.submit("matmul", runtime="other", **asked), timeout=60)
+        root.write("proc/sys/kernel/osrelease", "7.1.0")
+        wait_for(lambda: str(client.host("a").runtimes).count('"7.1.0"') == 2, "the new kernel")
+        with pytest.raises(InvalidInput, match="qualify each by its name"):
+            client.qualify(last_build=True, checks="matmul", **asked)
+        found = client.qualify("other", last_build=True, checks="matmul", **asked)
+    assert (found.decision, found.hosts[0].stack_changes[0].after) == (DECISION_GO, "7.1.0")
 
 
 @pytest.mark.parametrize("secure", [True, False])
@@ -147,9 +202,12 @@ def test_a_host_that_came_back_under_another_name_can_be_given_its_history(fleet
     assert collector.cli("submit", "quick", "--all", "--wait").returncode == 0
     fleet.agent("b", collector, python=light)
     assert "--replace" in collector.cli("rename", "a", "b").stderr
-    assert "a is online" in collector.cli("rename", "a", "b", "--replace").stderr
+    unasked = collector.cli("rename", "a", "b", "--replace")
+    assert (unasked.returncode > 0, "Delete b and all" in unasked.stderr) == (True, True)
+    replace = ("rename", "a", "b", "--replace", "--yes")
+    assert "a is online" in collector.cli(*replace).stderr
     first.stop()
-    wait_for(lambda: collector.cli("rename", "a", "b", "--replace").returncode == 0, "the rename")
+    wait_for(lambda: collector.cli(*replace).returncode == 0, "the rename")
     assert collector.cli("submit", "probe", "--host", "b", "--wait").returncode == 0
     with collector.client() as client:
         assert [each.name for each in client.hosts()] == ["b"]

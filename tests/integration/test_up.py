@@ -24,6 +24,7 @@ from apufleet_cli.up.settings import Settings
 from tests.support.browser import chromium
 from tests.support.fleet import Agent, Collector, run
 from tests.support.light_runtime import LightPython
+from tests.support.planted_llama import llama_folder
 from tests.support.processes import descendants, is_running
 from tests.support.receivers import SECRET
 from tests.support.up import Home
@@ -219,3 +220,14 @@ def test_a_refusal_leaves_nothing_behind(home, arguments, status, words):
     assert SECRET not in refused.stderr
     assert home.settings == before
     assert not list(home.directory.rglob("*.service"))
+
+
+def test_it_finds_llama_cpp_by_itself_and_goes_on_after_a_rename(home):
+    path = f"{llama_folder()}:/usr/bin:/bin"
+    up = home.start("--name", "halo", "--device", "cpu", PATH=path)
+    up.wait_for(r"llama.cpp on the CPU(?s:.*)only: ")
+    assert run("apufleet", "rename", "halo", "box").returncode == 0
+    assert "Watching box" in home.up().stdout
+    assert up.stop() == 0
+    home.start().wait_for("Watching box")
+    assert home.settings["name"] == "box"

@@ -188,7 +188,7 @@ class CollectorStream:
         self.connected = True
         # The collector sends a cordon again if there still is one.
         self._runner.set_cordon(Cordon())
-        log.info("connected to the collector at %s as %s", self.address, host.name)
+        log.info("connected to the collector at %s as %s", self.address, name or host.name)
         outbox = _Outbox(self._runner, self._events, self._describe, host, first.welcome)
         self._outbox = outbox
         tasks = [

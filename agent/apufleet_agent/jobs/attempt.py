@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 
 from apufleet import known_issues
+from apufleet.case_ids import STRESS
 from apufleet.quantities import format_duration
 from apufleet.specs import timeout_seconds
 from apufleet.v1 import job_pb2
@@ -255,6 +256,8 @@ class AttemptRun:
         if self._suspended() - self._suspended_before > _SUSPEND_SECONDS:
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, "the host was suspended")
         elif reason := self.preemption.reason_to_yield():
+            if self._monitor.judgement.too_hot:
+                self._spoil_burn_in(f"it was cut short, since {reason}")
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
         elif 0 < limit < awake and self.offer.spec.open_ended and self.journal.report.cases:
             reason = f"still finishing cases after {format_duration(limit)}, so it goes on afresh"
@@ -263,6 +266,13 @@ class AttemptRun:
             reason = f"the attempt ran past its limit of {format_duration(limit)}"
             self._add(untested("job", reason))
             self.stop(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, reason)
+
+    def _spoil_burn_in(self, message: str) -> None:
+        """Give a part of a burn-in an error, so that it cannot pass once the host has cooled."""
+        if self._case is not None and self._case.check == STRESS and not self._has_result:
+            spoilt = CaseResult(verdict=VERDICT_ERROR, message=message)
+            spoilt.MergeFrom(self._case)
+            self._add(spoilt)
 
     def _long_pause(self) -> str:
         """Say why the time that the present case has taken is no evidence, if it is none."""

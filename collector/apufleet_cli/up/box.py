@@ -63,10 +63,12 @@ def started(settings: Settings, lock: int, *, test_now: bool) -> Iterator[Box]:
                 },
             )
             try:
-                if agent.wait_for("(connected to|cannot join)")[1] == "cannot join":
+                if not (name := agent.wait_for(r"(?:connected to .* as (\S+)|cannot join)")[1]):
                     raise agent.failure("was refused")
-                before = known.get(settings.name)
-                tests = _test_new_runtimes(client, settings.name, before) if test_now else []
+                if name != settings.name:
+                    # As after `apufleet rename`.
+                    save(load().changed({"name": name}))
+                tests = _test_new_runtimes(client, name, known.get(name)) if test_now else []
                 yield Box(client, page, (collector, agent), tests)
             finally:
                 agent.process.terminate()

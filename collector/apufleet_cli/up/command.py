@@ -88,7 +88,9 @@ def up(forget: Sequence[str], install: bool, uninstall: bool, **options: Any) ->
     before = load()
     wanted = before.changed(given, forget)
     if before.name not in ("", wanted.name) and up_files.collector_dir().exists():
-        raise InvalidInput(f"--name cannot change, since the history is that of {before.name}")
+        raise InvalidInput(
+            f"the history is that of {before.name}; `apufleet rename` changes its name"
+        )
     if install:
         _install(wanted, before)
         return

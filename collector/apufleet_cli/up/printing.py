@@ -24,9 +24,10 @@ _RECENT_JOBS = 50
 
 
 def print_overview(client: "Client", settings: Settings, page: str, advice: Sequence[str]) -> None:
-    print_line(Styled(f"Watching {settings.name}", "bold"))
-    runtimes = client.host(settings.name).runtimes
-    print_table(([each.name, _described(each)] for each in runtimes), indent=2)
+    # Not by the name in the settings, since it may have been renamed.
+    for host in client.hosts():
+        print_line(Styled(f"Watching {host.name}", "bold"))
+        print_table(([each.name, _described(each)] for each in host.runtimes), indent=2)
     if schedules := list(client.schedules()):
         print_line(Styled("Schedules, which wait until it is idle", "bold"))
         print_table(([each.name, _when(each)] for each in schedules), indent=2)

@@ -97,6 +97,22 @@ class Qualifying(Watching):
                     for name, own in work.items()
                 }
                 self._run_side(taking, is_candidate, work, names, now, patience, on_update)
+            for sides in taking if number == 1 and not last_build else ():
+                name = sides.after.host
+                for is_candidate, seed, ids in list(qualification.unshared_seeds(sides)):
+                    own = specs.narrowed(work[name], ids)
+                    own.seed = seed
+                    request = f"qualify-{id}-{'ab'[is_candidate]}-{seed}-"
+                    request += _digest([name, builds[name], ids])
+                    self._run_side(
+                        [sides],
+                        is_candidate,
+                        {name: own},
+                        {name: request},
+                        now,
+                        patience,
+                        on_update,
+                    )
             work = {
                 sides.after.host: specs.narrowed(
                     work[sides.after.host], [it.case_id for it in left]
@@ -163,7 +179,7 @@ class Qualifying(Watching):
         runtime = specs.find_runtime(sides.after.runtime, host.runtimes)
         asked = JobSpec()
         asked.CopyFrom(spec)
-        asked.runtime = runtime.name
+        asked.runtime, sides.build = runtime.name, stacks.build_of(runtime.fingerprint.components)
         catalogue = self.checks(host.name)
         steps = specs.steps(specs.resolve(asked, catalogue, host.runtimes), catalogue)
         # An update in several steps leaves builds between, on which little has run.
@@ -243,6 +259,12 @@ def _sides(hosts: Sequence[Host], candidate: str, against: str, last_build: bool
 
 def _of_host(host: Host, candidate: str, against: str, last_build: bool) -> Sides:
     own = {runtime.name: runtime for runtime in host.runtimes}
+    in_use = [name for name, each in own.items() if not each.trial]
+    if not candidate and in_use[1:]:
+        raise InvalidInput(
+            f"{host.name} has the runtimes {', '.join(in_use)}, and an update may have changed any "
+            "of them; qualify each by its name"
+        )
     candidate = candidate or next(iter(own), "")
     provides = own[candidate].provides if candidate in own else None
     # A host's default runtime may provide something else.

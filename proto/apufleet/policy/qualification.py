@@ -40,7 +40,9 @@ _IN_COMMON = 0.9
 # A gain must surely be this large to be worth a line.
 _FASTER = 0.03
 # Incidents that say nothing of the stack under test.
-_OF_THE_HOST = ("out_of_memory", "display", "thermal")
+_OF_THE_HOST = ("out_of_memory", "memory_limit", "killed_entity", "display", "thermal")
+# A worker's exit has the id of whichever check ran last, so here it goes by one name.
+_EXIT = "exit"
 
 # A case's id, device and variant.
 _Key = tuple[str, str, str]
@@ -56,6 +58,8 @@ class Sides:
     after: Subject
     before_jobs: list[Job] = field(default_factory=list)
     after_jobs: list[Job] = field(default_factory=list)
+    # What the candidate is taken to be, if the choice of the reference rests on that.
+    build: str = ""
     # Why the host cannot take part.
     problem: str = ""
 
@@ -74,6 +78,21 @@ def judge(hosts: Iterable[Sides], limit: float) -> Qualification:
     least = DECISION_GO if found.hosts else DECISION_UNDECIDED
     found.decision = min([least, *(each.decision for each in remarks)])
     return found
+
+
+def unshared_seeds(sides: Sides) -> Iterator[tuple[bool, int, list[str]]]:
+    """Yield the seeds that one side kept from earlier failures, and that the other must try too.
+
+    Each comes after whether the candidate is to run it, and before the ids of its cases.
+    """
+    old, new = _results(sides.before_jobs), _results(sides.after_jobs)
+    for is_candidate, own, other in ((False, old, new), (True, new, old)):
+        by_seed = defaultdict(list)
+        for key in sorted(own.keys() & other.keys()):
+            seed = other[key][0].details.get("kept_seed", "")
+            if seed.isdecimal() and not any(map(_is_wrong, own[key])):
+                by_seed[int(seed) % 2**32].append(key[0])
+        yield from ((is_candidate, seed, ids) for seed, ids in by_seed.items())
 
 
 def unsettled(sides: Sides, limit: float) -> list[SpeedChange]:
@@ -98,7 +117,7 @@ def _of_host(sides: Sides, limit: float) -> tuple[HostComparison, list[_Said]]:
     old, new = _results(sides.before_jobs), _results(sides.after_jobs)
     said = list(_shortfalls(sides.before_jobs, "reference"))
     has_reference = not said
-    said += [*_shortfalls(sides.after_jobs, "candidate"), *_incidents(sides)]
+    said += [*_shortfalls(sides.after_jobs, "candidate", sides.build), *_incidents(sides)]
     if not (sides.before_jobs and sides.after_jobs):
         return compared, said or [("not_run", "", "it has not run on both sides yet")]
     components = (
@@ -106,8 +125,12 @@ def _of_host(sides: Sides, limit: float) -> tuple[HostComparison, list[_Said]]:
     )
     if all(both := list(components)):
         compared.stack_changes.extend(stacks.differences(*both))
+    is_whole = not any(map(_was_cut_short, sides.before_jobs))
     for key in {**old, **new}:
-        said += _of_case(key[0], old.get(key, ()), new.get(key, ()), has_reference)
+        had_chance = has_reference and (is_whole or key in old)
+        said += _of_case(key[0], old.get(key, ()), new.get(key, ()), had_chance)
+    said += _checks_left_out(old, "not_run", "reference")
+    said += _checks_left_out(new, "not_tested", "candidate")
     was, now = ({key for key, runs in side.items() if _counts(runs)} for side in (old, new))
     compared.cases_in_common = len(was & now)
     compared.speeds.extend(sorted(_speeds(old, new, limit), key=lambda each: each.change))
@@ -129,23 +152,38 @@ def _of_host(sides: Sides, limit: float) -> tuple[HostComparison, list[_Said]]:
 def _results(jobs: Sequence[Job]) -> dict[_Key, list[CaseResult]]:
     found = defaultdict(list)
     for case in (case for job in jobs for case in job.cases):
-        found[case.id, case.device, case.variant].append(case)
+        case_id = _EXIT if _is_exit(case) else case.id
+        found[case_id, case.device, case.variant].append(case)
     return dict(found)
 
 
 def _counts(runs: Sequence[CaseResult]) -> bool:
     """Whether it is a real case that was tested."""
-    is_silent = case_ids.is_stage(runs[0].id) or runs[0].id.startswith(case_ids.DOCTOR)
-    return not is_silent and any(map(is_tested, runs))
+    return not case_ids.is_occasional(runs[0].id) and any(map(is_tested, runs))
 
 
-def _shortfalls(jobs: Sequence[Job], side: str) -> Iterator[_Said]:
+def _was_cut_short(job: Job) -> bool:
+    is_harmed = any(attempt.harm.reason for attempt in job.attempts)
+    return is_harmed or any("not_run" in case.details for case in job.cases)
+
+
+def _checks_left_out(
+    results: Mapping[_Key, Sequence[CaseResult]], kind: str, side: str
+) -> Iterator[_Said]:
+    """Yield a remark for each check of which nothing ran, although it could another time."""
+    tested = {runs[0].check for runs in results.values() if any(map(is_tested, runs))}
+    lacking = (runs[0] for runs in results.values() if runs[0].check not in tested)
+    for check, case in {it.check: it for it in lacking if case_fields.is_left_out(it)}.items():
+        yield kind, check, f"the {side} ran none of its cases: {_headline(case)}"
+
+
+def _shortfalls(jobs: Sequence[Job], side: str, build: str = "") -> Iterator[_Said]:
     for job in jobs:
         if job.state != JOB_STATE_FINISHED or (job.verdict == VERDICT_ERROR and not _errs(job)):
             state = JobState.Name(job.state).removeprefix("JOB_STATE_").lower()
             why = f": {job.reason}" * bool(job.reason)
             yield "not_run", "", f"the {side}'s job {job.id[:8]} is {state}{why}"
-    if len({stacks.build_of(stacks.of_job(job).components) for job in jobs} - {""}) > 1:
+    if len({build, *(stacks.build_of(stacks.of_job(job).components) for job in jobs)} - {""}) > 1:
         yield "not_run", "", f"the {side}'s build changed while it was being compared"
 
 
@@ -170,38 +208,17 @@ def _incidents(sides: Sides) -> Iterator[_Said]:
     usual = seen(sides.before_jobs)
     for key, text in seen(sides.after_jobs).items():
         yield "fails_on_both" if key in usual else "incident", key[0], text
+        if key in usual and not key[1]:
+            yield "not_tested", key[0], "it ended the job, so the later cases did not run"
 
 
 def _of_case(
-    case_id: str, old: Sequence[CaseResult], new: Sequence[CaseResult], has_reference: bool
+    case_id: str, old: Sequence[CaseResult], new: Sequence[CaseResult], had_chance: bool
 ) -> Iterator[_Said]:
-    was_wrong, wrong = (next(filter(_is_wrong, runs), None) for runs in (old, new))
-    worked, works = (any(map(is_tested, runs)) for runs in (old, new))
-    if wrong and not worked and (any(map(_is_untried, old)) or not has_reference):
-        yield "not_run", case_id, f"only the candidate ran it, and failed: {_headline(wrong)}"
-    elif wrong:
-        # A known fault has a way round it, so it does not excuse a plain failure.
-        is_old = was_wrong and (
-            KNOWN_FAULT in wrong.details or KNOWN_FAULT not in was_wrong.details
-        )
-        kind = (
-            "fails_on_both"
-            if is_old
-            else "known_issue"
-            if known_issues.is_known(wrong)
-            else "broke"
-        )
-        yield kind, case_id, _headline(wrong)
-    elif was_wrong and works and not any(map(case_fields.is_cut_down, new)):
-        yield "mended", case_id, f"it failed with: {_headline(was_wrong)}"
-    if was_wrong and wrong and (rest := wrong.details.get("not_run")):
-        yield "not_tested", case_id, f"it kept this from running: {rest}"
-    if new and not works and new[0].verdict == VERDICT_ERROR:
-        yield "not_tested", case_id, _headline(new[0])
-    elif new and not works and worked:
-        is_lost = not was_wrong and new[0].message.startswith(case_fields.DECLINED)
-        kind = "not_tested" if _is_untried(new[0]) else "broke" if is_lost else "now_skipped"
-        yield kind, case_id, _headline(new[0])
+    """`had_chance` is whether the reference got as far as this case."""
+    yield from ((kind, case_id, text) for kind, text in _of_answers(old, new, had_chance))
+    if lost := _lost_work(old, new):
+        yield lost[0], case_id, lost[1]
     was, now = ({each.definition for each in runs if is_timed(each)} for runs in (old, new))
     if was and now and not was & now:
         yield "not_tested", case_id, "the two sides timed different work"
@@ -211,6 +228,44 @@ def _of_case(
         yield from (("backend_new", case_id, f"{name} now works") for name in sorted(has - had))
 
 
+def _of_answers(
+    old: Sequence[CaseResult], new: Sequence[CaseResult], had_chance: bool
+) -> Iterator[tuple[str, str]]:
+    was_wrong, wrong = (next(filter(_is_wrong, runs), None) for runs in (old, new))
+    worked, works = ([each for each in runs if is_tested(each)] for runs in (old, new))
+    if not wrong:
+        if was_wrong and works and not any(map(case_fields.is_cut_down, new)):
+            yield "mended", f"it failed with: {_headline(was_wrong)}"
+        return
+    # A known fault has a way round it, so it does not excuse a plain failure.
+    is_old = was_wrong and (KNOWN_FAULT in wrong.details or KNOWN_FAULT not in was_wrong.details)
+    if not worked and (any(map(_is_untried, old)) or not had_chance):
+        yield "not_run", f"only the candidate ran it, and failed: {_headline(wrong)}"
+    elif not is_old:
+        yield "known_issue" if known_issues.is_known(wrong) else "broke", _headline(wrong)
+    elif all(map(_is_wrong, works)) and not all(map(_is_wrong, worked[-1:])):
+        yield "noisy", f"the reference failed it once, and has passed since: {_headline(wrong)}"
+    else:
+        yield "fails_on_both", _headline(wrong)
+    if was_wrong and (rest := wrong.details.get("not_run")):
+        yield "not_tested", f"it kept this from running: {rest}"
+
+
+def _lost_work(old: Sequence[CaseResult], new: Sequence[CaseResult]) -> tuple[str, str] | None:
+    """Return a remark if the candidate has not run a case, or as much of it as the reference."""
+    worked, works = ([each for each in runs if is_tested(each)] for runs in (old, new))
+    if new and not works and new[0].verdict == VERDICT_ERROR:
+        return "not_tested", _headline(new[0])
+    if not (new and worked) or any(map(_is_wrong, new)):
+        return None
+    count, skipped = case_fields.skipped_part(works[0]) if works else (math.inf, new[0])
+    if count <= max(case_fields.skipped_part(each)[0] for each in worked):
+        return None
+    is_lost = case_fields.is_declined(skipped) and not any(map(_is_wrong, old))
+    kind = "not_tested" if _is_untried(skipped) else "broke" if is_lost else "now_skipped"
+    return kind, _headline((works or new)[0])
+
+
 def _is_untried(case: CaseResult) -> bool:
     return case.verdict == VERDICT_ERROR or case_fields.is_left_out(case)
 
@@ -218,7 +273,12 @@ def _is_untried(case: CaseResult) -> bool:
 def _is_wrong(case: CaseResult) -> bool:
     """A known fault or issue only warns, but is as wrong as any failure."""
     is_known = KNOWN_FAULT in case.details or known_issues.is_known(case)
-    return case.verdict == VERDICT_FAIL or is_known
+    return case.verdict == VERDICT_FAIL or is_known or _is_exit(case)
+
+
+def _is_exit(case: CaseResult) -> bool:
+    """Whether the worker crashed or hung at its exit, as a user's program then does."""
+    return case.id == f"{case.check}/{_EXIT}"
 
 
 def _headline(case: CaseResult) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from apufleet.case_ids import STRESS
+from apufleet.case_ids import HOT, STRESS
 from apufleet.policy.comparison import is_timed
 from apufleet.printing import changes, sensors, words
 from apufleet.printing.sections import Section
@@ -11,7 +11,7 @@ from apufleet.quantities import format_duration, format_quantity
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import BETTER_LOWER, CaseResult
 
-_LOAD, _HOT, _MEMORY = (f"{STRESS}/{part}/" for part in ("load", "hot", "memory"))
+_LOAD, _MEMORY = f"{STRESS}/load/", f"{STRESS}/memory/"
 # Speeds in a summary: those that lose the most, to heat or to the peers.
 _SPEEDS_SHOWN = 10
 
@@ -70,7 +70,7 @@ def _speeds(job: Job, verbose: bool) -> Section:
     timed = {(case.id, case.device, case.variant): case for case in job.cases if is_timed(case)}
     ranked = []
     for (case_id, *place), hot in timed.items():
-        cold = timed.get((case_id.removeprefix(_HOT), place[0], place[1]))
+        cold = timed.get((case_id.removeprefix(HOT), place[0], place[1]))
         if cold is None or cold is hot:
             continue
         was, now, peers = cold.measurements[0], hot.measurements[0], cold.peer_value

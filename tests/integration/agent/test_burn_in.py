@@ -1,8 +1,17 @@
 """The `stress` check on real torch and real llama.cpp."""
 
+from types import SimpleNamespace
+
+import pytest
+
+from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_PASS
+from apufleet_agent.simulation import SimulatedHost
+from apufleet_checks import stress
+from tests.support.fleet import run
 from tests.support.local_runs import cases_of, run_locally, verdicts_of
 from tests.support.planted import AFTER_MM, PlantedPython
 from tests.support.planted_llama import llama_folder
+from tests.support.waiting import wait_for
 
 SHORT = ("burn-in", "--param", "duration=6s", "--param", "span=16MiB")
 
@@ -47,3 +56,42 @@ def test_llama_cpp_is_burnt_in_too(tmp_path):
         0,
         ["stress/load/01", "stress/hot/llm-speed/small/prompt"],
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cause", ["hold", "heat"])
+def test_it_is_resumed_after_a_break_but_cannot_pass_after_overheating(fleet, tmp_path, cause):
+    host, collector = SimulatedHost(tmp_path / "root"), fleet.collector()
+    python = PlantedPython(tmp_path / "stack", "before('softmax', wait_for_gate)")
+    agent = fleet.agent("a", collector, root=host.root, python=python)
+    with collector.client() as client:
+        [job] = client.submit(
+            "stress", hosts="a", now=True, params={"duration": "2s"}, cases="load"
+        )
+        wait_for(python.reached, "the load")
+        if cause == "heat":
+            host.gpu.set_load(busy=99, celsius=104, watts=120, megahertz=2800)
+        else:
+            run("apufleet-agent", "hold", "--state-dir", agent.state_dir, "--", "true")
+        wait_for(lambda: client.job(job).attempts[0].outcome, "the break")
+        host.gpu.set_load(busy=0, celsius=50, watts=9, megahertz=600)
+        python.open_gate()
+        job = client.wait(job, timeout=140)
+    assert (len(job.cases), len(job.attempts)) == (12, 2)
+    assert job.verdict == (VERDICT_ERROR if cause == "heat" else VERDICT_PASS)
+    assert ("too hot" in job.reason) == (cause == "heat")
+
+
+def test_a_soak_case_that_is_skipped_does_not_lengthen_the_load(monkeypatch):
+    now = [0.0]
+
+    def half_of_it(_, borrowed, turn):
+        now[0] += borrowed / 2 + 0.01
+        return True
+
+    monkeypatch.setattr(stress.time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(stress, "_borrow", lambda plan, check, duration: [duration])
+    monkeypatch.setattr(stress, "_run", half_of_it)
+    plan = SimpleNamespace(params={"duration": 1200})
+    stress._Load(plan)._heat(SimpleNamespace(plan=plan, device=SimpleNamespace(name="cpu")), 100)
+    assert now[0] == pytest.approx(100, abs=0.1)

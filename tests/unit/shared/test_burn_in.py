@@ -3,6 +3,7 @@
 import pytest
 
 from apufleet import specs, verdicts
+from apufleet.case_ids import includes
 from apufleet.errors import InvalidInput
 from apufleet.printing import markdown
 from apufleet.printing.jobs import print_job
@@ -41,6 +42,30 @@ def test_a_burn_in_that_cannot_load_the_host_is_refused_or_an_error():
         "stress/load/01", "skip", message="not run unattended while a model is resident"
     )
     assert verdicts.judge([timing(GEMM, 1e12), withheld])[0] == VERDICT_ERROR
+
+
+NO_MEMORY = "needs 2,048 MiB of GPU memory, and the job's budget is 1,024 MiB"
+WITHHELD = case("soak/sum", "skip", message="not run unattended while a model is resident")
+
+
+@pytest.mark.parametrize(
+    ("cases", "is_error"),
+    [
+        ([case("stress/load/01", "warn", details={"not_run": "11 later cases"})], True),
+        ([case(f"stress/hot/{GEMM}", "skip", message=NO_MEMORY)], True),
+        ([case("stress/hot/train/huge", "skip", message=NO_MEMORY)], False),
+        ([case("soak/copy"), WITHHELD], True),
+        ([WITHHELD], False),
+    ],
+)
+def test_a_burn_in_or_a_soak_that_was_cut_short_is_no_pass(cases, is_error):
+    assert (verdicts.judge([timing(GEMM, 1e12), *cases])[0] == VERDICT_ERROR) == is_error
+
+
+def test_a_quarantine_covers_the_parts_of_a_burn_in_that_run_its_case():
+    assert includes(f"stress/hot/{GEMM}", GEMM)
+    assert includes("stress/load/03", "soak/sum/fp32")
+    assert not includes("stress/load/03", GEMM)
 
 
 def test_the_report_has_the_sensors_and_each_speed_cold_hot_and_beside_the_peers(capsys):

@@ -27,6 +27,10 @@ def one(verdict, **fields):
     return case(ONE, verdict, **fields)
 
 
+def in_part(count, why):
+    return one("pass", message=f"in part, without {count} of 6 calls: {why}")
+
+
 def fused(names):
     return case("attention/support", details={"fused": names})
 
@@ -56,6 +60,20 @@ def fused(names):
         (one("pass"), one("skip", message=NO_MEMORY), "UNDECIDED not_tested"),
         (one("pass"), one("skip", message="no TF32"), "GO now_skipped"),
         (fused("flash, efficient"), fused("flash"), "NO_GO backend_gone"),
+        (one("pass"), one("skip", message="this llama.cpp cannot load the model"), "NO_GO broke"),
+        (one("pass"), in_part(5, "torch declines: no kernel"), "NO_GO broke"),
+        (*[in_part(5, "torch declines: no kernel")] * 2, "GO"),
+        (in_part(1, "torch declines: no kernel"), one("pass"), "GO"),
+        (one("pass"), in_part(1, NO_MEMORY), "UNDECIDED not_tested"),
+        (case("numerics/0"), case("train/exit", "warn"), "NO_GO broke"),
+        (case("matmul/exit", "warn"), case("train/exit", "warn"), "GO fails_on_both"),
+        (*[one("skip", message=NO_MEMORY)] * 2, "GO"),
+        (*[case("llm-speed/own", "skip", message=NO_MEMORY)] * 2, "UNDECIDED not_run not_tested"),
+        (
+            one("fail", details={"not_run": "9 cases"}),
+            case("numerics/later", "fail"),
+            "UNDECIDED not_run now_skipped",
+        ),
         (fused("none"), fused("flash"), "GO backend_new"),
     ],
 )
@@ -82,6 +100,28 @@ def test_an_incident_is_held_against_the_candidate_unless_the_reference_has_it_t
     reset = job(PASSES, attempts=[{"kernel_events": [{"kind": "page_fault", "message": "x"}]}])
     assert judged([PASSES], [reset]) == "NO_GO incident"
     assert judged([reset], [reset]) == "GO fails_on_both"
+    other = job(PASSES, attempts=[{"kernel_events": [{"kind": "memory_limit"}]}])
+    assert judged([PASSES], [other]) == "GO"
+
+
+def test_a_reset_on_both_sides_leaves_the_later_cases_untested():
+    harm = {"case_id": ONE, "reason": "the GPU was reset"}
+    reset = job([*PASSES, one("fail")], attempts=[{"harm": harm}])
+    assert judged([reset], [reset]) == "UNDECIDED not_tested fails_on_both"
+    assert judged([[*PASSES, one("pass")]], [reset]) == "NO_GO incident broke"
+
+
+def test_one_old_failure_of_the_last_build_excuses_nothing():
+    fails, passes = ([*PASSES, one(verdict)] for verdict in ("fail", "pass"))
+    assert judged([fails, passes], [fails]) == "UNDECIDED noisy"
+    assert judged([passes, fails], [fails]) == "GO fails_on_both"
+
+
+def test_a_candidate_that_is_not_the_build_that_it_was_taken_for_is_not_judged():
+    ran = job(PASSES, attempts=[{"fingerprint": {"digest": "c", "components": {"kernel": "c"}}}])
+    sides = sides_of("halo", [PASSES], [ran])
+    sides.build = "another"
+    assert [each.kind for each in qualification.judge([sides], 0.1).remarks] == ["not_run"]
 
 
 @pytest.mark.parametrize(
