@@ -15,7 +15,7 @@ from apufleet.errors import (
 if TYPE_CHECKING:
     from apufleet.client import Client
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ApufleetError",
     "Client",

@@ -18,12 +18,14 @@ from apufleet.options import config_file
 from apufleet.policy.health import name_of
 from apufleet.tokens import Secret
 from apufleet.v1 import job_pb2, result_pb2
+from apufleet.v1.check_pb2 import Catalogue
 from apufleet_agent.config.runtimes import Flags, load_runtimes
 from apufleet_agent.config.site_checks import load_site_checks
-from apufleet_agent.health import state
+from apufleet_agent.daemon import renames
+from apufleet_agent.health import run_record, state
 from apufleet_agent.holds import files
 from apufleet_agent.idleness.thresholds import load_thresholds
-from apufleet_agent.jobs import failing_seeds, gtt_leaks
+from apufleet_agent.jobs import failing_seeds, gtt_leaks, kept_runs
 from apufleet_agent.main import main as agent
 from apufleet_agent.reports import kernel_events
 from apufleet_agent.reports.spool import Spool
@@ -32,6 +34,7 @@ from apufleet_agent.state_files import StateFile
 from apufleet_agent.telemetry.kernel_log import KernelLog
 from apufleet_cli.main import main as cli
 from apufleet_cli.schedules.file import ScheduleFile
+from apufleet_cli.up import settings
 from apufleet_collector.db import migrations, urls
 from apufleet_collector.db.database import Database, opened
 from apufleet_collector.findings import first_release
@@ -219,7 +222,7 @@ def test_its_configs_mean_the_same(sample):
         assert load_runtimes(config, Flags())["nightly"].engine == "podman"
         assert load_thresholds(config, None).gpu_busy == 0.4
         assert len(load_probes(*config)) == 2
-        assert [site.check.name for site in load_site_checks(*config)] == ["router"]
+        assert [site.check.name for site in load_site_checks(*config)][:1] == ["router"]
     with configured(collector, "serve", configs / "collector.toml") as context:
         assert context.params["prune_after"].days == 90
     with configured(cli, "submit", configs / "cli.toml", "quick") as context:
@@ -227,3 +230,22 @@ def test_its_configs_mean_the_same(sample):
     nightly, upgrades = ScheduleFile(configs / "schedules.toml").schedules
     assert (nightly.spec.params["sizes"], nightly.max_hosts) == ("2048,4096", 4)
     assert upgrades.on_stack_change
+
+
+@pytest.mark.parametrize("sample", SAMPLES[1:], ids=lambda path: path.name)
+def test_what_came_after_the_first_release_is_read_too(sample, tmp_path, monkeypatch):
+    sample, problems = shutil.copytree(sample, tmp_path / "sample"), []
+    assert renames.present_name(sample / "agent", "halo-old") == "halo"
+    [(run, _)] = kept_runs._read_all(runs := sample / "agent/runs/machine", Catalogue(), problems)
+    assert (list(run.job.cases), problems) == ([timing(histories.GEMM, 3e13)], [])
+    assert run_record.load(runs).runtimes[0].is_failing
+    monkeypatch.setenv("XDG_STATE_HOME", str(sample))
+    assert settings.load().receivers() == ("ntfy://ntfy.example/halo",)
+    with configured(agent, "serve", sample / "configs/agent.toml"):
+        runtimes = load_runtimes(config_file(), Flags())
+        assert [site.check.name for site in load_site_checks(*config_file())][1] == "images"
+    assert (runtimes["vulkan"].trial, runtimes["served"].provides) == (True, "server")
+    with configured(collector, "serve", sample / "configs/collector.toml") as context:
+        assert len(context.params["notify"]) == 1
+    upgrades = ScheduleFile(sample / "configs/schedules.toml").schedules[1]
+    assert (upgrades.spec.with_trial, upgrades.required, upgrades.learn_baselines) == (True,) * 3

@@ -16,14 +16,20 @@ from sqlalchemy import insert
 
 from apufleet import __version__
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport
+from apufleet.v1.check_pb2 import Catalogue
+from apufleet.v1.job_pb2 import Job
 from apufleet.v1.standing_pb2 import HealthRecord
+from apufleet_agent.config.origins import Origin
+from apufleet_agent.daemon import renames
+from apufleet_agent.health import run_record
 from apufleet_agent.health.state import SavedState, save
 from apufleet_agent.holds import files
-from apufleet_agent.jobs import failing_seeds, gtt_leaks
+from apufleet_agent.jobs import failing_seeds, gtt_leaks, kept_runs
 from apufleet_agent.reports import kernel_events
 from apufleet_agent.reports.spool import Spool
 from apufleet_agent.state_files import StateFile
 from apufleet_agent.telemetry.incidents import Incident
+from apufleet_cli.up.settings import Settings
 from apufleet_collector.db import schema, urls
 from apufleet_collector.db.database import opened
 from tests.support import histories
@@ -89,6 +95,19 @@ def write_agent_state(state):
     (state / files.DIRECTORY / f"sample{files.SUFFIX}").write_bytes(msgspec.json.encode(claim))
     for lock in state.glob("*.lock"):
         lock.unlink()
+    renames.note(state, "halo-old", "halo")
+    (runs := state / "runs/machine").mkdir(parents=True)
+    origin = Origin("default", "torch", "/opt/venvs/rocm/bin/python", "--python")
+    job = Job(id="c" * 16, cases=[timing(histories.GEMM, 3e13)])
+    kept_runs._add(runs, kept_runs._run(job, origin, Catalogue()), origin, {})
+    tested = run_record.Tested(origin, record.SerializeToString(), used_at=TIME)
+    run_record.save(runs, run_record.RunRecord((tested,)))
+
+
+def write_up_settings(path):
+    given = Settings(name="halo", llama_cpp="/usr/bin", notify=("ntfy://ntfy.example/halo",))
+    path.parent.mkdir(parents=True)
+    path.write_bytes(msgspec.json.encode(given))
 
 
 def main():
@@ -103,6 +122,7 @@ def main():
         shutil.copytree(HERE / "configs", sample / "configs", ignore=lambda *_: ["__pycache__"])
         write_database(sample, Path(scratch))
         write_agent_state(sample / "agent")
+        write_up_settings(sample / "apufleet/up/settings.json")
         image = ["build", "--exclude-source-info", "--output", sample / "api.binpb"]
         subprocess.run([BIN / "buf", *image], cwd=ROOT, check=True)
         shutil.rmtree(options.into, ignore_errors=True)

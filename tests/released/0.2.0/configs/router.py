@@ -1,0 +1,5 @@
+from apufleet_checks.cases import Case
+
+
+def cases(plan):
+    yield Case("counts", lambda trial: None)
