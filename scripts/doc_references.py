@@ -50,7 +50,8 @@ def commands() -> list[str]:
         for path, command in _leaves(program, str(program.name)):
             context = click.Context(command)
             arguments = [piece for p in command.params for piece in p.get_usage_pieces(context)]
-            about = inspect.cleandoc(command.help or "").split("\b")[0].strip()
+            paragraphs = inspect.cleandoc(command.help or "").split("\n\n")
+            about = "\n\n".join(each for each in paragraphs if not each.startswith("\b"))
             rows = [_option_row(each) for each in _options(command)]
             shared = {title: group for title, group in groups.items() if set(group) <= set(rows)}
             takes = [f"the [{t.lower()}](#{t.lower().replace(' ', '-')})" for t in shared]
@@ -86,13 +87,10 @@ def checks() -> list[str]:
     suites = [(code([each.name]), each.summary, code(each.checks)) for each in catalogue.SUITES]
     lines = table("Suites", "Suite, For, Checks", suites)
     columns = "Parameter, Meaning, Takes, On a GPU, On the CPU"
-    timed = [check.parameters for check in catalogue.CHECKS if check.kind == "benchmark"]
-    shared = [each for each in timed[0] if all(each in others for others in timed)]
     for check in catalogue.CHECKS:
         lines += ["", f"## `{check.name}`", "", check.summary]
-        if own := [each for each in check.parameters if each not in shared]:
-            lines += table("", columns, map(_parameter_row, own))
-    lines += table("Every benchmark", columns, map(_parameter_row, shared))
+        if check.parameters:
+            lines += table("", columns, map(_parameter_row, check.parameters))
     allowed = [(code([each.name]), code([each.example])) for each in variables.SETTABLE]
     return lines + table("Variables that a job may set", "Variable, Example", allowed)
 

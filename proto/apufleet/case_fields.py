@@ -51,6 +51,10 @@ def is_left_out(case: CaseResult) -> bool:
     return bool(case.withheld or _LEFT_OUT.match(case.message))
 
 
+def lacks_memory(case: CaseResult) -> bool:
+    return case.verdict == VERDICT_SKIP and bool(re.match(_NO_MEMORY, case.message))
+
+
 def is_declined(case: CaseResult) -> bool:
     """Whether a case is skipped since the stack has no such op, or refuses its model."""
     return bool(_DECLINED.match(case.message))
@@ -58,7 +62,7 @@ def is_declined(case: CaseResult) -> bool:
 
 def skipped_part(case: CaseResult) -> tuple[int, CaseResult]:
     """Return how many of its problems a case that ran has skipped, and the first as a result."""
-    found = _IN_PART.match(case.message)
+    found = _IN_PART.search(case.message)
     return (int(found[1]), CaseResult(message=found[2])) if found else (0, CaseResult())
 
 

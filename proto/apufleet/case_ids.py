@@ -50,7 +50,9 @@ def is_occasional(case_id: str) -> bool:
 
 def includes(case_id: str, other: str) -> bool:
     """Whether a case is the other one, or a part of a burn-in that runs it."""
-    borrowed = {f"{STRESS}/load/": "soak/", f"{STRESS}/memory/": "memory/patterns/"}
-    return case_id in (other, HOT + other) or any(
-        case_id.startswith(part) and other.startswith(cases) for part, cases in borrowed.items()
-    )
+    if case_id in (other, HOT + other):
+        return True
+    if other.startswith("soak/"):
+        # That is the load, which comes before anything hot.
+        return case_id.startswith(f"{STRESS}/") and not case_id.endswith("/cold")
+    return other.startswith("memory/patterns/") and case_id.startswith(f"{STRESS}/memory/")

@@ -66,12 +66,11 @@ def _cut_short(cases: Sequence[CaseResult]) -> CaseResult | None:
     lasting = [case for case in cases if case.check in (STRESS, "soak")]
     passed = {(case.id, case.device) for case in cases if lasting and case.verdict == VERDICT_PASS}
     # A soak that is withheld from its start is skipped like any other check.
-    began = {STRESS, *(case.check for case in lasting if not _was_left_out(case))}
-    for case in (each for each in lasting if each.check in began):
-        only_cold = case.verdict == VERDICT_SKIP and (
-            (case.id.removeprefix(HOT), case.device) in passed and case.id.startswith(HOT)
-        )
-        if only_cold or case_fields.of(case).withheld or "not_run" in case.details:
+    began = {case.device for case in lasting if case.check == "soak" and not _was_left_out(case)}
+    for case in (each for each in lasting if each.check == STRESS or each.device in began):
+        ran_cold = case.id.startswith(HOT) and (case.id.removeprefix(HOT), case.device) in passed
+        is_cut = case_fields.of(case).withheld or "not_run" in case.details
+        if is_cut or (ran_cold and case_fields.lacks_memory(case)):
             return case
     return None
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
 import msgspec
@@ -32,6 +33,9 @@ from apufleet_agent.telemetry.incidents import Incident
 from apufleet_cli.up.settings import Settings
 from apufleet_collector.db import schema, urls
 from apufleet_collector.db.database import opened
+from apufleet_collector.hosts import news
+from apufleet_collector.notify import outbox
+from apufleet_collector.notify.tracking import Tracker
 from tests.support import histories
 from tests.support.programs import BIN, ROOT
 from tests.support.scripted_agent import case, report, timing
@@ -43,10 +47,24 @@ BOOT = "boot-1"
 TIME = 1893456000.0
 
 
+def leave_a_message(store):
+    """One that waits for its receiver, with its troubles, and news that is yet to be read."""
+    store.write(outbox.register, ["json"], None)
+    tracker = Tracker("https://fleet", timedelta(minutes=15), store.now)
+    for _ in range(3):
+        store.write(tracker.update, store.read(tracker.changed))
+        store.wait(300)
+        store.write(tracker.tell)
+    with store.database.writing() as db:
+        news.note(db, 1)
+
+
 def write_database(sample, scratch):
     with opened(urls.sqlite(path := scratch / "collector.db")) as database:
         histories.fill(store := Store(database))
+        leave_a_message(store)
         with database.writing() as db:
+            db.execute(insert(schema.probe), {"id": 1, "offline_before": store.now, "filler": b""})
             nothing = "left out of the sample"
             db.execute(
                 insert(schema.authority), {"id": 1, "certificate": nothing, "private_key": nothing}

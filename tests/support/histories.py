@@ -43,6 +43,7 @@ def fill(store):
     run(
         other,
         case("probe/kernel", "fail", message="it hung"),
+        *(case(f"probe/{n}", "error", details={"traceback": "one line\n" * 99}) for n in "ab"),
         outcome="crashed",
         harm=job_pb2.Harm(case_id="probe/kernel", reason="the GPU was reset"),
         kernel_events=[EVENT],

@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Mapping
 
-from apufleet import known_issues
+from apufleet import known_issues, specs
 from apufleet.case_ids import STRESS
 from apufleet.quantities import format_duration
 from apufleet.specs import timeout_seconds
@@ -69,6 +69,7 @@ class AttemptRun:
         self._monitor = monitor
         self._runtime = runtimes.get(offer.spec.runtime or next(iter(runtimes), ""))
         self._meter = Meter(monitor)
+        self._installation = installation
         self._executor = Executor(self, runtimes, monitor.sampler, installation)
         self._on_progress = on_progress
         self._suspended = suspended
@@ -257,7 +258,7 @@ class AttemptRun:
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, "the host was suspended")
         elif reason := self.preemption.reason_to_yield():
             if self._monitor.judgement.too_hot:
-                self._spoil_burn_in(f"it was cut short, since {reason}")
+                self._spoil_burn_in("the GPU got too hot")
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
         elif 0 < limit < awake and self.offer.spec.open_ended and self.journal.report.cases:
             reason = f"still finishing cases after {format_duration(limit)}, so it goes on afresh"
@@ -268,10 +269,15 @@ class AttemptRun:
             self.stop(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, reason)
 
     def _spoil_burn_in(self, message: str) -> None:
-        """Give a part of a burn-in an error, so that it cannot pass once the host has cooled."""
-        if self._case is not None and self._case.check == STRESS and not self._has_result:
-            spoilt = CaseResult(verdict=VERDICT_ERROR, message=message)
-            spoilt.MergeFrom(self._case)
+        """Give a burn-in that has begun an error, so that it cannot pass after cooling down."""
+        case, spec, own = self._case, self.offer.spec, f"{STRESS}/overheated"
+        if case is None or spec.HasField("follow_up"):
+            return
+        steps = specs.steps(spec, self._installation.catalogue())
+        is_news = all(each.id != own for each in self.offer.finished)
+        if is_news and any(step.check == STRESS for step in steps):
+            spoilt = CaseResult(check=STRESS, id=own, device=case.device, variant=case.variant)
+            spoilt.verdict, spoilt.message = VERDICT_ERROR, f"{message} in {case.id}"
             self._add(spoilt)
 
     def _long_pause(self) -> str:

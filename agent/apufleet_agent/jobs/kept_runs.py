@@ -73,10 +73,10 @@ def keep(state_dir: Path, ended: EndedRun) -> list[str]:
 def slower(
     state_dir: Path, job: Job, origin: Origin, catalogue: Catalogue, problems: list[str]
 ) -> list[CaseResult]:
-    """List the timings that `keep` would call slower than last time, in brief."""
+    """List the timings that `keep` would call slower than before, in brief."""
     earlier = [run for run, _ in _read_all(run_record.folder(state_dir), catalogue, problems)]
     found = earlier_runs.compare(_run(_essentials(job), origin, catalogue), earlier)
-    cases = (case for each in found.earlier for case in each.cases)
+    cases = (case for each in (*found.earlier, *found.still_worse) for case in each.cases)
     return [case.after for case in cases if case.difference == DIFFERENCE_SLOWER]
 
 

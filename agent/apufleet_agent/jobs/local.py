@@ -15,7 +15,13 @@ from apufleet.printing.words import counted, outcome_name
 from apufleet.v1 import job_pb2
 from apufleet.v1.agent_pb2 import AttemptKey, AttemptReport, Offer
 from apufleet.v1.job_pb2 import Job, JobSpec
-from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, VERDICT_UNSPECIFIED
+from apufleet.v1.result_pb2 import (
+    CONDITIONS_DISTURBED,
+    VERDICT_ERROR,
+    VERDICT_FAIL,
+    VERDICT_UNSPECIFIED,
+    CaseResult,
+)
 from apufleet_agent.config.installation import Installation
 from apufleet_agent.config.origins import origin_of
 from apufleet_agent.config.runtimes import RuntimeConfig
@@ -188,12 +194,17 @@ class LocalJob:
             return
         last = job.attempts[-1]
         last.reason = last.reason or f"to time {counted(len(slower), 'slower speed')} again"
-        merged = first | {key_of(case): case for case in Job(cases=job.cases).cases}
-        for key in slower:
-            if is_timed(merged[key]) and noise.step(first[key], merged[key]) < 0:
-                merged[key] = first[key]
+        merged = dict(first)
+        for case in Job(cases=job.cases).cases:
+            old = first.get(key_of(case))
+            if case.verdict == VERDICT_FAIL or (old and _is_better(case, old)):
+                merged[key_of(case)] = case
         del job.cases[:]
         job.cases.extend(merged.values())
+        # Every case has its result, even if this attempt was cut short.
+        if not last.HasField("harm"):
+            job.state = job_pb2.JOB_STATE_FINISHED
+            job.verdict, job.reason = verdicts.judge(job.cases)
 
     async def _attempt(self, show: Callable[[Job], None]) -> None:
         job = self._job
@@ -252,3 +263,8 @@ class LocalJob:
             reason = f"lost {sum(each.outcome == 'lost' for each in attempts)} times; {last.reason}"
         job.state = job_pb2.JobState.Value(f"JOB_STATE_{state.upper()}")
         job.verdict, job.reason = verdict, reason
+
+
+def _is_better(timing: CaseResult, than: CaseResult) -> bool:
+    is_sound = is_timed(timing) and is_timed(than) and timing.conditions != CONDITIONS_DISTURBED
+    return is_sound and timing.definition == than.definition and noise.step(than, timing) > 0

@@ -63,8 +63,7 @@ _STAMPS = (
 def are_stored(db: Connection, now: datetime) -> bool:
     if now < UNSET:
         return False
-    is_far = bool(_far_ticks(db, now) or _far_standings(db, now))
-    return is_far or any(_ahead(db, stamp, now) for stamp in _STAMPS)
+    return bool(_far_ticks(db, now)) or any(_ahead(db, stamp, now) for stamp in _STAMPS)
 
 
 def bring_back(db: Connection, now: datetime) -> None:
@@ -74,9 +73,6 @@ def bring_back(db: Connection, now: datetime) -> None:
     log.warning("a clock has gone back; times after %s are brought back", f"{now:%F %R %Z}")
     for schedule_id, tick in _far_ticks(db, now).items():
         db.execute(update(schedules).where(schedules.c.id == schedule_id), {"next_tick": tick})
-    for standing in map(StandingRow.of, _far_standings(db, now)):
-        standing.standing = undated(standing.standing, (now + _FAR).timestamp())
-        standing_rows.write(db, [standing])
     for stamp in _STAMPS:
         table = stamp.column.table
         for row in _ahead(db, stamp, now):
@@ -88,6 +84,17 @@ def bring_back(db: Connection, now: datetime) -> None:
             }
             own = (key == stored[key] for key in table.primary_key)
             db.execute(update(table).where(*own), values)
+
+
+def undate_passes(db: Connection, now: datetime) -> None:
+    """Call this only once the clock has had time to be set, since it cannot be undone."""
+    if now < UNSET or not _far_standings(db, now):
+        return
+    connections.lock_many(db, db.scalars(select(hosts.c.id)).all())
+    rows = list(map(StandingRow.of, _far_standings(db, now)))
+    for row in rows:
+        row.standing = undated(row.standing, (now + _FAR).timestamp())
+    standing_rows.write(db, rows)
 
 
 def _ahead(db: Connection, stamp: _Stamp, now: datetime) -> Sequence[AnyRow]:

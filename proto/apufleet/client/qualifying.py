@@ -201,6 +201,8 @@ class Qualifying(Watching):
                 if case_ids.matches(case.id, spec.cases)
                 if any(it.check == case.check and covers(it.device, case.device) for it in own)
             ]
+            # A crash at exit is the stack's, whichever check ran last.
+            wanted += [it for it in read.cases if qualification.is_exit(it) and it not in wanted]
             sides.before_jobs.append(
                 Job(id=job.id, state=job.state, spec=job.spec, cases=wanted, attempts=read.attempts)
             )

@@ -247,6 +247,10 @@ def _good(case: CaseResult, matches: Sequence[_Match], margin: Margin) -> _Match
     for at, good in reversed(list(enumerate(timings))[1:]):
         # One timing that beat its own stack's previous one may have been luck.
         witnesses = [each for each in timings[at : at + 2] if each.run.stack == good.run.stack]
+        # So may a stack's first timing, unless an update lies between or the loss is large.
+        is_alone = not witnesses[1:] and good.run.stack == timings[at - 1].run.stack
+        if is_alone and noise.step(good.case, case) > -noise.MOST_FOR_JUMPS:
+            continue
         if all(beats(each, case) for each in witnesses) and all(
             beats(good, each.case) for each in timings[:at]
         ):

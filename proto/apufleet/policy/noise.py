@@ -19,7 +19,7 @@ _DEVIATIONS = 4.5
 # seen to move a gfx1151's matrix products by a tenth and more.
 _FIRST_MARGIN, _LEAST_MARGIN = 0.2, 0.07
 # A loss of 28 %. Neither a case's odd jumps nor a lucky run excuse more.
-_MOST_FOR_JUMPS = 0.33
+MOST_FOR_JUMPS = 0.33
 # A loss of 45 %. No history excuses more, or a halving that comes and goes would pass for noise.
 _MOST_MARGIN = 0.6
 _USUAL_SCATTER = _MOST_MARGIN / _DEVIATIONS
@@ -77,8 +77,8 @@ def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: flo
     own = _MEDIAN_TO_DEVIATION * min(median(sizes), sizes[-3]) if len(sizes) > 2 else 0
     least = max(_FIRST_MARGIN / math.sqrt(1 + len(steps)), _LEAST_MARGIN)
     # Some timings have two levels, as by where a process's memory happens to lie.
-    if len(sizes) > 2 and sizes[-3] < _MOST_FOR_JUMPS:
-        least = max(least, min(_NOISIER * sizes[-3], _MOST_FOR_JUMPS))
+    if len(sizes) > 2 and sizes[-3] < MOST_FOR_JUMPS:
+        least = max(least, min(_NOISIER * sizes[-3], MOST_FOR_JUMPS))
     # A best sample that stands far from the rest of its own run may have been luck.
     luck = _unevenness(old if step(old, new) < 0 else new)
     most = max(_MOST_MARGIN, luck, min(_DEVIATIONS * of_run, _NOISY_MARGIN))
@@ -88,7 +88,7 @@ def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: flo
 def widened(usual: float, old: CaseResult, others: Sequence[CaseResult]) -> float:
     """Widen the margin for a loss by as much as `old` beat other timings on its own stack."""
     luck = median(step(each, old) for each in others) if others else 0
-    return max(usual, min(usual + luck, _MOST_FOR_JUMPS))
+    return max(usual, min(usual + luck, MOST_FOR_JUMPS))
 
 
 def _within(old: CaseResult, new: CaseResult) -> float:

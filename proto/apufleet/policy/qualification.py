@@ -100,8 +100,9 @@ def unsettled(sides: Sides, limit: float) -> list[SpeedChange]:
     compared, said = _of_host(sides, limit)
     if any(kind in ("incident", "not_run") for kind, _, _ in said):
         return []
+    rounds = sum(job.spec.seed == sides.after_jobs[0].spec.seed for job in sides.after_jobs)
     # More rounds add nothing to a last build's timings, and a busy host disturbs them all.
-    least = slowdowns.RUNS_TO_CLEAR * (len(sides.after_jobs) >= slowdowns.RUNS_TO_REFUSE)
+    least = slowdowns.RUNS_TO_CLEAR * (rounds >= slowdowns.RUNS_TO_REFUSE)
     return [it for it in compared.speeds if it.decision == DECISION_UNDECIDED and it.runs >= least]
 
 
@@ -129,8 +130,7 @@ def _of_host(sides: Sides, limit: float) -> tuple[HostComparison, list[_Said]]:
     for key in {**old, **new}:
         had_chance = has_reference and (is_whole or key in old)
         said += _of_case(key[0], old.get(key, ()), new.get(key, ()), had_chance)
-    said += _checks_left_out(old, "not_run", "reference")
-    said += _checks_left_out(new, "not_tested", "candidate")
+    said += [*_checks_left_out(old, "reference"), *_checks_left_out(new, "candidate")]
     was, now = ({key for key, runs in side.items() if _counts(runs)} for side in (old, new))
     compared.cases_in_common = len(was & now)
     compared.speeds.extend(sorted(_speeds(old, new, limit), key=lambda each: each.change))
@@ -152,7 +152,7 @@ def _of_host(sides: Sides, limit: float) -> tuple[HostComparison, list[_Said]]:
 def _results(jobs: Sequence[Job]) -> dict[_Key, list[CaseResult]]:
     found = defaultdict(list)
     for case in (case for job in jobs for case in job.cases):
-        case_id = _EXIT if _is_exit(case) else case.id
+        case_id = _EXIT if is_exit(case) else case.id
         found[case_id, case.device, case.variant].append(case)
     return dict(found)
 
@@ -167,14 +167,12 @@ def _was_cut_short(job: Job) -> bool:
     return is_harmed or any("not_run" in case.details for case in job.cases)
 
 
-def _checks_left_out(
-    results: Mapping[_Key, Sequence[CaseResult]], kind: str, side: str
-) -> Iterator[_Said]:
+def _checks_left_out(results: Mapping[_Key, Sequence[CaseResult]], side: str) -> Iterator[_Said]:
     """Yield a remark for each check of which nothing ran, although it could another time."""
     tested = {runs[0].check for runs in results.values() if any(map(is_tested, runs))}
     lacking = (runs[0] for runs in results.values() if runs[0].check not in tested)
     for check, case in {it.check: it for it in lacking if case_fields.is_left_out(it)}.items():
-        yield kind, check, f"the {side} ran none of its cases: {_headline(case)}"
+        yield "not_tested", check, f"the {side} ran none of its cases: {_headline(case)}"
 
 
 def _shortfalls(jobs: Sequence[Job], side: str, build: str = "") -> Iterator[_Said]:
@@ -273,10 +271,10 @@ def _is_untried(case: CaseResult) -> bool:
 def _is_wrong(case: CaseResult) -> bool:
     """A known fault or issue only warns, but is as wrong as any failure."""
     is_known = KNOWN_FAULT in case.details or known_issues.is_known(case)
-    return case.verdict == VERDICT_FAIL or is_known or _is_exit(case)
+    return case.verdict == VERDICT_FAIL or is_known or is_exit(case)
 
 
-def _is_exit(case: CaseResult) -> bool:
+def is_exit(case: CaseResult) -> bool:
     """Whether the worker crashed or hung at its exit, as a user's program then does."""
     return case.id == f"{case.check}/{_EXIT}"
 

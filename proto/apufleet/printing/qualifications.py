@@ -39,7 +39,7 @@ _TITLES = {
     "slower": "Slower beyond the limit",
     "not_run": "Not run",
     "little_in_common": "Too little in common",
-    "not_tested": "Not tested on the candidate",
+    "not_tested": "Not tested",
     "noisy": "Too noisy to tell",
     "fails_on_both": "Wrong on both sides, and not held against it",
     "known_issue": "Known issues, not held against it",

@@ -77,7 +77,7 @@ def test_it_is_resumed_after_a_break_but_cannot_pass_after_overheating(fleet, tm
         host.gpu.set_load(busy=0, celsius=50, watts=9, megahertz=600)
         python.open_gate()
         job = client.wait(job, timeout=140)
-    assert (len(job.cases), len(job.attempts)) == (12, 2)
+    assert (len(job.cases), len(job.attempts)) == (12 + (cause == "heat"), 2)
     assert job.verdict == (VERDICT_ERROR if cause == "heat" else VERDICT_PASS)
     assert ("too hot" in job.reason) == (cause == "heat")
 

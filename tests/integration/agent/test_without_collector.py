@@ -206,7 +206,7 @@ def test_a_run_needs_no_state_directory(box):
     assert "Not a directory" in done.stderr.partition("This run is not kept")[2]
 
 
-# Each worker takes the next speed from a file, and 0 is a wrong answer.
+# Each worker takes the next speed from a file, where 0 is a wrong answer and -1 a skip.
 PACED = """
 from apufleet_checks import cases
 real, share = cases.Trial.measure, []
@@ -215,6 +215,8 @@ def measure(trial, name, value, unit, better, *samples):
         first, *rest = open(f"{HERE}/speeds").read().split()
         open(f"{HERE}/speeds", "w").write(" ".join(rest))
         share.append(float(first))
+    if share[0] < 0:
+        raise cases.Skip("out of memory")
     if name == "throughput":
         real(trial, name, 1e12 / (1 / share[0]) if "/16" in trial.case_id else 1e12, unit, better)
 cases.Trial.measure = measure
@@ -226,6 +228,7 @@ cases.Trial.measure = measure
     [
         ("0.5 0.6 1", [], 1),
         ("0.5 0.6 0.4 0.5", ["DIFFERENCE_SLOWER"], 0.6),
+        ("0.5 -1 -1 -1", ["DIFFERENCE_SLOWER"], 0.5),
         ("0.5 0", ["DIFFERENCE_BROKE"], None),
     ],
 )

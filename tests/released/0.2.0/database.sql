@@ -134,6 +134,8 @@ INSERT INTO "case_rows" VALUES(24,1,2,0.0,0,'pass','',NULL,'clean','v1',NULL,2,N
 INSERT INTO "case_rows" VALUES(25,0,1,0.0,0,'pass','',NULL,NULL,NULL,NULL,NULL,NULL);
 INSERT INTO "case_rows" VALUES(25,1,2,0.0,0,'pass','',NULL,'clean','v1',NULL,2,NULL);
 INSERT INTO "case_rows" VALUES(26,0,1,0.0,0,'fail','it hung',NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "case_rows" VALUES(26,1,4,0.0,0,'error','','{"traceback": 0}',NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "case_rows" VALUES(26,2,3,0.0,0,'error','','{"traceback": 0}',NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE case_texts (
 	attempt_id INTEGER NOT NULL, 
 	number INTEGER NOT NULL, 
@@ -143,6 +145,106 @@ CREATE TABLE case_texts (
 	CONSTRAINT case_texts_pk PRIMARY KEY (attempt_id, number), 
 	CONSTRAINT case_texts_attempt_id_fk FOREIGN KEY(attempt_id) REFERENCES attempts (id) ON DELETE CASCADE
 );
+INSERT INTO "case_texts" VALUES(26,0,NULL,0,'one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+one line
+');
 CREATE TABLE cases (
 	id INTEGER NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -155,6 +257,8 @@ CREATE TABLE cases (
 );
 INSERT INTO "cases" VALUES(1,'553ed7e932f22bc4817dc15b3038de61','probe','probe/kernel','cpu','');
 INSERT INTO "cases" VALUES(2,'5de1b92addb8ed8b0fa1b2d5e6dd5510','matmul','matmul/bf16/4096','cpu','');
+INSERT INTO "cases" VALUES(3,'7bad3a6e2df5d760857dc512576d3a41','probe','probe/b','cpu','');
+INSERT INTO "cases" VALUES(4,'9a5eb02353d9efaee627b049cf7471cc','probe','probe/a','cpu','');
 CREATE TABLE catalogues (
 	id INTEGER NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -213,8 +317,8 @@ CREATE TABLE findings (
 	CONSTRAINT findings_host_id_fk FOREIGN KEY(host_id) REFERENCES hosts (id) ON DELETE CASCADE, 
 	CONSTRAINT findings_public_id_key UNIQUE (public_id)
 );
-INSERT INTO "findings" VALUES(1,'7df804a297f2',1,'regression','open','default','cpu',1,2,'{"summary": "kernel kernel-a -> kernel-b", "changes": [{"component": "kernel", "before": "kernel-a", "after": "kernel-b"}], "last_good_job_id": "9b98655f1b535a56", "first_bad_job_id": "6150b3870983f8a0"}','2030-01-01 00:00:11.000000','2030-01-01 00:00:13.000000',NULL,'',NULL,X'9401919CA87365726965732031B06D61746D756C2F626631362F34303936A001CB42BB48EC1F3CE5CDCB42B2309C41A60F2FA6464C4F502F73CBBFD555580CD58454C0C0A0C29194B06D61746D756C2F626631362F343039360101CB3FD555580CD5845480',NULL,NULL);
-INSERT INTO "findings" VALUES(2,'a702fbd8c438',2,'new_failure','open','default','cpu',1,1,'{"summary": "nothing that is recorded", "last_good_job_id": "ee7e6575eecd7297", "first_bad_job_id": "7273ff01cd74baf4"}','2030-01-01 00:00:26.000000','2030-01-01 00:00:26.000000',NULL,'',NULL,X'9401919CAF636173652064656261316135352031AC70726F62652F6B65726E656CA0C0C0C0A0C0D920646562613161353539373732373433393861646538313262356532653235333901A769742068756E67C29194AC70726F62652F6B65726E656C01010081D9206465626131613535393737323734333938616465383132623565326532353339C40102',NULL,NULL);
+INSERT INTO "findings" VALUES(1,'500d92792140',1,'regression','open','default','cpu',1,2,'{"summary": "kernel kernel-a -> kernel-b", "changes": [{"component": "kernel", "before": "kernel-a", "after": "kernel-b"}], "last_good_job_id": "0c592a8e39f78170", "first_bad_job_id": "beb28339bf138c81"}','2030-01-01 00:00:11.000000','2030-01-01 00:00:13.000000',NULL,'',NULL,X'9401919CA87365726965732031B06D61746D756C2F626631362F34303936A001CB42BB48EC1F3CE5CDCB42B2309C41A60F2FA6464C4F502F73CBBFD555580CD58454C0C0A0C29194B06D61746D756C2F626631362F343039360101CB3FD555580CD5845480',NULL,NULL);
+INSERT INTO "findings" VALUES(2,'d944805cbd56',2,'new_failure','open','default','cpu',1,1,'{"summary": "nothing that is recorded", "last_good_job_id": "2794a0c147ff4476", "first_bad_job_id": "c8a94968deb2b62f"}','2030-01-01 00:00:26.000000','2030-01-01 00:00:26.000000',NULL,'',NULL,X'9401919CAF636173652064656261316135352031AC70726F62652F6B65726E656CA0C0C0C0A0C0D920646562613161353539373732373433393861646538313262356532653235333901A769742068756E67C29194AC70726F62652F6B65726E656C01010081D9206465626131613535393737323734333938616465383132623565326532353339C40102',NULL,NULL);
 CREATE TABLE fingerprints (
 	id INTEGER NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -294,40 +398,40 @@ CREATE TABLE "jobs" (
 	progress JSON, 
 	revision BIGINT NOT NULL, 
 	runtime TEXT DEFAULT ('') NOT NULL, 
-	CONSTRAINT jobs_host_id_fk FOREIGN KEY(host_id) REFERENCES hosts (id), 
 	CONSTRAINT jobs_public_id_key UNIQUE (public_id), 
+	CONSTRAINT jobs_host_id_fk FOREIGN KEY(host_id) REFERENCES hosts (id), 
 	CONSTRAINT jobs_submission_id_fk FOREIGN KEY(submission_id) REFERENCES submissions (id), 
 	CONSTRAINT jobs_submission_id_host_id_runtime_key UNIQUE (submission_id, host_id, runtime), 
 	CONSTRAINT jobs_schedule_id_tick_host_id_runtime_key UNIQUE (schedule_id, tick, host_id, runtime)
 );
-INSERT INTO "jobs" VALUES(1,'31b3f6775f8d969b',1,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 194857862, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:01.000000',NULL,'2030-01-01 00:00:01.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(2,'5dd1ecfa4dec4a9f',2,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 347600487, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:02.000000',NULL,'2030-01-01 00:00:02.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(3,'e7c03cf5524c6f0d',3,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1644726152, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:03.000000',NULL,'2030-01-01 00:00:03.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(4,'050f516ed872e2fe',4,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 18594547, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:04.000000',NULL,'2030-01-01 00:00:04.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(5,'1f958c01d36aa7d6',5,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1757667299, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:05.000000',NULL,'2030-01-01 00:00:05.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(6,'2ff25de1dc4b3ddc',6,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1517200939, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:06.000000',NULL,'2030-01-01 00:00:06.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(7,'bb04336a0e159142',7,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 32090724, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:07.000000',NULL,'2030-01-01 00:00:07.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(8,'9b4ee2d793556562',8,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1685656762, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:08.000000',NULL,'2030-01-01 00:00:08.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(9,'6cdb9e7882f39238',9,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1528176666, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:09.000000',NULL,'2030-01-01 00:00:09.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(10,'9b98655f1b535a56',10,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 366406989, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:10.000000',NULL,'2030-01-01 00:00:10.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(11,'6150b3870983f8a0',11,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 785938037, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:11.000000',NULL,'2030-01-01 00:00:11.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(12,'ea6c8f6a95fe52ff',12,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 35037371, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:12.000000',NULL,'2030-01-01 00:00:12.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(13,'425acfb4a1a6824f',13,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 462327634, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:13.000000',NULL,'2030-01-01 00:00:13.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(14,'1c22380ae328dba2',14,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 577726450, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:14.000000',NULL,'2030-01-01 00:00:14.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(15,'c71e216011e6a637',15,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1386637676, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:15.000000',NULL,'2030-01-01 00:00:15.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(16,'de78c106bcbae1e1',16,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 463193104, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:16.000000',NULL,'2030-01-01 00:00:16.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(17,'508f58157f868e2d',17,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1046165950, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:17.000000',NULL,'2030-01-01 00:00:17.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(18,'101a16fdb7ebe9a7',18,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 379177945, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:18.000000',NULL,'2030-01-01 00:00:18.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(19,'1d803bb14d478243',19,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1529445120, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:19.000000',NULL,'2030-01-01 00:00:19.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(20,'acf703d31b10cebe',20,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1595119256, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:20.000000',NULL,'2030-01-01 00:00:20.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(21,'bad260d68fad081e',21,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1282808602, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:21.000000',NULL,'2030-01-01 00:00:21.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(22,'94bda624fd351cc9',22,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1304690636, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:22.000000',NULL,'2030-01-01 00:00:22.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(23,'a34267df460e7b6d',23,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 293955690, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:23.000000',NULL,'2030-01-01 00:00:23.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(24,'07cef2616992679c',24,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1923338061, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:24.000000',NULL,'2030-01-01 00:00:24.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(25,'ee7e6575eecd7297',25,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1441038706, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:25.000000',NULL,'2030-01-01 00:00:25.000000',1,2,0,0,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(26,'7273ff01cd74baf4',26,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','fail','probe/kernel: it hung','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 680269272, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:26.000000',NULL,'2030-01-01 00:00:26.000000',1,0,0,1,0,0,NULL,2,'default');
-INSERT INTO "jobs" VALUES(27,'bb68b9b91da36e3d',27,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'running',NULL,'','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 534188587, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:26.000000',NULL,NULL,1,0,0,0,0,0,NULL,1,'default');
-INSERT INTO "jobs" VALUES(28,'78a299a669bfdb2d',28,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'queued',NULL,'','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 471543035, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:26.000000',NULL,NULL,0,0,0,0,0,0,NULL,0,'default');
+INSERT INTO "jobs" VALUES(1,'1fdf1714dccb8926',1,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 96302726, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:01.000000',NULL,'2030-01-01 00:00:01.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(2,'6298120284e5786b',2,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 268139140, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:02.000000',NULL,'2030-01-01 00:00:02.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(3,'ff26a0c2c64a4bf2',3,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 724714873, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:03.000000',NULL,'2030-01-01 00:00:03.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(4,'186e45b23c2ee6f1',4,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 998086380, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:04.000000',NULL,'2030-01-01 00:00:04.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(5,'9b49664e26ceb781',5,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1707167072, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:05.000000',NULL,'2030-01-01 00:00:05.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(6,'e6701d541bff53dd',6,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 594786445, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:06.000000',NULL,'2030-01-01 00:00:06.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(7,'8815209a24bef910',7,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 84287242, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:07.000000',NULL,'2030-01-01 00:00:07.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(8,'7a8b209460a894a5',8,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 756653615, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:08.000000',NULL,'2030-01-01 00:00:08.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(9,'66468bc004d99e96',9,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1737604930, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:09.000000',NULL,'2030-01-01 00:00:09.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(10,'0c592a8e39f78170',10,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 2110756457, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:10.000000',NULL,'2030-01-01 00:00:10.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(11,'beb28339bf138c81',11,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1856325913, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:11.000000',NULL,'2030-01-01 00:00:11.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(12,'7af4089c11632ee6',12,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1629115584, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:12.000000',NULL,'2030-01-01 00:00:12.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(13,'3368bbfe07d4e873',13,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 992413948, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:13.000000',NULL,'2030-01-01 00:00:13.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(14,'f728e9078121eb1d',14,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 266514852, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:14.000000',NULL,'2030-01-01 00:00:14.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(15,'a2f87c7f742c2a45',15,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 821063595, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:15.000000',NULL,'2030-01-01 00:00:15.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(16,'66a1e6d33f403239',16,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 606063710, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:16.000000',NULL,'2030-01-01 00:00:16.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(17,'58939e2e008c2118',17,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 2095687517, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:17.000000',NULL,'2030-01-01 00:00:17.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(18,'7168ac4deeed3cbb',18,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 629776062, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:18.000000',NULL,'2030-01-01 00:00:18.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(19,'676b0fdd5df5de99',19,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1570670913, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:19.000000',NULL,'2030-01-01 00:00:19.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(20,'508ad3ea2b5afb53',20,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 992526265, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:20.000000',NULL,'2030-01-01 00:00:20.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(21,'47dbc5220a032a28',21,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1538194116, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:21.000000',NULL,'2030-01-01 00:00:21.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(22,'c3a6727f11e79e0d',22,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1487450102, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:22.000000',NULL,'2030-01-01 00:00:22.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(23,'05507ab6fff5537b',23,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1100173527, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:23.000000',NULL,'2030-01-01 00:00:23.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(24,'fdbc3551c1cbab58',24,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 565821218, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:24.000000',NULL,'2030-01-01 00:00:24.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(25,'2794a0c147ff4476',25,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','pass','','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1393609777, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:25.000000',NULL,'2030-01-01 00:00:25.000000',1,2,0,0,0,0,NULL,2,'default');
+INSERT INTO "jobs" VALUES(26,'c8a94968deb2b62f',26,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'finished','fail','probe/kernel: it hung','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1387606148, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:26.000000',NULL,'2030-01-01 00:00:26.000000',1,0,0,1,0,2,NULL,2,'default');
+INSERT INTO "jobs" VALUES(27,'a10a90a05ef22c9c',27,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,2,'running',NULL,'','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 1298971472, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:26.000000',NULL,NULL,1,0,0,0,0,0,NULL,1,'default');
+INSERT INTO "jobs" VALUES(28,'3d62381f3f9ee47c',28,NULL,NULL,NULL,0,0,NULL,0,NULL,NULL,NULL,1,'queued',NULL,'','{"checks": ["quick"], "runtime": "default", "devices": ["cpu"], "seed": 606640302, "timeout": "600s", "open_ended": true}',0,3600.0,'2030-01-01 00:00:26.000000',NULL,NULL,0,0,0,0,0,0,NULL,0,'default');
 CREATE TABLE kernel_events (
 	id INTEGER NOT NULL, 
 	host_id INTEGER NOT NULL, 
@@ -355,7 +459,7 @@ CREATE TABLE known_issues (
 	created_at DATETIME NOT NULL, 
 	CONSTRAINT known_issues_public_id_key UNIQUE (public_id)
 );
-INSERT INTO "known_issues" VALUES(1,'153c0295','["probe/x"]','known','{"kernel": "kernel-a"}','a','2030-01-01 00:00:26.000000');
+INSERT INTO "known_issues" VALUES(1,'f7daab00','["probe/x"]','known','{"kernel": "kernel-a"}','a','2030-01-01 00:00:26.000000');
 CREATE TABLE labels (
 	host_id INTEGER NOT NULL, 
 	name TEXT NOT NULL, 
@@ -409,6 +513,7 @@ CREATE TABLE news (
 	CONSTRAINT news_pk PRIMARY KEY (id), 
 	CONSTRAINT news_host_id_fk FOREIGN KEY(host_id) REFERENCES hosts (id) ON DELETE CASCADE
 );
+INSERT INTO "news" VALUES(1,1,NULL);
 CREATE TABLE outbox (
 	id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT, 
 	receiver TEXT NOT NULL, 
@@ -418,12 +523,26 @@ CREATE TABLE outbox (
 	body TEXT NOT NULL, 
 	CONSTRAINT outbox_receiver_fk FOREIGN KEY(receiver) REFERENCES receivers (name) ON DELETE CASCADE
 );
+INSERT INTO "outbox" VALUES(1,'json','2030-01-01 00:05:26.000000','warning','halo is slower in matmul','What: 33 % slower in matmul/bf16/4096 in runtime default: 30 TFLOP/s -> 20 TFLOP/s
+Changed: kernel kernel-a -> kernel-b
+To do: Undo that change, and test again. Details: apufleet findings show 500d92792140
+Any hosts that follow are summed up within 12 hours.
+https://fleet/findings/500d92792140');
+INSERT INTO "outbox" VALUES(2,'json','2030-01-01 00:05:26.000000','failure','other is failing probe','What: probe/kernel used to pass and now fails in runtime default: it hung
+Changed: nothing that is recorded
+Evidence points to this machine: 0 of 1 other host on the same build show it too
+Also: other had a GPU reset
+To do: Trust no results from there until it passes. Details: apufleet status --host other
+The next reset is told after an update, or 36 hours with none.
+Any hosts that follow are summed up within 12 hours.
+https://fleet/hosts/other');
 CREATE TABLE probe (
 	id INTEGER NOT NULL, 
 	offline_before DATETIME NOT NULL, 
 	filler BLOB NOT NULL, 
 	CONSTRAINT probe_pk PRIMARY KEY (id)
 );
+INSERT INTO "probe" VALUES(1,'2030-01-01 00:15:26.000000',X'');
 CREATE TABLE quantities (
 	id INTEGER NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -447,7 +566,7 @@ CREATE TABLE quarantines (
 	CONSTRAINT quarantines_digest_key UNIQUE (digest), 
 	CONSTRAINT quarantines_public_id_key UNIQUE (public_id)
 );
-INSERT INTO "quarantines" VALUES(1,'a36f06bdc805','13435383ac11083b2c03b668d0dba05b','probe/kernel','a','the GPU was reset','other','7273ff01cd74baf4','2030-01-01 00:00:26.000000');
+INSERT INTO "quarantines" VALUES(1,'450d29724c5f','13435383ac11083b2c03b668d0dba05b','probe/kernel','a','the GPU was reset','other','c8a94968deb2b62f','2030-01-01 00:00:26.000000');
 CREATE TABLE receivers (
 	name TEXT NOT NULL, 
 	added_at DATETIME NOT NULL, 
@@ -460,6 +579,7 @@ CREATE TABLE receivers (
 	dropped INTEGER NOT NULL, 
 	CONSTRAINT receivers_pk PRIMARY KEY (name)
 );
+INSERT INTO "receivers" VALUES('json','2030-01-01 00:00:26.000000','2030-01-01 00:00:26.000000','2030-01-01 00:00:26.000000',NULL,NULL,0,'',0);
 CREATE TABLE reruns (
 	series_id INTEGER NOT NULL, 
 	host_id INTEGER NOT NULL, 
@@ -551,10 +671,10 @@ CREATE TABLE standings (
 	CONSTRAINT standings_pk PRIMARY KEY (host_id, digest), 
 	CONSTRAINT standings_host_id_fk FOREIGN KEY(host_id) REFERENCES hosts (id) ON DELETE CASCADE
 );
-INSERT INTO "standings" VALUES(1,'deba1a55977274398ade812b5e2e2539','default','probe','cpu','',1,'pass','1c22380ae328dba2',2,'2030-01-01 00:00:14.000000',X'78016B5A5690585C9C5A3C71321FD31146A66549A5993929C59326AF30B14C4E364A4A31070A1E6198BCC2D2C4D4DCCCC2D010CC050031191305',X'789CE3624F494D4B2CCD2911622D28CA4F4A95624E2E2835B2E76014E201F3F5B3538BF25273C0C24A1A5C0286C94646C6160689A9C6461629498946820C0C0DCADFCCEE384A71589A989A9B59181A2A3126592570813408B1261565A6A64911AD8F781B9C8856E945B4CA083E0030614404',14,14);
-INSERT INTO "standings" VALUES(1,'9954863bb6cef3608cc3341b296f6246','default','matmul','cpu','',1,'pass','1c22380ae328dba2',2,'2030-01-01 00:00:14.000000',X'78016B5A5690585C9C5A3C71321FD31146966549A5993929C59326AF30B14C4E364A4A31070A1E6198BCC2D2C4D4DCCCC2D010CC05003191130B',X'789CE3624F494D4B2CCD291162CB4D2CC92DCD91624E2E283572E66014128008E827A5199AE99B18589A81A59434B8040C938D8C8C2D0C12538D8D2C5292128D0419181A94BF99DD7194E2B034313537B3303454624CB24AE0026910624D2ACA4C4D93225A1FF1363811ADD28B6895117C0009C144AD',14,14);
-INSERT INTO "standings" VALUES(2,'deba1a55977274398ade812b5e2e2539','default','probe','cpu','',1,'fail','7273ff01cd74baf4',1,'2030-01-01 00:00:26.000000',X'78016B5A96549A9993523C71F20A13CBE464A3A414F3230C471899962515E567A7E635224419990097D510DE',X'789CE3624F494D4B2CCD2911622D28CA4F4A95624E2E28D5F2E36016E201F3F5B3538BF25273C0C24A1A5C02E646E6C669690686C929E62649896926820C0C0D6ADFCCEE384A71985826271B25A5982B31266AB16796286494E6A55BDC58BDE10893562E071B65E6E980CC4B2CCA4D4D5128C94855C8C82F2E51D0282C4D2C4ACC2BC9CC4B554834364B33304B4A49B63030D534B2A7D0F956095C200D42AC494599A96952407DA9A9E6A966A6E6A6A9A9409D4696E6407D0E98FA948856E944B45BBC885619C1030011198188',26,12);
-INSERT INTO "standings" VALUES(2,'9954863bb6cef3608cc3341b296f6246','default','matmul','cpu','',1,'pass','ee7e6575eecd7297',1,'2030-01-01 00:00:25.000000',X'78016B5A5690585C9C5A3C71B224E31146966549A599392940DE0A13CBE464A3A41473A0E011060030670EA3',X'789CE3624F494D4B2CCD291162CB4D2CC92DCD91624E2E283572E66014128008E827A5199AE99B18589A81A59434B8045253CD53CD4CCD4D53539353CC8D2CCD0519181CD4BE99DD7194E230B14C4E364A4A3157624CB44AE0026910624D2ACA4C4D93225A1FF1363811ADD28B689511DC00C17748C9',25,11);
+INSERT INTO "standings" VALUES(1,'deba1a55977274398ade812b5e2e2539','default','probe','cpu','',1,'pass','f728e9078121eb1d',2,'2030-01-01 00:00:14.000000',X'78016B5A5690585C9C5A3C71321FD31146A66549A5993929C59326AF30B14C4E364A4A31070A1E6198BCC2D2C4D4DCCCC2D010CC050031191305',X'789CE3624F494D4B2CCD2911622D28CA4F4A95624E2E2835B2E76014E201F3F5B3538BF25273C0C24A1A5C0269E64616A99606E616864686A9498629820C0C0DCADFCCEE384A71589A989A9B59181A2A3126592570813408B1261565A6A64911AD8F781B9C8856E945B4CA083E00F6D4437D',14,14);
+INSERT INTO "standings" VALUES(1,'9954863bb6cef3608cc3341b296f6246','default','matmul','cpu','',1,'pass','f728e9078121eb1d',2,'2030-01-01 00:00:14.000000',X'78016B5A5690585C9C5A3C71321FD31146966549A5993929C59326AF30B14C4E364A4A31070A1E6198BCC2D2C4D4DCCCC2D010CC05003191130B',X'789CE3624F494D4B2CCD291162CB4D2CC92DCD91624E2E283572E66014128008E827A5199AE99B18589A81A59434B804D2CC8D2C522D0DCC2D0C8D0C53930C530419181A94BF99DD7194E2B034313537B3303454624CB24AE0026910624D2ACA4C4D93225A1FF1363811ADD28B6895117C00D0344426',14,14);
+INSERT INTO "standings" VALUES(2,'deba1a55977274398ade812b5e2e2539','default','probe','cpu','',1,'fail','c8a94968deb2b62f',1,'2030-01-01 00:00:26.000000',X'78016B5A96549A9993523C71F20A13CBE464A3A414F3230C471899962515E567A7E635224419990097D510DE',X'789CE3624F494D4B2CCD2911622D28CA4F4A95624E2E28D5F2E36016E201F3F5B3538BF25273C0C24A1A5C02C91689962696661629A9494649664669820C0C0D6ADFCCEE384A71985826271B25A5982B31266AB16796286494E6A55BB43CBC329555CB938355881D625E228C9144A29950A37239D828739A0EC8698945B9A9290A2519A90A19F9C5250A1A85A589458979259979A90A26A606294696E64626C9A6699A46F614868491242E8F33582570811842AC494599A9695240238DCC2D4D120D920D4DCCD3D24C4CCCCD80463A601AA944B44A27A29DE945B4CA081E0092BC9CE0',26,12);
+INSERT INTO "standings" VALUES(2,'9954863bb6cef3608cc3341b296f6246','default','matmul','cpu','',1,'pass','2794a0c147ff4476',1,'2030-01-01 00:00:25.000000',X'78016B5A5690585C9C5A3C71B224E31146966549A599392940DE0A13CBE464A3A41473A0E011060030670EA3',X'789CE3624F494D4B2CCD291162CB4D2CC92DCD91624E2E283572E66014128008E827A5199AE99B18589A81A59434B8048CCC2D4D120D920D4DCCD3D24C4CCCCD0419181CD4BE99DD7194E230B14C4E364A4A3157624CB44AE0026910624D2ACA4C4D93225A1FF1363811ADD28B689511DC00412145A9',25,11);
 CREATE TABLE submissions (
 	id INTEGER NOT NULL, 
 	request_id TEXT, 
@@ -606,7 +726,7 @@ CREATE TABLE tokens (
 	CONSTRAINT tokens_host_key UNIQUE (host), 
 	CONSTRAINT tokens_public_id_key UNIQUE (public_id)
 );
-INSERT INTO "tokens" VALUES(1,'2781e9e167dca421','28a356b38f95985223032143d1f39dfc479b129260fa640eab14ce3ad3d362da','viewer','viewer',NULL,'2030-01-01 00:00:26.000000','admin',NULL,0);
+INSERT INTO "tokens" VALUES(1,'0d180d3f49c1fd8d','1b81279c634f7ecf993a8791bccef68d9ed82338af42bdaa7212e691e440433a','viewer','viewer',NULL,'2030-01-01 00:00:26.000000','admin',NULL,0);
 INSERT INTO "tokens" VALUES(2,'0000000000000000','f9a2ba511957122bfa67b029061c679703494540b35f02e0e0496a3b0cdcc46a','halo','agent','halo','2030-01-01 00:00:26.000000','join',NULL,0);
 CREATE TABLE "triggers" (
 	schedule_id INTEGER NOT NULL, 
@@ -638,6 +758,11 @@ CREATE TABLE troubles (
 	CONSTRAINT troubles_pk PRIMARY KEY (host_id, subject), 
 	CONSTRAINT troubles_host_id_fk FOREIGN KEY(host_id) REFERENCES hosts (id) ON DELETE CASCADE
 );
+INSERT INTO "troubles" VALUES(1,'f428652492c24312677d28d95bec3683','untested','default','','8d610b6ee7ba6c70edd4065fc04376e7',1,'the basic cases have not all run in runtime default since its build changed: probe, matmul; the build is now 49cc2bd7',0.0,NULL,'2030-01-01 00:00:26.000000',NULL,0,'2030-01-02 00:00:26.000000',NULL,0.0);
+INSERT INTO "troubles" VALUES(3,'f428652492c24312677d28d95bec3683','untested','default','','f1e59dc02a82e7dc98d73ae0de78dfdf',1,'the basic cases have not all run in runtime default: probe, matmul',0.0,NULL,'2030-01-01 00:00:26.000000',NULL,0,'2030-01-02 00:00:26.000000',NULL,0.0);
+INSERT INTO "troubles" VALUES(1,'a8a5b9d43b25e1a18c24e34b1b2d7474','slower','default','matmul','d464702326fa0cfe79adca24b7bc3a07',1,'',3.33333981068851814555e-01,1,'2030-01-01 00:00:13.000000',NULL,1,NULL,'2030-01-01 00:05:26.000000',0.0);
+INSERT INTO "troubles" VALUES(2,'723e6a360c16ca66ddc8bdf19b1f8364','failing','default','probe','563f1aa15eca1b73c6de03798ebbd873',1,'probe/kernel on cpu: it hung',1.0,2,'2030-01-01 00:00:26.000000',NULL,1,NULL,'2030-01-01 00:05:26.000000',0.0);
+INSERT INTO "troubles" VALUES(2,'23fcc5a145cd1088b025f4ce7b242892','reset','','','86efc269dcbcfff96b61166149f633e8',0,'GPU reset begin!',0.0,NULL,'2030-01-01 00:00:26.000000',NULL,1,NULL,'2030-01-01 00:05:26.000000',0.0);
 CREATE TABLE workarounds (
 	subject TEXT NOT NULL, 
 	build TEXT NOT NULL, 
@@ -681,12 +806,12 @@ CREATE INDEX attempts_host_id_ix ON attempts (host_id);
 CREATE UNIQUE INDEX one_open_attempt_a_host ON attempts (host_id) WHERE outcome IS NULL;
 CREATE INDEX timings_by_series ON "case_rows" (series_id, attempt_id) WHERE series_id IS NOT NULL;
 CREATE INDEX standings_host_id_revision_ix ON standings (host_id, revision);
-CREATE UNIQUE INDEX one_running_job_a_host ON jobs (host_id) WHERE state = 'running';
-CREATE INDEX jobs_host_id_id_ix ON jobs (host_id, id);
-CREATE INDEX jobs_schedule_id_ix ON jobs (schedule, id);
 CREATE INDEX jobs_host_id_state_ix ON jobs (host_id, state);
-CREATE INDEX jobs_verdict_id_ix ON jobs (verdict, id);
 CREATE INDEX jobs_state_id_ix ON jobs (state, id);
+CREATE INDEX jobs_verdict_id_ix ON jobs (verdict, id);
+CREATE INDEX jobs_schedule_id_ix ON jobs (schedule, id);
+CREATE INDEX jobs_host_id_id_ix ON jobs (host_id, id);
+CREATE UNIQUE INDEX one_running_job_a_host ON jobs (host_id) WHERE state = 'running';
 CREATE INDEX jobs_schedule_id_host_id_runtime_id_ix ON jobs (schedule_id, host_id, runtime, id);
 CREATE UNIQUE INDEX one_unfinished_job_a_schedule_and_runtime ON jobs (schedule_id, host_id, runtime) WHERE ended_at IS NULL;
 CREATE INDEX troubles_due_at_ix ON troubles (due_at);
@@ -729,4 +854,5 @@ INSERT INTO "sqlite_sequence" VALUES('known_issues',1);
 INSERT INTO "sqlite_sequence" VALUES('changes',1);
 INSERT INTO "sqlite_sequence" VALUES('tokens',2);
 INSERT INTO "sqlite_sequence" VALUES('schedules',1);
+INSERT INTO "sqlite_sequence" VALUES('outbox',2);
 COMMIT;

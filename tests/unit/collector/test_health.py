@@ -188,7 +188,7 @@ def test_it_stays_so_when_its_time_comes_and_hides_no_later_run(store, host):
     host.run("correctness")
     host.run("matmul")
     store.wait(-30 * DAY)
-    store.write(future_times.bring_back)
+    store.write(future_times.undate_passes)
     store.wait(30 * DAY)
     assert "the clock was wrong" in host.reasons()[0].cause
     store.wait(-29 * DAY)
@@ -198,7 +198,7 @@ def test_it_stays_so_when_its_time_comes_and_hides_no_later_run(store, host):
 
 def test_a_clock_that_is_some_hours_behind_for_a_while_costs_no_pass(store, host):
     store.wait(-8 * 3600)
-    store.write(future_times.bring_back)
+    store.write(future_times.undate_passes)
     store.wait(8 * 3600)
     assert host.health() == "healthy"
 

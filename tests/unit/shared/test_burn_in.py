@@ -56,6 +56,8 @@ WITHHELD = case("soak/sum", "skip", message="not run unattended while a model is
         ([case("stress/hot/train/huge", "skip", message=NO_MEMORY)], False),
         ([case("soak/copy"), WITHHELD], True),
         ([WITHHELD], False),
+        ([case("soak/sum", device="gpu:1"), WITHHELD], False),
+        ([case(f"stress/hot/{GEMM}", "skip", message="one call would take 9 s")], False),
     ],
 )
 def test_a_burn_in_or_a_soak_that_was_cut_short_is_no_pass(cases, is_error):
@@ -65,6 +67,7 @@ def test_a_burn_in_or_a_soak_that_was_cut_short_is_no_pass(cases, is_error):
 def test_a_quarantine_covers_the_parts_of_a_burn_in_that_run_its_case():
     assert includes(f"stress/hot/{GEMM}", GEMM)
     assert includes("stress/load/03", "soak/sum/fp32")
+    assert includes(f"stress/hot/{GEMM}", "soak/sum/fp32")
     assert not includes("stress/load/03", GEMM)
 
 

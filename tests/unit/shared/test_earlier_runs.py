@@ -107,7 +107,9 @@ def test_half_a_recovery_is_both_faster_and_still_slower():
     assert (said(found.earlier), said(found.still_worse)) == ({"m/a": "faster"}, {"m/a": "slower"})
 
 
-@pytest.mark.parametrize("values", [(100, 100, 140, 100, 100), (100, *[70] * 13)])
+@pytest.mark.parametrize(
+    "values", [(100, 100, 140, 100, 100), (120, 100, 100, 100), (100, *[70] * 13)]
+)
 def test_one_lucky_timing_or_a_loss_long_ago_is_not_held_against_a_host(values):
     assert not compare(*speeds(*values)).still_worse
 

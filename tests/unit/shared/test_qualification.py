@@ -63,12 +63,17 @@ def fused(names):
         (one("pass"), one("skip", message="this llama.cpp cannot load the model"), "NO_GO broke"),
         (one("pass"), in_part(5, "torch declines: no kernel"), "NO_GO broke"),
         (*[in_part(5, "torch declines: no kernel")] * 2, "GO"),
+        (
+            one("warn", message="slow; in part, without 5 of 6 calls: torch declines: no kernel"),
+            in_part(5, "torch declines: no kernel"),
+            "GO",
+        ),
         (in_part(1, "torch declines: no kernel"), one("pass"), "GO"),
         (one("pass"), in_part(1, NO_MEMORY), "UNDECIDED not_tested"),
         (case("numerics/0"), case("train/exit", "warn"), "NO_GO broke"),
         (case("matmul/exit", "warn"), case("train/exit", "warn"), "GO fails_on_both"),
         (*[one("skip", message=NO_MEMORY)] * 2, "GO"),
-        (*[case("llm-speed/own", "skip", message=NO_MEMORY)] * 2, "UNDECIDED not_run not_tested"),
+        (*[case("llm-speed/own", "skip", message=NO_MEMORY)] * 2, "UNDECIDED not_tested"),
         (
             one("fail", details={"not_run": "9 cases"}),
             case("numerics/later", "fail"),
@@ -149,6 +154,12 @@ def test_a_speed_whose_timings_were_disturbed_stays_open():
     assert judged(before, after) == "UNDECIDED noisy"
     left = qualification.unsettled(sides_of("halo", before, after), 0.1)
     assert [each.case_id for each in left] == [GEMM]
+
+
+def test_jobs_for_kept_seeds_are_no_rounds():
+    first = [timing(GEMM, 1e12)]
+    sides = sides_of("halo", [first], [first, *(job([], spec={"seed": n}) for n in range(1, 5))])
+    assert [each.case_id for each in qualification.unsettled(sides, 0.1)] == [GEMM]
 
 
 def test_rounds_end_when_the_difference_is_clear_or_the_budget_is_spent():

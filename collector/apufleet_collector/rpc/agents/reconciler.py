@@ -30,6 +30,8 @@ _HOSTS_A_ROUND = 25
 _HEARTBEAT_CHECK = 10
 # Between looks for what a restored database or a wrong clock has left.
 _AUDIT = 2
+# Seconds between looks for passes from the future. By the first, NTP has had time to set the clock.
+_UNDATING = 3600
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,7 @@ class Reconciler:
         self._last_check = time.monotonic()
         self._flushing = asyncio.Lock()
         self._last_audit = -math.inf
+        self._last_undating = time.monotonic()
         self._unreadable: set[int] = set()
 
     async def run(self) -> None:
@@ -136,6 +139,9 @@ class Reconciler:
             lambda db: future_times.are_stored(db, datetime.now(UTC))
         ):
             await self._database.write(lambda db: future_times.bring_back(db, datetime.now(UTC)))
+        if time.monotonic() - self._last_undating > _UNDATING and not self._sees_later_clock():
+            await self._database.write(lambda db: future_times.undate_passes(db, datetime.now(UTC)))
+            self._last_undating = time.monotonic()
         stored = await self._database.read(offers.open_attempts)
         for stream in self._streams.values():
             stream.compare(stored.get(stream.host_epoch.host_id))
