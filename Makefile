@@ -34,7 +34,7 @@ demo: .venv/.base
 
 # More workers than a small machine has cores, since many tests wait for other processes.
 test: torch bytecode
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadgroup $(ARGS)
 
 slow: torch bytecode
 	$(BIN)/pytest -n 2 --dist loadgroup -m slow $(ARGS)

@@ -15,7 +15,8 @@ from tests.support.programs import ROOT
 
 
 @pytest.mark.timeout(400)
-@pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
 def test_one_fault_of_each_kind_breaks_no_invariant(request, engine):
     if engine == "postgresql":
         # Skips where there is none.

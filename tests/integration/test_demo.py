@@ -127,6 +127,7 @@ def test_it_names_both_changes_and_stays_up_on_a_terminal(start):
     assert demo.end(signal.SIGINT) == STATUS
 
 
+@pytest.mark.slow
 def test_it_claims_no_fault_that_was_not_found_despite_settings_and_a_taken_port(start, light):
     # This interpreter does not load the demo's faults.
     with contextlib.ExitStack() as stack:

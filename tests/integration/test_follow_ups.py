@@ -157,6 +157,7 @@ def test_in_a_fleet_the_answer_is_in_the_finding_the_page_and_a_message(fleet, t
     assert SDMA_OFF in collector.get(f"/findings/{finding.id}")[1]
 
 
+@pytest.mark.slow
 def test_a_stored_jobs_failure_gets_a_script_from_its_host(fleet, tmp_path):
     collector, python = fleet.collector(), PlantedPython(tmp_path / "stack", LOST_ROWS)
     fleet.agent("a", collector, python=python)

@@ -267,6 +267,7 @@ def test_a_frozen_postgresql_is_down_and_does_not_hold_up_sigterm(own_postgres, 
     assert "Traceback" not in collector.log
 
 
+@pytest.mark.slow
 def test_nor_does_one_that_keeps_a_starting_collector_waiting(postgres, fleet):
     collector = fleet.collector("--db", url := postgres.new_database(), hurry=True)
     assert collector.stop() == 0
@@ -326,6 +327,7 @@ def test_a_report_arrives_over_a_link_that_takes_longer_than_any_timeout(fleet, 
     assert agent.log.count("connected to") == 1
 
 
+@pytest.mark.slow
 def test_a_whole_report_does_too_from_an_agent_of_the_first_release(fleet, script):
     collector = fleet.collector(hurry=True)
     operator = script.operator(collector)

@@ -82,6 +82,7 @@ def test_a_candidate_gets_one_answer_and_its_failures_count_against_no_host(flee
     assert collector.cli("qualify", "goood", "--all").returncode == 2
 
 
+@pytest.mark.slow
 def test_labelled_hosts_are_compared_against_a_named_runtime_in_idle_time(fleet):
     collector = fleet.collector()
     for name in "ab":
@@ -118,6 +119,7 @@ def test_a_failing_seed_that_one_side_has_kept_is_tried_on_the_other(fleet):
             assert found.remarks[0].kind == kind
 
 
+@pytest.mark.slow
 def test_an_upgraded_host_is_compared_with_its_own_last_build(fleet):
     collector = fleet.collector()
     agent = host(fleet, collector, "a")

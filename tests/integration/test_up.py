@@ -222,6 +222,7 @@ def test_a_refusal_leaves_nothing_behind(home, arguments, status, words):
     assert not list(home.directory.rglob("*.service"))
 
 
+@pytest.mark.slow
 def test_it_finds_llama_cpp_by_itself_and_goes_on_after_a_rename(home):
     path = f"{llama_folder()}:/usr/bin:/bin"
     up = home.start("--name", "halo", "--device", "cpu", PATH=path)

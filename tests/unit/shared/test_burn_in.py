@@ -10,7 +10,7 @@ from apufleet.printing.jobs import print_job
 from apufleet.requests import build_spec
 from apufleet.v1.host_pb2 import Runtime
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import VERDICT_ERROR
+from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult
 from apufleet_agent.config.installation import BARE
 from tests.support.scripted_agent import case, timing
 
@@ -56,7 +56,7 @@ WITHHELD = case("soak/sum", "skip", message="not run unattended while a model is
         ([case("stress/hot/train/huge", "skip", message=NO_MEMORY)], False),
         ([case("soak/copy"), WITHHELD], True),
         ([WITHHELD], False),
-        ([case("soak/sum", device="gpu:1"), WITHHELD], False),
+        ([CaseResult(check="soak", device="gpu:1", verdict="VERDICT_PASS"), WITHHELD], False),
         ([case(f"stress/hot/{GEMM}", "skip", message="one call would take 9 s")], False),
     ],
 )
