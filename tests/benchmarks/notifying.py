@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 
+from apufleet.v1.fleet_pb2 import CordonHostsRequest
 from apufleet.v1.result_pb2 import VERDICT_FAIL
 from tests.benchmarks import engines
 from tests.benchmarks.crowd import Crowd, drive, until
@@ -41,6 +42,8 @@ def run(fleet, report):
 async def measure(collector, hook, engine, report):
     async with Crowd(collector) as crowd:
         await crowd.grow_to(HOSTS)
+        # Otherwise one host would be offered the search for a workaround in place of its job.
+        await crowd.operator.CordonHosts(CordonHostsRequest(hosts={"all": True}, cordoned=True))
         for wrong, title in ROUNDS:
             reports = await start_all(crowd, Timings(8))
             for _, each in reports if wrong else ():
