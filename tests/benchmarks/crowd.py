@@ -47,7 +47,7 @@ class SimulatedAgent:
         self.number, self.name = number, simulated_hosts.name_of(number)
         self.connected, self.connections = False, 0
         # Each holds (the time of arrival, the message).
-        self.inbox = {kind: asyncio.Queue() for kind in ("offer", "report_ack", "cancel")}
+        self.inbox = {kind: asyncio.Queue() for kind in ("offer", "report_ack", "cancel", "cordon")}
         # Whether the collector's last word on its health had a failure.
         self.is_told_of_failure = False
         self._status, self._call, self._turn = _IDLE, None, asyncio.Lock()
