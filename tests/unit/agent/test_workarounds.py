@@ -2,16 +2,20 @@
 
 import asyncio
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from apufleet import specs
+from apufleet.v1.agent_pb2 import Offer
 from apufleet.v1.host_pb2 import Runtime
 from apufleet.v1.job_pb2 import JobSpec
 from apufleet.v1.result_pb2 import VERDICT_FAIL, VERDICT_PASS, CaseResult
 from apufleet_agent.config.installation import BARE
 from apufleet_agent.jobs import workarounds
+from apufleet_agent.jobs.follow_up import FollowingUp
+from apufleet_agent.jobs.preemption import Preemption
 from apufleet_checks.cases import Failure
 from apufleet_checks.switches import BY_NAME, SWITCHES, bearing_on
 from apufleet_checks.torch_target import Torch
@@ -80,6 +84,16 @@ def test_a_case_that_is_withheld_for_the_hosts_users_decides_nothing():
 
     with pytest.raises(workarounds.Undecided, match="could not be run again"):
         asyncio.run(workarounds.try_switch(run, SWITCHES[0], 6))
+
+
+def test_a_switch_is_not_tried_on_a_hazardous_case_beside_a_desktop():
+    judgement = SimpleNamespace(state=0, residents=(), is_shared=True)
+    preemption = Preemption(Offer(), SimpleNamespace(judgement=judgement))
+    spec = JobSpec(checks=["soak"], devices=["gpu"], follow_up={"case_id": "soak/sum/fp32"})
+    following = FollowingUp(SimpleNamespace(preemption=preemption), spec, None, None, BARE)
+    following._switch, case = "no-sdma", CaseResult(id="soak/sum/fp32", device="gpu:0")
+    assert not asyncio.run(following.about_to_run(case, None))
+    assert "a desktop is in use" in case.message
 
 
 def test_turning_a_back_end_off_cures_a_case_that_forces_it():

@@ -10,6 +10,7 @@ from apufleet_checks.calls.call import Call
 from apufleet_checks.calls.watching import Watcher
 from apufleet_checks.repro import catching, code, probes, script
 from apufleet_checks.repro.catching import Catcher
+from apufleet_checks.repro.making import Maker
 from apufleet_checks.repro.shrinking import Shrinker, drawn
 from tests.support.fault_table import FAULTS, scale, zero
 from tests.support.faults import damage, run_cases
@@ -94,6 +95,12 @@ def test_integers_that_are_written_out_count_as_the_programs_own_values(tmp_path
     recipe = catching.caught(tmp_path, catching.LAST)
     assert ("[4, 8, 15]" in code.inputs(recipe), recipe.operands[0].is_real) == (True, True)
     assert not recipe.with_operands(drawn(0)).operands[0].is_real
+
+
+@pytest.mark.parametrize(("text", "shown"), [("import os; os.abort()", True), ("1 / 0", False)])
+def test_a_script_that_only_raises_does_not_show_a_crash(tmp_path, text, shown):
+    maker = Maker(tmp_path, 5, quiet)
+    assert (maker._why_not_shown(text, tmp_path, probes.Outcome(probes.CRASHES)) == "") == shown
 
 
 def test_a_number_is_compared_as_torch_rounds_it(tmp_path):
