@@ -258,7 +258,7 @@ class AttemptRun:
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, "the host was suspended")
         elif reason := self.preemption.reason_to_yield():
             if self._monitor.judgement.too_hot:
-                self._spoil_burn_in("the GPU got too hot")
+                self._spoil_burn_in()
             self.stop(job_pb2.ATTEMPT_OUTCOME_YIELDED, reason)
         elif 0 < limit < awake and self.offer.spec.open_ended and self.journal.report.cases:
             reason = f"still finishing cases after {format_duration(limit)}, so it goes on afresh"
@@ -268,7 +268,7 @@ class AttemptRun:
             self._add(untested("job", reason))
             self.stop(job_pb2.ATTEMPT_OUTCOME_TIMED_OUT, reason)
 
-    def _spoil_burn_in(self, message: str) -> None:
+    def _spoil_burn_in(self) -> None:
         """Give a burn-in that has begun an error, so that it cannot pass after cooling down."""
         case, spec, own = self._case, self.offer.spec, f"{STRESS}/overheated"
         if case is None or spec.HasField("follow_up"):
@@ -277,7 +277,7 @@ class AttemptRun:
         is_news = all(each.id != own for each in self.offer.finished)
         if is_news and any(step.check == STRESS for step in steps):
             spoilt = CaseResult(check=STRESS, id=own, device=case.device, variant=case.variant)
-            spoilt.verdict, spoilt.message = VERDICT_ERROR, f"{message} in {case.id}"
+            spoilt.verdict, spoilt.message = VERDICT_ERROR, f"the GPU got too hot in {case.id}"
             self._add(spoilt)
 
     def _long_pause(self) -> str:

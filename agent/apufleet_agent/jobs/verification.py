@@ -59,7 +59,7 @@ def verify(
     job.spec.MergeFrom(job_pb2.JobSpec(checks=[CHECK], runtime=python, devices=[device]))
     job.created_at.GetCurrentTime()
     began, kernel_log = time.monotonic(), Sampler(root).kernel_log
-    logged = kernel_log.read()
+    logged = kernel_log.read() if repro else None
     with tempfile.TemporaryDirectory(prefix="apufleet-verify-") as directory:
         package = Path(apufleet_checks.__file__).parent
         shutil.copytree(
