@@ -6,6 +6,7 @@ recent when it comes. History stays as it was stamped, since the present clock m
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -88,13 +89,10 @@ def bring_back(db: Connection, now: datetime) -> None:
 
 def undate_passes(db: Connection, now: datetime) -> None:
     """Call this only once the clock has had time to be set, since it cannot be undone."""
-    if now < UNSET or not _far_standings(db, now):
+    if now < UNSET or not _undated_rows(db, now):
         return
     connections.lock_many(db, db.scalars(select(hosts.c.id)).all())
-    rows = list(map(StandingRow.of, _far_standings(db, now)))
-    for row in rows:
-        row.standing = undated(row.standing, (now + _FAR).timestamp())
-    standing_rows.write(db, rows)
+    standing_rows.write(db, _undated_rows(db, now))
 
 
 def _ahead(db: Connection, stamp: _Stamp, now: datetime) -> Sequence[AnyRow]:
@@ -102,10 +100,15 @@ def _ahead(db: Connection, stamp: _Stamp, now: datetime) -> Sequence[AnyRow]:
     return db.execute(query.where(stamp.among, stamp.column > now + SKEW)).all()
 
 
-def _far_standings(db: Connection, now: datetime) -> Sequence[AnyRow]:
+def _undated_rows(db: Connection, now: datetime) -> list[StandingRow]:
+    """Return those that change. Each is read, since a later run renews `checked_at`."""
+    found = []
     # One that has no `standing` is from the first release, and yet to be worked out.
-    ahead = standings.c.checked_at > now + _FAR
-    return db.execute(select(standings).where(ahead, standings.c.standing.is_not(None))).all()
+    for row in db.execute(select(standings).where(standings.c.standing.is_not(None))):
+        stored = standing_rows.unpack(row)
+        if (changed := undated(stored, (now + _FAR).timestamp())) != stored:
+            found.append(replace(StandingRow.of(row), standing=changed))
+    return found
 
 
 def _far_ticks(db: Connection, now: datetime) -> dict[int, datetime | None]:

@@ -103,7 +103,7 @@ def read(
         own = [standing(row) for row in stored[host_id] if _is_asked(row, host)]
         reported = [columns.load(each, HealthReason()) for each in host.row.reasons or ()]
         # An agent of the first release sends the kernel's events, but does not say what lasts.
-        if (fault := faults.get(host_id)) and not _has_passed_since(own, fault.occurred_at):
+        if (fault := faults.get(host_id)) and not _has_passed_since(own, fault.occurred_at, now):
             reported.append(
                 health_reasons.fault(host.row.name, fault.kind, fault.pci, fault.message)
             )
@@ -170,10 +170,11 @@ def _lacks(host: _Host, runtime: str, check: str) -> bool:
     return any(each.name == runtime and check in each.lacks for each in host.runtimes)
 
 
-def _has_passed_since(own: Sequence[Standing], time: datetime) -> bool:
+def _has_passed_since(own: Sequence[Standing], time: datetime, now: datetime) -> bool:
     """Whether `quick` or a whole check has passed on the GPU since then."""
     return any(
-        ended.selection in (WHOLE, BRIEF) and ended.full.time > time.timestamp()
+        ended.selection in (WHOLE, BRIEF)
+        and time.timestamp() < ended.full.time <= now.timestamp() + AHEAD
         for each in own
         if each.device == "gpu" and rules.verdict(each) in ("pass", "warn")
         for ended in each.completions

@@ -437,3 +437,25 @@ def test_the_status_counts_each_host_once_and_groups_by_cause(store, host):
         ("untested", ["new"]),
         ("warned", ["a", "b"]),
     ]
+
+
+def test_a_whole_run_from_the_future_is_undated_although_a_brief_one_has_followed(store, host):
+    store.apply(schedule(spec={"checks": ["quick"]}, cron="@daily"))
+    store.wait(30 * DAY)
+    host.run("matmul")
+    store.wait(-30 * DAY)
+    host.run()
+    store.write(future_times.undate_passes)
+    assert host.health() == "healthy"
+
+
+def test_a_pass_from_the_future_does_not_end_a_first_release_agents_fault(store, host):
+    on_gpu = result("probe/kernel")
+    on_gpu.device = "gpu:0"
+    store.wait(30 * DAY)
+    host.end(host.start("probe", devices=["gpu"]), on_gpu)
+    store.wait(-30 * DAY)
+    store.see(host.epoch)
+    event = AgedEvent(event={"kind": "reset_failed", "message": "GPU reset(1) failed"})
+    store.write(kernel_events.store, host.epoch.host_id, [event])
+    assert host.at_collector().reasons[0].kind == "fault"
