@@ -1,13 +1,15 @@
 """Timing of device work: warmed up, synchronised, and with every sample kept."""
 
+import ctypes
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TypeVar
 
 from apufleet_checks.allocations import peak_bytes
-from apufleet_checks.cases import Trial
+from apufleet_checks.cases import MIB, Trial
 
 T = TypeVar("T")
 
@@ -19,6 +21,9 @@ _GPU_SECONDS = 1.1
 # Calls this slow are repeated only while the case's share of the timeout lasts.
 _SLOW_SECONDS = 0.25
 _FEWEST_SAMPLES = 2
+# The settings of glibc's mallopt, and the most to which it would raise them by itself.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_TRIM_BYTES, _MMAP_BYTES = 64 * MIB, 32 * MIB
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,28 @@ def time_calls(
     trial: Trial, work: Callable[[], object], prepare: Callable[[], object] = lambda: None
 ) -> Timing:
     """Time `work` as the `warmup` and `steps` parameters say. `prepare` precedes each sample."""
+    with nullcontext() if trial.plan.on_gpu else _heap_kept():
+        return _sample(trial, work, prepare)
+
+
+@contextmanager
+def _heap_kept() -> Iterator[None]:
+    """Make malloc keep freed memory, as torch's GPU allocator does.
+
+    By default it returns more or less to the kernel, according to what the process has freed
+    before. The page faults can double a call's time, which would thus depend on the earlier cases.
+    """
+    # musl has no such settings.
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+    mallopt(_M_MMAP_THRESHOLD, _MMAP_BYTES)
+    mallopt(_M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        mallopt(_M_TRIM_THRESHOLD, _TRIM_BYTES)
+
+
+def _sample(trial: Trial, work: Callable[[], object], prepare: Callable[[], object]) -> Timing:
     plan = trial.plan
     steps = plan.params["steps"]
     # The other half is for making inputs and verifying outputs.

@@ -184,7 +184,7 @@ class LocalJob:
         self, slower: set[tuple[str, str, str]], show: Callable[[Job], None]
     ) -> None:
         """Resume the job in a fresh worker without these results, and keep the better of each."""
-        job, digest = self._job, self._digest
+        job, digest, reported = self._job, self._digest, len(self._reports)
         first = {key_of(case): case for case in Job(cases=job.cases).cases}
         del job.cases[:]
         job.cases.extend(case for key, case in first.items() if key not in slower)
@@ -201,6 +201,11 @@ class LocalJob:
                 merged[key_of(case)] = case
         del job.cases[:]
         job.cases.extend(merged.values())
+        # The host's health goes by the reports, and must agree with the job.
+        for _, report in self._reports[reported:]:
+            keys = [key_of(case) for case in report.cases]
+            del report.cases[:]
+            report.cases.extend(merged[key] for key in keys if key in merged)
         # Every case has its result, even if this attempt was cut short.
         if not last.HasField("harm"):
             job.state = job_pb2.JOB_STATE_FINISHED

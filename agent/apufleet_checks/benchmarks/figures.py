@@ -44,5 +44,5 @@ def _context(trial: Trial, timing: Timing, definition: str) -> None:
         trial.measure("pool_share", timing.peak_bytes / pool, "1")
     trial.definition = f"{definition} steps={plan.params['steps']} warmup={plan.params['warmup']}"
     if not plan.on_gpu:
-        trial.definition += f" threads={torch.get_num_threads()}"
+        trial.definition += f" threads={torch.get_num_threads()} heap=kept"
     trial.timed = timing.bounds

@@ -21,7 +21,7 @@ _COLUMNS = {
 _MAIN = ("throughput", "latency")
 _SHOWN = {*_MAIN, *(name for names in _COLUMNS.values() for name in names)}
 # In a definition, these say how a case was timed and not what work it did.
-_OF_TIMING = ("steps", "warmup", "threads")
+_OF_TIMING = ("steps", "warmup", "threads", "heap")
 _HEAT = ("prochot", "thm_")
 _HOT = ("[throttled]", "timed while the chip was slowing itself for heat")
 _UNMATCHED = ("gpu/cpu", "no ratio, since no case did the same work on both in like conditions")

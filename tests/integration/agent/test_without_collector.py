@@ -206,7 +206,7 @@ def test_a_run_needs_no_state_directory(box):
     assert "Not a directory" in done.stderr.partition("This run is not kept")[2]
 
 
-# Each worker takes the next speed from a file, where 0 is a wrong answer and -1 a skip.
+# Each worker takes the next speed from a file, where 0 is a wrong answer, -1 a skip, -2 an error.
 PACED = """
 from apufleet_checks import cases
 real, share = cases.Trial.measure, []
@@ -216,7 +216,7 @@ def measure(trial, name, value, unit, better, *samples):
         open(f"{HERE}/speeds", "w").write(" ".join(rest))
         share.append(float(first))
     if share[0] < 0:
-        raise cases.Skip("out of memory")
+        raise (cases.Skip if share[0] == -1 else cases.Untestable)("out of memory")
     if name == "throughput":
         real(trial, name, 1e12 / (1 / share[0]) if "/16" in trial.case_id else 1e12, unit, better)
 cases.Trial.measure = measure
@@ -228,7 +228,7 @@ cases.Trial.measure = measure
     [
         ("0.5 0.6 1", [], 1),
         ("0.5 0.6 0.4 0.5", ["DIFFERENCE_SLOWER"], 0.6),
-        ("0.5 -1 -1 -1", ["DIFFERENCE_SLOWER"], 0.5),
+        ("0.5 -1 -1 -2", ["DIFFERENCE_SLOWER"], 0.5),
         ("0.5 0", ["DIFFERENCE_BROKE"], None),
     ],
 )
@@ -243,3 +243,5 @@ def test_a_slower_speed_is_timed_again_in_fresh_workers(tmp_path, speeds, told, 
     retimed, other = job["cases"]
     assert (other["id"], other["attempt"]) == ("matmul/fp32/32", 1)
     assert not kept or retimed["measurements"][0]["value"] == pytest.approx(kept * 1e12)
+    [tested] = run_record.load(run_record.folder(tmp_path / "state")).runtimes
+    assert b"out of memory" not in tested.record

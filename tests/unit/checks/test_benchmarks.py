@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import subprocess
+import sys
 import types
 
 import pytest
@@ -17,6 +19,7 @@ from apufleet_checks.cases import Failure, Skip, Trial, Untestable
 from apufleet_checks.hazards import hazard_of
 from tests.support.faults import Kernel, damage
 from tests.support.placement import META, fake_mode
+from tests.support.programs import ROOT
 from tests.support.trials import CPU, Damage, cases_of, measured, plan_for, run_case
 
 SMALL = {
@@ -91,7 +94,8 @@ def test_figures_are_consistent(case):
     assert found["throughput"] == pytest.approx(WORK[case] / found["best_time"])
     assert found["pool_share"] == found["peak_memory"] / (1 << 30) > 0
     assert "peak_share" not in found
-    assert trial.definition.endswith(f"steps=2 warmup=0 threads={torch.get_num_threads()}")
+    threads = torch.get_num_threads()
+    assert trial.definition.endswith(f"steps=2 warmup=0 threads={threads} heap=kept")
     assert trial.timed[1] - trial.timed[0] >= 2 * found["best_time"]
 
 
@@ -370,6 +374,24 @@ def test_gpu_samples_last_a_second_and_fit_the_timeout(monkeypatch, seconds):
     assert taken.bounds[1] - taken.bounds[0] >= 1
     assert now[0] < 600 / 20
     assert (len(taken.samples), trial.message[:7]) == ((2, "2 of 10") if seconds > 1 else (10, ""))
+
+
+# Left to itself, glibc returns these blocks to the kernel after each call.
+FAULTING = """
+import resource
+from apufleet_checks import cases, timing
+from tests.support.trials import CPU, plan_for
+faults = []
+def work():
+    faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+    return len([b"x" * (16 << 20) for _ in range(6)])
+timing.time_calls(cases.Trial(plan_for("matmul"), "x", CPU, lambda: None), work)
+print(faults[-2] - faults[-3])
+"""
+
+
+def test_a_timed_call_on_the_cpu_does_not_fault_its_memory_in_again():
+    assert int(subprocess.check_output([sys.executable, "-c", FAULTING], cwd=ROOT)) < 100
 
 
 def test_a_batch_that_would_outlast_its_share_of_the_timeout_is_skipped_before_it_starts():
