@@ -84,7 +84,27 @@ def _damage_weights(arguments):
     _replace(arguments, "-m", damaged)
 
 
-def _proxy(port, real_port, server, fault, directory):
+def _listen(port):
+    """Take the port, or give up in the words of the real server."""
+    try:
+        listener = http.server.ThreadingHTTPServer(("127.0.0.1", port), None)
+    except OSError:
+        sys.exit(f"couldn't bind HTTP server socket, port: {port}")
+    listener.handle_error = lambda *_: None
+    return listener
+
+
+def _lose_port(listener, directory, model):
+    """Answer once as another worker's server would, with a model of the same name."""
+    (directory / "lost").touch()
+    with listener.get_request()[0] as connection:
+        connection.recv(65536)
+        body = json.dumps({"model_path": f"/elsewhere/{Path(model).name}"})
+        connection.sendall(f"HTTP/1.0 200 OK\r\n\r\n{body}".encode())
+    _listen(listener.server_port)
+
+
+def _proxy(listener, real_port, server, fault, directory):
     waiting, lock = [], threading.Lock()
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -126,9 +146,8 @@ def _proxy(port, real_port, server, fault, directory):
         def log_message(self, *_):
             pass
 
-    proxy = http.server.ThreadingHTTPServer(("127.0.0.1", port), Handler)
-    proxy.handle_error = lambda *_: None
-    threading.Thread(target=proxy.serve_forever, daemon=True).start()
+    listener.RequestHandlerClass = Handler
+    threading.Thread(target=listener.serve_forever, daemon=True).start()
 
 
 def _compile_shaders():
@@ -161,11 +180,13 @@ def main(directory, *given):
         fault = "rope"
     if fault == "weights":
         _damage_weights(arguments)
+    listener = _listen(int(_replace(arguments, "--port", "")))
+    if fault == "port taken" and not (directory / "lost").exists():
+        _lose_port(listener, directory, arguments[arguments.index("-m") + 1])
     with socket.create_server(("127.0.0.1", 0)) as free:
-        real_port = free.getsockname()[1]
-    port = int(_replace(arguments, "--port", real_port))
+        _replace(arguments, "--port", real_port := free.getsockname()[1])
     server = subprocess.Popen([real, *arguments, *_FLAGS.get(fault, [])])
-    _proxy(port, real_port, server, fault, directory)
+    _proxy(listener, real_port, server, fault, directory)
     status = server.wait()
     return status if status >= 0 else 128 - status
 

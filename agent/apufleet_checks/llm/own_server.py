@@ -72,9 +72,10 @@ class OwnServer:
             self._require_alive(min(_POLL_SECONDS + (time.monotonic() - started) / 50, 0.2))
             self._progress.look()
             with contextlib.suppress(OSError, http.client.HTTPException):
-                # It answers 503 while it loads. The path tells it from a stranger on its port.
+                # It answers 503 while it loads. The model's folder, which is this worker's own,
+                # tells it from a stranger on its port.
                 ((status, body),) = self._call("/props", [None])
-                if status == HTTPStatus.OK and model.name.encode() in body:
+                if status == HTTPStatus.OK and model.parent.name.encode() in body:
                     return
                 if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.NOT_FOUND):
                     self._require_alive(_DYING_SECONDS)

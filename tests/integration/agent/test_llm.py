@@ -55,10 +55,15 @@ def test_planted_damage_fails_dense_and_mixture_models(tmp_path, fault, setup, w
     names = [f"llm/{model}/{setup}" for model in ("dense-f16", "moe-f16")]
     chosen = [word for name in names for word in ("--case", name)]
     status, job = run_llm(tmp_path, planted(tmp_path / "bin", fault), *chosen)
-    assert (status, verdicts_of(job)) == (1, dict.fromkeys(names, "fail"))
+    assert (status, verdicts_of(job)) == (1, dict.fromkeys(names, "fail")), str(job["cases"])
     for case in job["cases"]:
         assert words in case["message"]
         assert f"--llama-cpp {tmp_path}/bin --case {case['id']}" in case["details"]["rerun"]
+
+
+def test_a_server_that_loses_its_port_to_another_workers_is_started_again(tmp_path):
+    _, job = run_llm(tmp_path, folder := planted(tmp_path / "bin", "port taken"), "--case", ONE)
+    assert (verdicts_of(job), (folder / "lost").exists()) == ({ONE: "pass"}, True), job["reason"]
 
 
 @pytest.mark.parametrize(
