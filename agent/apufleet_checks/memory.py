@@ -11,16 +11,15 @@ from functools import partial
 import torch
 
 from apufleet_checks.cases import MIB, Case, Failure, Plan, Skip, Trial
+from apufleet_checks.host_memory import BLOCK, FILLS
 from apufleet_checks.judging.blame import not_under_test
 from apufleet_checks.timing import time_once
 from apufleet_checks.transfer import random_bytes, require_same_bits, size_name
 
-_BLOCK = 16 * MIB
 _SMALLEST = 4 * MIB
 # Of the budget, since the allocator holds more than it hands out.
 _BUDGET_SHARE = 0.5
 _CANARY = 64 * MIB
-_FILLS = (0x00, 0xFF, 0x55, 0xAA)
 # Faulty stacks copy from a mapped file 300 to 1,000 times slower:
 # https://github.com/ROCm/legacy-rocm-build/issues/6358
 _SLOW_MAPPING = 10
@@ -43,7 +42,7 @@ def _fitted(
     trial: Trial,
     wanted: int,
     host_copies: int = 0,
-    spare: int = 4 * _BLOCK,
+    spare: int = 4 * BLOCK,
     share: float = _BUDGET_SHARE,
 ) -> int:
     """As many of the wanted bytes as the budget allows. `spare` is for the host's comparisons."""
@@ -66,7 +65,7 @@ def _fitted(
 
 def _addresses(index: int, words: int, key: int, place: torch.device) -> torch.Tensor:
     """No word is like another, so that two addresses which share storage show."""
-    start = index * _BLOCK // 8
+    start = index * BLOCK // 8
     # An odd factor spreads the count over all 64 bits.
     return torch.arange(start, start + words, device=place).mul_(0x2545F4914F6CDD1D).add_(key)
 
@@ -79,8 +78,8 @@ def patterns(wanted: int, trial: Trial, share: float) -> int:
     """Fill at most this share of the budget with one pattern after another. Return the bytes."""
     size, place = _fitted(trial, wanted, share=share) // 8 * 8, trial.device.place
     blocks = [
-        torch.empty(min(_BLOCK, size - start) // 8, dtype=torch.int64, device=place)
-        for start in range(0, size, _BLOCK)
+        torch.empty(min(BLOCK, size - start) // 8, dtype=torch.int64, device=place)
+        for start in range(0, size, BLOCK)
     ]
 
     def sweep(name: str, make: Callable[[int, int, torch.device], torch.Tensor]) -> None:
@@ -100,7 +99,7 @@ def patterns(wanted: int, trial: Trial, share: float) -> int:
 
     sweep("the address pattern", lambda i, n, at: _addresses(i, n, trial.seed, at))
     sweep("its inverse", lambda i, n, at: _addresses(i, n, trial.seed, at).bitwise_not_())
-    for byte in _FILLS:
+    for byte in FILLS:
         sweep(f"the pattern {byte:#04x}", partial(filled, byte))
     return size
 
@@ -206,10 +205,10 @@ def _mapped(trial: Trial) -> None:
 def map_file(data: torch.Tensor, count: int) -> list[torch.Tensor]:
     """Private mappings of a file, as safetensors makes. They outlive the file's name."""
     # Written rather than mapped, so that a full disk is an error and no SIGBUS.
-    buffer = bytearray(min(_BLOCK, len(data)))
+    buffer = bytearray(min(BLOCK, len(data)))
     try:
         with tempfile.NamedTemporaryFile(prefix="apufleet-") as file:
-            for block in data.split(_BLOCK):
+            for block in data.split(BLOCK):
                 torch.frombuffer(buffer, dtype=torch.uint8)[: len(block)] = block
                 file.write(memoryview(buffer)[: len(block)])
             file.flush()

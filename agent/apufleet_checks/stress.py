@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from apufleet_checks import host_memory
 from apufleet_checks.cases import MIB, Case, Failure, Plan, Skip, Trial, Untestable
 from apufleet_checks.catalogue import CHECKS
 from apufleet_checks.steps import run_case
@@ -26,17 +27,14 @@ _Borrowed = tuple[str, Plan, Case]
 
 def cases(plan: Plan) -> Iterator[Case]:
     load = _Load(plan)
-    has_memory = "memory" in plan.borrowed
-    if has_memory:
-        yield Case("memory/cold", _fill_memory)
+    yield Case("memory/cold", _fill_memory)
     for number in range(1, _PARTS + 1):
         yield Case(f"load/{number:02}", load.part)
     for check in (each.name for each in CHECKS if each.kind == "benchmark"):
         for borrowed in _borrow(plan, check, _BENCHMARK_SECONDS):
             name, compiles = f"hot/{check}/{borrowed[2].name}", borrowed[2].compiles
             yield Case(name, partial(load.while_hot, partial(_time, borrowed)), compiles=compiles)
-    if has_memory:
-        yield Case("memory/hot", partial(load.while_hot, _fill_memory))
+    yield Case("memory/hot", partial(load.while_hot, _fill_memory))
 
 
 class _Load:
@@ -112,10 +110,11 @@ def _time(borrowed: _Borrowed, trial: Trial) -> None:
 
 
 def _fill_memory(trial: Trial) -> None:
-    from apufleet_checks import memory
-
     plan = trial.plan
-    if (budget := plan.gpu_budget if plan.on_gpu else plan.host_budget) is None:
+    # llama.cpp has no way to write patterns, but an APU's memory is the host's.
+    has_torch = "memory" in plan.borrowed
+    memory = importlib.import_module(plan.borrowed["memory"][0]) if has_torch else host_memory
+    if (budget := plan.gpu_budget if plan.on_gpu and has_torch else plan.host_budget) is None:
         raise Untestable("the memory budget is not known, so it cannot be filled")
     try:
         size = memory.patterns(plan.params["span"], trial, _MEMORY_SHARE)
@@ -125,3 +124,5 @@ def _fill_memory(trial: Trial) -> None:
         # Otherwise running out of memory would be a skip, and the burn-in would pass.
         trial.is_large = False
     trial.message = f"{size // MIB:,} MiB kept their patterns, of a budget of {budget // MIB:,} MiB"
+    if plan.on_gpu and not has_torch:
+        trial.message += "; with no torch, the CPU wrote them, and VRAM was left out"

@@ -10,6 +10,9 @@ _STAGES = ("start", "import-torch", "list-cases", "open-device", "between-cases"
 DOCTOR = "probe/doctor/"
 # The check that makes a job a burn-in.
 STRESS = "stress"
+# What the ids of the parts of its load start with.
+LOAD = f"{STRESS}/load/"
+LAST_LOAD = f"{LOAD}12"
 # What precedes the id of a benchmark's case that a burn-in times again.
 HOT = f"{STRESS}/hot/"
 # One timed case of each kind of work, at a GPU's default sizes and then at a CPU's.

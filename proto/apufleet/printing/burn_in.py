@@ -1,17 +1,18 @@
-"""The report of a burn-in: the sensors under load, and speeds cold, hot and beside the peers'."""
+"""The report of a burn-in: the sensors under load and the speeds, each beside the peers'."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from statistics import median
 
-from apufleet.case_ids import HOT, STRESS
+from apufleet.case_ids import HOT, LOAD, STRESS
 from apufleet.policy.comparison import is_timed
 from apufleet.printing import changes, sensors, words
 from apufleet.printing.sections import Section
 from apufleet.printing.terminal import Cell
 from apufleet.quantities import format_duration, format_quantity
 from apufleet.v1.job_pb2 import Job
-from apufleet.v1.result_pb2 import BETTER_LOWER, CaseResult
+from apufleet.v1.result_pb2 import BETTER_LOWER, Telemetry
 
-_LOAD, _MEMORY = f"{STRESS}/load/", f"{STRESS}/memory/"
+_MEMORY = f"{STRESS}/memory/"
 # Speeds in a summary: those that lose the most, to heat or to the peers.
 _SPEEDS_SHOWN = 10
 
@@ -25,7 +26,7 @@ def sections(job: Job, *, verbose: bool) -> list[Section]:
 
 
 def _load(job: Job) -> Section:
-    parts = [case for case in job.cases if case.id.startswith(_LOAD)]
+    parts = [case for case in job.cases if case.id.startswith(LOAD)]
     rows: list[list[Cell]] = []
     seconds = dict.fromkeys((case.device for case in parts), 0.0)
     for case in parts:
@@ -33,7 +34,7 @@ def _load(job: Job) -> Section:
         until = format_duration(round(seconds[case.device])) + f" on {case.device}" * (
             len(seconds) > 1
         )
-        rows.append([until, words.verdict(case.verdict), *_sensors(case)])
+        rows.append([until, words.verdict(case.verdict), *_sensors([case.telemetry])])
     notes = sensors.throttling([case.telemetry for case in parts])
     if len(job.attempts) > 1:
         notes.append(("breaks", f"it ran in {len(job.attempts)} stretches, and may have cooled"))
@@ -42,18 +43,22 @@ def _load(job: Job) -> Section:
         total = format_duration(round(max(seconds.values(), default=0)))
         summary = f"{words.counted(len(parts), 'part')} in {total}; no sensor could be read"
         return Section("load", rows=[[summary]] * bool(parts), notes=notes)
+    if job.peer_loads:
+        rows.append([words.counted(len(job.peer_loads), "peer"), "", *_sensors(job.peer_loads)])
     return Section("load", header=header, rows=rows, right=range(2, 6), notes=notes)
 
 
-def _sensors(case: CaseResult) -> Iterator[str]:
-    read = case.telemetry
-    for name, value, unit in (
-        ("temperature_celsius", read.temperature_celsius.maximum, "Cel"),
-        ("clock_hertz", read.clock_hertz.mean, "Hz"),
-        ("socket_power_watts", read.socket_power_watts.mean, "W"),
+def _sensors(parts: Sequence[Telemetry]) -> Iterator[str]:
+    """Yield a row's cells, each the median of the parts that have that sensor."""
+    for name, statistic, unit in (
+        ("temperature_celsius", "maximum", "Cel"),
+        ("clock_hertz", "mean", "Hz"),
+        ("socket_power_watts", "mean", "W"),
     ):
-        yield format_quantity(value, unit) if read.HasField(name) else ""  # type: ignore[arg-type]
-    yield format_quantity(max(it.ratio for it in read.throttling), "1") if read.throttling else ""
+        read = [getattr(each, name) for each in parts if each.HasField(name)]  # type: ignore[arg-type]
+        yield format_quantity(median(getattr(it, statistic) for it in read), unit) if read else ""
+    throttled = median(max((it.ratio for it in each.throttling), default=0) for each in parts)
+    yield format_quantity(throttled, "1") if throttled else ""
     yield ""
 
 

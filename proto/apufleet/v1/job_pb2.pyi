@@ -394,6 +394,7 @@ class Job(_message.Message):
     RERUN_FIELD_NUMBER: _builtins.int
     CREATED_BY_FIELD_NUMBER: _builtins.int
     SINCE_LAST_RUN_FIELD_NUMBER: _builtins.int
+    PEER_LOADS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """16 hexadecimal digits. Requests accept any prefix that is unique."""
     host: _builtins.str
@@ -464,6 +465,12 @@ class Job(_message.Message):
     def since_last_run(self) -> _comparison_pb2.RunComparison:
         """What has changed on the host. Only `apufleet-agent run` fills this in."""
 
+    @_builtins.property
+    def peer_loads(self) -> _containers.RepeatedCompositeFieldContainer[_result_pb2.Telemetry]:
+        """In a burn-in: for each of the host's peers, its sensors in the last part of
+        the load of its own latest burn-in. Only GetJob fills this in.
+        """
+
     def __init__(
         self,
         *,
@@ -486,10 +493,11 @@ class Job(_message.Message):
         rerun: _builtins.bool = ...,
         created_by: _builtins.str = ...,
         since_last_run: _comparison_pb2.RunComparison | None = ...,
+        peer_loads: _abc.Iterable[_result_pb2.Telemetry] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["created_at", b"created_at", "deadline", b"deadline", "ended_at", b"ended_at", "progress", b"progress", "since_last_run", b"since_last_run", "spec", b"spec", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cases", b"cases", "created_at", b"created_at", "created_by", b"created_by", "deadline", b"deadline", "ended_at", b"ended_at", "host", b"host", "id", b"id", "now", b"now", "progress", b"progress", "reason", b"reason", "rerun", b"rerun", "schedule", b"schedule", "since_last_run", b"since_last_run", "spec", b"spec", "state", b"state", "superseded_cases", b"superseded_cases", "tally", b"tally", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cases", b"cases", "created_at", b"created_at", "created_by", b"created_by", "deadline", b"deadline", "ended_at", b"ended_at", "host", b"host", "id", b"id", "now", b"now", "peer_loads", b"peer_loads", "progress", b"progress", "reason", b"reason", "rerun", b"rerun", "schedule", b"schedule", "since_last_run", b"since_last_run", "spec", b"spec", "state", b"state", "superseded_cases", b"superseded_cases", "tally", b"tally", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

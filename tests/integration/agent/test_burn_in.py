@@ -50,12 +50,13 @@ before("empty", full, lambda *sizes: sizes and isinstance(sizes[0], int) and siz
 
 
 def test_llama_cpp_is_burnt_in_too(tmp_path):
-    options = ["--llama-cpp", llama_folder(), *chosen("load/01", "hot/*/prompt")]
-    status, job = run_locally(tmp_path, *SHORT, *options, python=None)
+    options = ["--llama-cpp", llama_folder(), *chosen("load/01", "hot/*/prompt", "memory/cold")]
+    status, job = run_locally(tmp_path, *SHORT, *options, python=None, root="/")
     assert (status, list(cases_of(job))) == (
         0,
-        ["stress/load/01", "stress/hot/llm-speed/small/prompt"],
+        ["stress/memory/cold", "stress/load/01", "stress/hot/llm-speed/small/prompt"],
     )
+    assert job["cases"][0]["message"].startswith("16 MiB kept their patterns")
 
 
 @pytest.mark.slow

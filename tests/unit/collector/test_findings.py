@@ -182,6 +182,24 @@ def test_the_first_burn_in_of_a_host_has_the_speed_of_its_peers(bench, store):
     assert [round(each.peer_value) for each in store.read(jobs.get, job.id).cases] == [100, 0]
 
 
+def test_a_burn_in_has_the_sensors_of_each_peers_latest_one(bench, store):
+    def burn_in(host, celsius, seconds=300, verdict="pass", stack=BOARD):
+        read = {"samples": 5, "temperature_celsius": {"maximum": celsius}}
+        parts = (
+            case("stress/load/01", seconds=seconds, telemetry={"samples": 1}),
+            case("stress/load/12", verdict, seconds=seconds, telemetry=read),
+        )
+        return bench.run(*parts, host=host, stack=stack)
+
+    for host, celsius in (("a", 60), ("a", 80), ("b", 82)):
+        burn_in(host, celsius)
+    burn_in("brief", 50, seconds=10)
+    burn_in("failed", 51, verdict="fail")
+    burn_in("other", 52, stack={"board": "other"})
+    loads = store.read(jobs.get, burn_in("new", 97, seconds=2400).id).peer_loads
+    assert [each.temperature_celsius.maximum for each in loads] == [80, 82]
+
+
 def test_a_case_that_used_to_pass(bench):
     for host in "abc":
         good = bench.run(case("probe/x"), host=host)

@@ -1,9 +1,11 @@
 """A duration and its timeout, and the verdict and report of a burn-in."""
 
+import re
+
 import pytest
 
 from apufleet import specs, verdicts
-from apufleet.case_ids import includes
+from apufleet.case_ids import LAST_LOAD, LOAD, includes
 from apufleet.errors import InvalidInput
 from apufleet.printing import markdown
 from apufleet.printing.jobs import print_job
@@ -12,6 +14,8 @@ from apufleet.v1.host_pb2 import Runtime
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import VERDICT_ERROR, CaseResult
 from apufleet_agent.config.installation import BARE
+from apufleet_checks import stress
+from apufleet_checks.cases import Plan
 from tests.support.scripted_agent import case, timing
 
 GEMM = "matmul/bf16/4096"
@@ -64,6 +68,11 @@ def test_a_burn_in_or_a_soak_that_was_cut_short_is_no_pass(cases, is_error):
     assert (verdicts.judge([timing(GEMM, 1e12), *cases])[0] == VERDICT_ERROR) == is_error
 
 
+def test_the_collector_knows_which_part_of_the_load_is_the_last():
+    names = [f"stress/{each.name}" for each in stress.cases(Plan({"duration": 1}, False, 0))]
+    assert [name for name in names if name.startswith(LOAD)][-1] == LAST_LOAD
+
+
 def test_a_quarantine_covers_the_parts_of_a_burn_in_that_run_its_case():
     assert includes(f"stress/hot/{GEMM}", GEMM)
     assert includes("stress/load/03", "soak/sum/fp32")
@@ -82,7 +91,10 @@ def test_the_report_has_the_sensors_and_each_speed_cold_hot_and_beside_the_peers
     cold, hot = timing(GEMM, 30e12), timing(f"stress/hot/{GEMM}", 24e12)
     cold.peer_value = 40e12
     job = Job(cases=[cold, load, hot], attempts=[{}], verdict="VERDICT_PASS")
+    for celsius in (71, 84, 85):
+        job.peer_loads.add(temperature_celsius={"maximum": celsius})
     print_job(job)
     for text in (capsys.readouterr().out, markdown.report([job])):
         for said in ("97", "2.1 GHz", "the GPU's heat", "20 % slower", "25 % slower"):
             assert said in text
+        assert re.search(r"3 peers\W+84 ", text)

@@ -1,0 +1,52 @@
+"""Patterns in host memory, on sound memory and with planted faults."""
+
+import mmap
+
+import pytest
+
+from apufleet_checks import host_memory, stress
+from apufleet_checks.cases import MIB, Failure, Plan, Trial, Untestable
+from apufleet_checks.host_memory import BLOCK
+
+
+def fill(span=2 * BLOCK + 5, budget=1024 * MIB):
+    plan = Plan({"span": span, "duration": 1}, True, 1, gpu_budget=MIB, host_budget=budget)
+    trial = Trial(plan, "stress/memory/cold", None, lambda: None)
+    next(stress.cases(plan)).run(trial)
+    return trial
+
+
+def test_it_fills_the_hosts_budget_and_says_what_it_left_out():
+    trial = fill(span=1 << 40, budget=136 * MIB)
+    assert trial.message.startswith("38 MiB kept their patterns, of a budget of 136 MiB; ")
+    assert trial.message.endswith("VRAM was left out")
+    assert fill().measurements[0]["value"] == 2 * BLOCK + 5
+
+
+@pytest.mark.parametrize("budget", [None, 0, 100 * MIB])
+def test_a_budget_that_cannot_be_filled_is_no_pass(budget):
+    with pytest.raises(Untestable, match="budget"):
+        fill(budget=budget)
+
+
+class StuckBit(mmap.mmap):
+    def __setitem__(self, place, value):
+        super().__setitem__(place, value)
+        super().__setitem__(-1, self[-1] | 4)
+
+
+class SharedBlock(mmap.mmap):
+    def __setitem__(self, place, value):
+        super().__setitem__(place, value)
+        if place.start == BLOCK:
+            super().__setitem__(slice(BLOCK), value)
+
+
+@pytest.mark.parametrize(
+    ("memory", "said"),
+    [(StuckBit, "block 3 of 3 of host memory: byte 4 is"), (SharedBlock, "pattern, in block 1 ")],
+)
+def test_faulty_memory_fails(monkeypatch, memory, said):
+    monkeypatch.setattr(host_memory.mmap, "mmap", memory)
+    with pytest.raises(Failure, match=said):
+        fill()
