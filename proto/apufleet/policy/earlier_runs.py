@@ -139,8 +139,10 @@ def compare(run: Run, newest_first: Sequence[Run]) -> RunComparison:
     good = [(found, case) for case, matches in known if (found := _good(case, matches, margin))]
     earlier = _by_stack(run, latest, related, margin)
     # With no case in common, as when the GPU has gone, the stacks can still be compared.
-    if related and not earlier:
-        last = _against(run, (own or related)[0], [], margin)
+    # Another runtime that never started, such as a mistyped one, has none.
+    known_stacks = own or [each for each in related if stacks.of_job(each.job).components]
+    if known_stacks and not earlier:
+        last = _against(run, known_stacks[0], [], margin)
         earlier = [last] if last.stack_changes else []
     return RunComparison(
         earlier=earlier,

@@ -170,6 +170,13 @@ def test_a_new_venv_is_compared_with_the_old_one_until_it_has_runs_of_its_own():
     assert (stack(back), said([back])) == ([], {})
 
 
+def test_the_first_run_after_a_mistyped_path_is_a_first_run(capsys):
+    mistake = run(case("runtime/start", "error"), venv="/typo")
+    mistake.job.attempts[0].ClearField("fingerprint")
+    (line,) = printed(capsys, mistake, run(timed("m/a", 100)))
+    assert line.startswith("First run")
+
+
 @pytest.mark.parametrize("other", [{"family": "llama.cpp"}, {"env": {"HSA_XNACK": "1"}}])
 def test_another_kind_of_runtime_or_other_variables_are_not_compared(other):
     found = compare(*speeds(100), run(timed("m/a", 50), **other))
