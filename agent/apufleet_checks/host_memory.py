@@ -1,16 +1,34 @@
 """Patterns in host memory, written and read by the CPU, for a runtime that has no torch."""
 
+import contextlib
 import mmap
 import random
-from collections.abc import Callable
+import re
+from collections.abc import Iterator
+from pathlib import Path
 
 from apufleet_checks.cases import MIB, Failure, Skip, Trial
 
 BLOCK = 16 * MIB
 FILLS = (0x00, 0xFF, 0x55, 0xAA)
-# For the patterns themselves, and the block that is being compared.
+# For the patterns themselves.
 _SPARE = 6 * BLOCK
 _INVERSE = bytes(range(255, -1, -1))
+
+
+def within_cgroup(budget: int, root: Path = Path("/")) -> int:
+    """Lower a budget to what a MemoryMax or a pod's limit leaves. Those do not count GTT."""
+    return max(min([budget, *_cgroup_rooms(root)]), 0)
+
+
+def _cgroup_rooms(root: Path) -> Iterator[int]:
+    with contextlib.suppress(OSError):
+        own = Path((root / "proc/self/cgroup").read_text().partition("0::/")[2].strip())
+        for group in (root / "sys/fs/cgroup" / each for each in (own, *own.parents)):
+            # One with no limit has "max", or no such file. Its cache of files can be dropped.
+            with contextlib.suppress(OSError, ValueError):
+                held = re.findall(r"(?m)^(?:anon|shmem) (\d+)", (group / "memory.stat").read_text())
+                yield int((group / "memory.max").read_text()) - sum(map(int, held))
 
 
 def patterns(wanted: int, trial: Trial, share: float) -> int:
@@ -23,34 +41,29 @@ def patterns(wanted: int, trial: Trial, share: float) -> int:
         memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     except OSError as error:
         raise Skip(f"{size // MIB:,} MiB cannot be allocated: {error.strerror}") from None
-    noise = random.Random(trial.seed).randbytes(BLOCK)
-
-    def own(index: int) -> bytes:
-        """No block is like another, so that two addresses which share storage show."""
-        return noise[8 * index :] + noise[: 8 * index]
-
+    noise = random.Random(trial.seed).randbytes(2 * BLOCK)
     with memory:
-        _sweep(memory, "the address pattern", own, trial)
-        noise = noise.translate(_INVERSE)
-        _sweep(memory, "its inverse", own, trial)
+        _sweep(memory, "the address pattern", noise, trial)
+        _sweep(memory, "its inverse", noise.translate(_INVERSE), trial)
         for byte in FILLS:
-            noise = bytes([byte]) * BLOCK
-            _sweep(memory, f"the pattern {byte:#04x}", own, trial)
+            _sweep(memory, f"the pattern {byte:#04x}", bytes([byte]) * len(noise), trial)
     return size
 
 
-def _sweep(memory: mmap.mmap, name: str, make: Callable[[int], bytes], trial: Trial) -> None:
-    """All is written before any is read."""
-    starts = range(0, len(memory), BLOCK)
-    for index, start in enumerate(starts):
-        memory[start : start + BLOCK] = make(index)[: len(memory) - start]
+def _sweep(memory: mmap.mmap, name: str, pattern: bytes, trial: Trial) -> None:
+    """All is written before any is read.
+
+    Each block begins further into the pattern, so that two addresses which share storage show.
+    """
+    blocks = [slice(at, min(at + BLOCK, len(memory))) for at in range(0, len(memory), BLOCK)]
+    for index, block in enumerate(blocks):
+        memory[block] = memoryview(pattern)[8 * index :][: block.stop - block.start]
         trial.beat()
-    for index, start in enumerate(starts):
-        found, expected = memory[start : start + BLOCK], make(index)[: len(memory) - start]
-        if found != expected:
-            at = next(at for at in range(len(found)) if found[at] != expected[at])
-            raise Failure(
-                f"{name}, in block {index + 1} of {len(starts)} of host memory: "
-                f"byte {at:,} is {found[at]:#04x}, and was written as {expected[at]:#04x}"
-            )
+    for index, block in enumerate(blocks):
+        # Which compares them with no copy.
+        if not pattern.startswith(memoryview(memory)[block], 8 * index):
+            pairs = enumerate(zip(memory[block], pattern[8 * index :], strict=False))
+            wrong = (f"byte {at:,} is {a:#04x} and not {b:#04x}" for at, (a, b) in pairs if a != b)
+            what = next(wrong, "it was wrong at the first reading only")
+            raise Failure(f"{name}, in block {index + 1} of {len(blocks)} of host memory: {what}")
         trial.beat()

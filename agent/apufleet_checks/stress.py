@@ -116,6 +116,9 @@ def _fill_memory(trial: Trial) -> None:
     memory = importlib.import_module(plan.borrowed["memory"][0]) if has_torch else host_memory
     if (budget := plan.gpu_budget if plan.on_gpu and has_torch else plan.host_budget) is None:
         raise Untestable("the memory budget is not known, so it cannot be filled")
+    if not (plan.on_gpu and has_torch):
+        budget = host_memory.within_cgroup(budget)
+        trial.plan = dataclasses.replace(plan, host_budget=budget)
     try:
         size = memory.patterns(plan.params["span"], trial, _MEMORY_SHARE)
     except Skip as skip:

@@ -272,13 +272,17 @@ def _least_timeout(spec: JobSpec, catalogue: Catalogue) -> int:
     # A pattern that does not begin with a check's name may match in any check.
     chosen = chosen if chosen and chosen <= names else names
     needs = [
-        # A burn-in also fills the memory and runs the benchmarks.
-        math.ceil(duration / _USABLE) + DEFAULT_TIMEOUT * (step.check == STRESS)
+        math.ceil(duration / _USABLE) + _beside_the_load(step)
         for step in steps(spec, catalogue)
         if step.check in chosen and not step.brief
         if isinstance(duration := step.params.get("duration"), float | int)
     ]
     return max(needs, default=0)
+
+
+def _beside_the_load(step: Step) -> int:
+    """A burn-in also runs the benchmarks, and twice fills what on a GPU may be 100 GiB."""
+    return DEFAULT_TIMEOUT * (1 if step.device == "cpu" else 4) * (step.check == STRESS)
 
 
 def is_followable(spec: JobSpec) -> bool:

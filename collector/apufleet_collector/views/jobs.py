@@ -64,11 +64,13 @@ def _peer_loads(db: Connection, job: Job) -> list[Telemetry]:
     own = next((case for case in job.cases if case.id.startswith(LOAD)), None)
     if not (cohort and own):
         return []
-    rows = db.execute(
-        _LOADS.where(hosts.c.name != job.host, cases.c.device == own.device).where(
-            case_rows.c.seconds >= min(own.seconds / 2, _SETTLED_SECONDS)
-        )
-    ).all()
+    query = _LOADS.where(
+        hosts.c.name != job.host,
+        standings.c.runtime == job.spec.runtime,
+        cases.c.device == own.device,
+        case_rows.c.seconds >= min(own.seconds / 2, _SETTLED_SECONDS),
+    )
+    rows = db.execute(query).all()
     known = context.stacks(db, (row.fingerprint_id for row in rows))
     alike = (row for row in rows if outliers.cohort(known[row.fingerprint_id]) == cohort)
     return list({row.name: Telemetry.FromString(row.telemetry) for row in alike}.values())

@@ -150,7 +150,7 @@ def split(
     # Such as a missing interpreter, which belongs to no check and stops them all.
     general = next((case.message for case in report.cases if not case.device), None)
     steps = list(planned.values())
-    unfinished = _mark_complete(steps, general is None and _ran_to_its_end(attempt))
+    unfinished = _mark_complete(steps, general is None and ran_to_its_end(attempt))
     if given_up or general is not None:
         # Where a worker was killed, the attempt's reason starts with the case.
         named = [each for each in unfinished if attempt.reason.startswith(f"{each.place.check}/")]
@@ -199,7 +199,7 @@ def _grouped(cases: Sequence[CaseResult]) -> dict[tuple[str, str, str], list[Cas
     return {key: group for key, group in found.items() if key[1]}
 
 
-def _ran_to_its_end(attempt: Attempt) -> bool:
+def ran_to_its_end(attempt: Attempt) -> bool:
     """Whether an attempt came to each of its steps."""
     cut_short = attempt.outcome == job_pb2.ATTEMPT_OUTCOME_COMPLETED and attempt.reason
     return attempt.outcome in _RAN_TO_ITS_END and not (cut_short or attempt.HasField("harm"))

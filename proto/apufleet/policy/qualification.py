@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from apufleet import case_fields, case_ids, known_issues, stacks
-from apufleet.policy import slowdowns
+from apufleet.policy import check_runs, slowdowns
 from apufleet.policy.comparison import is_tested, is_timed
 from apufleet.v1.comparison_pb2 import Subject
-from apufleet.v1.job_pb2 import JOB_STATE_FINISHED, Job, JobState
+from apufleet.v1.job_pb2 import JOB_STATE_FINISHED, Attempt, Job, JobState
 from apufleet.v1.qualification_pb2 import (
     DECISION_GO,
     DECISION_NO_GO,
@@ -24,6 +24,7 @@ from apufleet.v1.result_pb2 import (
     CONDITIONS_DISTURBED,
     VERDICT_ERROR,
     VERDICT_FAIL,
+    WITHHELD_QUARANTINED,
     CaseResult,
 )
 from apufleet.verdicts import KNOWN_FAULT
@@ -181,8 +182,16 @@ def _shortfalls(jobs: Sequence[Job], side: str, build: str = "") -> Iterator[_Sa
             state = JobState.Name(job.state).removeprefix("JOB_STATE_").lower()
             why = f": {job.reason}" * bool(job.reason)
             yield "not_run", "", f"the {side}'s job {job.id[:8]} is {state}{why}"
+        elif (last := job.attempts[-1] if job.attempts else None) and _stopped_early(last):
+            # A failure among its results has taken the place of the job's own reason.
+            yield "not_run", "", f"the {side}'s job {job.id[:8]} was given up: {last.reason}"
     if len({build, *(stacks.build_of(stacks.of_job(job).components) for job in jobs)} - {""}) > 1:
         yield "not_run", "", f"the {side}'s build changed while it was being compared"
+
+
+def _stopped_early(attempt: Attempt) -> bool:
+    """Harm ends a job early too, but that is an incident."""
+    return bool(attempt.outcome) and not (attempt.harm.reason or check_runs.ran_to_its_end(attempt))
 
 
 def _errs(job: Job) -> bool:
@@ -254,14 +263,23 @@ def _lost_work(old: Sequence[CaseResult], new: Sequence[CaseResult]) -> tuple[st
     worked, works = ([each for each in runs if is_tested(each)] for runs in (old, new))
     if new and not works and new[0].verdict == VERDICT_ERROR:
         return "not_tested", _headline(new[0])
+    if any(map(_is_quarantined, new)) and not (works or worked):
+        return "fails_on_both" if any(map(_is_quarantined, old)) else "not_tested", _headline(
+            new[0]
+        )
     if not (new and worked) or any(map(_is_wrong, new)):
         return None
     count, skipped = case_fields.skipped_part(works[0]) if works else (math.inf, new[0])
     if count <= max(case_fields.skipped_part(each)[0] for each in worked):
-        return None
+        is_smaller = case_fields.is_cut_down(works[0]) > any(map(case_fields.is_cut_down, worked))
+        return ("not_tested", _headline(works[0])) if is_smaller else None
     is_lost = case_fields.is_declined(skipped) and not any(map(_is_wrong, old))
     kind = "not_tested" if _is_untried(skipped) else "broke" if is_lost else "now_skipped"
     return kind, _headline((works or new)[0])
+
+
+def _is_quarantined(case: CaseResult) -> bool:
+    return case_fields.of(case).withheld == WITHHELD_QUARANTINED
 
 
 def _is_untried(case: CaseResult) -> bool:

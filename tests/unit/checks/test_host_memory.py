@@ -29,6 +29,18 @@ def test_a_budget_that_cannot_be_filled_is_no_pass(budget):
         fill(budget=budget)
 
 
+def test_the_tightest_cgroup_above_the_worker_limits_the_budget(tmp_path):
+    assert host_memory.within_cgroup(900, tmp_path) == 900
+    files = {"proc/self/cgroup": "1:cpu:/\n0::/apufleet.slice/agent.service\n"}
+    for group, limit in (("apufleet.slice", 640), ("apufleet.slice/agent.service", "max")):
+        files[f"sys/fs/cgroup/{group}/memory.max"] = f"{limit}\n"
+        files[f"sys/fs/cgroup/{group}/memory.stat"] = "anon 30\nfile 500\nshmem 10\nanon_thp 9\n"
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert [host_memory.within_cgroup(each, tmp_path) for each in (900, 100)] == [600, 100]
+
+
 class StuckBit(mmap.mmap):
     def __setitem__(self, place, value):
         super().__setitem__(place, value)

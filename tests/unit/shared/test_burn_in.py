@@ -35,7 +35,7 @@ def test_the_timeout_follows_the_duration_and_one_that_is_too_short_is_refused(c
         resolved(checks, params={"duration": "8h"}, timeout="8h")
     assert specs.timeout_seconds(resolved("quick", timeout=5)) == 5
     assert specs.timeout_seconds(resolved("deep", cases="matmul", timeout=5)) == 5
-    with pytest.raises(InvalidInput, match="616s or more"):
+    with pytest.raises(InvalidInput, match="2416s or more"):
         resolved("stress", params={"duration": "12s"}, timeout=16)
 
 

@@ -15,6 +15,8 @@ from tests.support.scripted_agent import case, timing
 PASSES = [case(f"numerics/{number}") for number in range(20)]
 GEMM, ONE = "matmul/bf16/4096", "numerics/one"
 NO_MEMORY = "needs 2,048 MiB of GPU memory, and the job's budget is 1,024 MiB"
+QUARANTINED = case(ONE, "warn", withheld="WITHHELD_QUARANTINED")
+SCALED_DOWN = case(ONE, message="scaled down from 8 GiB to 4 MiB by the budget")
 
 
 def judged(before, after):
@@ -80,6 +82,10 @@ def fused(names):
             "UNDECIDED not_run now_skipped",
         ),
         (fused("none"), fused("flash"), "GO backend_new"),
+        (one("skip", message="torch declines: no kernel"), QUARANTINED, "UNDECIDED not_tested"),
+        (QUARANTINED, QUARANTINED, "GO fails_on_both"),
+        (one("pass"), SCALED_DOWN, "UNDECIDED not_tested"),
+        (SCALED_DOWN, SCALED_DOWN, "GO"),
     ],
 )
 def test_what_one_case_calls_for(old, new, answer):
@@ -99,6 +105,13 @@ def test_too_little_in_common_or_a_host_that_never_ran_is_never_go():
         for v in "12"
     ]
     assert judged([PASSES], builds) == "UNDECIDED not_run"
+
+
+@pytest.mark.parametrize("outcome", ["LOST", "COMPLETED"])
+def test_a_failure_on_both_sides_does_not_hide_that_a_job_was_given_up(outcome):
+    attempts = [{"outcome": f"ATTEMPT_OUTCOME_{outcome}", "reason": "the worker has gone"}]
+    cut = job([*PASSES[1:], one("fail")], attempts=attempts)
+    assert judged([[*PASSES, one("fail")]], [cut]).startswith("UNDECIDED not_run fails_on_both")
 
 
 def test_an_incident_is_held_against_the_candidate_unless_the_reference_has_it_too():
