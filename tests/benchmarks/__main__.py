@@ -14,6 +14,7 @@ from tests.support.fleet import Fleet
 BENCHMARKS = (
     "exporter",
     "suites",
+    "demo",
     "timing",
     "verify",
     "llm_suites",
@@ -38,6 +39,7 @@ BENCHMARKS = (
 LONG = (
     "seeds",
     "llm_runs",
+    "healthy_runs",
     "repros",
     "gpu_sizes",
     "ten_million",

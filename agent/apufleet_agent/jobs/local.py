@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import signal
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,11 @@ from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
 
 _INTERRUPTED = "interrupted"
-# A speed that seems slower is timed again so often. A loss in more cases than these is no chance.
-_RETIMINGS, _MOST_RETIMED = 3, 12
+# A speed that seems slower is timed again, since some timings have two levels, from one process to
+# the next. The retimings beyond the least number must begin within these seconds.
+_LEAST_RETIMINGS, _MOST_RETIMINGS, _RETIMING_SECONDS = 3, 8, 60
+# A loss in more cases than these is no chance.
+_MOST_RETIMED = 12
 
 
 def jobs_for(
@@ -129,8 +133,10 @@ class LocalJob:
                 job.state, job.verdict = job_pb2.JOB_STATE_CANCELLED, VERDICT_ERROR
                 job.reason = _INTERRUPTED
             await self._run_to_end(show)
-            for _ in range(_RETIMINGS):
-                if not 0 < len(slower := self._slower()) <= _MOST_RETIMED:
+            until = time.monotonic() + _RETIMING_SECONDS
+            for done in range(_MOST_RETIMINGS):
+                has_time = done < _LEAST_RETIMINGS or time.monotonic() < until
+                if not (has_time and 0 < len(slower := self._slower()) <= _MOST_RETIMED):
                     break
                 await self._time_again(slower, show)
         finally:

@@ -227,8 +227,7 @@ cases.Trial.measure = measure
     ("speeds", "told", "kept"),
     [
         ("0.5 0.6 1", [], 1),
-        ("0.5 0.6 0.4 0.5", ["DIFFERENCE_SLOWER"], 0.6),
-        ("0.5 -1 -1 -2", ["DIFFERENCE_SLOWER"], 0.5),
+        ("0.5 0.6 0.4 0.5 0.5 -1 0.5 -1 -2", ["DIFFERENCE_SLOWER"], 0.6),
         ("0.5 0", ["DIFFERENCE_BROKE"], None),
     ],
 )
@@ -245,3 +244,12 @@ def test_a_slower_speed_is_timed_again_in_fresh_workers(tmp_path, speeds, told, 
     assert not kept or retimed["measurements"][0]["value"] == pytest.approx(kept * 1e12)
     [tested] = run_record.load(run_record.folder(tmp_path / "state")).runtimes
     assert b"out of memory" not in tested.record
+
+
+def test_retimings_that_take_long_end_after_three(box, monkeypatch):
+    monkeypatch.setattr("apufleet_agent.jobs.local._RETIMING_SECONDS", 0)
+    python = LightPython(box.root.parent / "paced", PACED)
+    (python.directory / "speeds").write_text("1 0.5 0.5 0.5 0.5 1")
+    asked = {"python": python, "params": {"sizes": "16", "dtypes": "fp32"}}
+    box.run("matmul", **asked)
+    assert len(box.ended("matmul", **asked).job.attempts) == 4
