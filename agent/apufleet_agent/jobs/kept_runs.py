@@ -16,7 +16,6 @@ from apufleet.policy import comparison, earlier_runs
 from apufleet.policy.earlier_runs import Run
 from apufleet.state_dirs import write_atomically
 from apufleet.v1.check_pb2 import Catalogue
-from apufleet.v1.comparison_pb2 import DIFFERENCE_SLOWER
 from apufleet.v1.job_pb2 import Attempt, Job
 from apufleet.v1.result_pb2 import VERDICT_ERROR, VERDICT_FAIL, CaseResult
 from apufleet_agent.config.origins import Origin
@@ -75,9 +74,8 @@ def slower(
 ) -> list[CaseResult]:
     """List the timings that `keep` would call slower than before, in brief."""
     earlier = [run for run, _ in _read_all(run_record.folder(state_dir), catalogue, problems)]
-    found = earlier_runs.compare(_run(_essentials(job), origin, catalogue), earlier)
-    cases = (case for each in (*found.earlier, *found.still_worse) for case in each.cases)
-    return [case.after for case in cases if case.difference == DIFFERENCE_SLOWER]
+    run = _run(_essentials(job), origin, catalogue)
+    return earlier_runs.slower(earlier_runs.compare(run, earlier))
 
 
 def _run(job: Job, origin: Origin, catalogue: Catalogue) -> Run:

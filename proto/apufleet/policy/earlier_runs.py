@@ -7,7 +7,7 @@ second bad run does not hide the first. Pure functions.
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, pairwise
 from statistics import median
@@ -16,9 +16,9 @@ from typing import NamedTuple
 from apufleet import case_fields, case_ids, stacks
 from apufleet.case_ids import is_occasional
 from apufleet.policy import check_runs, comparison, noise
-from apufleet.policy.comparison import Margin, is_tested, is_timed
+from apufleet.policy.comparison import Margin, is_tested, is_timed, key_of
 from apufleet.v1.check_pb2 import Catalogue
-from apufleet.v1.comparison_pb2 import EarlierRun, RunComparison
+from apufleet.v1.comparison_pb2 import DIFFERENCE_SLOWER, EarlierRun, RunComparison
 from apufleet.v1.job_pb2 import Job
 from apufleet.v1.result_pb2 import (
     CONDITIONS_DISTURBED,
@@ -115,6 +115,25 @@ _Pair = tuple[_Match, CaseResult]
 
 def compare(run: Run, newest_first: Sequence[Run]) -> RunComparison:
     """Say what has changed in a run since the host's earlier ones."""
+
+    @functools.cache
+    def told_slower(then: Run) -> set[tuple[str, str, str]]:
+        found = _compare(then, newest_first[newest_first.index(then) + 1 :], lambda _: True)
+        return set(map(key_of, slower(found)))
+
+    return _compare(run, newest_first, lambda match: key_of(match.case) in told_slower(match.run))
+
+
+def slower(found: RunComparison) -> list[CaseResult]:
+    """List the timings that are called slower, in brief."""
+    cases = (case for each in (*found.earlier, *found.still_worse) for case in each.cases)
+    return [case.after for case in cases if case.difference == DIFFERENCE_SLOWER]
+
+
+def _compare(
+    run: Run, newest_first: Sequence[Run], was_slower: Callable[[_Match], bool]
+) -> RunComparison:
+    """`was_slower` is whether an earlier run called its own timing slower."""
     related = [each for each in newest_first if each.family == run.family]
     own = [each for each in related if each.runtime == run.runtime]
     histories = [
@@ -132,9 +151,14 @@ def compare(run: Run, newest_first: Sequence[Run]) -> RunComparison:
 
     def margin(old: CaseResult, case: CaseResult) -> float:
         usual = noise.margin(old, case, steps[id(case)], scatter)
-        if noise.step(old, case) >= 0:
-            return usual
-        return noise.widened(usual, old, _earlier_on_its_stack(old, timings[id(case)]))
+        match = next((each for each in timings[id(case)] if each.case is old), None)
+        others = _earlier_on_its_stack(old, timings[id(case)])
+        if (step := noise.step(old, case)) < 0:
+            return noise.widened(usual, old, others)
+        # A loss that was put down to noise is not undone by a gain.
+        if step > usual and match and others and not was_slower(match):
+            return usual + max(-noise.lead(old, others), 0)
+        return usual
 
     good = [(found, case) for case, matches in known if (found := _good(case, matches, margin))]
     earlier = _by_stack(run, latest, related, margin)

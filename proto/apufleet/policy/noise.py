@@ -87,8 +87,12 @@ def margin(old: CaseResult, new: CaseResult, steps: Sequence[float], of_run: flo
 
 def widened(usual: float, old: CaseResult, others: Sequence[CaseResult]) -> float:
     """Widen the margin for a loss by as much as `old` beat other timings on its own stack."""
-    luck = median(step(each, old) for each in others) if others else 0
-    return max(usual, min(usual + luck, MOST_FOR_JUMPS))
+    return max(usual, min(usual + lead(old, others), MOST_FOR_JUMPS))
+
+
+def lead(timing: CaseResult, others: Sequence[CaseResult]) -> float:
+    """Return the median step to a timing from others."""
+    return median(step(each, timing) for each in others) if others else 0
 
 
 def _within(old: CaseResult, new: CaseResult) -> float:

@@ -170,6 +170,18 @@ def test_a_new_venv_is_compared_with_the_old_one_until_it_has_runs_of_its_own():
     assert (stack(back), said([back])) == ([], {})
 
 
+@pytest.mark.parametrize(
+    ("values", "told"),
+    [
+        ((100, 100, 88, 103), {}),
+        ((100, 100, 75, 100), {"m/a": "faster"}),
+        ((100, 100, 88, 125), {"m/a": "faster"}),
+    ],
+)
+def test_a_return_to_the_usual_speed_is_a_gain_only_after_a_loss_that_was_told(values, told):
+    assert said(compare(*speeds(*values)).earlier) == told
+
+
 def test_the_first_run_after_a_mistyped_path_is_a_first_run(capsys):
     mistake = run(case("runtime/start", "error"), venv="/typo")
     mistake.job.attempts[0].ClearField("fingerprint")
