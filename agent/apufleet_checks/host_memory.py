@@ -1,11 +1,7 @@
 """Patterns in host memory, written and read by the CPU, for a runtime that has no torch."""
 
-import contextlib
 import mmap
 import random
-import re
-from collections.abc import Iterator
-from pathlib import Path
 
 from apufleet_checks.cases import MIB, Failure, Skip, Trial
 
@@ -14,21 +10,6 @@ FILLS = (0x00, 0xFF, 0x55, 0xAA)
 # For the patterns themselves.
 _SPARE = 6 * BLOCK
 _INVERSE = bytes(range(255, -1, -1))
-
-
-def within_cgroup(budget: int, root: Path = Path("/")) -> int:
-    """Lower a budget to what a MemoryMax or a pod's limit leaves. Those do not count GTT."""
-    return max(min([budget, *_cgroup_rooms(root)]), 0)
-
-
-def _cgroup_rooms(root: Path) -> Iterator[int]:
-    with contextlib.suppress(OSError):
-        own = Path((root / "proc/self/cgroup").read_text().partition("0::/")[2].strip())
-        for group in (root / "sys/fs/cgroup" / each for each in (own, *own.parents)):
-            # One with no limit has "max", or no such file. Its cache of files can be dropped.
-            with contextlib.suppress(OSError, ValueError):
-                held = re.findall(r"(?m)^(?:anon|shmem) (\d+)", (group / "memory.stat").read_text())
-                yield int((group / "memory.max").read_text()) - sum(map(int, held))
 
 
 def patterns(wanted: int, trial: Trial, share: float) -> int:

@@ -11,6 +11,7 @@ from functools import partial
 from apufleet_checks import host_memory
 from apufleet_checks.cases import MIB, Case, Failure, Plan, Skip, Trial, Untestable
 from apufleet_checks.catalogue import CHECKS
+from apufleet_checks.cgroups import within_cgroup
 from apufleet_checks.steps import run_case
 
 # The load is in parts, each with a result and sensors of its own, and from which a job can resume.
@@ -117,7 +118,7 @@ def _fill_memory(trial: Trial) -> None:
     if (budget := plan.gpu_budget if plan.on_gpu and has_torch else plan.host_budget) is None:
         raise Untestable("the memory budget is not known, so it cannot be filled")
     if not (plan.on_gpu and has_torch):
-        budget = host_memory.within_cgroup(budget)
+        budget = within_cgroup(budget)
         trial.plan = dataclasses.replace(plan, host_budget=budget)
     try:
         size = memory.patterns(plan.params["span"], trial, _MEMORY_SHARE)
@@ -126,6 +127,9 @@ def _fill_memory(trial: Trial) -> None:
     finally:
         # Otherwise running out of memory would be a skip, and the burn-in would pass.
         trial.is_large = False
-    trial.message = f"{size // MIB:,} MiB kept their patterns, of a budget of {budget // MIB:,} MiB"
+    trial.message = f"{size // MIB:,} MiB kept their patterns"
+    # By these words, a pass cannot end a failure that had more memory.
+    if size < plan.params["span"] // 8 * 8:
+        trial.message += f", all that fit in a budget of {budget // MIB:,} MiB"
     if plan.on_gpu and not has_torch:
         trial.message += "; with no torch, the CPU wrote them, and VRAM was left out"

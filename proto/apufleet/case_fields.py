@@ -21,7 +21,9 @@ _LEFT_OUT = re.compile(
 )
 _DECLINED = re.compile(r"torch declines|this \S+ cannot load the model")
 _IN_PART = re.compile(r"in part, without (\d+)[^:]*: (.*)")
-_CUT_DOWN = re.compile(rf"scaled down from |in part, without [^:]*: (?:{_NO_MEMORY})")
+_CUT_DOWN = re.compile(
+    rf"scaled down from |all that fit in a budget|in part, without [^:]*: (?:{_NO_MEMORY})"
+)
 
 
 class Fields(NamedTuple):

@@ -24,6 +24,7 @@ from apufleet_agent.runtimes import host_packages
 from apufleet_agent.runtimes.launchers import CannotStart
 from apufleet_agent.runtimes.runtime import Runtime
 from apufleet_agent.telemetry.sampler import Sampler
+from apufleet_checks.cgroups import within_cgroup
 
 
 class Executor:
@@ -164,7 +165,7 @@ class Executor:
                     journal.path,
                     background=preemption.unattended and runtime.low_priority,
                 )
-                self._note_environment(step, variables, budget)
+                self._note_environment(spec, step, variables, budget)
             if self._host_facts and self._examines_host(step):
                 fit, stack = await self._session.examine(
                     step, finished, host, self._host_facts, self._sampler.root, self._dependents
@@ -205,7 +206,11 @@ class Executor:
             self._session = None
 
     def _note_environment(
-        self, step: Step, variables: Mapping[str, str], budget: Mapping[str, Any]
+        self,
+        spec: job_pb2.JobSpec,
+        step: Step,
+        variables: Mapping[str, str],
+        budget: Mapping[str, Any],
     ) -> None:
         if all(
             known.variant != step.variant
@@ -213,7 +218,10 @@ class Executor:
         ):
             environment = WorkerEnvironment(variant=step.variant, variables=variables)
             sizes = filter(None, (budget["gpu_budget"], budget["host_budget"]))
-            environment.memory_budget = int(min(sizes, default=0))
+            size = int(min(sizes, default=0))
+            # As a burn-in does, which then fills host memory.
+            on_host = step.device == "cpu" or spec.provides not in ("", specs.TORCH)
+            environment.memory_budget = within_cgroup(size) if on_host else size
             self._attempt.journal.add(AttemptReport(attempt=Attempt(environments=[environment])))
 
     def _cannot_run(self, step: Step, message: str) -> None:

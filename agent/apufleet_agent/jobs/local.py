@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from apufleet import specs, verdicts
-from apufleet.policy import job_state, noise
+from apufleet import case_ids, specs, verdicts
+from apufleet.policy import check_runs, job_state, noise
 from apufleet.policy.comparison import is_timed, key_of
 from apufleet.printing.burn_in import is_burn_in
 from apufleet.printing.words import counted, outcome_name
@@ -171,11 +171,13 @@ class LocalJob:
     def _slower(self) -> set[tuple[str, str, str]]:
         """Return the cases that are worth timing again. After a burn-in, none would be cold."""
         job, catalogue = self._job, self._installation.catalogue()
-        is_whole = job.attempts and job.attempts[-1].outcome == job_pb2.ATTEMPT_OUTCOME_COMPLETED
+        is_whole = self._reports and check_runs.ran_to_its_end(self._reports[-1][1].attempt)
         if (
             self._interrupted
             or not is_whole
             or is_burn_in(job)
+            # Such as that the job ran out of time.
+            or any(not case.device and case.verdict == VERDICT_ERROR for case in job.cases)
             or not any(map(is_timed, job.cases))
         ):
             return set()
@@ -184,7 +186,8 @@ class LocalJob:
         except Exception:
             # `keep` meets the same error, and tells of it.
             return set()
-        return set(map(key_of, found))
+        ended = {case.check for case in job.cases if case.ended_check}
+        return {key_of(case) for case in found if case.check not in ended}
 
     async def _time_again(
         self, slower: set[tuple[str, str, str]], show: Callable[[Job], None]
@@ -207,9 +210,11 @@ class LocalJob:
                 merged[key_of(case)] = case
         del job.cases[:]
         job.cases.extend(merged.values())
-        # The host's health goes by the reports, and must agree with the job.
+        # The host's health goes by the reports, and must agree with the job. It takes a stage that
+        # a report does not name to have gone well.
+        stages = [key for key, case in merged.items() if case_ids.is_stage(case.id)]
         for _, report in self._reports[reported:]:
-            keys = [key_of(case) for case in report.cases]
+            keys = dict.fromkeys([*map(key_of, report.cases), *stages])
             del report.cases[:]
             report.cases.extend(merged[key] for key in keys if key in merged)
         # Every case has its result, even if this attempt was cut short.

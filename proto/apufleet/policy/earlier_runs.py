@@ -134,8 +134,10 @@ def _compare(
     run: Run, newest_first: Sequence[Run], was_slower: Callable[[_Match], bool]
 ) -> RunComparison:
     """`was_slower` is whether an earlier run called its own timing slower."""
-    related = [each for each in newest_first if each.family == run.family]
-    own = [each for each in related if each.runtime == run.runtime]
+    family = [each for each in newest_first if each.family == run.family]
+    own = [each for each in family if each.runtime == run.runtime]
+    # Another runtime that never started, such as a mistyped one, is nothing to compare with.
+    related = [each for each in family if each in own or stacks.of_job(each.job).components]
     histories = [
         (case, list(_matches(run, key, case, own)) or list(_matches(run, key, case, related)))
         for key, case in {**dict(_mended(run, own or related)), **run.cases}.items()
@@ -163,10 +165,8 @@ def _compare(
     good = [(found, case) for case, matches in known if (found := _good(case, matches, margin))]
     earlier = _by_stack(run, latest, related, margin)
     # With no case in common, as when the GPU has gone, the stacks can still be compared.
-    # Another runtime that never started, such as a mistyped one, has none.
-    known_stacks = own or [each for each in related if stacks.of_job(each.job).components]
-    if known_stacks and not earlier:
-        last = _against(run, known_stacks[0], [], margin)
+    if related and not earlier:
+        last = _against(run, (own or related)[0], [], margin)
         earlier = [last] if last.stack_changes else []
     return RunComparison(
         earlier=earlier,
@@ -277,8 +277,13 @@ def _good(case: CaseResult, matches: Sequence[_Match], margin: Margin) -> _Match
         is_alone = not witnesses[1:] and good.run.stack == timings[at - 1].run.stack
         if is_alone and noise.step(good.case, case) > -noise.MOST_FOR_JUMPS:
             continue
+        # A loss that came in small steps counts once it is large, in this run and the last.
+        is_large = all(
+            noise.step(good.case, each) < -noise.MOST_FOR_JUMPS for each in (case, timings[0].case)
+        )
+        since = timings[: 1 if is_large and not is_alone else at]
         if all(beats(each, case) for each in witnesses) and all(
-            beats(good, each.case) for each in timings[:at]
+            beats(good, each.case) for each in since
         ):
             return good
     return None

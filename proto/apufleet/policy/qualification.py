@@ -271,11 +271,18 @@ def _lost_work(old: Sequence[CaseResult], new: Sequence[CaseResult]) -> tuple[st
         return None
     count, skipped = case_fields.skipped_part(works[0]) if works else (math.inf, new[0])
     if count <= max(case_fields.skipped_part(each)[0] for each in worked):
-        is_smaller = case_fields.is_cut_down(works[0]) > any(map(case_fields.is_cut_down, worked))
+        is_smaller = case_fields.is_cut_down(works[0]) and all(
+            _size(works[0]) < _IN_COMMON * _size(each) for each in worked
+        )
         return ("not_tested", _headline(works[0])) if is_smaller else None
     is_lost = case_fields.is_declined(skipped) and not any(map(_is_wrong, old))
     kind = "not_tested" if _is_untried(skipped) else "broke" if is_lost else "now_skipped"
     return kind, _headline((works or new)[0])
+
+
+def _size(case: CaseResult) -> float:
+    """Return the bytes that a case of memory has covered."""
+    return next((each.value for each in case.measurements if each.name == "size"), 0)
 
 
 def _is_quarantined(case: CaseResult) -> bool:

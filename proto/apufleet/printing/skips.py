@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from apufleet import case_fields
+from apufleet.case_ids import STRESS
 from apufleet.printing import case_names, host_names, words
 from apufleet.printing.families import complaint
 from apufleet.printing.job_places import JobPlaces
@@ -24,6 +25,9 @@ def print_skips(jobs: Sequence[Job], most: int) -> None:
 
 
 def _is_cut_down(case: CaseResult) -> bool:
+    # A burn-in is meant to fill what fits.
+    if case.check == STRESS:
+        return False
     in_part = case.message.startswith(_IN_PART) or case_fields.is_cut_down(case)
     return case.verdict == VERDICT_PASS and in_part
 

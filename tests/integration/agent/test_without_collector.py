@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from apufleet.v1.job_pb2 import JobSpec
+from apufleet.v1.result_pb2 import VERDICT_PASS
 from apufleet_agent.config.runtimes import Flags, load_runtimes
 from apufleet_agent.health import run_record
 from apufleet_agent.health.assessment import State, assess
@@ -244,6 +245,25 @@ def test_a_slower_speed_is_timed_again_in_fresh_workers(tmp_path, speeds, told, 
     assert not kept or retimed["measurements"][0]["value"] == pytest.approx(kept * 1e12)
     [tested] = run_record.load(run_record.folder(tmp_path / "state")).runtimes
     assert b"out of memory" not in tested.record
+
+
+TROUBLES = {
+    "exit": "import atexit; atexit.register(os.abort)",
+    "crash": "sys.modules['apufleet_checks.transfer'].cases = lambda _: [cases.Case('x', die)]",
+}
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_trouble_elsewhere_neither_prevents_a_retiming_nor_is_ended_by_it(box, trouble):
+    fault = f"{PACED}def die(_): os.abort()\n{TROUBLES[trouble]}"
+    python = LightPython(box.root.parent / "paced", fault)
+    (python.directory / "speeds").write_text("1 0.5 1")
+    asked = {"python": python, "params": {"sizes": "16", "dtypes": "fp32"}}
+    box.run("matmul", **asked)
+    job = box.ended("matmul", "transfer", **asked)
+    assert (job.keep(), len(job.job.attempts)) == ([], 2)
+    [troubled] = (case for case in job.job.cases if case.verdict != VERDICT_PASS)
+    assert troubled.id in str(box.status())
 
 
 def test_retimings_that_take_long_end_after_three(box, monkeypatch):

@@ -4,8 +4,10 @@ import mmap
 
 import pytest
 
+from apufleet.case_fields import is_cut_down
 from apufleet_checks import host_memory, stress
 from apufleet_checks.cases import MIB, Failure, Plan, Trial, Untestable
+from apufleet_checks.cgroups import within_cgroup
 from apufleet_checks.host_memory import BLOCK
 
 
@@ -18,7 +20,8 @@ def fill(span=2 * BLOCK + 5, budget=1024 * MIB):
 
 def test_it_fills_the_hosts_budget_and_says_what_it_left_out():
     trial = fill(span=1 << 40, budget=136 * MIB)
-    assert trial.message.startswith("38 MiB kept their patterns, of a budget of 136 MiB; ")
+    assert trial.message.startswith("38 MiB kept their patterns, all that fit in a budget of 136 ")
+    assert (is_cut_down(trial), is_cut_down(fill())) == (True, False)
     assert trial.message.endswith("VRAM was left out")
     assert fill().measurements[0]["value"] == 2 * BLOCK + 5
 
@@ -30,7 +33,7 @@ def test_a_budget_that_cannot_be_filled_is_no_pass(budget):
 
 
 def test_the_tightest_cgroup_above_the_worker_limits_the_budget(tmp_path):
-    assert host_memory.within_cgroup(900, tmp_path) == 900
+    assert within_cgroup(900, tmp_path) == 900
     files = {"proc/self/cgroup": "1:cpu:/\n0::/apufleet.slice/agent.service\n"}
     for group, limit in (("apufleet.slice", 640), ("apufleet.slice/agent.service", "max")):
         files[f"sys/fs/cgroup/{group}/memory.max"] = f"{limit}\n"
@@ -38,7 +41,7 @@ def test_the_tightest_cgroup_above_the_worker_limits_the_budget(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert [host_memory.within_cgroup(each, tmp_path) for each in (900, 100)] == [600, 100]
+    assert [within_cgroup(each, tmp_path) for each in (900, 100)] == [600, 100]
 
 
 class StuckBit(mmap.mmap):

@@ -114,6 +114,13 @@ def test_one_lucky_timing_or_a_loss_long_ago_is_not_held_against_a_host(values):
     assert not compare(*speeds(*values)).still_worse
 
 
+def test_a_loss_that_comes_in_small_steps_is_told_once_it_is_large():
+    fading = speeds(*[100] * 6, *(100 * 0.94**number for number in range(1, 10)))
+    updates = [run(timed("m/a", value), torch=str(value)) for value in (100, 84, 70, 59)]
+    for runs in (fading, updates):
+        assert said(compare(*runs).still_worse) == {"m/a": "slower"}
+
+
 def test_a_case_that_never_worked_has_not_broken():
     found = compare(*(run(case("n/a", "fail")) for _ in range(3)))
     assert (said(found.earlier), said(found.still_worse)) == ({}, {})
@@ -183,9 +190,10 @@ def test_a_return_to_the_usual_speed_is_a_gain_only_after_a_loss_that_was_told(v
 
 
 def test_the_first_run_after_a_mistyped_path_is_a_first_run(capsys):
-    mistake = run(case("runtime/start", "error"), venv="/typo")
+    finding = case("probe/doctor/power-profile", "warn")
+    mistake = run(case("runtime/start", "error"), finding, venv="/typo")
     mistake.job.attempts[0].ClearField("fingerprint")
-    (line,) = printed(capsys, mistake, run(timed("m/a", 100)))
+    (line,) = printed(capsys, mistake, run(timed("m/a", 100), finding))
     assert line.startswith("First run")
 
 

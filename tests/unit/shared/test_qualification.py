@@ -16,7 +16,6 @@ PASSES = [case(f"numerics/{number}") for number in range(20)]
 GEMM, ONE = "matmul/bf16/4096", "numerics/one"
 NO_MEMORY = "needs 2,048 MiB of GPU memory, and the job's budget is 1,024 MiB"
 QUARANTINED = case(ONE, "warn", withheld="WITHHELD_QUARANTINED")
-SCALED_DOWN = case(ONE, message="scaled down from 8 GiB to 4 MiB by the budget")
 
 
 def judged(before, after):
@@ -31,6 +30,11 @@ def one(verdict, **fields):
 
 def in_part(count, why):
     return one("pass", message=f"in part, without {count} of 6 calls: {why}")
+
+
+def filled(size):
+    message = "scaled down from 8 GiB" * (size < 8)
+    return one("pass", message=message, measurements=[{"name": "size", "value": size}])
 
 
 def fused(names):
@@ -84,8 +88,9 @@ def fused(names):
         (fused("none"), fused("flash"), "GO backend_new"),
         (one("skip", message="torch declines: no kernel"), QUARANTINED, "UNDECIDED not_tested"),
         (QUARANTINED, QUARANTINED, "GO fails_on_both"),
-        (one("pass"), SCALED_DOWN, "UNDECIDED not_tested"),
-        (SCALED_DOWN, SCALED_DOWN, "GO"),
+        (filled(8), filled(1), "UNDECIDED not_tested"),
+        (filled(7), filled(1), "UNDECIDED not_tested"),
+        (filled(7), filled(6.9), "GO"),
     ],
 )
 def test_what_one_case_calls_for(old, new, answer):
