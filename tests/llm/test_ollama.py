@@ -40,7 +40,8 @@ OPTIONS = {"num_ctx": 3072}
 
 def state_of(ollama, home):
     """The files of its store, and the loaded models with their contexts."""
-    files = {path.name for path in (home / ".ollama/models").rglob("*") if path.is_file()}
+    # Unlike rglob, it passes over a folder that Ollama has just removed.
+    files = {name for _, _, names in os.walk(home / ".ollama/models") for name in names}
     return files, {m["name"]: m["context_length"] for m in ollama.call("/api/ps")["models"]}
 
 
