@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 
 import pytest
@@ -14,6 +15,8 @@ for name in [name for name in os.environ if name.startswith("APUFLEET_")]:
 os.environ["APUFLEET_WORKER_PRIORITY"] = "usual"
 # Keep pytest's rewritten modules, which every worker would otherwise make anew in every run.
 sys.dont_write_bytecode = False
+# Run in the background, we would ignore SIGINT, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Collection makes a million objects that all live on. See pytest_collection_finish.
 gc.disable()
 

@@ -50,8 +50,6 @@ class Demo:
         self.directory = directory
         self.output = ""
         self._read, write = pty.openpty() if terminal else os.pipe()
-        # Run in the background, we would ignore SIGINT, and the child would inherit that.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         self.process = subprocess.Popen(
             [BIN / "apufleet", "demo", "--python", str(python)],
             env={**os.environ, "TMPDIR": str(directory), "NO_COLOR": "1", **(env or {})},

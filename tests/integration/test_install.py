@@ -119,7 +119,7 @@ def assert_ran(job):
     assert {case["check"] for case in job["cases"]} == {"probe", "transfer", "matmul"}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_the_three_commands_run_a_job(source, request, repository, install, torch_python, fleet):
     if source == "wheel":
         url = request.getfixturevalue("wheel").as_uri()

@@ -309,6 +309,7 @@ def cases(plan):
 """
 
 
+@pytest.mark.slow
 def test_a_report_arrives_over_a_link_that_takes_longer_than_any_timeout(fleet, tmp_path):
     collector = fleet.collector(hurry=True)
     with (

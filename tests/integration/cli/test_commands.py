@@ -43,8 +43,6 @@ def queue(collector):
 
 
 def start(collector, *arguments):
-    # Run in the background, we would ignore SIGINT, and the child would inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen(
         [BIN / "apufleet", *arguments, "--collector", collector.address, "--insecure"],
         stdout=subprocess.PIPE,

@@ -100,6 +100,7 @@ def test_grafana_finds_its_data_source_and_dashboards(services):
     assert len(list(Path(mounts(grafana)[provider["options"]["path"]]).glob("*.json"))) == 3
 
 
+@pytest.mark.slow
 def test_a_first_run_ends_with_an_agent_joined_and_scraped(services, postgres, fleet, tmp_path):
     program("prometheus")
     images = {

@@ -264,6 +264,7 @@ class Cluster:
         return config
 
 
+@pytest.mark.slow
 def test_the_notes_end_with_an_agent_joined_and_all_scraped(objects, postgres, tmp_path):
     image = Image([program("prometheus")])
     notes = objects["Notes", "notes"]["text"]

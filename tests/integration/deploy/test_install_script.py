@@ -101,6 +101,7 @@ def machine(tmp_path_factory):
             outer.kill()
 
 
+@pytest.mark.slow
 def test_a_host_joins_with_one_command_and_a_venv_in_a_private_home(machine):
     machine.install("collector")
     token = next(w for w in machine.run("apufleet tokens create").split() if w.startswith("apf1."))

@@ -41,6 +41,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("rule", FAULTS)
+@pytest.mark.slow
 def test_each_rule_catches_its_planted_fault(database, monkeypatch, rule):
     for fault in FAULTS[rule]:
         monkeypatch.setattr(*fault)
