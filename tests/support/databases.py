@@ -156,18 +156,38 @@ def postgres():
         yield server
 
 
+def _opened(url):
+    from apufleet_collector.db import urls
+    from apufleet_collector.db.database import opened
+
+    return opened(urls.parse(url))
+
+
+@pytest.fixture(scope="session")
+def migrated_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("migrated") / "template.db"
+    with _opened(f"sqlite:///{path}"):
+        return path
+
+
+@pytest.fixture(scope="session")
+def migrated_name(postgres):
+    with _opened(url := postgres.new_database()):
+        return url.rpartition("/")[2]
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def database_url(request, tmp_path):
-    """As --db takes it."""
+    """As --db takes it. For `database` it is a copy of a migrated one, which is faster."""
+    is_copy, get = "database" in request.fixturenames, request.getfixturevalue
     if request.param == "sqlite":
+        if is_copy:
+            shutil.copy(get("migrated_file"), tmp_path / "test.db")
         return f"sqlite:///{tmp_path}/test.db"
-    return request.getfixturevalue("postgres").new_database()
+    return get("postgres").new_database(f"TEMPLATE {get('migrated_name')}" if is_copy else "")
 
 
 @pytest.fixture
 def database(database_url):
-    from apufleet_collector.db import urls
-    from apufleet_collector.db.database import opened
-
-    with opened(urls.parse(database_url)) as database:
+    with _opened(database_url) as database:
         yield database
