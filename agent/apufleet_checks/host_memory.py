@@ -41,7 +41,7 @@ def _sweep(memory: mmap.mmap, name: str, pattern: bytes, trial: Trial) -> None:
         memory[block] = memoryview(pattern)[8 * index :][: block.stop - block.start]
         trial.beat()
     for index, block in enumerate(blocks):
-        # Which compares them with no copy.
+        # Unlike ==, this copies neither side.
         if not pattern.startswith(memoryview(memory)[block], 8 * index):
             pairs = enumerate(zip(memory[block], pattern[8 * index :], strict=False))
             wrong = (f"byte {at:,} is {a:#04x} and not {b:#04x}" for at, (a, b) in pairs if a != b)

@@ -219,7 +219,7 @@ class Executor:
             environment = WorkerEnvironment(variant=step.variant, variables=variables)
             sizes = filter(None, (budget["gpu_budget"], budget["host_budget"]))
             size = int(min(sizes, default=0))
-            # As a burn-in does, which then fills host memory.
+            # There a burn-in fills host memory, within the cgroup's limit.
             on_host = step.device == "cpu" or spec.provides not in ("", specs.TORCH)
             environment.memory_budget = within_cgroup(size) if on_host else size
             self._attempt.journal.add(AttemptReport(attempt=Attempt(environments=[environment])))

@@ -176,7 +176,7 @@ class LocalJob:
             self._interrupted
             or not is_whole
             or is_burn_in(job)
-            # Such as that the job ran out of time.
+            # An error of the job as a whole, such as running out of time.
             or any(not case.device and case.verdict == VERDICT_ERROR for case in job.cases)
             or not any(map(is_timed, job.cases))
         ):

@@ -264,9 +264,8 @@ def _lost_work(old: Sequence[CaseResult], new: Sequence[CaseResult]) -> tuple[st
     if new and not works and new[0].verdict == VERDICT_ERROR:
         return "not_tested", _headline(new[0])
     if any(map(_is_quarantined, new)) and not (works or worked):
-        return "fails_on_both" if any(map(_is_quarantined, old)) else "not_tested", _headline(
-            new[0]
-        )
+        kind = "fails_on_both" if any(map(_is_quarantined, old)) else "not_tested"
+        return kind, _headline(new[0])
     if not (new and worked) or any(map(_is_wrong, new)):
         return None
     count, skipped = case_fields.skipped_part(works[0]) if works else (math.inf, new[0])
