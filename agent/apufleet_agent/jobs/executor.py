@@ -217,10 +217,10 @@ class Executor:
             for known in self._attempt.journal.report.attempt.environments
         ):
             environment = WorkerEnvironment(variant=step.variant, variables=variables)
-            sizes = filter(None, (budget["gpu_budget"], budget["host_budget"]))
-            size = int(min(sizes, default=0))
-            # There a burn-in fills host memory, within the cgroup's limit.
-            on_host = step.device == "cpu" or spec.provides not in ("", specs.TORCH)
+            # With no torch, or on the CPU, a burn-in fills host memory, within the cgroup's limit.
+            has_torch = spec.provides in ("", specs.TORCH)
+            sizes = filter(None, (budget["gpu_budget"] if has_torch else 0, budget["host_budget"]))
+            size, on_host = int(min(sizes, default=0)), step.device == "cpu" or not has_torch
             environment.memory_budget = within_cgroup(size) if on_host else size
             self._attempt.journal.add(AttemptReport(attempt=Attempt(environments=[environment])))
 

@@ -49,6 +49,16 @@ before("empty", full, lambda *sizes: sizes and isinstance(sizes[0], int) and siz
     assert (status, verdicts_of(job)) == (3, {"stress/memory/cold": "error"})
 
 
+def test_with_no_torch_the_budget_on_record_is_the_hosts_and_not_the_gpus(tmp_path):
+    host = SimulatedHost(tmp_path / "root")
+    for pool in ("vram", "gtt"):
+        host.gpu.write(f"mem_info_{pool}_total", 512 << 20)
+        host.gpu.write(f"mem_info_{pool}_used", 0)
+    options = ["--llama-cpp", llama_folder(), "--device", "cpu", *chosen("memory/cold")]
+    _, job = run_locally(tmp_path, *SHORT, *options, python=None, root=host.root)
+    assert int(job["attempts"][0]["environments"][0]["memory_budget"]) > 512 << 20
+
+
 def test_llama_cpp_is_burnt_in_too(tmp_path):
     options = ["--llama-cpp", llama_folder(), *chosen("load/01", "hot/*/prompt", "memory/cold")]
     status, job = run_locally(tmp_path, *SHORT, *options, python=None, root="/")
