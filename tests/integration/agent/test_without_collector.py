@@ -229,6 +229,7 @@ cases.Trial.measure = measure
     [
         ("0.5 0.6 1", [], 1),
         ("0.5 0.6 0.4 0.5 0.5 -1 0.5 -1 -2", ["DIFFERENCE_SLOWER"], 0.6),
+        ("0.5" + " -1" * 8, ["DIFFERENCE_SLOWER"], 0.5),
         ("0.5 0", ["DIFFERENCE_BROKE"], None),
     ],
 )
